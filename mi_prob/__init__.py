@@ -1,0 +1,59 @@
+"""Probabilistic multiple-instance learning.
+
+Names load on first use, so that reading a file or asking the command for help does not wait for JAX.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from mi_prob import datasets, inference, models
+    from mi_prob.bags import Bags
+    from mi_prob.batch import Batch
+    from mi_prob.estimators import BagClassifier, MILogistic
+    from mi_prob.evaluation import CVResult, compare, cross_validate
+    from mi_prob.io import from_frame, read_bags, write_bags
+    from mi_prob.models import AtLeast, Learned, MostLikely
+
+__all__ = [
+    "AtLeast",
+    "BagClassifier",
+    "Bags",
+    "Batch",
+    "CVResult",
+    "Learned",
+    "MILogistic",
+    "MostLikely",
+    "compare",
+    "cross_validate",
+    "datasets",
+    "from_frame",
+    "inference",
+    "models",
+    "read_bags",
+    "write_bags",
+]
+
+_NAMES_BY_MODULE = {
+    "bags": ["Bags"],
+    "batch": ["Batch"],
+    "estimators": ["BagClassifier", "MILogistic"],
+    "evaluation": ["CVResult", "compare", "cross_validate"],
+    "io": ["from_frame", "read_bags", "write_bags"],
+    "models": ["AtLeast", "Learned", "MostLikely"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    return import_module(f"{__name__}.{name}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

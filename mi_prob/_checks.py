@@ -1,0 +1,74 @@
+"""Checks of arguments that several parts of the library share."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def preview(values: Iterable[Any], limit: int = 8) -> str:
+    """The first few values, for a message."""
+    items = [value.item() if isinstance(value, np.generic) else value for value in values]
+    shown = ", ".join(map(repr, items[:limit]))
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def check_one_per_bag(values: Any, n_bags: int, what: str) -> np.ndarray:
+    """`values` as a vector with an entry for every bag and none missing."""
+    if values is None:
+        raise ValueError(f"Got no {what}; one per bag is needed.")
+    try:
+        # Through objects, since NumPy would turn the NaN in a list of strings into the text "nan".
+        array = np.asarray(values, dtype=object if isinstance(values, list | tuple) else None)
+    except ValueError:
+        raise ValueError(f"The {what} must be one value per bag, not arrays.") from None
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1 or (array.dtype == object and any(np.ndim(value) for value in array[:1])):
+        count = sum(np.size(value) for value in np.atleast_1d(array))
+        raise ValueError(f"Got {count} {what} in shape {array.shape} for {n_bags} bags; give one value per bag.")
+    if len(array) != n_bags:
+        raise ValueError(f"Got {len(array)} {what} for {n_bags} bags; give one per bag, not one per instance.")
+    if (missing := pd.isna(array)).any():
+        raise ValueError(f"{missing.sum()} of the {what} are missing, the first at position {missing.argmax()}.")
+    return pd.Series(array).infer_objects().to_numpy() if array.dtype == object else array
+
+
+def check_classes(y: Any, n_bags: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Class labels as (the labels, their sorted classes, each label's index in those)."""
+    labels = check_one_per_bag(y, n_bags, "labels")
+    try:
+        classes, codes = np.unique(labels, return_inverse=True)
+    except TypeError:
+        raise ValueError(f"The labels mix text and numbers: {preview(pd.unique(labels))}.") from None
+    if len(classes) < 2:
+        raise ValueError(f"All bags belong to one class, {preview(classes)}; a classifier needs at least two.")
+    if len(classes) > 2 and classes.dtype.kind == "f" and (classes != np.round(classes)).any():
+        raise ValueError(f"The labels are continuous ({preview(classes, 3)}), but a classifier needs classes.")
+    return labels, classes, codes
+
+
+def check_weights(weights: Any, n_bags: int) -> np.ndarray:
+    """Bag weights as floats; ones if there are none."""
+    if weights is None:
+        return np.ones(n_bags)
+    checked = check_one_per_bag(weights, n_bags, "sample weights").astype(float)
+    if not np.isfinite(checked).all() or (checked < 0).any() or not checked.any():
+        raise ValueError("Sample weights must be finite and not negative, and not all zero.")
+    return checked
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}; got {value!r}.")
+    return int(value)
+
+
+def check_not_negative(value: Any, name: str) -> float:
+    if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < np.inf:
+        raise ValueError(f"{name} must be a finite number that is not negative; got {value!r}.")
+    return float(value)

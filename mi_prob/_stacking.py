@@ -1,0 +1,106 @@
+"""Stack a user's list of bags into one matrix, and say what is wrong with a list that is not one."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mi_prob._checks import check_one_per_bag, preview
+from mi_prob._columns import Levels, columns_to_matrix
+
+_DENSE_LIMIT_BYTES = 2**30
+
+
+def stack_bags(bags: Any, ids: Any) -> tuple[np.ndarray, np.ndarray, list[str] | None, Levels]:
+    """Returns the instances, the sizes, the feature names if the bags have any, and the nominal levels."""
+    members = _list_of_bags(bags)
+    names = range(len(members)) if ids is None else check_one_per_bag(ids, len(members), "ids")
+    _refuse_large_sparse(members)
+    if all(isinstance(bag, pd.DataFrame) for bag in members):
+        return _stack_frames(members, names)
+    matrices = [_as_matrix(bag, name) for bag, name in zip(members, names, strict=True)]
+    _check_widths(matrices, names)
+    return np.concatenate(matrices), np.array([len(matrix) for matrix in matrices]), None, {}
+
+
+def _list_of_bags(bags: Any) -> list[Any]:
+    if isinstance(bags, pd.DataFrame):
+        raise ValueError(
+            "Got one DataFrame where a list of bags is expected. If a column names each row's bag, use "
+            "mi_prob.from_frame(frame, bag=...); if it is one bag, wrap it in a list: [frame]."
+        )
+    if isinstance(bags, str | os.PathLike):
+        raise ValueError("Got a path where bags are expected; read it with mi_prob.read_bags(path).")
+    if isinstance(bags, Mapping):
+        raise ValueError("Got a dict where a list of bags is expected; use Bags(list(d.values()), ids=list(d)).")
+    if not np.iterable(bags):
+        raise ValueError(f"Expected a list of bags; got {type(bags).__name__}.")
+    is_matrix = getattr(bags, "ndim", None) == 2
+    members = [] if is_matrix else list(bags)
+    if is_matrix or (members and all(_is_row(member) for member in members)):
+        raise ValueError(
+            "Got a single 2-D array where a list of bags is expected. If it is one bag, wrap it in a list: [X]. "
+            "If each row is a bag of one instance, use X[:, None, :]."
+        )
+    if not members:
+        raise ValueError("Got no bags.")
+    return members
+
+
+def _is_row(member: Any) -> bool:
+    if hasattr(member, "ndim"):
+        return bool(member.ndim == 1 and member.size)
+    return isinstance(member, list | tuple) and bool(member) and np.isscalar(member[0])
+
+
+def _refuse_large_sparse(members: list[Any]) -> None:
+    dense_bytes = sum(8 * bag.shape[0] * bag.shape[-1] for bag in members if hasattr(bag, "toarray"))
+    if dense_bytes > _DENSE_LIMIT_BYTES:
+        raise ValueError(
+            f"Bags are stored dense, and these sparse bags would need {dense_bytes / 2**30:,.1f} GiB. Reduce the "
+            "features first, for example with TruncatedSVD, or call toarray() yourself if that size is fine."
+        )
+
+
+def _as_matrix(bag: Any, name: Any) -> np.ndarray:
+    try:
+        matrix = bag.toarray() if hasattr(bag, "toarray") else np.asarray(bag)
+        if matrix.dtype.kind in "cmM":
+            raise TypeError(f"its type is {matrix.dtype}")
+        if matrix.dtype != np.float32:
+            matrix = matrix.astype(float, copy=False)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"Bag {name} is not a matrix of numbers ({error}). For nominal features, give each bag as a DataFrame."
+        ) from None
+    if matrix.ndim and len(matrix) == 0:
+        raise ValueError(f"Bag {name} is empty; every bag needs at least one instance.")
+    if matrix.ndim != 2:
+        raise ValueError(f"Bag {name} has shape {matrix.shape}; a bag is a 2-D array of instances by features.")
+    return np.where(bag.mask, np.nan, matrix) if np.ma.isMaskedArray(bag) else matrix
+
+
+def _check_widths(members: list[Any], names: Any) -> None:
+    width = members[0].shape[1]
+    for bag, name in zip(members, names, strict=True):
+        if bag.shape[1] != width:
+            raise ValueError(f"Bag {name} has {bag.shape[1]} features, but bag {names[0]} has {width}.")
+
+
+def _stack_frames(frames: list[pd.DataFrame], names: Any) -> tuple[np.ndarray, np.ndarray, list[str] | None, Levels]:
+    _check_widths(frames, names)
+    columns = frames[0].columns
+    for frame, name in zip(frames, names, strict=True):
+        if set(frame.columns) != set(columns):
+            lacking = preview(columns.difference(frame.columns))
+            raise ValueError(f"Bag {name} lacks columns that bag {names[0]} has: {lacking}.")
+    stacked = pd.concat(frames, ignore_index=True)
+    named = not all(isinstance(column, int | np.integer) for column in columns)
+    matrix, levels = columns_to_matrix(
+        stacked if named else stacked.set_axis(range(len(columns)), axis=1).add_prefix("x")
+    )
+    return matrix, np.array([len(frame) for frame in frames]), list(map(str, columns)) if named else None, levels

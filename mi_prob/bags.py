@@ -1,0 +1,319 @@
+"""The container: bags of instances, stored flat."""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mi_prob._checks import check_one_per_bag, preview
+from mi_prob._columns import Levels, columns_to_matrix, matrix_to_columns
+from mi_prob._stacking import stack_bags
+
+__all__ = ["Bags"]
+
+# Squares of larger values overflow, and a variance needs them.
+_LARGEST_VALUE = 1e150
+
+
+class Bags:
+    """A sequence of bags, each a matrix with one row per instance and one column per feature.
+
+    Parameters
+    ----------
+    bags : list of 2-D arrays or DataFrames, or a 3-D array
+        NaN marks a missing value. Text and categorical columns of DataFrames become nominal features.
+    ids : one name per bag, default 0, 1, 2, ...
+    feature_names : one name per column, default the DataFrames' columns or x0, x1, ...
+    levels : dict from feature name to its levels
+        Declares those columns nominal: they hold the codes 0, 1, ... of their levels.
+    instance_ids : one sequence of names per bag
+    covariates : DataFrame, dict or array with one row per bag
+        What is known of a bag as a whole, such as a patient's age.
+
+    Examples
+    --------
+    >>> bags = Bags([[[0.0, 1.0], [2.0, 3.0]], [[4.0, 5.0]]], ids=["a", "b"])
+    >>> bags
+    Bags(2 bags, 3 instances, 1 to 2 per bag, 2 features)
+    >>> bags[1]
+    array([[4., 5.]])
+    """
+
+    instances: np.ndarray
+    """All instances, bag after bag, as one read-only matrix. A nominal feature holds codes that index `levels`."""
+    sizes: np.ndarray
+    ids: np.ndarray
+    feature_names: list[str]
+    has_feature_names: bool
+    """Whether the names came from the user. Only then are columns matched by name."""
+    levels: Levels
+    instance_ids: np.ndarray | None
+    """One name per row of `instances`, or None."""
+    covariates: pd.DataFrame | None
+
+    def __init__(
+        self,
+        bags: Iterable[Any],
+        *,
+        ids: ArrayLike | None = None,
+        feature_names: Sequence[str] | None = None,
+        levels: Mapping[str, Sequence[Any]] | None = None,
+        instance_ids: Sequence[ArrayLike] | None = None,
+        covariates: Any = None,
+    ) -> None:
+        if isinstance(bags, Bags):
+            stacked = (bags.instances, bags.sizes, bags.feature_names if bags.has_feature_names else None, bags.levels)
+            ids = bags.ids if ids is None else ids
+            covariates = bags.covariates if covariates is None else covariates
+            flat_ids = bags.instance_ids
+        else:
+            stacked, flat_ids = stack_bags(bags, ids), None
+        instances, sizes, found_names, found_levels = stacked
+        if feature_names is None:
+            feature_names = found_names
+        elif found_names is not None:
+            renamed = dict(zip(found_names, map(str, feature_names), strict=False))
+            found_levels = {renamed.get(name, name): values for name, values in found_levels.items()}
+        if instance_ids is not None:
+            flat_ids = _flatten_per_instance(instance_ids, sizes, "instance_ids")
+        self._fill(instances, sizes, ids, feature_names, {**found_levels, **(levels or {})}, flat_ids, covariates)
+
+    @classmethod
+    def from_flat(
+        cls,
+        instances: ArrayLike,
+        sizes: ArrayLike,
+        *,
+        ids: ArrayLike | None = None,
+        feature_names: Sequence[str] | None = None,
+        levels: Mapping[str, Sequence[Any]] | None = None,
+        instance_ids: ArrayLike | None = None,
+        covariates: Any = None,
+    ) -> Bags:
+        """Wrap a matrix whose first `sizes[0]` rows are the first bag, and so on. A float matrix is not copied."""
+        bags = cls.__new__(cls)
+        bags._fill(np.asarray(instances), np.asarray(sizes), ids, feature_names, levels or {}, instance_ids, covariates)
+        return bags
+
+    def _fill(
+        self,
+        instances: np.ndarray,
+        sizes: np.ndarray,
+        ids: ArrayLike | None,
+        feature_names: Sequence[str] | None,
+        levels: Mapping[str, Sequence[Any]],
+        instance_ids: ArrayLike | None,
+        covariates: Any,
+    ) -> None:
+        if instances.ndim != 2 or instances.shape[1] == 0:
+            raise ValueError(f"Instances must form a matrix with at least one feature; got shape {instances.shape}.")
+        if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or sizes.sum() != len(instances):
+            raise ValueError(f"sizes must be whole numbers that add up to the {len(instances)} instances.")
+        self.instances = _read_only(instances if instances.dtype == np.float32 else instances.astype(float, copy=False))
+        self._set_sizes(sizes.astype(np.int64))
+        self.ids = np.arange(len(sizes)) if ids is None else check_one_per_bag(ids, len(sizes), "ids")
+        self.has_feature_names = feature_names is not None
+        self.feature_names = _check_names(feature_names, instances.shape[1])
+        self.levels = {str(name): tuple(values) for name, values in levels.items()}
+        self.instance_ids = None if instance_ids is None else np.asarray(instance_ids)
+        if self.instance_ids is not None and self.instance_ids.shape != (len(instances),):
+            raise ValueError(f"Got {self.instance_ids.size} instance ids for {len(instances)} instances.")
+        self.covariates = _check_covariates(covariates, self.ids)
+        self._check_values()
+
+    def _set_sizes(self, sizes: np.ndarray) -> None:
+        self.sizes = _read_only(sizes)
+        self._offsets = np.concatenate([[0], np.cumsum(sizes)])
+
+    def _check_values(self) -> None:
+        if (self.sizes < 1).any():
+            raise ValueError(f"Bag {self.ids[np.argmin(self.sizes)]} is empty; every bag needs at least one instance.")
+        if cell := _first_huge_cell(self.instances):
+            bag = self.ids[np.searchsorted(self._offsets, cell[0], side="right") - 1]
+            raise ValueError(_huge_message(bag, f"feature {self.feature_names[cell[1]]!r}", self.instances[cell]))
+        for name, values in self.levels.items():
+            if name not in self.feature_names:
+                raise ValueError(f"levels names {name!r}, which is not among {preview(self.feature_names)}.")
+            codes = self.instances[:, self.feature_names.index(name)]
+            if len(set(values)) < len(values) or not np.isin(codes[~np.isnan(codes)], np.arange(len(values))).all():
+                raise ValueError(f"Nominal feature {name!r} needs distinct levels and codes 0 to {len(values) - 1}.")
+
+    @property
+    def shape(self) -> tuple[int]:
+        """`(number of bags,)`. With it scikit-learn's splitters keep the container's type."""
+        return (len(self),)
+
+    @property
+    def n_features(self) -> int:
+        return self.instances.shape[1]
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def __iter__(self) -> Iterator[np.ndarray]:
+        return iter(self.split(self.instances))
+
+    def __getitem__(self, key: Any) -> Any:
+        """One bag's matrix for an integer; a `Bags` for a slice, a list of positions or a mask."""
+        if isinstance(key, tuple) and len(key) == 2 and key[1] is Ellipsis:
+            key = key[0]
+        if isinstance(key, int | np.integer):
+            position = range(len(self))[key]
+            return self.instances[self._offsets[position] : self._offsets[position + 1]]
+        if isinstance(key, str | tuple):
+            raise IndexError(f"Bags take positions, not {key!r}. To select by id, use bags[bags.ids == the_id].")
+        chosen = np.arange(len(self))[key]
+        subset = copy.copy(self)
+        subset._set_sizes(self.sizes[chosen])
+        rows = np.repeat(self._offsets[chosen] - subset._offsets[:-1], subset.sizes) + np.arange(subset._offsets[-1])
+        subset.instances = _read_only(self.instances[rows])
+        subset.ids = self.ids[chosen]
+        subset.instance_ids = None if self.instance_ids is None else self.instance_ids[rows]
+        subset.covariates = None if self.covariates is None else self.covariates.iloc[chosen]
+        return subset
+
+    def split(self, values: np.ndarray) -> list[np.ndarray]:
+        """Cut an array with one entry per instance into one array per bag."""
+        if len(values) != len(self.instances):
+            raise ValueError(f"Got {len(values)} values for {len(self.instances)} instances.")
+        return [values[start:stop] for start, stop in zip(self._offsets[:-1], self._offsets[1:], strict=True)]
+
+    def to_frame(self, **columns: Any) -> pd.DataFrame:
+        """One row per instance: `bag`, `instance`, the given columns, the covariates and the features.
+
+        Each keyword adds a column, from one array per bag (as `predict_instances` returns) or one value per bag.
+        Without instance ids, `instance` is the row's position in its bag.
+
+        >>> Bags([[[0.5], [1.5]], [[2.5]]]).to_frame(score=[[0.1, 0.9], [0.4]], label=["yes", "no"])
+           bag  instance  score label   x0
+        0    0         0    0.1   yes  0.5
+        1    0         1    0.9   yes  1.5
+        2    1         0    0.4    no  2.5
+        """
+        bag_of_row = np.repeat(np.arange(len(self)), self.sizes)
+        positions = np.arange(len(bag_of_row)) - self._offsets[bag_of_row]
+        added = {}
+        for name, values in columns.items():
+            if not np.iterable(values) or np.ndim(next(iter(values), 0)) == 0:
+                added[name] = check_one_per_bag(values, len(self), f"values of {name}")[bag_of_row]
+            else:
+                added[name] = _flatten_per_instance(values, self.sizes, name)
+        instance = positions if self.instance_ids is None else self.instance_ids
+        parts = [pd.DataFrame({"bag": self.ids[bag_of_row], "instance": instance}), pd.DataFrame(added)]
+        if self.covariates is not None:
+            parts.append(self.covariates.iloc[bag_of_row].reset_index(drop=True))
+        frame = pd.concat([*parts, matrix_to_columns(self.instances, self.feature_names, self.levels)], axis=1)
+        if frame.columns.has_duplicates:
+            clash = frame.columns[frame.columns.duplicated()][0]
+            raise ValueError(f"The table would have two columns named {clash!r}; rename the feature or the column.")
+        return frame
+
+    def describe(self, y: ArrayLike | None = None) -> pd.DataFrame:
+        """Counts of bags, instances and missing values, and the bags' sizes: per class if `y` is given, and in all."""
+        groups: list[tuple[Any, np.ndarray]] = []
+        if y is not None:
+            labels = check_one_per_bag(y, len(self), "labels")
+            groups = [(label, labels == label) for label in np.unique(labels).tolist()]
+        groups.append(("all", np.ones(len(self), dtype=bool)))
+        missing = np.add.reduceat(np.isnan(self.instances).sum(axis=1), self._offsets[:-1])
+        rows = [
+            {
+                "bags": members.sum(),
+                "instances": self.sizes[members].sum(),
+                "min_size": self.sizes[members].min(),
+                "median_size": np.median(self.sizes[members]),
+                "max_size": self.sizes[members].max(),
+                "missing_values": missing[members].sum(),
+            }
+            for _, members in groups
+        ]
+        return pd.DataFrame(rows, index=pd.Index([label for label, _ in groups], name="class"))
+
+    def __repr__(self) -> str:
+        if not len(self):
+            return "Bags(0 bags)"
+        low, high = self.sizes.min(), self.sizes.max()
+        parts = [
+            _count(len(self), "bag"),
+            _count(len(self.instances), "instance"),
+            f"{low:,} per bag" if low == high else f"{low:,} to {high:,} per bag",
+            _count(self.n_features, "feature") + (f" ({len(self.levels)} nominal)" if self.levels else ""),
+        ]
+        if self.covariates is not None:
+            parts.append(f"covariates {preview(self.covariates.columns)}")
+        return f"Bags({', '.join(parts)})"
+
+
+def as_bags(bags: Any) -> Bags:
+    """Whatever an estimator was given as its bags, as a `Bags` that holds at least one."""
+    bags = bags if isinstance(bags, Bags) else Bags(bags)
+    if not len(bags):
+        raise ValueError("Got no bags.")
+    return bags
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
+def _flatten_per_instance(values: Any, sizes: np.ndarray, name: str) -> np.ndarray:
+    arrays = [np.asarray(value) for value in values]
+    if len(arrays) != len(sizes):
+        raise ValueError(f"{name} needs one array per bag; got {len(arrays)} for {len(sizes)} bags.")
+    for position, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
+        if array.shape != (size,):
+            raise ValueError(f"{name}[{position}] has shape {array.shape}, but that bag has {size} instances.")
+    return np.concatenate(arrays)
+
+
+def _check_names(names: Sequence[str] | None, n_features: int) -> list[str]:
+    if names is None:
+        return [f"x{column}" for column in range(n_features)]
+    checked = [str(name) for name in names]
+    if len(checked) != n_features:
+        raise ValueError(f"Got {len(checked)} feature names for {n_features} features.")
+    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
+        raise ValueError(f"Feature names must differ; repeated: {preview(repeated)}.")
+    return checked
+
+
+def _check_covariates(covariates: Any, ids: np.ndarray) -> pd.DataFrame | None:
+    if covariates is None:
+        return None
+    frame = pd.DataFrame(covariates)
+    if len(frame) != len(ids):
+        raise ValueError(f"Got {len(frame)} rows of covariates for {len(ids)} bags.")
+    index = pd.Index(ids, name="bag")
+    # A table keyed by bag id is aligned by it: taking its rows in order would give bags each other's values.
+    if not isinstance(frame.index, pd.RangeIndex) and frame.index.is_unique and index.isin(frame.index).all():
+        frame = frame.loc[index]
+    names = _check_names([name if isinstance(name, str) else f"u{name}" for name in frame.columns], frame.shape[1])
+    matrix, levels = columns_to_matrix(frame.set_axis(names, axis=1))
+    if cell := _first_huge_cell(matrix):
+        raise ValueError(_huge_message(ids[cell[0]], f"covariate {names[cell[1]]!r}", matrix[cell]))
+    return matrix_to_columns(matrix, names, levels).set_axis(index) if names else None
+
+
+def _first_huge_cell(matrix: np.ndarray) -> tuple[int, int] | None:
+    extremes = [np.fmin.reduce(matrix, axis=None, initial=0), np.fmax.reduce(matrix, axis=None, initial=0)]
+    if max(abs(float(extreme)) for extreme in extremes) <= _LARGEST_VALUE:
+        return None
+    row, column = np.argwhere(np.abs(matrix) > np.float64(_LARGEST_VALUE))[0]
+    return row, column
+
+
+def _huge_message(bag: Any, where: str, value: float) -> str:
+    what = "infinity" if np.isinf(value) else f"{value:g}, which is beyond ±{_LARGEST_VALUE:g},"
+    return f"Bag {bag} holds {what} in {where}. Use NaN for a missing value."

@@ -1,0 +1,167 @@
+"""What a model function sees of the data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+__all__ = ["Batch"]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Columns:
+    """A matrix that acts as if it were standardised, x̃ = (x − shift) · inverse_scale with 0 where x is missing.
+
+    The standardisation goes into the coefficients, so any number of folds share one copy of `values`.
+    """
+
+    values: Array
+    """Roughly centred, and 0 where missing."""
+    missing: Array | None
+    shift: Array
+    inverse_scale: Array
+    """0 for a column that is constant in training, which therefore has no effect."""
+
+    def dot(self, coef: Array) -> Array:
+        coef = self._per_column(self.inverse_scale, coef) * coef
+        return self.values @ coef - self._sum_observed(self._per_column(self.shift, coef) * coef)
+
+    def polynomial(self, squared: Array, linear: Any) -> Array:
+        """x̃² @ squared + x̃ @ linear, in two matrix products."""
+        shift, inverse_scale = self._per_column(self.shift, squared), self._per_column(self.inverse_scale, squared)
+        squared, linear = squared * inverse_scale**2, linear * inverse_scale
+        constant = self._sum_observed(shift * (shift * squared - linear))
+        return self.values**2 @ squared + self.values @ (linear - 2 * shift * squared) + constant
+
+    def standardised(self) -> Array:
+        scaled = (self.values - self.shift) * self.inverse_scale
+        return scaled if self.missing is None else scaled * (1 - self.missing)
+
+    def _sum_observed(self, terms: Array) -> Array:
+        total = terms.sum(axis=0)
+        return total if self.missing is None else total - self.missing @ terms
+
+    def _per_column(self, values: Array, coef: Array) -> Array:
+        if jnp.ndim(coef) not in (1, 2) or len(coef) != len(values):
+            raise ValueError(
+                f"Expected one coefficient for each of {len(values)} columns; got shape {jnp.shape(coef)}."
+            )
+        return values if jnp.ndim(coef) == 1 else values[:, None]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Batch:
+    """Bags as a JAX pytree: standardised features, and reductions from instances to bags.
+
+    Features and covariates are standardised by the training bags, a missing value counts as the mean, and a nominal
+    feature is one indicator per level. A batch may also hold held-out bags and filler. They have weight 0 and all
+    their features read as 0, so a model treats them like any other bag; it must only not mix values across bags.
+
+    Examples
+    --------
+    >>> batch = Batch.from_bags([[[1.0], [3.0]], [[2.0]]])
+    >>> batch.segment_max(batch.dot(jnp.array([1.0]))).tolist()
+    [1.0, 0.0]
+    """
+
+    columns: Columns
+    covariate_columns: Columns
+    segment_ids: Array
+    """The bag of each instance. A bag's instances are adjacent."""
+    sizes: Array
+    weights: Array
+    """How many times each bag counts. The engine applies them to the site "y"."""
+
+    @staticmethod
+    def from_bags(bags: Any, like: Any = None) -> Batch:
+        """Prepare bags for calling a model yourself. For new bags, pass the training bags as `like`."""
+        from mi_prob.preparation import plain_batch  # It builds on this module.
+
+        return plain_batch(bags, like)
+
+    @property
+    def n_bags(self) -> int:
+        return self.sizes.shape[0]
+
+    @property
+    def n_instances(self) -> int:
+        return self.segment_ids.shape[0]
+
+    @property
+    def n_features(self) -> int:
+        return self.columns.values.shape[1]
+
+    @property
+    def n_covariates(self) -> int:
+        return self.covariate_columns.values.shape[1]
+
+    @property
+    def features(self) -> Array:
+        """The standardised (instances, features) matrix. Each fold needs its own copy, so prefer `dot`."""
+        return _zero_unless(self._rows_in_use, self.columns.standardised())
+
+    @property
+    def covariates(self) -> Array:
+        """The standardised (bags, covariates) matrix."""
+        return _zero_unless(self.weights > 0, self.covariate_columns.standardised())
+
+    def dot(self, coef: Array, squared: Array | None = None) -> Array:
+        """`features @ coef`, plus `features**2 @ squared` if given. Takes vectors or (features, k) matrices."""
+        product = self.columns.dot(coef) if squared is None else self.columns.polynomial(squared, coef)
+        return _zero_unless(self._rows_in_use, product)
+
+    def squared_distance(self, center: Array, scale: Any = 1.0) -> Array:
+        """‖scale ∘ (x − center)‖² for each instance. A (k, features) matrix of centres gives (instances, k).
+
+        The result is at least 1e-12, so that log(1 − exp(−d²)) stays finite when a centre sits on an instance.
+        """
+        weight = (jnp.broadcast_to(scale, jnp.shape(center)) ** 2).T
+        center = jnp.asarray(center).T
+        distance = self.dot(-2 * weight * center, weight) + jnp.sum(weight * center**2, axis=0)
+        return jnp.maximum(distance, 0) + 1e-12
+
+    def segment_sum(self, values: Array) -> Array:
+        """Sum per-instance values, of shape (instances, ...), within each bag."""
+        return jax.ops.segment_sum(
+            values, self.segment_ids, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds"
+        )
+
+    def segment_mean(self, values: Array) -> Array:
+        return self.segment_sum(values) / _along_rows(self.sizes, values)
+
+    def segment_max(self, values: Array) -> Array:
+        return jax.ops.segment_max(
+            values, self.segment_ids, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds"
+        )
+
+    def segment_min(self, values: Array) -> Array:
+        return -self.segment_max(-values)
+
+    def segment_logsumexp(self, values: Array) -> Array:
+        """log Σ exp within each bag, without overflow or underflow."""
+        peak = self.segment_max(jax.lax.stop_gradient(values))
+        peak = jnp.where(jnp.isfinite(peak), peak, 0)
+        return peak + jnp.log(self.segment_sum(jnp.exp(values - self.repeat(peak))))
+
+    def repeat(self, per_bag: Array) -> Array:
+        """Give each instance its bag's value."""
+        return jnp.asarray(per_bag).at[self.segment_ids].get(indices_are_sorted=True, mode="promise_in_bounds")
+
+    @property
+    def _rows_in_use(self) -> Array:
+        return self.repeat(self.weights > 0)
+
+
+def _along_rows(per_row: Array, like: Array) -> Array:
+    return jnp.reshape(per_row, per_row.shape + (1,) * (jnp.ndim(like) - 1))
+
+
+def _zero_unless(keep: Array, values: Array) -> Array:
+    """A weight of 0 does not hide an infinity or a NaN, so unused rows get a harmless value before any logarithm."""
+    return jnp.where(_along_rows(keep, values), values, 0)

@@ -1,0 +1,78 @@
+"""The command's flags."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from mi_prob import __version__
+from mi_prob.cli.catalogue import DATASETS, MODEL_HELP
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **settings: Any) -> None:
+        # An abbreviation that works today would break when a flag is added.
+        super().__init__(allow_abbrev=False, **settings)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"mi-prob: error: {message} (see {self.prog} --help)\n")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="mi-prob", description="Probabilistic multiple-instance learning.")
+    parser.add_argument("--version", action="version", version=f"mi-prob {__version__}")
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+
+    def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=purpose)
+
+    _add_data(add_command("describe", "count a data set's bags, instances and features"))
+
+    compare = add_command("compare", "rank models by cross-validation on the same folds")
+    _add_data(compare)
+    _add_list(compare, "--models", "NAME", f"{MODEL_HELP} (default: every pooling rule that fits the data)")
+    compare.add_argument(
+        "--ridge", type=_number_or("auto", float), help="the logistic models' penalty, or auto (default: 2)"
+    )
+    compare.add_argument("--pos-label", metavar="CLASS", help="the positive class (default: the last in sorted order)")
+    compare.add_argument("--cv", type=_number_or("loo", int), default=10, help="number of folds, or loo (default: 10)")
+    compare.add_argument("--repeats", type=int, default=10, metavar="N", help="of the folds (default: 10)")
+    compare.add_argument("--groups", metavar="COLUMN", help="keep bags that share this column's value in one fold")
+    _add_list(compare, "--scoring", "NAME", "further scikit-learn scores, such as f1")
+    compare.add_argument("--seed", type=int, default=0, metavar="N", help="of the folds and the models (default: 0)")
+    return parser
+
+
+def _add_data(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "data", metavar="DATA", help=f"an ARFF, CSV, TSV, Parquet or xlsx file, or {' or '.join(DATASETS)}"
+    )
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    table = parser.add_argument_group("reading a file", "A COLUMN is a name, or a position from 0 (-1 is the last).")
+    table.add_argument("--bag", metavar="COLUMN", help="bag ids (default: a column named bag or bag_id)")
+    table.add_argument("--label", metavar="COLUMN", help="bag labels (default: a column named label or class)")
+    table.add_argument("--instance-id", metavar="COLUMN", help="instance names")
+    _add_list(table, "--covariates", "COLUMN", "columns with one value per bag")
+    _add_list(table, "--drop", "COLUMN", "columns to leave out")
+    _add_list(table, "--nominal", "COLUMN", "columns to take as categories")
+    table.add_argument("--no-header", action="store_true", help="the first row is data")
+    table.add_argument("--skip-rows", type=int, metavar="N", help="lines to pass over at the top")
+    table.add_argument("--sep", metavar="CHAR", help="between cells (default: detected)")
+    table.add_argument("--decimal", metavar="CHAR", help="the decimal mark (default: detected)")
+    table.add_argument("--encoding", help="of a text file (default: UTF-8)")
+    table.add_argument("--sheet", help="of a workbook")
+
+
+def _add_list(parser: Any, flag: str, metavar: str, purpose: str) -> None:
+    parser.add_argument(flag, nargs="+", action="extend", metavar=metavar, help=purpose)
+
+
+def _number_or(word: str, number: type) -> Callable[[str], Any]:
+    def parse(text: str) -> Any:
+        try:
+            return text if text == word else number(text)
+        except ValueError:
+            raise argparse.ArgumentTypeError(f"expected a number or {word}, not {text!r}") from None
+
+    return parse

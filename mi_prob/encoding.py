@@ -1,0 +1,99 @@
+"""From the user's columns to the numeric columns of a model, the same way in training and afterwards."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from mi_prob._checks import preview
+from mi_prob._columns import Levels, columns_to_matrix
+from mi_prob.bags import Bags
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Names and nominal levels of some columns."""
+
+    noun: str
+    names: list[str]
+    named: bool
+    levels: Levels
+
+    @property
+    def encoded_names(self) -> list[str]:
+        return [
+            encoded
+            for name in self.names
+            for encoded in ([f"{name}={level}" for level in self.levels[name]] if name in self.levels else [name])
+        ]
+
+    def encode(self, matrix: np.ndarray, given: Schema) -> np.ndarray:
+        """Put `matrix`, which `given` describes, into this schema's order, with one indicator per nominal level."""
+        sources = self._match(given)
+        if not self.levels and not given.levels:
+            return matrix if sources == list(range(matrix.shape[1])) else matrix[:, sources]
+        blocks = [
+            self._encode_column(name, matrix[:, source, None], given, given.names[source])
+            for name, source in zip(self.names, sources, strict=True)
+        ]
+        return np.hstack([matrix[:, :0], *blocks], dtype=matrix.dtype)
+
+    def _match(self, given: Schema) -> list[int]:
+        if self.named and given.named:
+            position = {name: column for column, name in enumerate(given.names)}
+            if absent := [name for name in self.names if name not in position]:
+                raise ValueError(f"The bags lack {self.noun}s that the model was fitted with: {preview(absent)}.")
+            return [position[name] for name in self.names]
+        if len(given.names) != len(self.names):
+            raise ValueError(
+                f"The bags have {len(given.names)} {self.noun}s, but the model was fitted with {len(self.names)}."
+            )
+        return list(range(len(self.names)))
+
+    def _encode_column(self, name: str, column: np.ndarray, given: Schema, given_name: str) -> np.ndarray:
+        levels, given_levels = self.levels.get(name), given.levels.get(given_name)
+        missing = np.isnan(column)
+        if levels is None:
+            if given_levels is not None and not missing.all():
+                raise ValueError(f"The {self.noun} {name!r} was numeric in training but is nominal here.")
+            return column
+        if given_levels is not None:
+            # A file gives the level 1 as text and a DataFrame as a number; they are the same level.
+            code_of = {str(level): code for code, level in enumerate(given_levels)}
+            code_of |= {level: code for code, level in enumerate(given_levels)}
+            codes = np.array([code_of.get(level, code_of.get(str(level), -1)) for level in levels])
+        elif not given.named or missing.all():
+            codes = np.arange(len(levels))
+        else:
+            raise ValueError(
+                f"The {self.noun} {name!r} was nominal in training but is numeric here; pass it as nominal=."
+            )
+        return np.where(missing, np.nan, column == codes)
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """The features and covariates that a model was fitted with."""
+
+    features: Schema
+    covariates: Schema
+
+    @classmethod
+    def of(cls, bags: Bags) -> Encoding:
+        return cls(_feature_schema(bags), _covariates(bags)[1])
+
+    def encode(self, bags: Bags) -> tuple[np.ndarray, np.ndarray]:
+        """The (instances, features) and (bags, covariates) matrices. Plain numeric features are not copied."""
+        return self.features.encode(bags.instances, _feature_schema(bags)), self.covariates.encode(*_covariates(bags))
+
+
+def _feature_schema(bags: Bags) -> Schema:
+    return Schema("feature", bags.feature_names, bags.has_feature_names, bags.levels)
+
+
+def _covariates(bags: Bags) -> tuple[np.ndarray, Schema]:
+    if bags.covariates is None:
+        return np.empty((len(bags), 0)), Schema("covariate", [], True, {})
+    matrix, levels = columns_to_matrix(bags.covariates)
+    return matrix, Schema("covariate", list(bags.covariates.columns), True, levels)

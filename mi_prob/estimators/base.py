@@ -1,0 +1,149 @@
+"""What every classifier of bags shares: labels, predictions, and fitting one fold or many the same way."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_weights
+from mi_prob.bags import as_bags
+from mi_prob.estimators.training import Training
+from mi_prob.inference.engine import Report
+from mi_prob.preparation import Dataset, Fold
+
+# Folds × bags that are fitted in one go, which bounds the memory of leave-one-out.
+_WEIGHTS_PER_PASS = 2**21
+
+
+class Outcome(NamedTuple):
+    """What fitting one fold gave."""
+
+    state: Any
+    trouble: str | None
+    """Why the fit cannot be trusted, if it cannot."""
+
+
+class BaseBagClassifier(ClassifierMixin, BaseEstimator):
+    """A subclass fits a list of folds and predicts from the results; a single fit is a list of one."""
+
+    pos_label: Any
+    class_weight: Any
+
+    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+        raise NotImplementedError
+
+    def _log_proba_of_folds(self, states: Sequence[Any], data: Dataset) -> np.ndarray:
+        """(folds, bags, the model's codes), on the data that the folds came from."""
+        raise NotImplementedError
+
+    def _log_proba(self, data: Dataset) -> np.ndarray:
+        """(bags, the model's codes), from `self._state`."""
+        raise NotImplementedError
+
+    def _publish(self) -> None:
+        """Set the fitted attributes from `self._state`."""
+        raise NotImplementedError
+
+    def fit(
+        self, bags: Any, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: ArrayLike | None = None
+    ) -> Self:
+        """Fit to `bags` (a `Bags`, or a list of 2-D arrays or DataFrames) with one label each.
+
+        A `sample_weight` of 2 is the same as giving the bag twice. `groups` keeps related bags together in any
+        cross-validation inside the fit.
+        """
+        training = Training.check(bags, y, self.pos_label, groups)
+        fold = self._fold(training, check_weights(sample_weight, len(training.y)))
+        [outcome] = self._fit_outcomes(training, [fold], lambda share: None)
+        if outcome.trouble:
+            warnings.warn(outcome.trouble, ConvergenceWarning, stacklevel=2)
+        return self._adopt(training, outcome)
+
+    def predict_log_proba(self, bags: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, which stays exact where that rounds to 0 or 1."""
+        return self._log_proba(self._dataset(bags))[:, self._order]
+
+    def predict_proba(self, bags: Any) -> np.ndarray:
+        """(bags, classes), in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(bags))
+
+    def decision_function(self, bags: Any) -> np.ndarray:
+        """The log-odds of `classes_[1]`; with more than two classes, each one's log probability."""
+        log_proba = self.predict_log_proba(bags)
+        return log_proba[:, 1] - log_proba[:, 0] if log_proba.shape[1] == 2 else log_proba
+
+    def predict(self, bags: Any) -> np.ndarray:
+        """The most probable class of each bag."""
+        most_probable = self.predict_log_proba(bags).argmax(axis=1)
+        return self.classes_[most_probable]
+
+    def _fit_folds(
+        self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
+    ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]] | None:
+        """Cross-validation's batched path: per fold, all bags' log probabilities and a way to get the fitted model.
+
+        None if a subclass fits or predicts in a way of its own, which this path would pass over.
+        """
+        public = ("fit", "predict", "predict_proba", "predict_log_proba", "decision_function")
+        if any(getattr(type(self), name) is not getattr(BaseBagClassifier, name) for name in public):
+            return None
+        return self._batched_folds(Training.check(bags, y, self.pos_label, groups), train_sets, report)
+
+    def _batched_folds(
+        self, training: Training, train_sets: Sequence[np.ndarray], report: Report
+    ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]]:
+        troubles: Counter[str] = Counter()
+        per_pass = max(1, _WEIGHTS_PER_PASS // len(training.y))
+        for first in range(0, len(train_sets), per_pass):
+            counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
+            folds = [self._fold(training, count.astype(float)) for count in counts]
+            outcomes = self._fit_outcomes(training, folds, part_of(report, len(folds) / len(train_sets)))
+            troubles.update(outcome.trouble for outcome in outcomes if outcome.trouble)
+            log_proba = self._log_proba_of_folds([outcome.state for outcome in outcomes], training.data)
+            for outcome, values in zip(outcomes, log_proba[..., training.order], strict=True):
+                yield values, partial(self._fitted_clone, training, outcome)
+        for trouble, count in troubles.items():
+            warnings.warn(f"In {count} of {len(train_sets)} folds: {trouble}", ConvergenceWarning, stacklevel=2)
+
+    def _fitted_clone(self, training: Training, outcome: Outcome) -> Self:
+        return clone(self)._adopt(training, outcome)
+
+    def _fold(self, training: Training, weights: np.ndarray) -> Fold:
+        return training.data.fold(training.with_class_weight(weights, self.class_weight))
+
+    def _adopt(self, training: Training, outcome: Outcome) -> Self:
+        for stale in [name for name in vars(self) if name.endswith("_")]:
+            delattr(self, stale)
+        self._state, self._encoding, self._order = outcome.state, training.encoding, training.order
+        self.classes_ = training.classes
+        self.pos_label_ = training.classes.tolist()[training.order[-1]] if self.pos_label is None else self.pos_label
+        self.converged_ = outcome.trouble is None
+        self.n_features_in_ = training.bags.n_features
+        if training.bags.has_feature_names:
+            self.feature_names_in_ = np.array(training.bags.feature_names, dtype=object)
+        self.encoded_feature_names_ = np.array(training.encoding.features.encoded_names, dtype=object)
+        self._publish()
+        return self
+
+    def _dataset(self, bags: Any) -> Dataset:
+        check_is_fitted(self)
+        return Dataset.of(as_bags(bags), self._encoding)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.allow_nan = False, True, True
+        return tags
+
+
+def part_of(report: Report, share: float) -> Report:
+    """Progress on a step that is `share` of the whole."""
+    return lambda done: report(done * share)

@@ -1,0 +1,106 @@
+"""The engine's public door: a user's own NumPyro model as a scikit-learn classifier."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_count
+from mi_prob.estimators.labels import LabelClassifier, flat_entries
+from mi_prob.estimators.training import Training
+from mi_prob.inference.engine import Problem
+from mi_prob.models import logistic
+from mi_prob.preparation import Dataset, Fold
+
+
+class BagClassifier(LabelClassifier):
+    """Fit, predict and cross-validate a NumPyro model of your own.
+
+    Parameters
+    ----------
+    model : function `model(batch, y=None, **hyperparameters)`, default `mi_prob.models.logistic`
+        `batch` is a `Batch`. The unknowns are `sample` sites and the label is the site "y", with one entry per bag: a
+        Bernoulli, where 1 is `pos_label_`, or a Categorical over `classes_`. For `predict_instances`, record the
+        deterministic site "instance_logit". Weights, folds and standardisation are taken care of.
+    hyperparameters : dict of keyword arguments for `model`
+        New values of arrays and distributions reuse compiled code; anything else is compiled in.
+    init : dict of starting values by site name
+        Other unknowns start at a small random distance from 0, on an unconstrained scale.
+    n_starts : how many random starts to try; the best objective wins
+    inference : "map"
+    class_weight : None, "balanced" or a dict from class to weight
+    pos_label : the positive class, default the last of the sorted classes
+    max_iter, tol : the solver's limit on steps, and its tolerance on the gradient per bag
+    random_state : seeds the starts
+
+    Attributes
+    ----------
+    params_ : dict of the fitted sites, as the model sees them: they refer to standardised features
+    objective_ : the negative log joint density at the estimate
+    classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_, encoded_feature_names_
+
+    Examples
+    --------
+    >>> import numpyro, numpyro.distributions as dist, mi_prob as mi
+    >>> def summed(batch, y=None):
+    ...     coef = numpyro.sample("coef", dist.Normal(0, 0.2).expand([batch.n_features]).to_event(1))
+    ...     numpyro.sample("y", dist.Bernoulli(logits=batch.segment_sum(batch.dot(coef))), obs=y)
+    >>> bags, y = mi.datasets.load_musk1()
+    >>> BagClassifier(summed).fit(bags, y).params_["coef"].shape
+    (166,)
+    """
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        *,
+        hyperparameters: Mapping[str, Any] | None = None,
+        init: Mapping[str, Any] | None = None,
+        n_starts: int = 1,
+        inference: Any = "map",
+        class_weight: Any = None,
+        pos_label: Any = None,
+        max_iter: int = 1000,
+        tol: float = 1e-7,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.hyperparameters = hyperparameters
+        self.init = init
+        self.n_starts = n_starts
+        self.inference = inference
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _problem(self, training: Training) -> Problem:
+        if self.model is not None and not callable(self.model):
+            raise ValueError(f"model must be a function model(batch, y=None); got {self.model!r}.")
+        return _UserProblem(
+            self.model or logistic,
+            dict(self.hyperparameters or {}),
+            n_classes=len(training.classes),
+            n_starts=check_count(self.n_starts, "n_starts"),
+            init={name: np.asarray(value, float) for name, value in (self.init or {}).items()},
+            **self._solver_settings(),
+        )
+
+    def summary(self) -> pd.DataFrame:
+        """The fitted sites, one row per entry."""
+        check_is_fitted(self)
+        return pd.Series(flat_entries(self.params_)).rename_axis("parameter").to_frame("estimate")
+
+
+@dataclass(frozen=True)
+class _UserProblem(Problem):
+    init: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
+        return {name: np.stack([value] * self.n_starts) for name, value in self.init.items()}

@@ -1,0 +1,59 @@
+"""Several models on the same folds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from mi_prob.evaluation.metrics import corrected_t_test
+from mi_prob.evaluation.validation import evaluate, plan
+
+
+def compare(
+    models: Mapping[str, Any],
+    bags: Any,
+    y: ArrayLike,
+    cv: Any = 10,
+    repeats: int = 10,
+    groups: ArrayLike | None = None,
+    scoring: Any = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    *,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Cross-validate a dict of named models on the same folds. The options are those of `cross_validate`.
+
+    Returns one row per name, lowest error first and ties by log loss, with the columns
+
+    - `error`, `error_sd`, `auc`, `log_loss`, and the mean over folds of each further `scoring`;
+    - `p_value`: the corrected resampled t-test of this model's errors against the first row's, two-sided and not
+      adjusted for the number of models;
+    - `baseline_error`: the error of always predicting the training bags' most frequent class;
+    - `seconds`, compilation included.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise ValueError("compare takes a dict from names to estimators, such as {'a': MILogistic()}.")
+    experiment = plan(bags, y, cv, repeats, groups, scoring, random_state)
+    results = {name: evaluate(model, experiment, n_jobs, progress, str(name)) for name, model in models.items()}
+    # Rounded, since equal error counts can differ in the last bit.
+    ranked = sorted(
+        results, key=lambda name: (round(results[name].error, 12), np.nan_to_num(results[name].log_loss, nan=np.inf))
+    )
+    best = results[ranked[0]].scores
+    test_to_train = best.n_test.sum() / best.n_train.sum()
+    rows: list[dict[str, float]] = []
+    for name in ranked:
+        result = results[name]
+        differences = (result.scores.error - best.error).to_numpy()
+        rows.append(
+            {column: getattr(result, column) for column in ("error", "error_sd", "auc", "log_loss")}
+            | {column: result.scores[column].mean() for column in experiment.scorers}
+            | {"p_value": corrected_t_test(differences, test_to_train) if rows else np.nan}
+            | {"baseline_error": result.baseline_error, "seconds": result.seconds}
+        )
+    return pd.DataFrame(rows, index=pd.Index(ranked, name="model"))

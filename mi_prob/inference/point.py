@@ -1,0 +1,134 @@
+"""MAP estimates of many problems that share a model: folds, starts, penalties.
+
+A fixed number of lanes advance together under `vmap`, which turns the work into matrix products. Between rounds, a
+lane whose problem has finished takes the next one, so the memory is bounded and few lanes wait for a slow problem.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mi_prob.inference import minimise
+from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
+from mi_prob.inference.minimise import State, Status, Stopping
+from mi_prob.inference.sites import Params, Space
+from mi_prob.preparation import size_class
+
+# Control returns to Python this often, for the progress bar and for Ctrl-C.
+_TRIPS_PER_ROUND = 40
+
+
+class Task(NamedTuple):
+    """Problems to solve. Any leaf may be `Varying`."""
+
+    call: Call
+    start: Params
+    """Values for some of the unknowns."""
+    stopping: Stopping
+
+
+class Estimates(NamedTuple):
+    """Each array has a leading axis of problems."""
+
+    params: dict[str, np.ndarray]
+    objective: np.ndarray
+    status: np.ndarray
+    n_iter: np.ndarray
+
+    def pick(self, problems: Any) -> Estimates:
+        return jax.tree.map(lambda values: values[problems], self)
+
+
+def maximise(
+    task: Task,
+    space: Space,
+    n_problems: int,
+    lanes: int,
+    memory: int = 20,
+    noise: Callable[[int], np.ndarray] | None = None,
+    report: Callable[[float], Any] = lambda share: None,
+) -> Estimates:
+    """Solve every problem. `noise(problem)` starts the unknowns that the task leaves open; the default is 0.
+
+    `report` is told each further share of the problems that is done.
+    """
+    if space.hierarchical:
+        raise ValueError(
+            f"The priors of other unknowns depend on {space.hierarchical[0]!r}. Such a hierarchical prior has no MAP "
+            "estimate, since the density grows without limit as its scale shrinks. Give the scale a fixed value."
+        )
+    varying = varying_leaves(task)
+    lanes = _even_lanes(n_problems, lanes)
+    state = _blank(space.size, memory, lanes)
+    problem_of, offsets = np.zeros(lanes, int), np.zeros((lanes, space.size))
+    busy = np.zeros(lanes, bool)
+    n_started = 0
+    finished: list[tuple[np.ndarray, Estimates]] = []
+    while n_started < n_problems or busy.any():
+        fresh = ~busy & (np.cumsum(~busy) <= n_problems - n_started)
+        problem_of[fresh] = n_started + np.arange(fresh.sum())
+        n_started += int(fresh.sum())
+        busy |= fresh
+        if noise is not None:
+            offsets = offsets.copy()
+            offsets[fresh] = np.reshape([noise(problem) for problem in problem_of[fresh]], (-1, space.size))
+        idle_limit = max(1, lanes // 8) if n_started < n_problems else lanes
+        state, params = _advance(space, varying, take(task, problem_of), state, fresh, offsets, idle_limit)
+        if (done := busy & (np.asarray(state.status) != Status.RUNNING)).any():
+            found = jax.device_get(Estimates(params, state.value, state.status, state.n_iter))
+            finished.append((problem_of[done], found.pick(done)))
+            busy &= ~done
+            report(done.sum() / n_problems)
+    problems, estimates = jax.tree.map(lambda *parts: np.concatenate(parts), *finished)
+    return estimates.pick(np.argsort(problems))
+
+
+@partial(jax.jit, static_argnames=("space", "varying"))
+def _advance(
+    space: Space, varying: tuple[bool, ...], task: Task, state: State, fresh: Array, noise: Array, idle_limit: Array
+) -> tuple[State, Params]:
+    """Start the `fresh` lanes anew, then step until `idle_limit` lanes have stopped or the round is over."""
+
+    def begin(task: Task, state: State, fresh: Array, noise: Array) -> tuple[State, minimise.Bounds]:
+        start, bounds = space.start(task.call, task.start, noise)
+        return minimise.select(fresh, minimise.init(start, bounds, len(state.history.rho)), state), bounds
+
+    def step(task: Task, state: State, bounds: minimise.Bounds) -> State:
+        evaluate = jax.value_and_grad(partial(space.negative_log_density, task.call))
+        stepped = minimise.step(state, evaluate, bounds, task.stopping)
+        return minimise.select(state.status == int(Status.RUNNING), stepped, state)
+
+    def goes_on(carry: tuple[Array, State]) -> Array:
+        trip, state = carry
+        return (trip < _TRIPS_PER_ROUND) & (jnp.sum(state.status != int(Status.RUNNING)) < idle_limit)
+
+    state, bounds = map_problems(begin, task, varying, state, fresh, noise)
+    _, state = lax.while_loop(
+        goes_on,
+        lambda carry: (carry[0] + 1, map_problems(step, task, varying, carry[1], bounds)),
+        (jnp.int32(0), state),
+    )
+    return state, map_problems(lambda task, x: space.params(task.call, x), task, varying, state.x)
+
+
+def _even_lanes(n_problems: int, most: int) -> int:
+    """As many lanes as make every pass over the problems equally full, rounded so that similar jobs share code."""
+    return size_class(math.ceil(n_problems / math.ceil(n_problems / most)), 8)
+
+
+def _blank(size: int, memory: int, lanes: int) -> State:
+    shapes = _state_shapes(size, memory)
+    return jax.device_put(jax.tree.map(lambda leaf: np.zeros((lanes, *leaf.shape), leaf.dtype), shapes))
+
+
+@cache
+def _state_shapes(size: int, memory: int) -> State:
+    return jax.eval_shape(lambda x: minimise.init(x, None, memory), np.zeros(size))

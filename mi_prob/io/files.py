@@ -1,0 +1,115 @@
+"""Choose a reader or a writer by the file's name."""
+
+from __future__ import annotations
+
+import csv
+import gzip
+import os
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mi_prob._checks import check_count, check_one_per_bag
+from mi_prob.bags import Bags, as_bags
+from mi_prob.io.arff import read_arff
+from mi_prob.io.arff_writer import format_arff
+from mi_prob.io.frames import Column, Columns
+from mi_prob.io.tables import open_text, read_delimited, read_parquet, read_workbook, write_table
+
+
+def read_bags(
+    path: str | os.PathLike[str],
+    *,
+    bag: Column | None = None,
+    label: Column | None = None,
+    instance_id: Column | None = None,
+    covariates: Columns = None,
+    drop: Columns = None,
+    nominal: Columns = None,
+    header: bool = True,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    skip_rows: int = 0,
+    sheet: str | int | None = None,
+) -> tuple[Bags, np.ndarray | None]:
+    """Read bags from a file. Returns the bags and their labels, or None if the file has none.
+
+    `.arff` is read as ARFF, `.parquet` as Parquet, `.xlsx` as a workbook and anything else as delimited text. ARFF and
+    text may be gzipped (`.gz`). A table has one row per instance.
+
+    Parameters
+    ----------
+    bag, label, instance_id, covariates, drop, nominal : columns, by name or position
+        As in `from_frame`. Relational ARFF needs none: its first attribute is the bag id, its last the label, and any
+        other outside the bag a covariate.
+    header : whether the first row holds the column names
+    sep : the character between cells, default whichever of tab, `;`, `|` and `,` fits
+    decimal : `"."` or `","`, default whichever the numbers show
+    encoding : of a text file
+    skip_rows : how many lines to pass over at the top, such as a title
+    sheet : name or position of the sheet, if the workbook has several
+    """
+    path = Path(path).expanduser()
+    columns = {
+        "bag": bag,
+        "label": label,
+        "instance_id": instance_id,
+        "covariates": covariates,
+        "drop": drop,
+        "nominal": nominal,
+    }
+    check_count(skip_rows, "skip_rows", least=0)
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
+    if sep is not None and len(sep) != 1:
+        raise ValueError(f"sep must be one character; got {sep!r}.")
+    table: dict[str, Any] = {"header": header, "decimal": decimal, "skip_rows": skip_rows}
+    try:
+        match _format_of(path):
+            case ".arff":
+                with open_text(path, encoding) as file:
+                    return read_arff(file, columns)
+            case ".parquet" | ".pq":
+                return read_parquet(path, columns)
+            case ".xlsx" | ".xlsm":
+                return read_workbook(path, columns, sheet=sheet, **table)
+            case ".xls" | ".ods" | ".mat" | ".json" | ".npy" | ".npz" | ".zip" as suffix:
+                raise ValueError(f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet or xlsx.")
+            case _:
+                return read_delimited(path, columns, sep=sep, encoding=encoding, **table)
+    except UnicodeError:
+        raise ValueError(
+            f"{path.name} is not {encoding.removesuffix('-sig')} text. "
+            "Save it as UTF-8, or pass its encoding=, such as 'cp1252' or 'utf-16'."
+        ) from None
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise ValueError(f"{path.name} is not a whole gzip file ({error}).") from None
+    except (ValueError, csv.Error) as error:
+        raise ValueError(f"{path.name}: {error}") from None
+
+
+def write_bags(path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = None) -> None:
+    """Write bags, and their labels if given, as `.arff`, `.csv`, `.tsv` (each also with `.gz`) or `.parquet`.
+
+    A table gets the columns of `Bags.to_frame` and `label`. In CSV and TSV, text that a spreadsheet would run as a
+    formula gets an apostrophe in front, which `read_bags` takes off again.
+    """
+    path, bags = Path(path).expanduser(), as_bags(bags)
+    labels = None if y is None else check_one_per_bag(y, len(bags), "labels")
+    separators = {".csv": ",", ".tsv": "\t", ".parquet": None}
+    suffix = _format_of(path)
+    if suffix == ".arff":
+        with open_text(path, "utf-8", "wt", newline="\n") as file:
+            file.writelines(format_arff(bags, labels, relation=path.name.split(".")[0]))
+    elif suffix in separators:
+        write_table(path, bags, labels, separators[suffix])
+    else:
+        raise ValueError(f"Cannot write {path.name}: the name must end in .arff, .csv, .tsv or .parquet.")
+
+
+def _format_of(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix

@@ -1,0 +1,219 @@
+"""Group the rows of a table into bags."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mi_prob._checks import preview
+from mi_prob._columns import columns_to_matrix
+from mi_prob.bags import Bags
+
+Column = str | int
+Columns = Column | Sequence[Column] | None
+
+USUAL_NAMES = {"bag": ("bag", "bag_id"), "label": ("label", "class"), "instance_id": ("instance", "instance_id")}
+_MOST_LEVELS = 1000
+
+
+@dataclass(frozen=True)
+class Roles:
+    """What each column of a table is for, by name."""
+
+    bag: Hashable
+    label: Hashable | None
+    instance_id: Hashable | None
+    covariates: list[Hashable]
+    features: list[Hashable]
+    nominal: list[Hashable]
+
+
+def from_frame(
+    frame: pd.DataFrame,
+    *,
+    bag: Column | None = None,
+    label: Column | None = None,
+    instance_id: Column | None = None,
+    covariates: Columns = None,
+    drop: Columns = None,
+    nominal: Columns = None,
+) -> tuple[Bags, np.ndarray | None]:
+    """Make bags from a DataFrame with one row per instance. Returns the bags and their labels, or None.
+
+    A column is given by name or by position. Every column without another role is a feature.
+
+    Parameters
+    ----------
+    bag : the column of bag ids, default one named `bag` or `bag_id`
+        A bag's rows need not be adjacent. Bags come in order of first appearance.
+    label : the column of bag labels, default one named `label` or `class` if there is one
+    instance_id : the column of instance names, default one named `instance` or `instance_id` if there is one
+    covariates : columns that have one value per bag
+    drop : columns to leave out
+    nominal : columns to take as categories whatever they hold
+
+    Examples
+    --------
+    >>> frame = pd.DataFrame({"molecule": ["b", "a", "b"], "active": [1, 0, 1], "x": [0.1, 0.2, 0.3]})
+    >>> bags, y = from_frame(frame, bag="molecule", label="active")
+    >>> bags.ids.tolist(), bags.sizes.tolist(), y.tolist()
+    (['b', 'a'], [2, 1], [1, 0])
+    """
+    if not isinstance(frame, pd.DataFrame):
+        raise ValueError(f"from_frame takes a pandas DataFrame; got {type(frame).__name__}.")
+    if bag is not None and bag not in frame.columns and bag in frame.index.names:
+        frame = frame.reset_index(bag)
+    roles = assign_roles(
+        list(frame.columns),
+        bag=bag,
+        label=label,
+        instance_id=instance_id,
+        covariates=covariates,
+        drop=drop,
+        nominal=nominal,
+    )
+    return group_rows(frame, roles)
+
+
+def assign_roles(
+    names: list[Any],
+    *,
+    bag: Column | None,
+    label: Column | None,
+    instance_id: Column | None,
+    covariates: Columns,
+    drop: Columns,
+    nominal: Columns,
+) -> Roles:
+    if repeated := [name for name, count in pd.Series(names, dtype=object).value_counts().items() if count > 1]:
+        raise ValueError(f"Column names must differ; repeated: {preview(repeated)}.")
+    asked = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
+    chosen = {option: _find_columns(names, wanted, option) for option, wanted in asked.items()}
+    taken: dict[Hashable, str] = {}
+    for option, columns in chosen.items():
+        if option in USUAL_NAMES and len(columns) > 1:
+            raise ValueError(f"{option} takes one column; got {preview(columns)}.")
+        for name in columns:
+            if taken.setdefault(name, option) != option:
+                raise ValueError(f"Column {name!r} is given both as {taken[name]} and as {option}.")
+    for option, usual in USUAL_NAMES.items():
+        if not chosen[option]:
+            chosen[option] = [name for name in names if str(name).lower() in usual and name not in taken]
+            if len(chosen[option]) > 1:
+                raise ValueError(
+                    f"Columns {preview(chosen[option])} could each be the {option}; choose with {option}=."
+                )
+            taken.update(dict.fromkeys(chosen[option], option))
+    if not chosen["bag"]:
+        raise MissingColumnError(f"Name the column of bag ids with bag=. The columns are {preview(names)}.")
+    features = [name for name in names if name not in taken]
+    if not features:
+        raise ValueError(f"No column is left for features among {preview(names)}.")
+    single = {option: next(iter(chosen[option]), None) for option in USUAL_NAMES}
+    return Roles(
+        **single, covariates=chosen["covariates"], features=features, nominal=_find_columns(names, nominal, "nominal")
+    )
+
+
+class NameOrPosition(str):
+    """A column as typed on a command line: digits give a position unless a column has that name."""
+
+
+class MissingColumnError(ValueError):
+    """A table lacks a column that was asked for."""
+
+
+def _find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashable]:
+    if wanted is None:
+        return []
+    found = []
+    for column in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
+        if isinstance(column, NameOrPosition):
+            column = int(column) if column not in names and re.fullmatch(r"-?\d+", column) else str(column)
+        if column in names:
+            found.append(column)
+        elif isinstance(column, int | np.integer) and -len(names) <= column < len(names):
+            found.append(names[column])
+        else:
+            raise MissingColumnError(f"There is no column {column!r} for {option}=. The columns are {preview(names)}.")
+    return list(dict.fromkeys(found))
+
+
+def group_rows(
+    frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray | None = None
+) -> tuple[Bags, np.ndarray | None]:
+    """Group by the bag column, or by `bag_of_row` where the file itself says which rows belong together."""
+    if frame.empty:
+        raise ValueError("The table has no rows.")
+    if (unnamed := frame[roles.bag].isna()).any():
+        raise ValueError(f"Column {roles.bag!r} has no bag id in {locate(unnamed)}.")
+    if bag_of_row is None:
+        bag_of_row = pd.factorize(frame[roles.bag])[0]
+    order, sizes = np.argsort(bag_of_row, kind="stable"), np.bincount(bag_of_row)
+    ids = frame[roles.bag].to_numpy()[order[np.cumsum(sizes) - sizes]]
+    frame = frame.astype(dict.fromkeys(roles.nominal, "category")) if roles.nominal else frame
+    for name in roles.features:
+        _check_text_feature(frame[name])
+    instances, levels = columns_to_matrix(frame[roles.features].iloc[order])
+    covariates = {str(name): _one_value_per_bag(frame[name], bag_of_row, ids) for name in roles.covariates}
+    bags = Bags.from_flat(
+        instances,
+        sizes,
+        ids=ids,
+        feature_names=[str(name) for name in roles.features],
+        levels=levels,
+        instance_ids=None if roles.instance_id is None else frame[roles.instance_id].to_numpy()[order],
+        covariates=covariates or None,
+    )
+    # Positions are not names: a file without a header may hold its features at other positions than the next one.
+    bags.has_feature_names = not all(isinstance(name, int | np.integer) for name in roles.features)
+    if roles.label is None or frame[roles.label].isna().all():
+        return bags, None
+    labels = _one_value_per_bag(frame[roles.label], bag_of_row, ids)
+    if (unlabelled := labels.isna().to_numpy()).any():
+        raise ValueError(
+            f"Column {roles.label!r} has no label for bag {preview(ids[unlabelled])}. "
+            "Remove those bags, or drop the column to read all bags without labels."
+        )
+    y = labels.astype(object).infer_objects().to_numpy()
+    return bags, y.copy()
+
+
+def locate(flagged: pd.Series) -> str:
+    """Where the first flagged cell is: readers index their tables by line."""
+    return f"{flagged.index.name or 'row'} {flagged.index[flagged.to_numpy().argmax()]}"
+
+
+def _one_value_per_bag(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray) -> pd.Series:
+    grouped = column.groupby(bag_of_row)
+    if (conflicts := grouped.nunique().to_numpy() > 1).any():
+        bag = conflicts.argmax()
+        values = column[bag_of_row == bag].dropna().unique()
+        raise ValueError(f"Bag {ids[bag]} has more than one value of {column.name!r}: {preview(values)}.")
+    return grouped.first().reset_index(drop=True)
+
+
+def _check_text_feature(column: pd.Series) -> None:
+    if column.dtype.kind in "biuf" or pd.api.types.infer_dtype(column, skipna=True) != "string":
+        return
+    name, distinct, known = column.name, column.nunique(), column.count()
+    is_number = pd.to_numeric(column, errors="coerce").notna()
+    if is_number.any():
+        is_text = column.notna() & ~is_number
+        found = (
+            f"the text {column[is_text].iloc[0]!r} in {locate(is_text)} among" if is_text.any() else "text that spells"
+        )
+        raise ValueError(
+            f"Column {name!r} holds {found} numbers. Make it numeric, "
+            f"or pass nominal=[{name!r}] if it holds categories."
+        )
+    if distinct > _MOST_LEVELS or (distinct > 3 and distinct == known) or (distinct > 50 and distinct > known / 2):
+        raise ValueError(
+            f"Column {name!r} holds {distinct:,} different texts in {known:,} rows, so it looks like names. Pass "
+            f"drop=[{name!r}] or instance_id={name!r}, or nominal=[{name!r}] if it really is a feature."
+        )

@@ -1,0 +1,74 @@
+"""Models of a bag's label: an instance model, a pooling rule and the bag's covariates."""
+
+from __future__ import annotations
+
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import Distribution
+
+from mi_prob.batch import Batch
+from mi_prob.models.distributions import BagLabel
+from mi_prob.models.logspace import log_probabilities
+from mi_prob.models.pooling import Pooling, resolve_pooling
+
+COVARIATE_PRIOR_SD = 2.5
+
+
+def logistic(
+    batch: Batch,
+    y: Array | None = None,
+    *,
+    pooling: str | Pooling = "arithmetic",
+    quadratic: bool = False,
+    prior: Distribution | None = None,
+    intercept_prior: Distribution | None = None,
+    covariate_prior: Distribution | None = None,
+) -> None:
+    """Multiple-instance logistic regression on standardised features, for labels 0 and 1.
+
+        z = intercept + coef·x [+ quadratic_coef·x²]
+        logit P = logit pooling(σ(z)) + covariate_coef·u
+        y ~ Bernoulli(P)
+
+    The default priors are Normal(0, 0.5) on the coefficients, which is a ridge of 2, Normal(0, 5) on the intercept and
+    Normal(0, 2.5) on the covariates' coefficients.
+    """
+    prior = dist.Normal(0.0, 0.5) if prior is None else prior
+    intercept = numpyro.sample("intercept", dist.Normal(0.0, 5.0) if intercept_prior is None else intercept_prior)
+    coef = sample_array("coef", prior, batch.n_features)
+    quadratic_coef = sample_array("quadratic_coef", prior, batch.n_features) if quadratic else None
+    logit = numpyro.deterministic("instance_logit", intercept + batch.dot(coef, quadratic_coef))
+    observe_labels(batch, y, *log_probabilities(logit), pooling=pooling, covariate_prior=covariate_prior)
+
+
+def observe_labels(
+    batch: Batch,
+    y: Array | None,
+    log_p: Array,
+    log_not_p: Array,
+    *,
+    pooling: str | Pooling = "arithmetic",
+    covariate_prior: Distribution | None = None,
+) -> None:
+    """End a model: pool the instances' log probabilities, add the covariates and declare the site "y"."""
+    pooled = resolve_pooling(pooling)(log_p, log_not_p, batch)
+    if (
+        not isinstance(pooled, tuple | list)
+        or [getattr(part, "shape", None) for part in pooled] != [(batch.n_bags,)] * 2
+    ):
+        raise ValueError("A pooling function must return two arrays, log P and log(1 − P), with one entry per bag.")
+    bag_logit = pooled[0] - pooled[1]
+    if batch.n_covariates:
+        covariate_prior = dist.Normal(0.0, COVARIATE_PRIOR_SD) if covariate_prior is None else covariate_prior
+        bag_logit += batch.covariates @ sample_array("covariate_coef", covariate_prior, batch.n_covariates)
+    with numpyro.plate("bag", batch.n_bags):
+        numpyro.sample("y", BagLabel(bag_logit, validate_args=False), obs=y)
+
+
+def sample_array(name: str, prior: Distribution, *shape: int) -> Array:
+    """An array of unknowns, from a prior for each entry or for the whole of it."""
+    if prior.shape() != shape[len(shape) - len(prior.shape()) :]:
+        raise ValueError(f"The prior of {name!r} has shape {prior.shape()}; it must be scalar or of shape {shape}.")
+    independent = shape[: len(shape) - prior.event_dim]
+    return numpyro.sample(name, prior.expand(independent).to_event(len(independent)))

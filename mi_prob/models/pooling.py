@@ -1,0 +1,163 @@
+"""Pooling rules: how the probabilities of a bag's instances make the bag's.
+
+A rule is any function `pooling(log_p, log_not_p, batch) -> (log_P, log_not_P)` from per-instance to per-bag values.
+It may have sample sites of its own. The rules with settings are frozen dataclasses, so that equal rules share
+compiled code.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from jax import Array, lax
+from numpyro.distributions import Distribution
+
+from mi_prob._checks import check_count, preview
+from mi_prob.batch import Batch
+from mi_prob.models.distributions import ClosedExponential
+from mi_prob.models.logspace import log_complement, log_probabilities
+
+Pooling = Callable[[Array, Array, Batch], tuple[Array, Array]]
+
+# Stands for log 0. A true −∞ would make gradients NaN even where its weight is 0.
+_LOG_ZERO = -1e30
+
+
+def geometric(log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+    """P = σ(mean z): the bag's odds are the geometric mean of its instances' odds."""
+    return log_probabilities(batch.segment_mean(log_p - log_not_p))
+
+
+def arithmetic(log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+    """P = mean p."""
+    log_size = jnp.log(batch.sizes)
+    return batch.segment_logsumexp(log_p) - log_size, batch.segment_logsumexp(log_not_p) - log_size
+
+
+def noisy_or(log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+    """P = 1 − Π(1 − p): one positive instance is enough."""
+    log_none = batch.segment_sum(log_not_p)
+    # When every p is tiny, P is their sum to the last digit, and that form does not underflow.
+    all_tiny = log_none > -1e-17
+    return jnp.where(
+        all_tiny, batch.segment_logsumexp(log_p), log_complement(jnp.where(all_tiny, -1, log_none))
+    ), log_none
+
+
+@dataclass(frozen=True)
+class MostLikely:
+    """P = max p.
+
+    Fitting uses the smooth maximum (1/k) log mean exp(k z) of the logits, with k = `sharpness`; it lies at most
+    log(n)/k below the true one. Prediction uses the true maximum, as `sharpness=math.inf` does.
+    """
+
+    sharpness: float = 20.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sharpness, Real) or not self.sharpness > 0:
+            raise ValueError(f"sharpness must be a positive number; got {self.sharpness!r}.")
+
+    def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+        logit = log_p - log_not_p
+        if math.isinf(self.sharpness):
+            return log_probabilities(batch.segment_max(logit))
+        return log_probabilities(_log_mean_exp(logit, self.sharpness, batch))
+
+
+@dataclass(frozen=True)
+class AtLeast:
+    """P(at least r of the instances are positive), each independently. r = 1 is noisy-or."""
+
+    r: int
+
+    def __post_init__(self) -> None:
+        check_count(self.r, "r")
+
+    def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+        # The log probabilities of 0, 1, ..., r − 1 and "r or more" positives so far, one instance at a time.
+        none_yet = jnp.full(self.r + 1, _LOG_ZERO, log_p.dtype).at[0].set(0)
+        is_open = jnp.arange(self.r + 1) < self.r
+
+        def add_instance(counts: Array, instance: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+            log_p, log_not_p, starts_bag = instance
+            counts = jnp.where(starts_bag, none_yet, counts)
+            raised = jnp.concatenate([none_yet[-1:], counts[:-1] + log_p])
+            counts = jnp.logaddexp(counts + jnp.where(is_open, log_not_p, 0), raised)
+            return counts, counts
+
+        starts_bag = jnp.diff(batch.segment_ids, prepend=-1) > 0
+        counts = lax.scan(add_instance, none_yet, (log_p, log_not_p, starts_bag))[1][jnp.cumsum(batch.sizes) - 1]
+        return counts[:, -1], jax.nn.logsumexp(counts[:, :-1], axis=1)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Learned:
+    """P = σ((1/t) log mean exp(t z)), with t ≥ 0 a site of its own: t = 0 is geometric and t → ∞ is most-likely.
+
+    `prior` is the distribution of t, by default Exponential(1).
+    """
+
+    prior: Distribution | None = None
+
+    def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+        t = numpyro.sample("t", ClosedExponential(1.0) if self.prior is None else self.prior)
+        logit = log_p - log_not_p
+        mean = batch.segment_mean(logit)
+        deviation = logit - batch.repeat(mean)
+        # Near t = 0 the formula is 0/0, and its series in the cumulants takes over.
+        near_zero = t < 1e-5
+        series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
+        return log_probabilities(
+            mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
+        )
+
+
+def _log_mean_exp(values: Array, t: Any, batch: Batch) -> Array:
+    return (batch.segment_logsumexp(t * values) - jnp.log(batch.sizes)) / t
+
+
+POOLINGS: dict[str, Pooling] = {
+    "geometric": geometric,
+    "arithmetic": arithmetic,
+    "noisy_or": noisy_or,
+    "most_likely": MostLikely(),
+    "learned": Learned(),
+}
+
+
+def resolve_pooling(pooling: str | Pooling) -> Pooling:
+    if isinstance(pooling, str) and pooling in POOLINGS:
+        return POOLINGS[pooling]
+    if callable(pooling) and not isinstance(pooling, type):
+        return pooling
+    raise ValueError(f"pooling must be one of {preview(POOLINGS)}, AtLeast(r) or a function; got {pooling!r}.")
+
+
+def for_prediction(pooling: Pooling) -> Pooling:
+    return MostLikely(math.inf) if isinstance(pooling, MostLikely) else pooling
+
+
+def positives_needed(pooling: Pooling) -> int | None:
+    """For a rule that counts positive instances, how many make a bag positive."""
+    return 1 if pooling is noisy_or else pooling.r if isinstance(pooling, AtLeast) else None
+
+
+def even_odds_logit(pooling: Pooling, size: float) -> float:
+    """The logit at which a bag of `size` equal instances has P = ½: exact for noisy-or, close for `AtLeast`.
+
+    From 0, a counting rule would start a large bag at P = 1 − 2⁻ⁿ.
+    """
+    if (r := positives_needed(pooling)) is None:
+        return 0.0
+    p = 1 - 0.5 ** (1 / size) if r == 1 else (r - 1 / 3) / (max(size, r) + 1 / 3)
+    return float(np.log(p / (1 - p)))

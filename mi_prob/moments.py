@@ -1,0 +1,74 @@
+"""Per-bag statistics, and from them the standardisation of any weighting of the bags."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+_BLOCK_CELLS = 2**18
+
+
+class Scaling(NamedTuple):
+    """Each column's mean and the inverse of its standard deviation, which is 0 if the column never varies."""
+
+    mean: np.ndarray
+    inverse_scale: np.ndarray
+
+
+class Moments(NamedTuple):
+    """(bags, columns) arrays over the values that are not missing. Without any, the mean and variance are 0."""
+
+    count: np.ndarray  # type: ignore[assignment]
+    mean: np.ndarray
+    variance: np.ndarray
+    """The mean squared deviation within the bag; exactly 0 if all its values are equal."""
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, sizes: np.ndarray) -> Moments:
+        moments = cls(*np.zeros((3, len(sizes), matrix.shape[1])))
+        for bags, rows in blocks(sizes, _BLOCK_CELLS // max(matrix.shape[1], 1)):
+            starts = np.cumsum(sizes[bags]) - sizes[bags]
+            values = matrix[rows].astype(float)
+            missing = np.isnan(values)
+            # Measured from one of its own values, a constant bag is exactly zero and a feature near 1e9 cannot cancel.
+            anchor = np.nan_to_num(np.fmin.reduceat(values, starts) if missing.any() else values[starts])
+            count = sizes[bags, None] - (np.add.reduceat(missing, starts, dtype=int) if missing.any() else 0)
+            values -= np.repeat(anchor, sizes[bags], axis=0)
+            values[missing] = 0
+            mean = np.add.reduceat(values, starts) / np.maximum(count, 1)
+            values -= np.repeat(mean, sizes[bags], axis=0)
+            values[missing] = 0
+            moments.count[bags], moments.mean[bags] = count, anchor + mean
+            moments.variance[bags] = np.add.reduceat(np.square(values, out=values), starts) / np.maximum(count, 1)
+        return moments
+
+    def origin(self) -> np.ndarray:
+        """A point near the data to measure from. A median, so that one wild bag costs the others no precision."""
+        ordered = np.sort(np.where(self.count > 0, self.mean, np.nan), axis=0)
+        return np.nan_to_num(np.take_along_axis(ordered, (self.count > 0).sum(axis=0, keepdims=True) // 2, axis=0)[0])
+
+    def scaling(self, weights: np.ndarray) -> Scaling:
+        """Every bag counts `weights` times whatever its size, and the variance divides by their sum less 1."""
+        used = weights > 0
+        share = weights[used, None] * (self.count[used] > 0)
+        total, means = share.sum(axis=0), self.mean[used]
+        anchor = means[np.argmax(share > 0, axis=0), np.arange(len(total))]
+        divisor = np.where(total > 0, total, 1)
+        mean = anchor + (share * (means - anchor)).sum(axis=0) / divisor
+        squares = (share * (self.variance[used] + (means - mean) ** 2)).sum(axis=0)
+        deviation = np.sqrt(squares / np.where(total < 2, divisor, total - 1))
+        # Differences in the last bits, as between 0.3 and 0.1 + 0.2, are rounding; scaling would blow them up.
+        varies = deviation > 4 * np.finfo(float).eps * np.abs(mean)
+        return Scaling(mean, np.divide(1, deviation, out=np.zeros_like(deviation), where=varies))
+
+
+def blocks(sizes: np.ndarray, most_rows: int) -> Iterator[tuple[slice, slice]]:
+    """Runs of whole bags with at most `most_rows` instances, or one larger bag, as slices of bags and of rows."""
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    first = 0
+    while first < len(sizes):
+        stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + most_rows, side="right")) - 1)
+        yield slice(first, stop), slice(offsets[first], offsets[stop])
+        first = stop

@@ -1,0 +1,151 @@
+"""Build a `Batch`: centre the data once, pad it to a size class, and attach a fold's weights and scaling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from mi_prob.bags import Bags, as_bags
+from mi_prob.batch import Batch, Columns
+from mi_prob.encoding import Encoding
+from mi_prob.moments import Moments, Scaling
+
+_FEWEST_BAGS = 64
+_FEWEST_ROWS = 256
+
+
+class Fold(NamedTuple):
+    """A weighting of the bags and what was learned from it. Every array may have a leading axis of folds."""
+
+    weights: np.ndarray
+    features: Scaling
+    covariates: Scaling
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Bags in a model's numeric columns."""
+
+    features: np.ndarray
+    covariates: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def of(cls, bags: Bags, encoding: Encoding) -> Dataset:
+        return cls(*encoding.encode(bags), bags.sizes)
+
+    @cached_property
+    def moments(self) -> Moments:
+        return Moments.of(self.features, self.sizes)
+
+    @cached_property
+    def covariate_moments(self) -> Moments:
+        return Moments.of(self.covariates, np.ones_like(self.sizes))
+
+    def fold(self, weights: np.ndarray) -> Fold:
+        return Fold(weights, self.moments.scaling(weights), self.covariate_moments.scaling(weights))
+
+    def part(self, bags: slice, rows: slice) -> Dataset:
+        return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags])
+
+
+class Layout:
+    """A data set on the device, ready to be seen through any fold.
+
+    The numbers of bags and rows are rounded up to a size class with filler of weight 0, so that data sets of similar
+    size share compiled code. `classes_per_octave=None` adds no filler.
+    """
+
+    def __init__(
+        self,
+        data: Dataset,
+        classes_per_octave: int | None,
+        origins: tuple[np.ndarray, np.ndarray] | None = None,
+        bag_means: bool = False,
+    ) -> None:
+        """With `bag_means`, each bag shrinks to one row that any linear function takes to the bag's mean."""
+        self.origins = origins or (data.moments.origin(), data.covariate_moments.origin())
+        sizes = np.ones_like(data.sizes) if bag_means else data.sizes
+        self.sizes = sizes if classes_per_octave is None else _with_filler(sizes, classes_per_octave)
+        n_rows = int(self.sizes.sum())
+        if bag_means:
+            observed = data.moments.count / data.sizes[:, None]
+            means = _padded((data.moments.mean - self.origins[0]) * observed, n_rows)
+            self._features = jax.device_put((means, None if (observed == 1).all() else _padded(1 - observed, n_rows)))
+        else:
+            self._features = _centred(data.features, self.origins[0], n_rows)
+        self._covariates = _centred(data.covariates, self.origins[1], len(self.sizes))
+        self._segments = jax.device_put((np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes), self.sizes))
+
+    def pad(self, per_bag: np.ndarray) -> np.ndarray:
+        """Extend the last axis with zeros for the filler bags."""
+        return np.pad(per_bag, [(0, 0)] * (per_bag.ndim - 1) + [(0, len(self.sizes) - per_bag.shape[-1])])
+
+    def batch(self, fold: Fold, wrap: Any = np.asarray) -> Batch:
+        """`wrap` is applied to the arrays that depend on the fold."""
+
+        def columns(stored: tuple[Any, Any], scaling: Scaling, origin: np.ndarray) -> Columns:
+            return Columns(*stored, wrap(scaling.mean - origin), wrap(scaling.inverse_scale))
+
+        segment_ids, sizes = self._segments
+        return Batch(
+            columns(self._features, fold.features, self.origins[0]),
+            columns(self._covariates, fold.covariates, self.origins[1]),
+            segment_ids,
+            sizes,
+            wrap(self.pad(fold.weights)),
+        )
+
+
+def plain_batch(bags: Any, like: Any) -> Batch:
+    bags = as_bags(bags)
+    training = bags if like is None else as_bags(like)
+    encoding = Encoding.of(training)
+    fold = Dataset.of(training, encoding).fold(np.ones(len(training)))
+    layout = Layout(Dataset.of(bags, encoding), None, (fold.features.mean, fold.covariates.mean))
+    return layout.batch(fold._replace(weights=np.ones(len(bags))), jax.numpy.asarray)
+
+
+def size_class(count: int, classes_per_octave: int) -> int:
+    step = max(1, 2 ** (int(count).bit_length() - 1) // classes_per_octave)
+    return -(-int(count) // step) * step
+
+
+def _with_filler(sizes: np.ndarray, classes_per_octave: int) -> np.ndarray:
+    """Filler bags have one row each, so that no pooling meets an empty bag; the last takes the rows left over."""
+
+    def round_up(count: int, least: int) -> int:
+        # On large data, compiling again is cheaper than carrying much filler.
+        return size_class(max(count, least), classes_per_octave if count < 2**14 else 16)
+
+    n_bags = round_up(len(sizes) + 1, _FEWEST_BAGS)
+    padded = np.concatenate([sizes, np.ones(n_bags - len(sizes), sizes.dtype)])
+    padded[-1] += round_up(padded.sum(), _FEWEST_ROWS) - padded.sum()
+    return padded
+
+
+def _aligned_zeros(n_rows: int, n_columns: int) -> np.ndarray:
+    """On a CPU, JAX adopts an array that starts on a 64-byte boundary instead of copying it."""
+    buffer = np.zeros(n_rows * n_columns + 8)
+    start = -buffer.ctypes.data % 64 // 8
+    return buffer[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
+
+
+def _padded(matrix: np.ndarray, n_rows: int) -> np.ndarray:
+    padded = _aligned_zeros(n_rows, matrix.shape[1])
+    padded[: len(matrix)] = matrix
+    return padded
+
+
+def _centred(matrix: np.ndarray, origin: np.ndarray, n_rows: int) -> tuple[jax.Array, jax.Array | None]:
+    values = _aligned_zeros(n_rows, matrix.shape[1])
+    np.subtract(matrix, origin, out=values[: len(matrix)])
+    if not np.isnan(values.sum()):
+        return jax.device_put(values), None
+    missing = np.isnan(values)
+    values[missing] = 0
+    return jax.device_put(values), jax.device_put(_padded(missing, n_rows))

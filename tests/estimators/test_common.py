@@ -1,0 +1,258 @@
+"""What every classifier must do with the inputs that users bring. Add a new estimator to `ESTIMATORS`."""
+
+import pickle
+import tracemalloc
+from typing import NamedTuple
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+
+import mi_prob as mi
+from tests.support import toy_bags
+
+
+def users_model(batch, y=None):
+    bias = numpyro.sample("bias", dist.Normal(0, 5))
+    weights = numpyro.sample("weights", dist.Normal(0, 1).expand([batch.n_features]).to_event(1))
+    z = numpyro.deterministic("instance_logit", bias + batch.dot(weights))
+    numpyro.sample("y", dist.Bernoulli(logits=batch.segment_logsumexp(z)), obs=y)
+
+
+class Case(NamedTuple):
+    estimator: object
+    traits: frozenset = frozenset({"instances", "nominal", "two classes"})
+
+
+ESTIMATORS = {
+    "arithmetic": Case(mi.MILogistic()),
+    "geometric": Case(mi.MILogistic("geometric")),
+    "quadratic noisy-or": Case(mi.MILogistic("noisy_or", quadratic=True)),
+    "user's model": Case(mi.BagClassifier(users_model)),
+}
+
+
+def having(trait=None):
+    names = [name for name, case in ESTIMATORS.items() if trait is None or trait in case.traits]
+    return pytest.mark.parametrize("estimator", [ESTIMATORS[name].estimator for name in names], ids=names)
+
+
+every = having()
+BAGS, Y = toy_bags()
+NEW = toy_bags(seed=1)[0]
+
+
+def probabilities(estimator, bags=BAGS, y=Y, new=NEW, **options):
+    return clone(estimator).fit(bags, y, **options).predict_proba(new)
+
+
+def assert_same(first, second):
+    assert_allclose(first, second, atol=1e-4, equal_nan=False)
+
+
+def frames(bags, columns="abc"):
+    return [pd.DataFrame(bag, columns=list(columns)) for bag in bags]
+
+
+@every
+def test_predictions_agree_with_each_other_and_beat_chance(estimator):
+    with pytest.raises(NotFittedError):
+        clone(estimator).predict(BAGS)
+    model = clone(estimator).fit(BAGS, Y)
+    proba, score = model.predict_proba(NEW), model.decision_function(NEW)
+    assert_allclose(proba.sum(axis=1), 1)
+    assert_allclose(score, np.log(proba[:, 1] / proba[:, 0]), atol=1e-9)
+    assert_array_equal(model.predict(NEW), score > 0)
+    assert model.score(NEW, toy_bags(seed=1)[1]) > 0.6
+    assert not jax.config.jax_enable_x64
+
+
+@every
+@pytest.mark.parametrize(
+    "labels", [[-1, 1], [False, True], ["no", "yes"], pd.Categorical(["no", "yes"], ["yes", "no"])]
+)
+def test_labels_of_any_kind(estimator, labels):
+    y = pd.Series(labels)[Y]
+    model = clone(estimator).fit(BAGS, y)
+    assert model.classes_.tolist() == list(labels)
+    assert model.pos_label_ == labels[1]
+    assert_same(model.predict_proba(NEW), probabilities(estimator))
+    assert model.predict(NEW).tolist() == [labels[code] for code in probabilities(estimator).argmax(axis=1)]
+
+
+@every
+def test_pos_label_that_sorts_first(estimator):
+    model = clone(estimator).set_params(pos_label="active").fit(BAGS, np.where(Y, "active", "inactive"))
+    assert (model.classes_.tolist(), model.pos_label_) == (["active", "inactive"], "active")
+    assert_same(model.predict_proba(NEW), probabilities(estimator)[:, ::-1])
+    with pytest.raises(ValueError, match="pos_label='musk' is not among"):
+        model.set_params(pos_label="musk").fit(BAGS, Y)
+
+
+@having("two classes")
+def test_three_classes_are_refused_with_advice(estimator):
+    with pytest.raises(ValueError, match=r"have 3.*OneVsRestClassifier"):
+        clone(estimator).fit(BAGS, np.arange(40) % 3)
+
+
+@every
+@pytest.mark.parametrize(
+    ("bags", "y", "message"),
+    [
+        (BAGS, np.ones(40), "one class"),
+        (BAGS, None, "no labels"),
+        (BAGS, np.zeros(137), "137 labels for 40 bags"),
+        (BAGS, [np.zeros(len(bag)) for bag in BAGS], f"{sum(map(len, BAGS))} labels .* 40 bags"),
+        (BAGS, ["a", "b"] * 19 + ["a", np.nan], "missing, the first at position 39"),
+        (BAGS, np.linspace(0, 1, 40), "continuous"),
+        ([*BAGS[:-1], np.empty((0, 3))], Y, "Bag 39 is empty"),
+        ([*BAGS[:-1], np.ones((2, 4))], Y, "Bag 39 has 4 features"),
+        ([*BAGS[:-1], np.full((2, 3), np.inf)], Y, "Bag 39 holds infinity"),
+    ],
+)
+def test_bad_training_data(estimator, bags, y, message):
+    with pytest.raises(ValueError, match=message):
+        clone(estimator).fit(bags, y)
+
+
+@every
+def test_bad_bags_at_prediction(estimator):
+    model = clone(estimator).fit(BAGS, Y)
+    with pytest.raises(ValueError, match=r"wrap it in a list: \[X\]"):
+        model.predict(BAGS[0])
+    with pytest.raises(ValueError, match="have 2 features, but the model was fitted with 3"):
+        model.predict([np.ones((2, 2))])
+
+
+@every
+def test_bags_of_one_instance_and_three_dimensional_arrays(estimator):
+    for size in (1, 2):
+        cube = np.array([bag[:size] for bag in BAGS])
+        assert_same(probabilities(estimator, cube, new=cube), probabilities(estimator, list(cube), new=list(cube)))
+
+
+@every
+def test_one_huge_bag_costs_only_its_own_memory(estimator):
+    bags = [np.random.default_rng(0).normal(-3 * (1 - Y[0]), 1, (100_000, 3)), *(bag[:3] for bag in BAGS[1:])]
+    model = clone(estimator).fit(bags, Y)
+    tracemalloc.start()
+    proba = model.fit(bags, Y).predict_proba(bags)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert proba.shape == (40, 2)
+    assert np.isfinite(proba).all()
+    assert peak < 10 * bags[0].nbytes
+
+
+@every
+def test_a_weight_counts_repeats_and_zero_leaves_a_bag_out(estimator):
+    weights = np.arange(40) % 3
+    repeated = np.repeat(np.arange(40), weights)
+    wild = [bag if weight else bag * 1e100 for bag, weight in zip(BAGS, weights, strict=True)]
+    expected = probabilities(estimator, [BAGS[index] for index in repeated], Y[repeated])
+    assert_same(probabilities(estimator, wild, sample_weight=weights), expected)
+    with pytest.raises(ValueError, match="No bag of class 0"):
+        probabilities(estimator, sample_weight=Y)
+    with pytest.raises(ValueError, match="not negative"):
+        probabilities(estimator, sample_weight=weights - 1)
+
+
+@every
+def test_class_weight_is_a_weight_per_class(estimator):
+    weighted = clone(estimator).set_params(class_weight={0: 3})
+    assert_same(probabilities(weighted), probabilities(estimator, sample_weight=3 - 2 * Y))
+    balanced = probabilities(weighted.set_params(class_weight="balanced"), sample_weight=3 - 2 * Y)
+    assert_same(balanced, probabilities(estimator, sample_weight=np.full(40, 2)))
+
+
+@every
+def test_repeated_instances(estimator):
+    assert np.isfinite(probabilities(estimator, [np.repeat(bag[:2], 2, axis=0) for bag in BAGS])).all()
+
+
+@every
+def test_constant_and_wholly_missing_columns_change_nothing(estimator):
+    def widened(bags, extra):
+        return [np.column_stack([bag, np.tile(extra, (len(bag), 1))]) for bag in bags]
+
+    padded = probabilities(estimator, widened(BAGS, [0.1, np.nan]), new=widened(NEW, [5.0, -2.0]))
+    assert_same(padded, probabilities(estimator))
+
+
+@every
+@pytest.mark.parametrize(("factor", "shift"), [(1e6, 0), (1e-6, 0), (1, 1e6), ([1e6, 1, 1e-6], [0, 1e6, 0])])
+def test_units_do_not_matter(estimator, factor, shift):
+    bags, new = ([bag * factor + shift for bag in group] for group in (BAGS, NEW))
+    assert_same(probabilities(estimator, bags, new=new), probabilities(estimator))
+
+
+@every
+def test_order_does_not_matter(estimator):
+    assert_same(probabilities(estimator, [bag[::-1] for bag in BAGS[::-1]], Y[::-1]), probabilities(estimator))
+
+
+@every
+def test_columns_are_matched_by_name(estimator):
+    model = clone(estimator).fit(frames(BAGS), Y)
+    assert model.feature_names_in_.tolist() == ["a", "b", "c"]
+    assert_same(model.predict_proba([frame[["c", "a", "b"]] for frame in frames(NEW)]), model.predict_proba(NEW))
+    with pytest.raises(ValueError, match=r"lack features .* 'b'"):
+        model.predict(frames(NEW, "axc"))
+
+
+@every
+def test_sparse_bags(estimator):
+    assert_same(probabilities(estimator, [sparse.csr_matrix(bag) for bag in BAGS]), probabilities(estimator))
+
+
+@every
+def test_scikit_learn_tools_and_pickle(estimator):
+    folds = list(StratifiedKFold(2).split(Y, Y))
+    expected = [clone(estimator).fit(mi.Bags(BAGS)[a], Y[a]).score(mi.Bags(BAGS)[b], Y[b]) for a, b in folds]
+    assert cross_val_score(estimator, BAGS, Y, cv=2).tolist() == expected
+    search = GridSearchCV(estimator, {"class_weight": [None, {0: 2}]}, cv=2, scoring="roc_auc", error_score="raise")
+    search.fit(mi.Bags(BAGS), Y)
+    assert_array_equal(pickle.loads(pickle.dumps(search)).predict_proba(NEW), search.predict_proba(NEW))
+
+
+@having("instances")
+def test_predict_instances_points_at_the_positive_instance(estimator):
+    model = clone(estimator).set_params(pos_label="a").fit(BAGS, np.where(Y, "a", "b"))
+    scores = model.predict_instances([np.array([[-1, -1, 0], [1.2, 0.6, 0.1], [-2, 0, 0]]), NEW[0]])
+    assert [len(values) for values in scores] == [3, len(NEW[0])]
+    assert scores[0].argmax() == 1
+
+
+def awkward_frames(nominal):
+    """Scattered missing values, a feature that only bag 0 varies, and a level that only bag 1 has."""
+    rng = np.random.default_rng(2)
+    tables = frames([np.where(rng.random(bag.shape) < 0.15, np.nan, bag) for bag in BAGS])
+    for index, table in enumerate(tables):
+        table["rare"] = rng.normal(size=len(table)) if index == 0 else 0.7
+        if nominal:
+            table["kind"] = "odd" if index == 1 else rng.choice(["p", "q", None], len(table))
+    return tables
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_batched_folds_equal_separate_fits_and_do_not_leak(name):
+    estimator, traits = ESTIMATORS[name]
+    tables = awkward_frames("nominal" in traits)
+    result = mi.cross_validate(estimator, tables, Y, cv=4, repeats=1)
+    for train, test in result.splits:
+        separate = probabilities(estimator, [tables[i] for i in train], Y[train], [tables[i] for i in test])
+        assert_same(result.probabilities[0, test], separate)
+
+    changed, *others = result.splits[0][1]
+    tables[changed][["a", "b", "rare"]] = [1e12, np.nan, -1e9]
+    y = np.where(np.arange(40) == changed, 1 - Y, Y)
+    again = mi.cross_validate(estimator, tables, y, cv=result.splits[:1] * 4)
+    assert_allclose(again.probabilities[0, others], result.probabilities[0, others], atol=1e-6, equal_nan=False)

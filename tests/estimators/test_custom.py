@@ -1,0 +1,98 @@
+"""A user's own model. test_common.py also runs one through everything that the built-in estimators must do."""
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize
+from sklearn.linear_model import LogisticRegression
+
+import mi_prob as mi
+from tests.support import compilations, standardise, toy_bags
+
+BAGS, Y = toy_bags()
+
+
+def test_a_softmax_of_bag_means_is_multinomial_regression_and_its_folds_are_one_program():
+    def softmax(batch, y=None, *, n_classes):
+        coef = numpyro.sample("coef", dist.Normal(0, 1).expand([batch.n_features, n_classes]).to_event(2))
+        numpyro.sample("y", dist.Categorical(logits=batch.segment_mean(batch.dot(coef))), obs=y)
+
+    y = np.where(Y, "a", np.where(np.arange(40) % 2, "b", "c"))
+    model = mi.BagClassifier(softmax, hyperparameters={"n_classes": 3})
+    means = [bag.mean(axis=0) for bag in standardise(BAGS)[0]]
+    theirs = LogisticRegression(fit_intercept=False, tol=1e-10).fit(means, y)
+    assert_allclose(model.fit(BAGS, y).predict_proba(BAGS), theirs.predict_proba(means), atol=1e-5)
+    assert model.summary().loc["coef[2, 1]", "estimate"] == pytest.approx(theirs.coef_[1, 2], abs=1e-4)
+    with pytest.raises(ValueError, match="instance_logit"):
+        model.predict_instances(BAGS)
+    with compilations() as names:
+        result = mi.cross_validate(model, BAGS, y, cv=5, repeats=4)
+    assert len(names) == 2
+    assert result.probabilities.shape == (4, 40, 3)
+
+
+def test_constrained_sites_get_the_mode_without_a_jacobian():
+    def rates(batch, y=None):
+        p = numpyro.sample("p", dist.Beta(3, 2))
+        numpyro.sample("scale", dist.Gamma(3, 4))
+        numpyro.sample("shares", dist.Dirichlet(np.array([2.0, 3, 4])))
+        capped = numpyro.sample("capped", dist.Uniform(-1, 2))
+        numpyro.factor("pull", capped)
+        numpyro.sample("y", dist.Bernoulli(jnp.full(batch.n_bags, p)), obs=y)
+
+    params = mi.BagClassifier(rates).fit(BAGS, Y, sample_weight=1 + Y).params_
+    assert_allclose([params["p"], params["scale"], *params["shares"]], [42 / 63, 0.5, 1 / 6, 2 / 6, 3 / 6], atol=1e-5)
+    assert params["capped"] == 2
+
+
+def test_starts():
+    def two_wells(batch, y=None):
+        x = numpyro.sample("x", dist.Normal(0, 10))
+        numpyro.factor("wells", -((x**2 - 1) ** 2) + 0.5 * x)
+        numpyro.sample("y", dist.Bernoulli(jnp.full(batch.n_bags, 0.5)), obs=y)
+
+    wells = [optimize.brentq(lambda x: 4 * x * (x**2 - 1) - 0.5 + x / 100, *side) for side in ([-2, -0.5], [0.5, 2])]
+    assert mi.BagClassifier(two_wells, init={"x": -2}).fit(BAGS, Y).params_["x"] == pytest.approx(wells[0], abs=1e-5)
+    assert mi.BagClassifier(two_wells, n_starts=300).fit(BAGS, Y).params_["x"] == pytest.approx(wells[1], abs=1e-5)
+    with pytest.raises(ValueError, match="'z', which is not a site"):
+        mi.BagClassifier(two_wells, init={"z": 0}).fit(BAGS, Y)
+
+
+def test_with_no_arguments_it_is_the_logistic_model():
+    expected = mi.MILogistic(intercept_prior=dist.Normal(0, 5)).fit(BAGS, Y).predict_proba(BAGS)
+    assert_allclose(mi.BagClassifier().fit(BAGS, Y).predict_proba(BAGS), expected, atol=1e-5)
+
+
+def observe(batch, y, logit):
+    numpyro.sample("y", dist.Bernoulli(logits=jnp.full(batch.n_bags, logit)), obs=y)
+
+
+def normal(name="a", scale=1.0):
+    return numpyro.sample(name, dist.Normal(0, scale))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (lambda batch, y: normal(), "must end with"),
+        (lambda batch, y: observe(batch, None, normal()), "obs=y"),
+        (lambda batch, y: observe(batch, y, numpyro.param("a", 0.0)), "param sites"),
+        (lambda batch, y: observe(batch, y, 0.0), "no unknowns"),
+        (lambda batch, y: observe(batch, y, jnp.log(normal() - 9)), "not finite at the start"),
+        (lambda batch, y: observe(batch, y, numpyro.sample("k", dist.Poisson(1))), "discrete"),
+        (lambda batch, y: observe(batch, y, normal("a", numpyro.sample("s", dist.HalfNormal()))), "hierarchical"),
+        (lambda batch, y: numpyro.sample("y", dist.Bernoulli(logits=normal()), obs=y), "one entry per bag"),
+        (lambda batch, y: numpyro.sample("y", dist.Normal(jnp.full(batch.n_bags, normal())), obs=y), "not a class"),
+    ],
+)
+def test_models_that_cannot_be_fitted_are_told_why(model, message):
+    with pytest.raises(ValueError, match=message):
+        mi.BagClassifier(model).fit(BAGS, Y)
+
+
+def test_a_model_that_ignores_covariates_refuses_them():
+    with pytest.raises(ValueError, match=r"never uses batch\.covariates"):
+        mi.BagClassifier(lambda batch, y: observe(batch, y, normal())).fit(mi.Bags(BAGS, covariates=Y), Y)

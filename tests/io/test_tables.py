@@ -1,0 +1,119 @@
+import gzip
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+
+import mi_prob as mi
+
+CLEAN = """molecule,active,logp,size,atom
+007,yes,1.5,0.25,C
+7,no,-2,1e3,N
+007,yes,1.5,,C
+b,no,0,-3.5,
+"""
+OPTIONS = {"bag": "molecule", "label": "active", "covariates": ["logp"]}
+
+
+def read(tmp_path, content, name="lab.csv", **options):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return mi.read_bags(tmp_path / name, **(OPTIONS | options))
+
+
+def assert_is_the_clean_file(bags, y):
+    assert bags.ids.tolist() == ["007", "7", "b"]
+    assert y.tolist() == ["yes", "no", "no"]
+    assert bags.sizes.tolist() == [2, 1, 1]
+    assert bags.covariates["logp"].tolist() == [1.5, -2, 0]
+    assert (bags.feature_names, bags.levels) == (["size", "atom"], {"atom": ("C", "N")})
+    assert_array_equal(bags.instances, [[0.25, 0], [np.nan, 0], [1000, 1], [-3.5, np.nan]])
+
+
+SAVED = {
+    "clean": CLEAN,
+    "bom": "\ufeff" + CLEAN,
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "empty rows": "\n" + CLEAN.replace("\n7", "\n\n,,,,\n  \n7") + "\n\n",
+    "padded": CLEAN.replace(",", " , "),
+    "trailing commas": CLEAN.replace("\n", ",\n"),
+    "quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+    "missing as NA": CLEAN.replace(",,", ",NA,").replace(",\n", ",?\n"),
+    "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
+}
+
+
+@pytest.mark.parametrize("way", SAVED)
+def test_files_as_users_save_them(tmp_path, way):
+    assert_is_the_clean_file(*read(tmp_path, SAVED[way]))
+
+
+def test_options_that_errors_suggest_work(tmp_path):
+    assert_is_the_clean_file(*read(tmp_path, gzip.compress(CLEAN.encode()), "lab.csv.gz"))
+    assert_is_the_clean_file(*read(tmp_path, 'The "lab\n\n' + CLEAN, skip_rows=1))
+    assert_is_the_clean_file(*read(tmp_path, CLEAN.encode("utf-16"), encoding="utf-16"))
+    assert read(tmp_path, CLEAN.replace("1e3", "big"), nominal=["size"])[0].levels["size"] == ("-3.5", "0.25", "big")
+    assert read(tmp_path, "molecule;active;logp;x\na;1;2;1,250\n", decimal=",")[0].instances.item() == 1.25
+
+
+def test_parquet_and_xlsx(tmp_path):
+    frame = read(tmp_path, CLEAN) and pd.read_csv(tmp_path / "lab.csv", dtype={"molecule": str})
+    frame.to_parquet(tmp_path / "lab.parquet")
+    assert_is_the_clean_file(*mi.read_bags(tmp_path / "lab.parquet", **OPTIONS))
+    frame.to_excel(tmp_path / "lab.xlsx", index=False, startrow=2, startcol=1)
+    assert_is_the_clean_file(*mi.read_bags(tmp_path / "lab.xlsx", **OPTIONS))
+    with pd.ExcelWriter(tmp_path / "two.xlsx") as writer:
+        frame.head(1).to_excel(writer, sheet_name="draft", index=False)
+        frame.to_excel(writer, sheet_name="final", index=False)
+    with pytest.raises(ValueError, match="'draft', 'final' with sheet="):
+        mi.read_bags(tmp_path / "two.xlsx", **OPTIONS)
+    assert_is_the_clean_file(*mi.read_bags(tmp_path / "two.xlsx", sheet="final", **OPTIONS))
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no rows"),
+        (CLEAN.splitlines()[0], "no rows"),
+        ("Results\n" + CLEAN, "line 1.*skip_rows="),
+        (CLEAN.replace("1e3", "high"), "'size' holds 'high' in line 3"),
+        (CLEAN.replace("1e3", "inf"), "Bag 7 holds infinity"),
+        (CLEAN.replace("atom", "größe").encode("cp1252"), "encoding="),
+        (CLEAN.replace("007,yes,1.5,,", "007,no,1.5,,"), "Bag 007 .* 'active': 'yes', 'no'"),
+        (CLEAN.replace("007,yes,1.5,,", "007,yes,9,,"), "Bag 007 .* 'logp': 1.5, 9"),
+        (CLEAN.replace("7,no", "7,"), "no label for bag '7'"),
+        (CLEAN.replace("b,no", ",no"), "no bag id in line 5"),
+        (CLEAN[:-4], "Line 5 has 4 cells"),
+        (CLEAN.replace("1e3", "1,000"), "Line 3 has 6 cells"),
+        (CLEAN.replace("size", "atom"), "repeated: 'atom'"),
+        (CLEAN.replace("size", ""), r"position 3 has no name.*drop=\[3\]"),
+        ("molecule;active;logp;x\na;1;2;1,250\n", "'1,250' in line 2.*decimal="),
+        ("molecule,active,logp,x\na,1,2,5%\nb,0,1,5%\n", "'5%' in line 2"),
+        ("molecule,active,logp,x\n" + "".join(f"a,1,2,conf_{i}\n" for i in range(9)), r"drop=\['x'\]"),
+    ],
+)
+def test_bad_files_name_the_cause(tmp_path, content, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, content)
+
+
+def test_columns_by_position(tmp_path):
+    content, options = "m1,c1,3,4,1.\nm1,c2,5,6,1\nm2,c3,7,8,0.\n", {"bag": 0, "label": -1, "covariates": None}
+    bags, y = read(tmp_path, content, header=False, drop=[1], **options)
+    assert (bags.instances[:, 0].tolist(), y.tolist(), y.dtype.kind) == ([3, 5, 7], [1, 0], "i")
+    with pytest.raises(ValueError, match="header=False"):
+        read(tmp_path, content, drop=[1], **options)
+
+
+def test_from_frame_keeps_ids_and_labels_with_their_bags():
+    frame = pd.DataFrame({"id": [9, 2, 9, 5], "y": pd.Categorical(list("baba")), "x": [True, False, True, True]})
+    for table in (frame, frame.set_index("id")):
+        bags, y = mi.from_frame(table, bag="id", label="y")
+        assert (bags.ids.tolist(), y.tolist(), bags.instances[:, 0].tolist()) == ([9, 2, 5], list("baa"), [1, 1, 0, 1])
+    assert mi.from_frame(frame, bag="id", drop="y")[1] is None
+    with pytest.raises(ValueError, match="'low' in row 2"):
+        mi.from_frame(frame.assign(x=["1", "2", "low", "4"]), bag="id", label="y")

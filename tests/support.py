@@ -1,0 +1,45 @@
+"""Small data sets and independent formulas that several test files use."""
+
+from contextlib import contextmanager
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data folder is absent")
+
+
+def toy_bags(n_bags=40, n_features=3, seed=0, largest=5, smallest=2):
+    """Overlapping classes. Tests keep to few shapes, since each new one is compiled."""
+    rng = np.random.default_rng(seed)
+    y = rng.permutation(np.arange(n_bags) % 2)
+    shift = np.linspace(0.9, 0.1, n_features)
+    return [
+        rng.normal(label * shift + rng.normal(0, 0.5, n_features), 1, (rng.integers(smallest, largest + 1), n_features))
+        for label in y
+    ], y
+
+
+def standardise(bags):
+    """Bags count equally, and the variance divides by their number less 1."""
+    mean = np.mean([bag.mean(axis=0) for bag in bags], axis=0)
+    sd = np.sqrt(sum(((bag - mean) ** 2).mean(axis=0) for bag in bags) / (len(bags) - 1))
+    return [(bag - mean) / sd for bag in bags], mean, sd
+
+
+@contextmanager
+def compilations():
+    """Collects the name of each function that JAX compiles."""
+    names = []
+
+    def listen(event, _, **details):
+        if event == "/jax/core/compile/backend_compile_duration":
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp
+
+import mi_prob as mi
+from mi_prob.moments import Moments
+from tests.support import standardise, toy_bags
+
+pytestmark = pytest.mark.usefixtures("x64")
+
+
+def test_standardisation_counts_bags_equally():
+    bags, _ = toy_bags()
+    assert_allclose(mi.Batch.from_bags(bags).features, np.vstack(standardise(bags)[0]), atol=1e-12)
+
+
+def test_new_bags_take_the_training_scale():
+    bags, _ = toy_bags()
+    _, mean, sd = standardise(bags[:30])
+    assert_allclose(mi.Batch.from_bags(bags[30:], like=bags[:30]).features, (np.vstack(bags[30:]) - mean) / sd)
+
+
+def test_a_missing_value_is_the_mean_of_the_bags_means():
+    bags = [np.array([[1.0], [3.0], [np.nan]]), np.array([[6.0]]), np.array([[np.nan]])]
+    sd = np.sqrt((9 + 1) / 2 + 4)
+    assert_allclose(mi.Batch.from_bags(bags).features[:, 0], np.array([-3, -1, 0, 2, 0]) / sd)
+
+
+@pytest.mark.parametrize("shape", [(3,), (3, 2)])
+def test_products_equal_those_of_the_standardised_matrix(shape):
+    bags, _ = toy_bags()
+    bags = [np.where(bag > 1.5, np.nan, bag) + 1e6 for bag in bags]
+    batch = mi.Batch.from_bags(bags[:20], like=bags)
+    x, (a, b) = np.asarray(batch.features), np.random.default_rng(0).normal(size=(2, *shape))
+    assert_allclose(batch.dot(a), x @ a, atol=1e-9)
+    assert_allclose(batch.dot(a, b), x @ a + x**2 @ b, atol=1e-9)
+    direct = (((x[:, None] - np.atleast_2d(a.T)) * np.atleast_2d(b.T)) ** 2).sum(axis=-1)
+    assert_allclose(batch.squared_distance(a.T, b.T), direct.squeeze(), atol=1e-9)
+
+
+def test_segment_reductions():
+    bags = mi.Bags(toy_bags()[0])
+    batch, values = mi.Batch.from_bags(bags), bags.instances * 1000
+    reductions = {"sum": np.sum, "mean": np.mean, "max": np.max, "min": np.min, "logsumexp": logsumexp}
+    for name, reduce in reductions.items():
+        assert_allclose(getattr(batch, f"segment_{name}")(values), [reduce(bag, axis=0) for bag in bags.split(values)])
+
+
+def test_a_feature_near_1e9_does_not_cancel_and_rounding_is_not_variation():
+    bags = mi.Bags([[[1e9 + 1, 0.3], [1e9 + 3, 0.1 + 0.2]], [[1e9 + 6, 0.3]]])
+    scaling = Moments.of(bags.instances, bags.sizes).scaling(np.ones(2))
+    assert_allclose(scaling.inverse_scale, [1 / 3, 0], rtol=1e-12)
+
+
+def test_weights_that_sum_below_two_divide_by_their_sum():
+    scaling = Moments.of(np.array([[0.0], [4.0]]), np.array([1, 1])).scaling(np.array([0.5, 0.5]))
+    assert scaling.inverse_scale.tolist() == [0.5]

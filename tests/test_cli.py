@@ -1,0 +1,73 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import mi_prob as mi
+from mi_prob.cli import main
+from tests.support import toy_bags
+
+BAGS, Y = toy_bags()
+LABELS = np.where(Y, "active", "inactive")
+
+
+@pytest.fixture
+def table(tmp_path):
+    path = tmp_path / "lab.csv"
+    mi.Bags(BAGS).to_frame(state=LABELS, patient=np.arange(40) // 2).to_csv(path, index=False)
+    return str(path)
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "mi_prob", "compare", "--help"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "--models" in done.stdout
+    assert "argparse" in imported
+    assert not imported & {"jax", "pandas", "sklearn"}
+
+
+def test_describe(capsys, table):
+    assert main(["describe", "musk1"]) == 0
+    assert "92 bags, 476 instances" in capsys.readouterr().out
+    assert main(["describe", table, "--label", "2", "--covariates", "patient", "--json"]) == 0
+    facts = json.loads(capsys.readouterr().out)
+    assert (facts["features"], facts["covariates"]) == (["x0", "x1", "x2"], ["patient"])
+    assert [(row["class"], row["bags"]) for row in facts["classes"]] == [("active", 20), ("inactive", 20), ("all", 40)]
+
+
+def test_compare_gives_the_librarys_figures(capsys, table):
+    flags = "--label state --groups patient --pos-label active --models geometric noisy-or --cv 4 --repeats 1 --ridge 1"
+    models = {name: mi.MILogistic(name, ridge=1, pos_label="active") for name in ("geometric", "noisy_or")}
+    expected = mi.compare(models, BAGS, LABELS, 4, 1, np.arange(40) // 2)
+    assert main(["compare", table, *flags.split(), "--json"]) == 0
+    rows = json.loads(capsys.readouterr().out)["models"]
+    assert [row["log_loss"] for row in rows] == pytest.approx(expected.log_loss.tolist())
+    assert rows[0]["p_value"] is None
+    assert main(["compare", table, *flags.split()]) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert "positive class 'active'" in lines[0]
+    assert lines[3].split()[1] == f"{expected.error.iloc[0]:.1%}"
+    assert lines[5].startswith("(majority class)")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("describe absent.csv", "no file 'absent.csv'"),
+        ("describe {} --bag molecule", "no column 'molecule' for --bag"),
+        ("describe musk1 --drop f1", "bundled"),
+        ("compare {}", "no labels"),
+        ("compare {} --label state --models forest", "no model 'forest'"),
+        ("compare {} --label state --cv 30", "--cv 'loo'"),
+        ("compare {} --cv many", "expected a number or loo"),
+    ],
+)
+def test_bad_input_is_one_line_and_exit_code_2(capsys, table, arguments, message):
+    with pytest.raises(SystemExit) as stop:
+        sys.exit(main([part.format(table) for part in arguments.split()]))
+    out, err = capsys.readouterr()
+    assert (stop.value.code, out, err.count("\n")) == (2, "", 1)
+    assert message in err
