@@ -135,8 +135,11 @@ def _find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashab
     for column in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
         if isinstance(column, NameOrPosition):
             column = int(column) if column not in names and re.fullmatch(r"-?\d+", column) else str(column)
+        but_for_case = [name for name in names if isinstance(name, str) and name.lower() == str(column).lower()]
         if column in names:
             found.append(column)
+        elif isinstance(column, str) and len(but_for_case) == 1:
+            found.extend(but_for_case)
         elif isinstance(column, int | np.integer) and -len(names) <= column < len(names):
             found.append(names[column])
         else:

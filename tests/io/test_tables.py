@@ -37,6 +37,7 @@ SAVED = {
     "cr": CLEAN.replace("\n", "\r"),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "other case": CLEAN.replace("molecule,active", "Molecule,ACTIVE"),
     "tabs": CLEAN.replace(",", "\t"),
     "empty rows": "\n" + CLEAN.replace("\n7", "\n\n,,,,\n  \n7") + "\n\n",
     "padded": CLEAN.replace(",", " , "),

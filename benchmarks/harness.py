@@ -1,0 +1,40 @@
+"""Timing and peak memory, and Weka on the same folds as ours."""
+
+import json
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import mi_prob as mi
+
+WEKA_JAR = Path("/usr/share/java/weka.jar")
+
+
+def timed(function):
+    """The seconds that a call takes, and its result."""
+    started = time.perf_counter()
+    result = function()
+    return time.perf_counter() - started, result
+
+
+def peak_megabytes():
+    """The most memory that this process has held so far. Linux only."""
+    status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].split()[0]) / 1024
+
+
+def run_weka(bags, y, splits, classifier, *options):
+    """All folds in one JVM. Returns `seconds` for fitting and predicting, `process_seconds` and `error`."""
+    if not WEKA_JAR.exists():
+        raise SystemExit("Weka is missing: apt-get install --no-install-recommends weka default-jdk-headless")
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        mi.write_bags(folder / "bags.arff", bags, y)
+        (folder / "folds").write_text("\n".join(" ".join(map(str, test)) for _, test in splits))
+        subprocess.run(["javac", "-cp", WEKA_JAR, "-d", folder, Path(__file__).with_name("WekaFolds.java")], check=True)
+        command = ["java", "-cp", f"{WEKA_JAR}:{folder}", "WekaFolds", folder / "bags.arff", folder / "folds"]
+        command += [f"weka.classifiers.mi.{classifier}", *options]
+        seconds, done = timed(lambda: subprocess.run(command, capture_output=True, text=True, check=True))
+    # Some classifiers print reports of their own before ours.
+    return json.loads(done.stdout.splitlines()[-1]) | {"process_seconds": seconds}

@@ -1,0 +1,21 @@
+"""10 × 10 folds of arithmetic pooling beside Weka's MILR. Argument: musk2 (the default) or musk1."""
+
+import statistics
+import subprocess
+import sys
+
+from harness import run_weka, timed
+
+import mi_prob as mi
+
+name = sys.argv[1] if len(sys.argv) > 1 else "musk2"
+bags, y = getattr(mi.datasets, f"load_{name}")()
+runs = [timed(lambda: mi.cross_validate(mi.MILogistic("arithmetic"), bags, y, progress=False)) for _ in range(4)]
+compiled, result = statistics.median(seconds for seconds, _ in runs[1:]), runs[0][1]
+command = [sys.executable, "-m", "mi_prob", "compare", name, "--models", "arithmetic"]
+process, _ = timed(lambda: subprocess.run(command, check=True, capture_output=True))
+print(f"mi_prob: {compiled:.2f} s compiled, {process:.1f} s as a process, error {result.error:.2%}", flush=True)
+
+weka = run_weka(bags, y, result.splits, "MILR", "-R", "2", "-A", "1")
+print(f"Weka: {weka['seconds']:.1f} s, {weka['process_seconds']:.1f} s as a process, error {weka['error']:.2%}")
+print(f"Ratio: {weka['seconds'] / compiled:.0f} compiled, {weka['process_seconds'] / process:.1f} as a process")
