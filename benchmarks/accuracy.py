@@ -9,6 +9,12 @@ MODELS = {
     "geometric": (mi.MILogistic("geometric"), True),
     "arithmetic": (mi.MILogistic("arithmetic"), True),
     "noisy_or_ridge_12": (mi.MILogistic("noisy_or", ridge=12), False),
+    "tld_simple": (mi.TLDSimple(), True),
+    "naive_bayes": (mi.BagNaiveBayes(), True),
+    "naive_bayes_cut_0": (mi.BagNaiveBayes(cut_point=0.0), True),
+    "tld": (mi.TLD(), True),
+    "quadratic_noisy_or": (mi.MILogistic("noisy_or", quadratic=True), False),
+    "diverse_density": (mi.DiverseDensity(), False),
 }
 
 data = [mi.datasets.load_musk1(), mi.datasets.load_musk2()]

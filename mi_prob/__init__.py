@@ -12,20 +12,24 @@ if TYPE_CHECKING:
     from mi_prob import datasets, inference, models
     from mi_prob.bags import Bags
     from mi_prob.batch import Batch
-    from mi_prob.estimators import BagClassifier, MILogistic
+    from mi_prob.estimators import TLD, BagClassifier, BagNaiveBayes, DiverseDensity, MILogistic, TLDSimple
     from mi_prob.evaluation import CVResult, compare, cross_validate
     from mi_prob.io import from_frame, read_bags, write_bags
     from mi_prob.models import AtLeast, Learned, MostLikely
 
 __all__ = [
+    "TLD",
     "AtLeast",
     "BagClassifier",
+    "BagNaiveBayes",
     "Bags",
     "Batch",
     "CVResult",
+    "DiverseDensity",
     "Learned",
     "MILogistic",
     "MostLikely",
+    "TLDSimple",
     "compare",
     "cross_validate",
     "datasets",
@@ -39,7 +43,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
     "batch": ["Batch"],
-    "estimators": ["BagClassifier", "MILogistic"],
+    "estimators": ["TLD", "BagClassifier", "BagNaiveBayes", "DiverseDensity", "MILogistic", "TLDSimple"],
     "evaluation": ["CVResult", "compare", "cross_validate"],
     "io": ["from_frame", "read_bags", "write_bags"],
     "models": ["AtLeast", "Learned", "MostLikely"],

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from numbers import Integral, Real
 from typing import Any
 
@@ -17,8 +17,26 @@ def preview(values: Iterable[Any], limit: int = 8) -> str:
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
 
 
-def check_one_per_bag(values: Any, n_bags: int, what: str) -> np.ndarray:
+def align_by_id(values: Any, bags: Any, what: str) -> Any:
+    """Put a Series or DataFrame whose index holds the bags' ids in their order; anything else is in that order.
+
+    An unnamed integer index is only what sorting or filtering left behind, and says nothing of bags.
+    """
+    if not isinstance(values, pd.Series | pd.DataFrame) or not getattr(bags, "has_ids", False):
+        return values
+    keys, ids = values.index.map(str), pd.Index(bags.ids).map(str)
+    known = ids.isin(keys)
+    if keys.equals(ids) or not known.any() or (values.index.name is None and values.index.dtype.kind in "iu"):
+        return values
+    if not known.all() or keys.has_duplicates:
+        problem = "has some twice" if known.all() else f"lacks {preview(ids[~known])}"
+        raise ValueError(f"The index of the {what} holds bag ids, but {problem}. It needs each bag's id once.")
+    return values.iloc[keys.get_indexer(ids)]
+
+
+def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
     """`values` as a vector with an entry for every bag and none missing."""
+    values, n_bags = align_by_id(values, bags, what), len(bags)
     if values is None:
         raise ValueError(f"Got no {what}; one per bag is needed.")
     try:
@@ -38,9 +56,9 @@ def check_one_per_bag(values: Any, n_bags: int, what: str) -> np.ndarray:
     return pd.Series(array).infer_objects().to_numpy() if array.dtype == object else array
 
 
-def check_classes(y: Any, n_bags: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def check_classes(y: Any, bags: Sized) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Class labels as (the labels, their sorted classes, each label's index in those)."""
-    labels = check_one_per_bag(y, n_bags, "labels")
+    labels = check_one_per_bag(y, bags, "labels")
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError:
@@ -52,11 +70,11 @@ def check_classes(y: Any, n_bags: int) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return labels, classes, codes
 
 
-def check_weights(weights: Any, n_bags: int) -> np.ndarray:
+def check_weights(weights: Any, bags: Sized) -> np.ndarray:
     """Bag weights as floats; ones if there are none."""
     if weights is None:
-        return np.ones(n_bags)
-    checked = check_one_per_bag(weights, n_bags, "sample weights").astype(float)
+        return np.ones(len(bags))
+    checked = check_one_per_bag(weights, bags, "sample weights").astype(float)
     if not np.isfinite(checked).all() or (checked < 0).any() or not checked.any():
         raise ValueError("Sample weights must be finite and not negative, and not all zero.")
     return checked

@@ -10,6 +10,7 @@ import pandas as pd
 
 Levels = dict[str, tuple[Any, ...]]
 
+_MOST_LEVELS = 1000
 _NUMERIC_CONTENTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -24,6 +25,8 @@ def columns_to_matrix(frame: pd.DataFrame) -> tuple[np.ndarray, Levels]:
         if contents in _NUMERIC_CONTENTS or (contents != "categorical" and column.isna().all()):
             matrix[:, position] = column.to_numpy(dtype, na_value=np.nan)
         elif contents in ("categorical", "string"):
+            if contents == "string":
+                _check_text_feature(column)
             nominal = pd.Categorical(column)
             matrix[:, position] = np.where(nominal.codes < 0, np.nan, nominal.codes)
             levels[str(name)] = tuple(nominal.categories.tolist())
@@ -37,3 +40,28 @@ def matrix_to_columns(matrix: np.ndarray, names: Sequence[str], levels: Levels) 
     for name, values in levels.items():
         frame[name] = pd.Categorical.from_codes(frame[name].fillna(-1).astype(int), list(values))
     return frame
+
+
+def locate(flagged: pd.Series) -> str:
+    """Where the first flagged cell is: readers index their tables by line."""
+    return f"{flagged.index.name or 'row'} {flagged.index[flagged.to_numpy().argmax()]}"
+
+
+def _check_text_feature(column: pd.Series) -> None:
+    """Text that is really numbers or names would become a crowd of meaningless indicators."""
+    name, distinct, known = column.name, column.nunique(), column.count()
+    is_number = pd.to_numeric(column, errors="coerce").notna()
+    if is_number.any():
+        is_text = column.notna() & ~is_number
+        found = (
+            f"the text {column[is_text].iloc[0]!r} in {locate(is_text)} among" if is_text.any() else "text that spells"
+        )
+        raise ValueError(
+            f"Column {name!r} holds {found} numbers. Make it numeric, "
+            f"or pass nominal=[{name!r}] if it holds categories."
+        )
+    if distinct > _MOST_LEVELS or (distinct > 3 and distinct == known) or (distinct > 50 and distinct > known / 2):
+        raise ValueError(
+            f"Column {name!r} holds {distinct:,} different texts in {known:,} rows, so it looks like names. Pass "
+            f"drop=[{name!r}] or instance_id={name!r}, or nominal=[{name!r}] (or a categorical dtype) to keep it."
+        )

@@ -18,7 +18,7 @@ _DENSE_LIMIT_BYTES = 2**30
 def stack_bags(bags: Any, ids: Any) -> tuple[np.ndarray, np.ndarray, list[str] | None, Levels]:
     """Returns the instances, the sizes, the feature names if the bags have any, and the nominal levels."""
     members = _list_of_bags(bags)
-    names = range(len(members)) if ids is None else check_one_per_bag(ids, len(members), "ids")
+    names = range(len(members)) if ids is None else check_one_per_bag(ids, members, "ids")
     _refuse_large_sparse(members)
     if all(isinstance(bag, pd.DataFrame) for bag in members):
         return _stack_frames(members, names)
@@ -99,6 +99,9 @@ def _stack_frames(frames: list[pd.DataFrame], names: Any) -> tuple[np.ndarray, n
             lacking = preview(columns.difference(frame.columns))
             raise ValueError(f"Bag {name} lacks columns that bag {names[0]} has: {lacking}.")
     stacked = pd.concat(frames, ignore_index=True)
+    # Joining categorical columns whose categories differ makes them plain.
+    nominal = {name for frame in frames for name, kind in frame.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
+    stacked = stacked.astype(dict.fromkeys(nominal, "category")) if nominal else stacked
     named = not all(isinstance(column, int | np.integer) for column in columns)
     matrix, levels = columns_to_matrix(
         stacked if named else stacked.set_axis(range(len(columns)), axis=1).add_prefix("x")

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mi_prob._checks import check_one_per_bag, preview
+from mi_prob._checks import align_by_id, check_one_per_bag, preview
 from mi_prob._columns import Levels, columns_to_matrix, matrix_to_columns
 from mi_prob._stacking import stack_bags
 
@@ -49,6 +49,8 @@ class Bags:
     """All instances, bag after bag, as one read-only matrix. A nominal feature holds codes that index `levels`."""
     sizes: np.ndarray
     ids: np.ndarray
+    has_ids: bool
+    """Whether the ids came from the user. Only then is a pandas index matched with them."""
     feature_names: list[str]
     has_feature_names: bool
     """Whether the names came from the user. Only then are columns matched by name."""
@@ -69,8 +71,9 @@ class Bags:
     ) -> None:
         if isinstance(bags, Bags):
             stacked = (bags.instances, bags.sizes, bags.feature_names if bags.has_feature_names else None, bags.levels)
-            ids = bags.ids if ids is None else ids
-            covariates = bags.covariates if covariates is None else covariates
+            ids = bags.ids if ids is None and bags.has_ids else ids
+            if covariates is None and bags.covariates is not None:
+                covariates = bags.covariates.reset_index(drop=True)
             flat_ids = bags.instance_ids
         else:
             stacked, flat_ids = stack_bags(bags, ids), None
@@ -117,14 +120,15 @@ class Bags:
             raise ValueError(f"sizes must be whole numbers that add up to the {len(instances)} instances.")
         self.instances = _read_only(instances if instances.dtype == np.float32 else instances.astype(float, copy=False))
         self._set_sizes(sizes.astype(np.int64))
-        self.ids = np.arange(len(sizes)) if ids is None else check_one_per_bag(ids, len(sizes), "ids")
+        self.ids = np.arange(len(sizes)) if ids is None else check_one_per_bag(ids, sizes, "ids")
+        self.has_ids = ids is not None
         self.has_feature_names = feature_names is not None
         self.feature_names = _check_names(feature_names, instances.shape[1])
         self.levels = {str(name): tuple(values) for name, values in levels.items()}
         self.instance_ids = None if instance_ids is None else np.asarray(instance_ids)
         if self.instance_ids is not None and self.instance_ids.shape != (len(instances),):
             raise ValueError(f"Got {self.instance_ids.size} instance ids for {len(instances)} instances.")
-        self.covariates = _check_covariates(covariates, self.ids)
+        self.covariates = _check_covariates(covariates, self)
         self._check_values()
 
     def _set_sizes(self, sizes: np.ndarray) -> None:
@@ -201,7 +205,7 @@ class Bags:
         added = {}
         for name, values in columns.items():
             if not np.iterable(values) or np.ndim(next(iter(values), 0)) == 0:
-                added[name] = check_one_per_bag(values, len(self), f"values of {name}")[bag_of_row]
+                added[name] = check_one_per_bag(values, self, f"values of {name}")[bag_of_row]
             else:
                 added[name] = _flatten_per_instance(values, self.sizes, name)
         instance = positions if self.instance_ids is None else self.instance_ids
@@ -218,7 +222,7 @@ class Bags:
         """Counts of bags, instances and missing values, and the bags' sizes: per class if `y` is given, and in all."""
         groups: list[tuple[Any, np.ndarray]] = []
         if y is not None:
-            labels = check_one_per_bag(y, len(self), "labels")
+            labels = check_one_per_bag(y, self, "labels")
             groups = [(label, labels == label) for label in np.unique(labels).tolist()]
         groups.append(("all", np.ones(len(self), dtype=bool)))
         missing = np.add.reduceat(np.isnan(self.instances).sum(axis=1), self._offsets[:-1])
@@ -289,16 +293,13 @@ def _check_names(names: Sequence[str] | None, n_features: int) -> list[str]:
     return checked
 
 
-def _check_covariates(covariates: Any, ids: np.ndarray) -> pd.DataFrame | None:
+def _check_covariates(covariates: Any, bags: Bags) -> pd.DataFrame | None:
     if covariates is None:
         return None
-    frame = pd.DataFrame(covariates)
+    frame, ids = align_by_id(pd.DataFrame(covariates), bags, "covariates"), bags.ids
     if len(frame) != len(ids):
         raise ValueError(f"Got {len(frame)} rows of covariates for {len(ids)} bags.")
     index = pd.Index(ids, name="bag")
-    # A table keyed by bag id is aligned by it: taking its rows in order would give bags each other's values.
-    if not isinstance(frame.index, pd.RangeIndex) and frame.index.is_unique and index.isin(frame.index).all():
-        frame = frame.loc[index]
     names = _check_names([name if isinstance(name, str) else f"u{name}" for name in frame.columns], frame.shape[1])
     matrix, levels = columns_to_matrix(frame.set_axis(names, axis=1))
     if cell := _first_huge_cell(matrix):

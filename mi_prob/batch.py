@@ -98,6 +98,11 @@ class Batch:
         return self.columns.values.shape[1]
 
     @property
+    def n_varying(self) -> Array:
+        """How many features vary in training."""
+        return jnp.sum(self.columns.inverse_scale > 0)
+
+    @property
     def n_covariates(self) -> int:
         return self.covariate_columns.values.shape[1]
 
@@ -141,7 +146,9 @@ class Batch:
         )
 
     def segment_min(self, values: Array) -> Array:
-        return -self.segment_max(-values)
+        return jax.ops.segment_min(
+            values, self.segment_ids, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds"
+        )
 
     def segment_logsumexp(self, values: Array) -> Array:
         """log Σ exp within each bag, without overflow or underflow."""

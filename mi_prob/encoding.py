@@ -59,10 +59,10 @@ class Schema:
                 raise ValueError(f"The {self.noun} {name!r} was numeric in training but is nominal here.")
             return column
         if given_levels is not None:
-            # A file gives the level 1 as text and a DataFrame as a number; they are the same level.
-            code_of = {str(level): code for code, level in enumerate(given_levels)}
-            code_of |= {level: code for code, level in enumerate(given_levels)}
-            codes = np.array([code_of.get(level, code_of.get(str(level), -1)) for level in levels])
+            # A file gives the level 1 as text and a DataFrame as 1 or 1.0; they are the same level.
+            exact = {level: code for code, level in enumerate(given_levels)}
+            loose = {_spelling(level): code for level, code in exact.items() if level not in levels}
+            codes = np.array([exact.get(level, loose.get(_spelling(level), -1)) for level in levels])
         elif not given.named or missing.all():
             codes = np.arange(len(levels))
         else:
@@ -86,6 +86,10 @@ class Encoding:
     def encode(self, bags: Bags) -> tuple[np.ndarray, np.ndarray]:
         """The (instances, features) and (bags, covariates) matrices. Plain numeric features are not copied."""
         return self.features.encode(bags.instances, _feature_schema(bags)), self.covariates.encode(*_covariates(bags))
+
+
+def _spelling(level: object) -> str:
+    return str(level).removesuffix(".0")
 
 
 def _feature_schema(bags: Bags) -> Schema:

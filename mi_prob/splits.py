@@ -48,7 +48,10 @@ def make_splits(
 
 
 def number_repeats(splits: list[Split]) -> np.ndarray:
-    """Each fold's repeat: a new one begins when a fold tests a bag that the current one already has."""
+    """Each fold's repeat: a new one begins when a fold tests a bag that the current one already has.
+
+    If such repeats differ in size, as with `ShuffleSplit`, they are accidents, and each fold is a repeat of its own.
+    """
     repeat_of, repeat = [], 0
     tested: set[int] = set()
     for _, test in splits:
@@ -56,7 +59,8 @@ def number_repeats(splits: list[Split]) -> np.ndarray:
             repeat, tested = repeat + 1, set()
         tested.update(test.tolist())
         repeat_of.append(repeat)
-    return np.array(repeat_of)
+    sizes = np.bincount(repeat_of, [len(test) for _, test in splits])
+    return np.array(repeat_of) if np.ptp(sizes) == 0 else np.arange(len(splits))
 
 
 def _check_fold_count(n_folds: int, y: np.ndarray, groups: np.ndarray | None) -> None:

@@ -110,3 +110,22 @@ def test_bad_input_names_its_cause(bags, options, message):
 def test_bundled_data(musk):
     facts = {name: (len(bags), y.sum(), *bags.instances.shape) for name, (bags, y) in musk.items()}
     assert facts == {"musk1": (92, 47, 476, 166), "musk2": (102, 39, 6598, 166)}
+
+
+def test_only_an_index_of_ids_is_matched_by_id():
+    leftover = pd.DataFrame({"age": [30, 10, 20]}).sort_values("age")
+    for ids in (None, [0, 1, 2]):
+        assert mi.Bags(np.ones((3, 1, 1)), ids=ids, covariates=leftover).covariates["age"].tolist() == [10, 20, 30]
+    bags = mi.Bags(np.ones((3, 1, 1)), ids=["3", "2", "1"])
+    labels = pd.Series(["a", "b", "c"], pd.Index([1, 2, 3], name="bag"))
+    assert bags.to_frame(label=labels)["label"].tolist() == ["c", "b", "a"]
+    with pytest.raises(ValueError, match="lacks '3'"):
+        bags.describe(labels.rename({3: 4}))
+
+
+@pytest.mark.parametrize(("values", "message"), [(["1.5", "n.d."], "'n.d.' in row 1"), (list("abcdef"), "drop=")])
+def test_text_that_is_no_category_is_refused_on_every_route(values, message):
+    with pytest.raises(ValueError, match=message):
+        mi.Bags([pd.DataFrame({"x": values})])
+    with pytest.raises(ValueError, match=message):
+        mi.Bags(np.ones((len(values), 1, 1)), covariates={"u": values})

@@ -41,7 +41,7 @@ def test_describe(capsys, table):
 def test_compare_gives_the_librarys_figures(capsys, table):
     flags = "--label state --groups patient --pos-label active --models geometric noisy-or --cv 4 --repeats 1 --ridge 1"
     models = {name: mi.MILogistic(name, ridge=1, pos_label="active") for name in ("geometric", "noisy_or")}
-    expected = mi.compare(models, BAGS, LABELS, 4, 1, np.arange(40) // 2)
+    expected = mi.compare(models, BAGS, LABELS, 4, 1, (np.arange(40) // 2).astype(str))
     assert main(["compare", table, *flags.split(), "--json"]) == 0
     rows = json.loads(capsys.readouterr().out)["models"]
     assert [row["log_loss"] for row in rows] == pytest.approx(expected.log_loss.tolist())
@@ -71,3 +71,11 @@ def test_bad_input_is_one_line_and_exit_code_2(capsys, table, arguments, message
     out, err = capsys.readouterr()
     assert (stop.value.code, out, err.count("\n")) == (2, "", 1)
     assert message in err
+
+
+def test_a_column_can_be_both_groups_and_a_covariate(capsys, table):
+    flags = "--label state --groups patient --covariates patient --models geometric --cv 4 --repeats 1 --json"
+    assert main(["compare", table, *flags.split()]) == 0
+    bags = mi.Bags(BAGS, covariates={"patient": np.arange(40) // 2})
+    expected = mi.cross_validate(mi.MILogistic("geometric"), bags, LABELS, 4, 1, (np.arange(40) // 2).astype(str))
+    assert json.loads(capsys.readouterr().out)["models"][0]["log_loss"] == pytest.approx(expected.log_loss)

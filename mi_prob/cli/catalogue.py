@@ -9,12 +9,20 @@ import mi_prob as mi
 
 DATASETS = ("musk1", "musk2")
 POOLINGS = ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
-MODEL_HELP = f"{', '.join(POOLINGS)} or at_least_R (such as at_least_2), each also with quadratic_ in front"
+OTHERS = {"diverse_density": "DiverseDensity", "tld": "TLD", "tld_simple": "TLDSimple", "naive_bayes": "BagNaiveBayes"}
+MODEL_HELP = (
+    f"the logistic models {', '.join(POOLINGS)} and at_least_R (such as at_least_2), each also with quadratic_ in "
+    f"front; {', '.join(OTHERS)}"
+)
 
 
 def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) -> Any:
     plain = name.lower().replace("-", "_")
-    if not (match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS)}|at_least_(\d+))", plain)):
+    if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS)}|at_least_(\d+))", plain):
+        model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], quadratic=bool(match[1]))
+    elif plain in OTHERS:
+        model = getattr(mi, OTHERS[plain])()
+    else:
         raise ValueError(f"There is no model {name!r}. Choose from {MODEL_HELP}.")
-    pooling = mi.AtLeast(int(match[3])) if match[3] else match[2]
-    return mi.MILogistic(pooling, ridge=ridge, quadratic=bool(match[1]), pos_label=pos_label, random_state=seed)
+    settings = {"ridge": ridge, "random_state": seed, "pos_label": pos_label}
+    return model.set_params(**{key: value for key, value in settings.items() if key in model.get_params()})

@@ -33,13 +33,16 @@ def describe(options: Namespace) -> str:
 
 
 def compare(options: Namespace) -> str:
-    bags, y = _load(options, options.groups)
+    bags, y, groups = _load_grouped(options) if options.groups else (*_load(options), None)
     if y is None:
         raise ValueError(f"{options.data} has no labels; name their column with --label.")
-    bags, groups = _take_groups(bags) if options.groups else (bags, None)
-    classes = check_classes(y, len(bags))[1].tolist()
+    classes = check_classes(y, bags)[1].tolist()
     by_text = {str(label).lower(): label for label in classes} | {str(label): label for label in classes}
-    pos_label = classes[-1] if options.pos_label is None else by_text.get(options.pos_label, options.pos_label)
+    pos_label = (
+        classes[-1]
+        if options.pos_label is None
+        else by_text.get(options.pos_label, by_text.get(options.pos_label.removesuffix(".0"), options.pos_label))
+    )
     usual = [*POOLINGS, "at_least_2"] if (bags.sizes[y == pos_label] >= 2).all() else POOLINGS
     names = [name for given in options.models or usual for name in given.split(",")]
     models = {name: make_model(name, options.ridge, options.seed, pos_label) for name in names}
@@ -60,17 +63,13 @@ def compare(options: Namespace) -> str:
     return "\n".join(lines)
 
 
-def _load(options: Namespace, groups: str | None = None) -> tuple[Bags, np.ndarray | None]:
-    """A column of groups is read as the last covariate."""
+def _load(options: Namespace, **changes: list[str]) -> tuple[Bags, np.ndarray | None]:
     reading = {name: getattr(options, name) for name in ("sep", "decimal", "encoding", "skip_rows", "sheet")}
     reading["sep"] = "\t" if options.sep in (r"\t", "tab") else options.sep
     reading["header"] = False if options.no_header else None
     for name in ("bag", "label", "instance_id", "covariates", "drop", "nominal"):
-        given = getattr(options, name)
-        columns = ([given] if isinstance(given, str) else given or []) + (
-            [groups] if groups and name == "covariates" else []
-        )
-        reading[name] = [NameOrPosition(column) for column in columns] or None
+        given = changes.get(name, getattr(options, name)) or []
+        reading[name] = [NameOrPosition(column) for column in ([given] if isinstance(given, str) else given)] or None
     reading = {name: value for name, value in reading.items() if value is not None}
     if Path(options.data).expanduser().is_file():
         return mi.read_bags(options.data, **reading)
@@ -81,9 +80,22 @@ def _load(options: Namespace, groups: str | None = None) -> tuple[Bags, np.ndarr
     return getattr(mi.datasets, f"load_{options.data.lower()}")()
 
 
-def _take_groups(bags: Bags) -> tuple[Bags, pd.Series]:
-    assert bags.covariates is not None
-    return Bags(bags, covariates=bags.covariates.iloc[:, :-1].reset_index(drop=True)), bags.covariates.iloc[:, -1]
+def _load_grouped(options: Namespace) -> tuple[Bags, np.ndarray | None, np.ndarray]:
+    """The groups are names, so a first reading takes them as it would instance ids: as written."""
+    column, covariates, drop = options.groups, options.covariates or [], options.drop or []
+    others = {"covariates": covariates, "drop": [*drop, *filter(None, [options.instance_id])]}
+    try:
+        named, _ = _load(options, instance_id=[column], **{k: [c for c in v if c != column] for k, v in others.items()})
+    except ValueError as error:
+        raise ValueError(
+            str(error).replace("for instance_id=", "for --groups").replace("as instance_id", "as groups")
+        ) from None
+    assert named.instance_ids is not None
+    values = [pd.unique(names) for names in named.split(named.instance_ids)]
+    for bag, found in zip(named.ids, values, strict=True):
+        if len(found) > 1:
+            raise ValueError(f"Bag {bag} is in more than one group: {preview(found)}.")
+    return *_load(options, drop=drop if column in covariates else [*drop, column]), np.concatenate(values)
 
 
 def _table(cells: pd.DataFrame) -> str:

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._checks import check_weights
 from mi_prob.bags import as_bags
 from mi_prob.estimators.training import Training
-from mi_prob.inference.engine import Report
+from mi_prob.inference.engine import Report, part_of
 from mi_prob.preparation import Dataset, Fold
 
 # Folds × bags that are fitted in one go, which bounds the memory of leave-one-out.
@@ -62,7 +62,7 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
         cross-validation inside the fit.
         """
         training = Training.check(bags, y, self.pos_label, groups)
-        fold = self._fold(training, check_weights(sample_weight, len(training.y)))
+        fold = self._fold(training, check_weights(sample_weight, training.bags))
         [outcome] = self._fit_outcomes(training, [fold], lambda share: None)
         if outcome.trouble:
             warnings.warn(outcome.trouble, ConvergenceWarning, stacklevel=2)
@@ -142,8 +142,3 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.allow_nan = False, True, True
         return tags
-
-
-def part_of(report: Report, share: float) -> Report:
-    """Progress on a step that is `share` of the whole."""
-    return lambda done: report(done * share)

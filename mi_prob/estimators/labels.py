@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpyro.distributions import Distribution
 from scipy.special import expit, logsumexp
 
-from mi_prob._checks import check_count, check_not_negative, preview
+from mi_prob._checks import preview
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
-from mi_prob.estimators.training import Training, as_seed
+from mi_prob.estimators.training import Training, as_seed, solver_settings
 from mi_prob.inference import engine
 from mi_prob.inference.engine import Fit, Problem, Report
 from mi_prob.inference.minimise import Status, has_converged
+from mi_prob.models.distributions import Ridge
 from mi_prob.models.pooling import Pooling, positives_needed
 from mi_prob.preparation import Dataset, Fold
 
@@ -43,13 +45,7 @@ class LabelClassifier(BaseBagClassifier):
         return [Outcome(Fitted(problem, fit, {}), solver_trouble(fit.status)) for fit in fits]
 
     def _solver_settings(self) -> dict[str, Any]:
-        if self.inference != "map":
-            raise ValueError(f"inference must be 'map'; got {self.inference!r}.")
-        return {
-            "max_iter": check_count(self.max_iter, "max_iter"),
-            "tol": check_not_negative(self.tol, "tol"),
-            "seed": as_seed(self.random_state),
-        }
+        return solver_settings(self) | {"seed": as_seed(self.random_state)}
 
     def _log_proba_of_folds(self, states: Sequence[Fitted], data: Dataset) -> np.ndarray:
         return engine.predict_folds(states[0].problem, [state.fit for state in states], data).log_proba
@@ -93,6 +89,13 @@ def check_poolable(estimator: Any, training: Training, pooling: Pooling) -> None
             f"Under {pooling}, a bag with fewer instances than r cannot be positive, but these are: "
             f"{preview(training.bags.ids[too_small])}. Lower r, or check pos_label."
         )
+
+
+def check_prior(estimator: Any, name: str, default_ridge: float) -> Distribution:
+    prior = getattr(estimator, name)
+    if prior is not None and not isinstance(prior, Distribution):
+        raise ValueError(f"{name} must be a NumPyro distribution, such as dist.Normal(0, 1); got {prior!r}.")
+    return Ridge(default_ridge) if prior is None else prior
 
 
 def flat_entries(params: dict[str, np.ndarray]) -> dict[str, float]:

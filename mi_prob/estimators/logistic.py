@@ -12,16 +12,17 @@ from numpyro.distributions import Distribution, constraints
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count, check_not_negative
-from mi_prob.estimators.base import Outcome, part_of
-from mi_prob.estimators.labels import Fitted, LabelClassifier, check_poolable, flat_entries, solver_trouble
+from mi_prob.estimators.base import Outcome
+from mi_prob.estimators.labels import Fitted, LabelClassifier, check_poolable, check_prior, flat_entries, solver_trouble
 from mi_prob.estimators.training import Training
 from mi_prob.estimators.tuning import inner_log_loss
 from mi_prob.inference import engine
 from mi_prob.inference.calls import Varying
-from mi_prob.inference.engine import Fit, Problem, Report
+from mi_prob.inference.engine import Fit, Problem, Report, part_of
+from mi_prob.inference.point import Curvature
 from mi_prob.inference.sites import Space
 from mi_prob.models.distributions import Ridge
-from mi_prob.models.labels import COVARIATE_PRIOR_SD, logistic
+from mi_prob.models.labels import COVARIATE_RIDGE, logistic
 from mi_prob.models.pooling import Pooling, even_odds_logit, for_prediction, geometric, resolve_pooling
 from mi_prob.preparation import Dataset, Fold
 
@@ -94,7 +95,7 @@ class MILogistic(LabelClassifier):
         class_weight: Any = None,
         pos_label: Any = None,
         max_iter: int = 1000,
-        tol: float = 1e-7,
+        tol: float = 3e-7,
         random_state: Any = 0,
     ) -> None:
         self.pooling = pooling
@@ -114,19 +115,17 @@ class MILogistic(LabelClassifier):
     def _problem(self, training: Training) -> LogisticProblem:
         pooling = resolve_pooling(self.pooling)
         check_poolable(self, training, pooling)
-        priors = {name: getattr(self, name) for name in ("prior", "intercept_prior", "covariate_prior")}
-        for name, prior in priors.items():
-            check_prior(prior, name)
         if self.quadratic not in (True, False):
             raise ValueError(f"quadratic must be True or False; got {self.quadratic!r}.")
-        defaults = {"prior": _DEFAULT_RIDGE, "intercept_prior": 0, "covariate_prior": 0.5 / COVARIATE_PRIOR_SD**2}
-        priors = {name: Ridge(defaults[name]) if prior is None else prior for name, prior in priors.items()}
+        defaults = {"prior": _DEFAULT_RIDGE, "intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}
+        priors = {name: check_prior(self, name, ridge) for name, ridge in defaults.items()}
         return LogisticProblem(
             logistic,
             {"pooling": pooling, "quadratic": bool(self.quadratic), **priors},
             n_starts=check_count(self.n_starts, "n_starts"),
             predictive_hyper={"pooling": for_prediction(pooling)},
-            bag_means=pooling is geometric and not self.quadratic,
+            curvature=Curvature(memory=30, flat_rest=True),
+            bag_means=pooling == geometric and not self.quadratic,
             **self._solver_settings(),
         )
 
@@ -161,12 +160,19 @@ class MILogistic(LabelClassifier):
     def _diverges(self, problem: LogisticProblem, training: Training, fits: list[Fit]) -> np.ndarray:
         """On separable bags the solver stops only because the gradient fades, and a tiny ridge pulls it far back.
 
-        A true maximum hardly moves. This also catches a level or a region that holds one class only.
+        At a true maximum the log-odds hardly move. This also catches a level or a region that holds one class only.
         """
         probe = problem.with_ridges(np.full(len(fits), _PROBE_RIDGE), self.covariate_prior is None)
         folds = [fit.fold for fit in fits]
         pulled = engine.fit_folds(probe, training.data, training.y, folds, starts=[fit.params for fit in fits])
-        return np.array([_largest_change(fit, other) > 0.5 for fit, other in zip(fits, pulled, strict=True)])
+        ends, near = (engine.predict_folds(problem, each, training.data, instances=True) for each in (fits, pulled))
+        assert ends.instance_logit is not None and near.instance_logit is not None
+        offsets = np.cumsum(training.data.sizes) - training.data.sizes
+        change = np.maximum(
+            np.abs(np.diff(ends.log_proba - near.log_proba))[..., 0],
+            np.maximum.reduceat(np.abs(ends.instance_logit - near.instance_logit), offsets, axis=1),
+        )
+        return ((change > 1) & (np.array([fold.weights for fold in folds]) > 0)).any(axis=1)
 
     def _publish(self) -> None:
         super()._publish()
@@ -256,12 +262,3 @@ class LogisticProblem(Problem):
             "covariate_coef": params.get("covariate_coef", 0) * fold.covariates.inverse_scale,
         }
         return {name: converted.get(name, draws) for name, draws in params.items()}
-
-
-def check_prior(prior: Any, name: str) -> None:
-    if prior is not None and not isinstance(prior, Distribution):
-        raise ValueError(f"{name} must be a NumPyro distribution, such as dist.Normal(0, 1); got {prior!r}.")
-
-
-def _largest_change(fit: Fit, other: Fit) -> float:
-    return max(float(np.abs(values - other.params[name]).max()) for name, values in fit.params.items())

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mi_prob._checks import check_classes, check_one_per_bag, preview
+from mi_prob._checks import check_classes, check_count, check_not_negative, check_one_per_bag, preview
 from mi_prob.bags import Bags, as_bags
 from mi_prob.encoding import Encoding
 from mi_prob.preparation import Dataset
@@ -31,14 +31,14 @@ class Training:
     @classmethod
     def check(cls, bags: Any, y: Any, pos_label: Any, groups: Any) -> Training:
         bags = as_bags(bags)
-        _, classes, codes = check_classes(y, len(bags))
+        _, classes, codes = check_classes(y, bags)
         order = np.arange(len(classes))
         if pos_label is not None:
             if pos_label not in classes.tolist():
                 raise ValueError(f"pos_label={pos_label!r} is not among the classes {preview(classes)}.")
             if len(classes) == 2 and classes.tolist().index(pos_label) == 0:
                 order, codes = order[::-1], 1 - codes
-        groups = None if groups is None else check_one_per_bag(groups, len(bags), "groups")
+        groups = None if groups is None else check_one_per_bag(groups, bags, "groups")
         encoding = Encoding.of(bags)
         return cls(bags, encoding, Dataset.of(bags, encoding), classes, order, codes, groups)
 
@@ -65,6 +65,12 @@ class Training:
                 f"No bag of class {labels[absent.argmax()]!r} has a positive weight; every class needs one."
             )
         return weights * factors[self.y]
+
+
+def solver_settings(estimator: Any) -> dict[str, Any]:
+    if estimator.inference != "map":
+        raise ValueError(f"inference must be 'map'; got {estimator.inference!r}.")
+    return {"max_iter": check_count(estimator.max_iter, "max_iter"), "tol": check_not_negative(estimator.tol, "tol")}
 
 
 def as_seed(random_state: Any) -> int:

@@ -7,10 +7,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
-from mi_prob.estimators.base import part_of
 from mi_prob.estimators.training import Training
 from mi_prob.inference import engine
-from mi_prob.inference.engine import Problem, Report
+from mi_prob.inference.engine import Problem, Report, part_of
 from mi_prob.preparation import Fold
 from mi_prob.splits import stratified_splits
 

@@ -30,7 +30,7 @@ def compare(
 
     Returns one row per name, lowest error first and ties by log loss, with the columns
 
-    - `error`, `error_sd`, `auc`, `log_loss`, and the mean over folds of each further `scoring`;
+    - `error`, `error_sd`, `auc`, `log_loss`, and each further `scoring`, as in `CVResult`;
     - `p_value`: the corrected resampled t-test of this model's errors against the first row's, two-sided and not
       adjusted for the number of models;
     - `baseline_error`: the error of always predicting the training bags' most frequent class;
@@ -52,7 +52,7 @@ def compare(
         differences = (result.scores.error - best.error).to_numpy()
         rows.append(
             {column: getattr(result, column) for column in ("error", "error_sd", "auc", "log_loss")}
-            | {column: result.scores[column].mean() for column in experiment.scorers}
+            | result.further
             | {"p_value": corrected_t_test(differences, test_to_train) if rows else np.nan}
             | {"baseline_error": result.baseline_error, "seconds": result.seconds}
         )

@@ -67,7 +67,7 @@ def run_folds(
         tested = Tested(
             values.argmax(axis=1), np.exp(values), values[:, 1] - values[:, 0] if values.shape[1] == 2 else values
         )
-        yield tested, _further_scores(cache(fitted), tested, experiment, test)
+        yield tested, _own_scores(cache(fitted), experiment, test)
 
 
 def check_scoring(scoring: Any) -> Scorers:
@@ -87,9 +87,8 @@ def check_scoring(scoring: Any) -> Scorers:
 
 def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> tuple[Tested, dict[str, float]]:
     train, test = split
-    # Searches take groups among their **params.
-    takes_groups = has_fit_parameter(estimator, "groups") or hasattr(getattr(estimator, "cv", None), "split")
-    extra = {"groups": experiment.groups[train]} if experiment.groups is not None and takes_groups else {}
+    keyword = _groups_argument(estimator)
+    extra = {keyword: experiment.groups[train]} if keyword and experiment.groups is not None else {}
     model = clone(estimator).fit(experiment.bags[train], experiment.y[train], **extra)
     bags, classes = experiment.bags[test], experiment.classes
     probabilities = np.full((len(test), len(classes)), np.nan)
@@ -103,22 +102,33 @@ def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> tuple[Tes
     if not np.isin(predicted, classes).all():
         raise ValueError(f"{type(model).__name__} predicted values that are not classes; is it a classifier?")
     tested = Tested(np.searchsorted(classes, predicted), probabilities, ranking)
-    return tested, _further_scores(lambda: model, tested, experiment, test)
+    return tested, _own_scores(lambda: model, experiment, test)
 
 
-def _further_scores(
-    model: Callable[[], Any], tested: Tested, experiment: Experiment, test: np.ndarray
-) -> dict[str, float]:
-    scores = {}
-    for name, scorer in experiment.scorers.items():
-        if callable(scorer):
-            scores[name] = scorer(model(), experiment.bags[test], experiment.y[test])
-        else:
-            classes = experiment.classes.tolist()
-            flipped = len(classes) == 2 and getattr(model(), "pos_label_", classes[1]) == classes[0]
-            codes = experiment.codes[test]
-            scores[name] = get_scorer(scorer)(_Replay(tested, flipped), test, 1 - codes if flipped else codes)
-    return scores
+def _groups_argument(estimator: Any) -> str | None:
+    """The keyword under which `fit` takes groups. A search takes them among its **params."""
+    if steps := getattr(estimator, "steps", None):
+        inner = _groups_argument(steps[-1][1])
+        return inner and f"{steps[-1][0]}__{inner}"
+    takes_them = has_fit_parameter(estimator, "groups") or hasattr(getattr(estimator, "cv", None), "split")
+    return "groups" if takes_them else None
+
+
+def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarray) -> dict[str, float]:
+    """From the scorers that are functions, and so need the fitted model."""
+    scorers = {name: scorer for name, scorer in experiment.scorers.items() if callable(scorer)}
+    return {name: scorer(model(), experiment.bags[test], experiment.y[test]) for name, scorer in scorers.items()}
+
+
+def named_scores(estimator: Any, experiment: Experiment, tested: Tested, test: np.ndarray) -> dict[str, float]:
+    """From the scorers given by name, which need only predictions. NaN for a single bag."""
+    names = {name: scorer for name, scorer in experiment.scorers.items() if isinstance(scorer, str)}
+    if not names or len(test) == 1:
+        return dict.fromkeys(names, np.nan)
+    positive = [value for key, value in estimator.get_params().items() if key.split("__")[-1] == "pos_label"]
+    flipped = len(experiment.classes) == 2 and experiment.classes[0] in positive
+    codes = 1 - experiment.codes[test] if flipped else experiment.codes[test]
+    return {name: get_scorer(scorer)(_Replay(tested, flipped), test, codes) for name, scorer in names.items()}
 
 
 class _Replay(ClassifierMixin, BaseEstimator):

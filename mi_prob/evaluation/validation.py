@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +16,7 @@ from tqdm import tqdm
 from mi_prob._checks import check_classes, check_one_per_bag
 from mi_prob.bags import as_bags
 from mi_prob.evaluation import metrics
-from mi_prob.evaluation.folds import Experiment, Tested, check_scoring, run_folds
+from mi_prob.evaluation.folds import Experiment, Tested, check_scoring, named_scores, run_folds
 from mi_prob.splits import Split, make_splits, number_repeats
 
 _FOLD_COLUMNS = ("repeat", "fold", "n_train", "n_test")
@@ -36,6 +37,8 @@ class CVResult:
     """Of predicting each training fold's most frequent class."""
     baseline_log_loss: float
     """Of predicting each training fold's class shares."""
+    further: dict[str, float]
+    """Each further `scoring`: pooled like the error if given by name, and otherwise the mean over folds."""
     scores: pd.DataFrame
     """One row per fold, with a column for each further `scoring`."""
     splits: list[Split]
@@ -93,8 +96,8 @@ def cross_validate(
 
 def plan(bags: Any, y: Any, cv: Any, repeats: int, groups: Any, scoring: Any, random_state: Any) -> Experiment:
     bags = as_bags(bags)
-    labels, classes, codes = check_classes(y, len(bags))
-    groups = None if groups is None else check_one_per_bag(groups, len(bags), "groups")
+    labels, classes, codes = check_classes(y, bags)
+    groups = None if groups is None else check_one_per_bag(groups, bags, "groups")
     scorers = check_scoring(scoring)
     if taken := _RESERVED & set(scorers):
         raise ValueError(f"The name {taken.pop()!r} is taken by a standard column; give that scorer another.")
@@ -112,16 +115,23 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
     with tqdm(total=1 + 1e-9, desc=title, disable=not shown, leave=False, bar_format="{l_bar}{bar}| {elapsed}") as bar:
         tested, further = zip(*run_folds(model, experiment, n_jobs, bar.update), strict=True)
 
+    def standard(tested: Tested, test: np.ndarray) -> dict[str, float]:
+        return metrics.measure(tested, experiment.codes[test])
+
+    def measure(tested: Tested, test: np.ndarray) -> dict[str, float]:
+        return standard(tested, test) | named_scores(model, experiment, tested, test)
+
     splits, repeat_of = experiment.splits, number_repeats(experiment.splits)
     probabilities = np.full((repeat_of[-1] + 1, len(experiment.y), len(experiment.classes)), np.nan)
     rows = []
     for number, (repeat, (train, test)) in enumerate(zip(repeat_of, splits, strict=True)):
         probabilities[repeat, test] = tested[number].probabilities
         place = (repeat, number - np.searchsorted(repeat_of, repeat), len(train), len(test))
-        measured = metrics.measure(tested[number], experiment.codes[test])
+        measured = measure(tested[number], test)
         rows.append(dict(zip(_FOLD_COLUMNS, place, strict=True)) | measured | further[number])
-    pooled = _per_repeat(tested, experiment, repeat_of)
-    baseline = _per_repeat([_class_shares(experiment, split) for split in splits], experiment, repeat_of)
+    pooled = _per_repeat(measure, tested, splits, repeat_of)
+    scores = pd.DataFrame(rows)
+    baseline = _per_repeat(standard, [_class_shares(experiment, split) for split in splits], splits, repeat_of)
     return CVResult(
         error=float(pooled.error.mean()),
         error_sd=float(pooled.error.std()),
@@ -129,7 +139,8 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
         log_loss=float(pooled.log_loss.mean()),
         baseline_error=float(baseline.error.mean()),
         baseline_log_loss=float(baseline.log_loss.mean()),
-        scores=pd.DataFrame(rows),
+        further={name: float((pooled if name in pooled else scores)[name].mean()) for name in experiment.scorers},
+        scores=scores,
         splits=splits,
         probabilities=probabilities,
         classes=experiment.classes,
@@ -137,12 +148,12 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
     )
 
 
-def _per_repeat(tested: Any, experiment: Experiment, repeat_of: np.ndarray) -> pd.DataFrame:
+def _per_repeat(measure: Callable[..., Any], tested: Any, splits: list[Split], repeat_of: np.ndarray) -> pd.DataFrame:
     rows = []
     for repeat in range(repeat_of[-1] + 1):
         folds = np.flatnonzero(repeat_of == repeat)
         pooled = Tested(*(np.concatenate([getattr(tested[k], name) for k in folds]) for name in vars(tested[0])))
-        rows.append(metrics.measure(pooled, experiment.codes[np.concatenate([experiment.splits[k][1] for k in folds])]))
+        rows.append(measure(pooled, np.concatenate([splits[k][1] for k in folds])))
     return pd.DataFrame(rows)
 
 

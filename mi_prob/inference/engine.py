@@ -14,7 +14,7 @@ from jax import Array
 
 from mi_prob.inference.calls import Call, Varying, map_problems, narrow, take, varying_leaves
 from mi_prob.inference.minimise import Status, Stopping
-from mi_prob.inference.point import Estimates, Task, maximise
+from mi_prob.inference.point import Curvature, Estimates, Task, maximise
 from mi_prob.inference.sites import OBSERVATION, Params, Space, find_space, run
 from mi_prob.moments import blocks
 from mi_prob.preparation import Dataset, Fold, Layout
@@ -40,6 +40,9 @@ class Problem:
     max_iter: int = 1000
     tol: float = 1e-7
     """On the largest entry of the gradient, per bag."""
+    curvature: Curvature = field(default_factory=Curvature)
+    screening: tuple[int, int] | None = None
+    """(steps, survivors): a fold with more starts than survivors drops the worse ones after so many steps."""
     predictive_hyper: dict[str, Any] = field(default_factory=dict)
     """Arguments that differ in prediction."""
     bag_means: bool = False
@@ -97,25 +100,47 @@ def fit_folds(
         call = Call.of(problem.model, layout.batch(stacked, Varying.each), layout.pad(y), problem.hyper)
         stopping = Stopping(problem.max_iter, Varying.each(problem.tol * stacked.weights.sum(axis=1)), 1e-15)
         given = jax.tree.map(lambda *parts: Varying.each(np.concatenate(parts)), *starts)
-        task = Task(narrow(call, fold_of), given, narrow(stopping, fold_of))
         space = find_space(take(call, 0))
-        if space.n_outcomes != problem.n_classes:
-            allowed = "is not a class" if space.n_outcomes is None else f"has {space.n_outcomes} classes"
-            raise ValueError(
-                f'The labels have {problem.n_classes} classes, but the model\'s site "y" {allowed}. Use a Bernoulli '
-                "for two classes; for more, a Categorical or scikit-learn's OneVsRestClassifier."
+        _check_space(problem, space, given)
+        lanes = _lanes(layout, _CELLS_PER_PASS)
+
+        def solve(start: Params, fold_of: np.ndarray, max_iter: Any, share: float, noise: Any = None) -> Estimates:
+            limits = narrow(stopping, fold_of)._replace(max_iter=Varying.each(np.full(len(fold_of), max_iter)))
+            task = Task(narrow(call, fold_of), start, limits)
+            return maximise(
+                task, space, len(fold_of), lanes, problem.curvature, noise=noise, report=part_of(report, share)
             )
-        if strangers := set(given) - {unknown.name for unknown in space.unknowns}:
-            raise ValueError(f"A starting value is given for {strangers.pop()!r}, which is not a site of the model.")
-        found = maximise(
-            task,
-            space,
-            len(fold_of),
-            _lanes(layout, _CELLS_PER_PASS),
-            noise=lambda index: problem.noise(start_of[index], space),
-            report=report,
+
+        def noise(index: int) -> np.ndarray:
+            return problem.noise(start_of[index], space)
+
+        steps, survivors = problem.screening or (0, counts.max())
+        crowded = counts[fold_of] > survivors
+        if not crowded.any():
+            found = solve(given, fold_of, problem.max_iter, 1, noise)
+        else:
+            # The other folds take no step yet, so that each ends where it would if fitted alone.
+            found = solve(given, fold_of, np.where(crowded, min(steps, problem.max_iter), 0), 0.5, noise)
+            kept = _best_per_fold(found, fold_of, survivors)
+            fold_of = fold_of[kept]
+            found = solve(jax.tree.map(Varying.each, found.pick(kept).params), fold_of, problem.max_iter, 0.5)
+    return [_as_fit(found, best, fold) for best, fold in zip(_best_per_fold(found, fold_of, 1), folds, strict=True)]
+
+
+def part_of(report: Report, share: float) -> Report:
+    """Progress on a step that is `share` of the whole."""
+    return lambda done: report(done * share)
+
+
+def _check_space(problem: Problem, space: Space, given: Params) -> None:
+    if space.n_outcomes != problem.n_classes:
+        allowed = "is not a class" if space.n_outcomes is None else f"has {space.n_outcomes} classes"
+        raise ValueError(
+            f'The labels have {problem.n_classes} classes, but the model\'s site "y" {allowed}. Use a Bernoulli '
+            "for two classes; for more, a Categorical or scikit-learn's OneVsRestClassifier."
         )
-    return [_as_fit(found, best, fold) for best, fold in zip(_best_per_fold(found, fold_of), folds, strict=True)]
+    if strangers := set(given) - {unknown.name for unknown in space.unknowns}:
+        raise ValueError(f"A starting value is given for {strangers.pop()!r}, which is not a site of the model.")
 
 
 def predict(problem: Problem, fit: Fit, data: Dataset, instances: bool = False) -> Prediction:
@@ -180,9 +205,9 @@ def _lanes(layout: Layout, cells: int) -> int:
     return int(np.clip(cells // layout.sizes.sum(), 1, _MOST_LANES))
 
 
-def _best_per_fold(found: Estimates, fold_of: np.ndarray) -> np.ndarray:
+def _best_per_fold(found: Estimates, fold_of: np.ndarray, count: int) -> np.ndarray:
     order = np.lexsort((np.nan_to_num(found.objective, nan=np.inf), fold_of))
-    return order[np.unique(fold_of[order], return_index=True)[1]]
+    return order[np.arange(len(order)) - np.searchsorted(fold_of, fold_of) < count]
 
 
 def _as_fit(found: Estimates, best: int, fold: Fold) -> Fit:

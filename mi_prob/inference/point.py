@@ -35,6 +35,13 @@ class Task(NamedTuple):
     stopping: Stopping
 
 
+class Curvature(NamedTuple):
+    """How the solver models the objective; see `minimise.step`."""
+
+    memory: int = 20
+    flat_rest: bool = False
+
+
 class Estimates(NamedTuple):
     """Each array has a leading axis of problems."""
 
@@ -52,7 +59,7 @@ def maximise(
     space: Space,
     n_problems: int,
     lanes: int,
-    memory: int = 20,
+    curvature: Curvature,
     noise: Callable[[int], np.ndarray] | None = None,
     report: Callable[[float], Any] = lambda share: None,
 ) -> Estimates:
@@ -67,7 +74,7 @@ def maximise(
         )
     varying = varying_leaves(task)
     lanes = _even_lanes(n_problems, lanes)
-    state = _blank(space.size, memory, lanes)
+    state = _blank(space.size, curvature.memory, lanes)
     problem_of, offsets = np.zeros(lanes, int), np.zeros((lanes, space.size))
     busy = np.zeros(lanes, bool)
     n_started = 0
@@ -81,7 +88,7 @@ def maximise(
             offsets = offsets.copy()
             offsets[fresh] = np.reshape([noise(problem) for problem in problem_of[fresh]], (-1, space.size))
         idle_limit = max(1, lanes // 8) if n_started < n_problems else lanes
-        state, params = _advance(space, varying, take(task, problem_of), state, fresh, offsets, idle_limit)
+        state, params = _advance(space, curvature, varying, take(task, problem_of), state, fresh, offsets, idle_limit)
         if (done := busy & (np.asarray(state.status) != Status.RUNNING)).any():
             found = jax.device_get(Estimates(params, state.value, state.status, state.n_iter))
             finished.append((problem_of[done], found.pick(done)))
@@ -91,19 +98,26 @@ def maximise(
     return estimates.pick(np.argsort(problems))
 
 
-@partial(jax.jit, static_argnames=("space", "varying"))
+@partial(jax.jit, static_argnames=("space", "curvature", "varying"))
 def _advance(
-    space: Space, varying: tuple[bool, ...], task: Task, state: State, fresh: Array, noise: Array, idle_limit: Array
+    space: Space,
+    curvature: Curvature,
+    varying: tuple[bool, ...],
+    task: Task,
+    state: State,
+    fresh: Array,
+    noise: Array,
+    idle_limit: Array,
 ) -> tuple[State, Params]:
     """Start the `fresh` lanes anew, then step until `idle_limit` lanes have stopped or the round is over."""
 
     def begin(task: Task, state: State, fresh: Array, noise: Array) -> tuple[State, minimise.Bounds]:
         start, bounds = space.start(task.call, task.start, noise)
-        return minimise.select(fresh, minimise.init(start, bounds, len(state.history.rho)), state), bounds
+        return minimise.select(fresh, minimise.init(start, bounds, curvature.memory), state), bounds
 
     def step(task: Task, state: State, bounds: minimise.Bounds) -> State:
         evaluate = jax.value_and_grad(partial(space.negative_log_density, task.call))
-        stepped = minimise.step(state, evaluate, bounds, task.stopping)
+        stepped = minimise.step(state, evaluate, bounds, task.stopping, curvature.flat_rest)
         return minimise.select(state.status == int(Status.RUNNING), stepped, state)
 
     def goes_on(carry: tuple[Array, State]) -> Array:
@@ -121,7 +135,7 @@ def _advance(
 
 def _even_lanes(n_problems: int, most: int) -> int:
     """As many lanes as make every pass over the problems equally full, rounded so that similar jobs share code."""
-    return size_class(math.ceil(n_problems / math.ceil(n_problems / most)), 8)
+    return size_class(math.ceil(n_problems / math.ceil(n_problems / most)), 16)
 
 
 def _blank(size: int, memory: int, lanes: int) -> State:

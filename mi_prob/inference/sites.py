@@ -16,9 +16,12 @@ from numpyro.infer.util import log_density
 from numpyro.ops.provenance import eval_provenance
 from numpyro.primitives import Messenger
 
+from mi_prob.batch import Batch
 from mi_prob.inference.calls import Call
 
 OBSERVATION = "y"
+FEATURES = "x"
+"""A model of the features given the class has this per-bag site instead."""
 
 Params = dict[str, Any]
 Site = dict[str, Any]
@@ -59,6 +62,8 @@ class Space:
 
     def negative_log_density(self, call: Call, vector: Array) -> Array:
         """It has no Jacobian term, so its minimum is the MAP estimate."""
+        if call.y is not None:
+            call = replace(call, y=jnp.where(call.batch.weights > 0, call.y, 0))
         return -log_density(_WeighBags(self._model_at(call, vector), call.batch.weights), (), {}, {})[0]
 
     def params(self, call: Call, vector: Array) -> Params:
@@ -121,10 +126,13 @@ def _trace_space(call: Call) -> Space:
         return transform(jnp.zeros(shape))
 
     trace = handlers.trace(_with_values(call, value_of)).get_trace()
+    if not isinstance(call.batch, Batch):
+        return Space(tuple(unknowns), (), None)
     _check_sites(trace, call.batch.weights.shape, size)
     values = {unknown.name: trace[unknown.name]["value"] for unknown in unknowns}
     if call.batch.n_covariates:
         _check_covariates_are_used(call, values)
+    _check_only_labels_are_observed(call, values, trace)
     label = trace[OBSERVATION]["fn"]
     n_outcomes = len(label.enumerate_support(expand=False)) if label.has_enumerate_support else None
     return Space(tuple(unknowns), _hierarchical_scales(call, values, unknowns), n_outcomes)
@@ -142,6 +150,21 @@ def _check_sites(trace: dict[str, Site], per_bag: tuple[int, ...], size: int) ->
         )
     if not size:
         raise ValueError("The model has no unknowns to fit; declare them with numpyro.sample.")
+
+
+def _check_only_labels_are_observed(call: Call, values: Params, trace: dict[str, Site]) -> None:
+    """Bag weights reach the site "y" alone, so any other term in the data would be fitted to held-out bags too."""
+    others = [name for name, site in trace.items() if site.get("is_observed") and name != OBSERVATION]
+
+    def log_terms(batch: Any, y: Any) -> Params:
+        sites = run(replace(call, batch=batch, y=y), values)
+        return {name: sites[name]["fn"].log_prob(sites[name]["value"]) for name in others}
+
+    for name, sources in (eval_provenance(log_terms, batch=call.batch, y=call.y) if others else {}).items():
+        if sources:
+            raise ValueError(
+                f'The site {name!r} depends on the data, but only "y" is weighted by folds; put the term there.'
+            )
 
 
 def _check_covariates_are_used(call: Call, values: Params) -> None:
@@ -189,7 +212,7 @@ class _WeighBags(Messenger):
         self.weights = weights
 
     def process_message(self, site: Site) -> None:
-        if site["type"] == "sample" and site["name"] == OBSERVATION:
+        if site["type"] == "sample" and site["name"] in (OBSERVATION, FEATURES) and site["is_observed"]:
             site["fn"] = site["fn"].mask(self.weights > 0)
             site["scale"] = self.weights if site["scale"] is None else self.weights * site["scale"]
 

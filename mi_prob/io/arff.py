@@ -49,16 +49,12 @@ def read_arff(file: Iterable[str], columns: dict[str, Any]) -> tuple[Bags, np.nd
     table = _typed_table(outer, outer_rows, numbers).iloc[bag_of_row]
     if relational:
         instances = _typed_table(inner, [row for bag in bags for row in bag], np.repeat(numbers, sizes))
-        table = pd.concat([table.reset_index(drop=True), instances.reset_index(drop=True)], axis=1).set_axis(
-            table.index
-        )
+        before, after = table.iloc[:, :bag_position], table.iloc[:, bag_position:]
+        table = pd.concat([before, instances, after], axis=1)
         if bag_position == 0:
             table.insert(0, relational[0].name, bag_of_row)
         if list(map(len, instance_ids)) == sizes and columns["instance_id"] is None:
-            table = pd.concat(
-                [table, pd.Series([name for bag in instance_ids for name in bag], table.index, name=_IDS_COLUMN)],
-                axis=1,
-            )
+            table.insert(1, _IDS_COLUMN, [name for bag in instance_ids for name in bag])
             columns = {**columns, "instance_id": _IDS_COLUMN}
         columns = _relational_defaults(attributes, columns)
     elif columns["bag"] is None:
@@ -70,11 +66,7 @@ def read_arff(file: Iterable[str], columns: dict[str, Any]) -> tuple[Bags, np.nd
         table[roles.bag] = table[roles.bag].convert_dtypes()
     if not relational:
         return group_rows(table, roles)
-    outer_names = {attribute.name for attribute in outer}
-    if columns["covariates"] is None:
-        roles.covariates.extend(name for name in roles.features if name in outer_names)
-        roles.features[:] = [name for name in roles.features if name not in outer_names]
-    return group_rows(table, roles, bag_of_row)
+    return group_rows(table, roles.with_covariates({attribute.name for attribute in outer}), bag_of_row)
 
 
 def _relational_defaults(attributes: list[_Attribute], columns: dict[str, Any]) -> dict[str, Any]:
@@ -83,7 +75,7 @@ def _relational_defaults(attributes: list[_Attribute], columns: dict[str, Any]) 
     last = attributes[-1]
     defaults = {
         "bag": attributes[0].name,
-        "label": None if last.kind == "relational" or last.name in named else last.name,
+        "label": None if last.kind == "relational" or last.name in named or -1 in named or "-1" in named else last.name,
     }
     return {**columns, **{option: name for option, name in defaults.items() if columns[option] is None}}
 

@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from mi_prob.io.frames import Roles, locate
+from mi_prob._columns import locate
+from mi_prob.io.frames import Roles
 
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 
@@ -29,14 +30,23 @@ def clean_text(column: pd.Series) -> pd.Series:
     return text.mask(text.isin([""]))
 
 
-def interpret(table: pd.DataFrame, roles: Roles, decimal: str | None) -> pd.DataFrame:
-    """Give each column that is still text its type. `decimal=None` lets the numbers show their decimal mark."""
+def interpret(table: pd.DataFrame, roles: Roles, decimal: str | None, parsed_text: bool) -> pd.DataFrame:
+    """Give each column that is still text its type. `decimal=None` lets the numbers show their decimal mark.
+
+    `parsed_text` says that the numeric columns were parsed from text, and so with a decimal mark too.
+    """
     changed = {name: clean_text(table[name]) for name in (roles.bag, roles.instance_id) if name is not None}
     valued = [name for name in (roles.label, *roles.covariates, *roles.features) if name is not None]
     texts = {name: clean_text(table[name]) for name in valued if table[name].dtype.kind not in "biuf"}
     texts = {name: text.mask(text.isin(MISSING)) for name, text in texts.items()}
     if decimal is None:
         decimal = _find_decimal_mark([text for name, text in texts.items() if name not in roles.nominal])
+        with_point = [name for name in valued if name not in texts and (table[name].astype(float) % 1 > 0).any()]
+        if decimal == "," and parsed_text and with_point:
+            raise ValueError(
+                f"Some columns have decimal commas, but {with_point[0]!r} has points. Use one decimal mark and no "
+                "thousands separators, or pass nominal= or drop= for a column that does not hold numbers."
+            )
     for name, text in texts.items():
         if name in roles.nominal:
             changed[name] = text

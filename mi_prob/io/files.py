@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import csv
 import gzip
 import os
@@ -53,7 +54,7 @@ def read_bags(
     skip_rows : how many lines to pass over at the top, such as a title
     sheet : name or position of the sheet, if the workbook has several
     """
-    path = Path(path).expanduser()
+    path = _as_path(path)
     columns = {
         "bag": bag,
         "label": label,
@@ -62,6 +63,12 @@ def read_bags(
         "drop": drop,
         "nominal": nominal,
     }
+    if not isinstance(header, bool):
+        raise ValueError(f"header must be True or False; got {header!r}. For a header further down, use skip_rows=.")
+    try:
+        codecs.lookup(encoding)
+    except LookupError:
+        raise ValueError(f"There is no encoding {encoding!r}.") from None
     check_count(skip_rows, "skip_rows", least=0)
     if decimal not in (None, ".", ","):
         raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
@@ -98,8 +105,8 @@ def write_bags(path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = No
     A table gets the columns of `Bags.to_frame` and `label`. In CSV and TSV, text that a spreadsheet would run as a
     formula gets an apostrophe in front, which `read_bags` takes off again.
     """
-    path, bags = Path(path).expanduser(), as_bags(bags)
-    labels = None if y is None else check_one_per_bag(y, len(bags), "labels")
+    path, bags = _as_path(path), as_bags(bags)
+    labels = None if y is None else check_one_per_bag(y, bags, "labels")
     separators = {".csv": ",", ".tsv": "\t", ".parquet": None}
     suffix = _format_of(path)
     if suffix == ".arff":
@@ -109,6 +116,14 @@ def write_bags(path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = No
         write_table(path, bags, labels, separators[suffix])
     else:
         raise ValueError(f"Cannot write {path.name}: the name must end in .arff, .csv, .tsv or .parquet.")
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ValueError(
+            f"The first argument must be a path; got {type(path).__name__}. For a DataFrame, use from_frame."
+        )
+    return Path(path).expanduser()
 
 
 def _format_of(path: Path) -> str:

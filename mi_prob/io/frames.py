@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mi_prob._checks import preview
-from mi_prob._columns import columns_to_matrix
+from mi_prob._columns import columns_to_matrix, locate
 from mi_prob.bags import Bags
 
 Column = str | int
 Columns = Column | Sequence[Column] | None
 
 USUAL_NAMES = {"bag": ("bag", "bag_id"), "label": ("label", "class"), "instance_id": ("instance", "instance_id")}
-_MOST_LEVELS = 1000
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,12 @@ class Roles:
     covariates: list[Hashable]
     features: list[Hashable]
     nominal: list[Hashable]
+
+    def with_covariates(self, names: Collection[Hashable]) -> Roles:
+        """Those of `names` that have no other role are covariates, as their file says."""
+        moved = [name for name in self.features if name in names]
+        features = [name for name in self.features if name not in names]
+        return replace(self, covariates=self.covariates + moved, features=features)
 
 
 def from_frame(
@@ -66,8 +71,9 @@ def from_frame(
     """
     if not isinstance(frame, pd.DataFrame):
         raise ValueError(f"from_frame takes a pandas DataFrame; got {type(frame).__name__}.")
-    if bag is not None and bag not in frame.columns and bag in frame.index.names:
-        frame = frame.reset_index(bag)
+    wanted = USUAL_NAMES["bag"] if bag is None else [bag] if isinstance(bag, str) else []
+    if in_index := [name for name in wanted if name in frame.index.names and name not in frame.columns]:
+        frame = frame.reset_index(in_index[0])
     roles = assign_roles(
         list(frame.columns),
         bag=bag,
@@ -77,7 +83,7 @@ def from_frame(
         drop=drop,
         nominal=nominal,
     )
-    return group_rows(frame, roles)
+    return group_rows(frame, roles.with_covariates(frame.attrs.get("covariates", ())))
 
 
 def assign_roles(
@@ -102,7 +108,7 @@ def assign_roles(
             if taken.setdefault(name, option) != option:
                 raise ValueError(f"Column {name!r} is given both as {taken[name]} and as {option}.")
     for option, usual in USUAL_NAMES.items():
-        if not chosen[option]:
+        if asked[option] is None:
             chosen[option] = [name for name in names if str(name).lower() in usual and name not in taken]
             if len(chosen[option]) > 1:
                 raise ValueError(
@@ -131,6 +137,8 @@ class MissingColumnError(ValueError):
 def _find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashable]:
     if wanted is None:
         return []
+    if isinstance(wanted, pd.Series | np.ndarray):
+        raise ValueError(f"{option} takes names or positions of columns, not a {type(wanted).__name__} of values.")
     found = []
     for column in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
         if isinstance(column, NameOrPosition):
@@ -160,8 +168,6 @@ def group_rows(
     order, sizes = np.argsort(bag_of_row, kind="stable"), np.bincount(bag_of_row)
     ids = frame[roles.bag].to_numpy()[order[np.cumsum(sizes) - sizes]]
     frame = frame.astype(dict.fromkeys(roles.nominal, "category")) if roles.nominal else frame
-    for name in roles.features:
-        _check_text_feature(frame[name])
     instances, levels = columns_to_matrix(frame[roles.features].iloc[order])
     covariates = {str(name): _one_value_per_bag(frame[name], bag_of_row, ids) for name in roles.covariates}
     bags = Bags.from_flat(
@@ -187,11 +193,6 @@ def group_rows(
     return bags, y.copy()
 
 
-def locate(flagged: pd.Series) -> str:
-    """Where the first flagged cell is: readers index their tables by line."""
-    return f"{flagged.index.name or 'row'} {flagged.index[flagged.to_numpy().argmax()]}"
-
-
 def _one_value_per_bag(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray) -> pd.Series:
     grouped = column.groupby(bag_of_row)
     if (conflicts := grouped.nunique().to_numpy() > 1).any():
@@ -199,24 +200,3 @@ def _one_value_per_bag(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarra
         values = column[bag_of_row == bag].dropna().unique()
         raise ValueError(f"Bag {ids[bag]} has more than one value of {column.name!r}: {preview(values)}.")
     return grouped.first().reset_index(drop=True)
-
-
-def _check_text_feature(column: pd.Series) -> None:
-    if column.dtype.kind in "biuf" or pd.api.types.infer_dtype(column, skipna=True) != "string":
-        return
-    name, distinct, known = column.name, column.nunique(), column.count()
-    is_number = pd.to_numeric(column, errors="coerce").notna()
-    if is_number.any():
-        is_text = column.notna() & ~is_number
-        found = (
-            f"the text {column[is_text].iloc[0]!r} in {locate(is_text)} among" if is_text.any() else "text that spells"
-        )
-        raise ValueError(
-            f"Column {name!r} holds {found} numbers. Make it numeric, "
-            f"or pass nominal=[{name!r}] if it holds categories."
-        )
-    if distinct > _MOST_LEVELS or (distinct > 3 and distinct == known) or (distinct > 50 and distinct > known / 2):
-        raise ValueError(
-            f"Column {name!r} holds {distinct:,} different texts in {known:,} rows, so it looks like names. Pass "
-            f"drop=[{name!r}] or instance_id={name!r}, or nominal=[{name!r}] if it really is a feature."
-        )

@@ -74,7 +74,7 @@ def read_delimited(
     if len(table) != len(lines):
         raise ValueError("The rows cannot be told apart; look for a stray quotation mark.")
     table = table.set_axis(pd.Index(names, dtype=object), axis=1).set_axis(pd.Index(lines, name="line"))
-    return _finish(table, roles, decimal)
+    return _finish(interpret(table, roles, decimal, parsed_text=True), roles)
 
 
 def read_workbook(
@@ -92,24 +92,41 @@ def read_workbook(
                 f"The workbook has {len(filled)} sheets with data; choose among {preview(sheets)} with sheet=."
             )
         sheet = filled[0]
-    cells = {**dict(enumerate(sheets.values())), **sheets}.get(sheet)
-    if cells is None:
+    sheet = sheet if sheet in sheets else {str(k): name for k, name in enumerate(sheets)}.get(str(sheet), sheet)
+    if (cells := sheets.get(sheet)) is None:
         raise ValueError(f"There is no sheet {sheet!r}; the sheets are {preview(sheets)}.")
-    cells = cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row")).iloc[skip_rows:].apply(clean_text)
-    cells = cells.dropna(how="all").dropna(how="all", axis=1) if header else cells.dropna(how="all")
+    stored = cells.set_axis(pd.RangeIndex(1, len(cells) + 1, name="row"))
+    cells = stored.iloc[skip_rows:].apply(clean_text)
+    cells = cells.dropna(how="all")
     if cells.empty:
         raise ValueError("The sheet has no rows.")
     names = _column_names(cells.iloc[0], header)
     roles = _assign_roles(names, columns, header, f"row {cells.index[0]}")
-    return _finish(cells.iloc[int(header) :].set_axis(pd.Index(names, dtype=object), axis=1), roles, decimal)
+    table = cells.iloc[int(header) :].set_axis(pd.Index(names, dtype=object), axis=1)
+    for position, name in enumerate(names):
+        filled = stored.loc[table.index[table[name].notna()], position]
+        if filled.empty and isinstance(name, str):
+            _refuse_uncomputed_formulas(path, sheet, position, name)
+        elif name not in (roles.bag, roles.instance_id, roles.label, *roles.nominal) and set(map(type, filled)) <= {
+            int,
+            float,
+        }:
+            # A cell that is stored as a number has no decimal mark to interpret.
+            table[name] = filled.astype(float)
+    return _finish(interpret(table, roles, decimal, parsed_text=False), roles)
+
+
+def _refuse_uncomputed_formulas(path: Path, sheet: Any, position: int, name: str) -> None:
+    import openpyxl
+
+    [cells] = openpyxl.load_workbook(path)[sheet].iter_cols(position + 1, position + 1)
+    if any(cell.data_type == "f" for cell in cells):
+        raise ValueError(f"Column {name!r} holds formulas without values. Open and save the file in a spreadsheet.")
 
 
 def read_parquet(path: Path, columns: dict[str, Any]) -> Labelled:
     _require("pyarrow", "parquet")
-    frame = pd.read_parquet(path)
-    if columns["covariates"] is None and columns["drop"] is None:
-        columns = {**columns, "covariates": [name for name in frame.attrs.get("covariates", []) if name in frame]}
-    return from_frame(frame, **columns)
+    return from_frame(pd.read_parquet(path), **columns)
 
 
 def write_table(path: Path, bags: Bags, y: np.ndarray | None, sep: str | None) -> None:
@@ -145,7 +162,13 @@ def _find_separator(lines: Iterator[str]) -> str:
 def _filled_rows(file: IO[str], sep: str, skip_rows: int) -> Iterator[tuple[int, int, list[str]]]:
     """Line number, record number and cells of each row that holds something."""
     reader = csv.reader(itertools.islice(file, skip_rows, None), delimiter=sep, skipinitialspace=True)
+    last_line = 0
     for record, cells in enumerate(reader):
+        if reader.line_num > last_line + 1 and any(
+            "\n" in cell and cell.count(sep) >= len(cells) - 1 for cell in cells
+        ):
+            raise ValueError(f"A quotation mark in line {last_line + skip_rows + 1} swallows the rows below it.")
+        last_line = reader.line_num
         if any(map(str.strip, cells)):
             yield reader.line_num + skip_rows, record, cells
 
@@ -187,8 +210,7 @@ def _assign_roles(names: list[Any], columns: dict[str, Any], header: bool, where
         raise MissingColumnError(f"{error}{hint if header else ''}") from None
 
 
-def _finish(table: pd.DataFrame, roles: Roles, decimal: str | None) -> Labelled:
-    table = interpret(table, roles, decimal)
+def _finish(table: pd.DataFrame, roles: Roles) -> Labelled:
     if any(isinstance(name, str) for name in table.columns):
         unnamed = [name for name in roles.features if isinstance(name, int)]
         if filled := [name for name in unnamed if table[name].notna().any()]:

@@ -1,20 +1,27 @@
 """The models as plain NumPyro functions, `model(batch, y=None, **hyperparameters)`, and the parts they are made of."""
 
 from mi_prob.batch import Batch
-from mi_prob.models.labels import logistic, observe_labels
+from mi_prob.models.labels import diverse_density, logistic, observe_labels
 from mi_prob.models.logspace import log_complement, log_probabilities
 from mi_prob.models.pooling import AtLeast, Learned, MostLikely, arithmetic, geometric, noisy_or
+from mi_prob.models.two_level import two_level, two_level_hierarchy, two_level_simple
+from mi_prob.statistics import BagStatistics
 
 __all__ = [
     "AtLeast",
+    "BagStatistics",
     "Batch",
     "Learned",
     "MostLikely",
     "arithmetic",
+    "diverse_density",
     "geometric",
     "log_complement",
     "log_probabilities",
     "logistic",
     "noisy_or",
     "observe_labels",
+    "two_level",
+    "two_level_hierarchy",
+    "two_level_simple",
 ]

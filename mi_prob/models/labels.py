@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -9,10 +10,11 @@ from numpyro.distributions import Distribution
 
 from mi_prob.batch import Batch
 from mi_prob.models.distributions import BagLabel
-from mi_prob.models.logspace import log_probabilities
-from mi_prob.models.pooling import Pooling, resolve_pooling
+from mi_prob.models.logspace import log_complement, log_probabilities
+from mi_prob.models.pooling import LogitRule, Pooling, resolve_pooling
 
 COVARIATE_PRIOR_SD = 2.5
+COVARIATE_RIDGE = 0.5 / COVARIATE_PRIOR_SD**2
 
 
 def logistic(
@@ -39,7 +41,41 @@ def logistic(
     coef = sample_array("coef", prior, batch.n_features)
     quadratic_coef = sample_array("quadratic_coef", prior, batch.n_features) if quadratic else None
     logit = numpyro.deterministic("instance_logit", intercept + batch.dot(coef, quadratic_coef))
-    observe_labels(batch, y, *log_probabilities(logit), pooling=pooling, covariate_prior=covariate_prior)
+    rule = resolve_pooling(pooling)
+    pooled = rule.of_logits(logit, batch) if isinstance(rule, LogitRule) else rule(*log_probabilities(logit), batch)
+    _observe_pooled(batch, y, pooled, covariate_prior)
+
+
+def diverse_density(
+    batch: Batch,
+    y: Array | None = None,
+    *,
+    pooling: str | Pooling = "noisy_or",
+    n_concepts: int = 1,
+    scale: Array | float | None = None,
+    center_prior: Distribution | None = None,
+    scale_prior: Distribution | None = None,
+    covariate_prior: Distribution | None = None,
+) -> None:
+    """Diverse Density on standardised features: an instance is positive when it lies near a concept.
+
+        p = max over concepts of exp(−‖scale ∘ (x − center)‖²)
+        y ~ Bernoulli(pooling(p))
+
+    A given `scale` is fixed, in units of 1/√d for d features. Otherwise it is a site like "center", of shape
+    (concepts, features). The default priors are Normal(0, 2) on the centres and HalfNormal(2/√d) on the scales.
+    """
+    unit, shape = 1 / jnp.sqrt(jnp.maximum(batch.n_varying, 1)), (n_concepts, batch.n_features)
+    center = sample_array("center", dist.Normal(0.0, 2.0) if center_prior is None else center_prior, *shape)
+    if scale is None:
+        scales = sample_array("scale", dist.HalfNormal(2 * unit) if scale_prior is None else scale_prior, *shape)
+    else:
+        scales = scale * unit
+    distances = batch.squared_distance(center, scales)
+    log_p = -(distances[:, 0] if n_concepts == 1 else distances.min(axis=1))
+    log_not_p = log_complement(log_p)
+    numpyro.deterministic("instance_logit", log_p - log_not_p)
+    observe_labels(batch, y, log_p, log_not_p, pooling=pooling, covariate_prior=covariate_prior)
 
 
 def observe_labels(
@@ -52,7 +88,12 @@ def observe_labels(
     covariate_prior: Distribution | None = None,
 ) -> None:
     """End a model: pool the instances' log probabilities, add the covariates and declare the site "y"."""
-    pooled = resolve_pooling(pooling)(log_p, log_not_p, batch)
+    _observe_pooled(batch, y, resolve_pooling(pooling)(log_p, log_not_p, batch), covariate_prior)
+
+
+def _observe_pooled(
+    batch: Batch, y: Array | None, pooled: tuple[Array, Array], covariate_prior: Distribution | None
+) -> None:
     if (
         not isinstance(pooled, tuple | list)
         or [getattr(part, "shape", None) for part in pooled] != [(batch.n_bags,)] * 2

@@ -31,15 +31,60 @@ Pooling = Callable[[Array, Array, Batch], tuple[Array, Array]]
 _LOG_ZERO = -1e30
 
 
-def geometric(log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+class LogitRule:
+    """A rule that is stated on logits. A model that has them at hand saves taking logarithms of every instance."""
+
+    def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
+        raise NotImplementedError
+
+    def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+        return self.of_logits(log_p - log_not_p, batch)
+
+
+@dataclass(frozen=True)
+class Geometric(LogitRule):
     """P = σ(mean z): the bag's odds are the geometric mean of its instances' odds."""
-    return log_probabilities(batch.segment_mean(log_p - log_not_p))
+
+    def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
+        return log_probabilities(batch.segment_mean(logit))
 
 
-def arithmetic(log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+@dataclass(frozen=True)
+class Arithmetic(LogitRule):
     """P = mean p."""
-    log_size = jnp.log(batch.sizes)
-    return batch.segment_logsumexp(log_p) - log_size, batch.segment_logsumexp(log_not_p) - log_size
+
+    def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
+        # Beyond ±40, σ is an exponential to the last digit. So a bag with no instance in between can be drawn in to
+        # where nothing underflows, and the distance taken off the logarithm of whichever side it has no instance on.
+        excess = jnp.maximum(batch.segment_min(jnp.abs(lax.stop_gradient(logit))) - 40, 0)
+        sums = _probability_sums(logit - jnp.sign(lax.stop_gradient(logit)) * batch.repeat(excess), batch)
+        log_p, log_not_p = (jnp.log(total / batch.sizes) - (total < 1e-6) * excess for total in sums)
+        return log_p, log_not_p
+
+
+def _probabilities(logit: Array) -> tuple[Array, Array]:
+    """σ(z) and σ(−z), each to full relative precision above 1e-300."""
+    odds_against = jnp.exp(-jnp.maximum(logit, math.log(jnp.finfo(logit.dtype).tiny) + 2))
+    p = 1 / (1 + odds_against)
+    return p, odds_against * p
+
+
+@jax.custom_jvp
+def _probability_sums(logit: Array, batch: Batch) -> tuple[Array, Array]:
+    p, not_p = _probabilities(logit)
+    return batch.segment_sum(p), batch.segment_sum(not_p)
+
+
+@_probability_sums.defjvp
+def _probability_sums_jvp(primals: tuple[Array, Batch], tangents: tuple[Array, Any]) -> Any:
+    # The two sums add up to a constant, so one derivative serves both.
+    logit, batch = primals
+    p, not_p = _probabilities(logit)
+    change = batch.segment_sum(p * not_p * tangents[0])
+    return (batch.segment_sum(p), batch.segment_sum(not_p)), (change, -change)
+
+
+geometric, arithmetic = Geometric(), Arithmetic()
 
 
 def noisy_or(log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
@@ -53,7 +98,7 @@ def noisy_or(log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array
 
 
 @dataclass(frozen=True)
-class MostLikely:
+class MostLikely(LogitRule):
     """P = max p.
 
     Fitting uses the smooth maximum (1/k) log mean exp(k z) of the logits, with k = `sharpness`; it lies at most
@@ -66,8 +111,7 @@ class MostLikely:
         if not isinstance(self.sharpness, Real) or not self.sharpness > 0:
             raise ValueError(f"sharpness must be a positive number; got {self.sharpness!r}.")
 
-    def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
-        logit = log_p - log_not_p
+    def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         if math.isinf(self.sharpness):
             return log_probabilities(batch.segment_max(logit))
         return log_probabilities(_log_mean_exp(logit, self.sharpness, batch))
@@ -101,7 +145,7 @@ class AtLeast:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Learned:
+class Learned(LogitRule):
     """P = σ((1/t) log mean exp(t z)), with t ≥ 0 a site of its own: t = 0 is geometric and t → ∞ is most-likely.
 
     `prior` is the distribution of t, by default Exponential(1).
@@ -109,9 +153,8 @@ class Learned:
 
     prior: Distribution | None = None
 
-    def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+    def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         t = numpyro.sample("t", ClosedExponential(1.0) if self.prior is None else self.prior)
-        logit = log_p - log_not_p
         mean = batch.segment_mean(logit)
         deviation = logit - batch.repeat(mean)
         # Near t = 0 the formula is 0/0, and its series in the cumulants takes over.

@@ -37,6 +37,10 @@ ESTIMATORS = {
     "geometric": Case(mi.MILogistic("geometric")),
     "quadratic noisy-or": Case(mi.MILogistic("noisy_or", quadratic=True)),
     "user's model": Case(mi.BagClassifier(users_model)),
+    "diverse density": Case(mi.DiverseDensity(tol=1e-8, center_prior=dist.Normal(0, 2), scale_prior=dist.Normal(0, 2))),
+    "TLD": Case(mi.TLD(tol=1e-9), frozenset()),
+    "TLDSimple": Case(mi.TLDSimple(), frozenset()),
+    "naive Bayes": Case(mi.BagNaiveBayes(), frozenset()),
 }
 
 

@@ -77,6 +77,7 @@ def normal(name="a", scale=1.0):
 @pytest.mark.parametrize(
     ("model", "message"),
     [
+        (lambda batch, y: (numpyro.factor("f", y.sum()), observe(batch, y, normal())), "'f' depends on the data"),
         (lambda batch, y: normal(), "must end with"),
         (lambda batch, y: observe(batch, None, normal()), "obs=y"),
         (lambda batch, y: observe(batch, y, numpyro.param("a", 0.0)), "param sites"),

@@ -224,3 +224,13 @@ def test_meta_estimators():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         mi.MILogistic(**settings).fit(BAGS, Y)
+
+
+def test_nearly_collinear_features_are_not_separable():
+    bags = [np.column_stack([bag[:, :2], bag[:, 0] + 0.01 * bag[:, 2]]) for bag in BAGS]
+    assert mi.MILogistic("geometric", ridge=0).fit(bags, Y).converged_
+
+
+def test_a_level_is_the_same_as_a_number_and_as_text():
+    model = mi.MILogistic().fit([pd.DataFrame({"g": pd.Categorical([label + 1.0])}) for label in Y], Y)
+    assert model.predict([pd.DataFrame({"g": pd.Categorical([text])}) for text in "12"]).tolist() == [0, 1]

@@ -132,3 +132,18 @@ def test_compare_shares_folds_even_without_a_seed():
 def test_bad_options(options, message):
     with pytest.raises(ValueError, match=message):
         mi.cross_validate(MODEL, BAGS, Y, **options)
+
+
+def test_named_scores_are_pooled_and_keep_the_positive_label_inside_a_pipeline():
+    model = make_pipeline(FunctionTransformer(), mi.MILogistic("geometric", pos_label=0))
+    result = mi.cross_validate(model, BAGS, Y, "loo", scoring="precision")
+    assert result.further["precision"] == metrics.precision_score(
+        Y, result.probabilities[0].argmax(axis=1), pos_label=0
+    )
+
+
+def test_groups_reach_the_end_of_a_pipeline():
+    search = GridSearchCV(MODEL, {"ridge": [1]}, cv=GroupKFold(2), error_score="raise")
+    assert (
+        mi.cross_validate(make_pipeline(FunctionTransformer(), search), BAGS, Y, 2, 1, np.arange(40) // 2).error < 0.5
+    )

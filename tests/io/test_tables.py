@@ -88,6 +88,8 @@ def test_parquet_and_xlsx(tmp_path):
         (CLEAN.replace("007,yes,1.5,,", "007,yes,9,,"), "Bag 007 .* 'logp': 1.5, 9"),
         (CLEAN.replace("7,no", "7,"), "no label for bag '7'"),
         (CLEAN.replace("b,no", ",no"), "no bag id in line 5"),
+        (CLEAN.replace(",N", ',"').replace(",\n", ',"\n'), "quotation mark in line 3"),
+        ("molecule;active;logp;x\na;1;1.250;0,5\n", "'logp' has points"),
         (CLEAN[:-4], "Line 5 has 4 cells"),
         (CLEAN.replace("1e3", "1,000"), "Line 3 has 6 cells"),
         (CLEAN.replace("size", "atom"), "repeated: 'atom'"),
@@ -118,3 +120,18 @@ def test_from_frame_keeps_ids_and_labels_with_their_bags():
     assert mi.from_frame(frame, bag="id", drop="y")[1] is None
     with pytest.raises(ValueError, match="'low' in row 2"):
         mi.from_frame(frame.assign(x=["1", "2", "low", "4"]), bag="id", label="y")
+
+
+def test_workbook_numbers_positions_and_formulas(tmp_path):
+    frame = pd.DataFrame({"id": ["a", "b"], "y": [0, 1], "x": [1.5, 2], "z": ["0,5", "1"]})
+    frame.to_excel(tmp_path / "a.xlsx", index=False, startcol=1)
+    assert mi.read_bags(tmp_path / "a.xlsx", bag=1, label=2, sheet=0)[0].instances.tolist() == [[1.5, 0.5], [2, 1]]
+    frame.assign(z="=1+1").to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(ValueError, match="'z' holds formulas"):
+        mi.read_bags(tmp_path / "a.xlsx", bag="id", label="y")
+
+
+@pytest.mark.parametrize("options", [{"header": 0}, {"encoding": "utf8x"}, {"label": np.ones(4, int)}, {"bag": [0, 1]}])
+def test_options_that_would_be_misunderstood(tmp_path, options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        read(tmp_path, CLEAN, **options)

@@ -15,7 +15,10 @@ AWKWARD = ["=1+1", 'it\'s "x"', "a,b;c", "50% \\n", "größe", "{k}", "'@home", 
 
 def awkward_bags(covariates=True):
     rng = np.random.default_rng(0)
-    frames = [pd.DataFrame({"=x y": [rng.normal() * 1e-9, np.nan], "class": [text, None]}) for text in AWKWARD]
+    frames = [
+        pd.DataFrame({"=x y": [rng.normal() * 1e-9, np.nan], "class": pd.Categorical([text, None], sorted(AWKWARD))})
+        for text in AWKWARD
+    ]
     return mi.Bags(
         frames,
         ids=AWKWARD,
@@ -57,3 +60,11 @@ def test_weka_trains_on_what_we_write(tmp_path):
     command = ["java", "-cp", WEKA, "weka.classifiers.mi.MILR", "-no-cv", "-t", tmp_path / "out.arff"]
     output = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert "Total Number of Instances 8" in " ".join(output.split())
+
+
+@pytest.mark.parametrize("suffix", ["arff", "parquet"])
+def test_recorded_covariates_survive_other_options(tmp_path, suffix):
+    mi.write_bags(tmp_path / f"out.{suffix}", awkward_bags(), [0, 1] * 4)
+    assert list(
+        mi.read_bags(tmp_path / f"out.{suffix}", label=-1 if suffix == "arff" else "label", drop="site")[0].covariates
+    ) == ["age"]

@@ -1,0 +1,189 @@
+"""Diverse Density: the radial instance model, fitted from many starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpyro.distributions import Distribution
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_count, check_not_negative
+from mi_prob.estimators.labels import LabelClassifier, check_poolable, check_prior
+from mi_prob.estimators.training import Training
+from mi_prob.inference.engine import Problem
+from mi_prob.inference.sites import Space
+from mi_prob.models.labels import COVARIATE_RIDGE, diverse_density
+from mi_prob.models.pooling import Pooling, for_prediction, resolve_pooling
+from mi_prob.preparation import Dataset, Fold
+
+# When many bags tie for the largest, trying all their instances would cost the square of the data.
+_MOST_FROM_LARGEST = 256
+_STARTS_PER_FURTHER_CONCEPT = 64
+_SCREENING_STEPS, _SURVIVORS = 10, 4
+
+
+class DiverseDensity(LabelClassifier):
+    """An instance is positive when it lies near a concept: p = exp(−‖scale ∘ (x − center)‖²).
+
+    The likelihood has many maxima. Centres start at instances of positive bags, all starts take 10 steps together, and
+    the best 4 go on to the end.
+
+    Parameters
+    ----------
+    pooling : any rule that `MILogistic` takes
+    n_concepts : with several, an instance takes its largest p
+    scaled : whether to fit a scale per concept and feature; if not, all stay at `initial_scale`
+    initial_scale : on standardised features, in units of 1/√d for d features
+    starts : "largest", "all" or a number
+        The instances of the largest positive bag, or of all that tie (a sample of 256 if there are more); those of
+        all positive bags; or a sample of so many of them.
+    scale_prior, center_prior : NumPyro distributions on the standardised scale, default flat (maximum likelihood)
+    covariate_prior : NumPyro distribution, default Normal(0, 2.5)
+    inference, class_weight, pos_label, max_iter, tol : as in `MILogistic`
+    random_state : seeds any sample of starts
+
+    Attributes
+    ----------
+    centers_, scales_ : (concepts, encoded features), in the features' own units
+    feature_importances_ : each feature's largest standardised scale, over the largest of all
+    covariate_coef_, covariate_mean_, params_, objective_, classes_, pos_label_, converged_ : as in `MILogistic`
+    """
+
+    def __init__(
+        self,
+        pooling: str | Pooling = "noisy_or",
+        n_concepts: int = 1,
+        scaled: bool = True,
+        *,
+        initial_scale: float = 1.0,
+        starts: str | int = "largest",
+        scale_prior: Distribution | None = None,
+        center_prior: Distribution | None = None,
+        covariate_prior: Distribution | None = None,
+        inference: Any = "map",
+        class_weight: Any = None,
+        pos_label: Any = None,
+        max_iter: int = 2000,
+        tol: float = 1e-5,
+        random_state: Any = 0,
+    ) -> None:
+        self.pooling = pooling
+        self.n_concepts = n_concepts
+        self.scaled = scaled
+        self.initial_scale = initial_scale
+        self.starts = starts
+        self.scale_prior = scale_prior
+        self.center_prior = center_prior
+        self.covariate_prior = covariate_prior
+        self.inference = inference
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _problem(self, training: Training) -> Problem:
+        pooling = resolve_pooling(self.pooling)
+        check_poolable(self, training, pooling)
+        if self.starts not in ("largest", "all"):
+            check_count(self.starts, "starts, unless 'largest' or 'all',")
+        if not (scale := check_not_negative(self.initial_scale, "initial_scale")):
+            raise ValueError("initial_scale must be above 0.")
+        if not self.scaled and self.scale_prior is not None:
+            raise ValueError("scale_prior has no effect with scaled=False.")
+        defaults = {"center_prior": 0, "scale_prior": 0, "covariate_prior": COVARIATE_RIDGE}
+        hyper = {name: check_prior(self, name, ridge) for name, ridge in defaults.items()}
+        hyper |= {"pooling": pooling, "n_concepts": check_count(self.n_concepts, "n_concepts")}
+        return RadialProblem(
+            diverse_density,
+            hyper if self.scaled else hyper | {"scale": np.array(scale)},
+            screening=(_SCREENING_STEPS, _SURVIVORS),
+            predictive_hyper={"pooling": for_prediction(pooling)},
+            initial_scale=scale,
+            candidates=self.starts,
+            **self._solver_settings(),
+        )
+
+    def _publish(self) -> None:
+        super()._publish()
+        self.centers_, self.scales_ = self.params_["center"], self.params_["scale"]
+        self.covariate_coef_ = self.params_.get("covariate_coef", np.zeros(0))[None]
+        self.covariate_mean_ = self._state.fit.fold.covariates.mean
+        largest = self._standardised_scales().max(axis=0)
+        self.feature_importances_ = largest / (largest.max() or 1)
+
+    def _standardised_scales(self) -> np.ndarray:
+        inverse_scale = self._state.fit.fold.features.inverse_scale
+        return self.scales_ / np.where(inverse_scale > 0, inverse_scale, 1)
+
+    def summary(self) -> pd.DataFrame:
+        """One row per concept and feature: `center` and `scale` in the data's units, and the scale's `importance`."""
+        check_is_fitted(self)
+        standardised = self._standardised_scales()
+        index = pd.MultiIndex.from_product(
+            [range(len(self.centers_)), self.encoded_feature_names_], names=["concept", "feature"]
+        )
+        columns = {
+            "center": self.centers_,
+            "scale": self.scales_,
+            "importance": standardised / (standardised.max() or 1),
+        }
+        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index=index)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+
+@dataclass(frozen=True)
+class RadialProblem(Problem):
+    initial_scale: float = 1.0
+    candidates: str | int = "largest"
+
+    def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
+        rng = np.random.default_rng(self.seed)
+        positive = (y == 1) & (fold.weights > 0)
+        if self.candidates == "largest":
+            first = _instances(data, positive & (data.sizes == data.sizes[positive].max()), fold)
+        else:
+            first = _instances(data, positive, fold)
+        most = {"largest": _MOST_FROM_LARGEST, "all": len(first)}.get(str(self.candidates), self.candidates)
+        if len(first) > int(most):
+            first = rng.choice(first, int(most), replace=False)
+        centers = first[:, None]
+        if further := self.hyper["n_concepts"] - 1:
+            # One bag need not hold every concept, so the others start anywhere in the positive bags.
+            count = max(len(first), further * _STARTS_PER_FURTHER_CONCEPT)
+            others = rng.choice(_instances(data, positive, fold), (count, further))
+            centers = np.concatenate([centers[np.arange(count) % len(first)], others], axis=1)
+        if "scale" in self.hyper:
+            return {"center": centers}
+        return {"center": centers, "scale": np.full(centers.shape, self._scale(fold))}
+
+    def noise(self, start: int, space: Space) -> np.ndarray:
+        return np.zeros(space.size)
+
+    def in_user_units(self, params: dict[str, np.ndarray], fold: Fold) -> dict[str, np.ndarray]:
+        mean, inverse_scale = fold.features
+        scale = params.get("scale", np.full_like(params["center"], self._scale(fold)))
+        converted = {
+            "center": mean + params["center"] / np.where(inverse_scale > 0, inverse_scale, np.inf),
+            "scale": np.abs(scale) * inverse_scale,
+        }
+        if "covariate_coef" in params:
+            converted["covariate_coef"] = params["covariate_coef"] * fold.covariates.inverse_scale
+        return params | converted
+
+    def _scale(self, fold: Fold) -> float:
+        """Two typical instances are then √2 apart. At a scale of 1, every p in many dimensions would underflow."""
+        return self.initial_scale / max(1, int(np.count_nonzero(fold.features.inverse_scale))) ** 0.5
+
+
+def _instances(data: Dataset, chosen: np.ndarray, fold: Fold) -> np.ndarray:
+    """The chosen bags' distinct standardised instances, sorted so that the data's order does not affect a sample."""
+    rows = data.features[np.repeat(chosen, data.sizes)]
+    return np.unique(np.nan_to_num((rows - fold.features.mean) * fold.features.inverse_scale), axis=0)

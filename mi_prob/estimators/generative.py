@@ -1,0 +1,185 @@
+"""Classifiers that model each feature given the class, and apply Bayes' rule."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_softmax
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_one_per_bag, preview
+from mi_prob.bags import Bags, as_bags
+from mi_prob.estimators.base import BaseBagClassifier, Outcome
+from mi_prob.estimators.cut_point import empirical_cut_point
+from mi_prob.estimators.families import Family
+from mi_prob.estimators.training import Training, solver_settings
+from mi_prob.inference import separable
+from mi_prob.inference.engine import Report
+from mi_prob.inference.separable import SeparableFit, SeparableFold
+from mi_prob.preparation import Dataset, Fold
+
+
+class FamilyFit(NamedTuple):
+    """A family fitted to each class and feature."""
+
+    family: Family
+    fold: SeparableFold
+    fit: SeparableFit
+
+    def record(self, data: Dataset, *names: str) -> list[np.ndarray]:
+        self.family.check(data.features)
+        return separable.record(
+            self.family.model, data.moments, self.fold.scaling, self.fit.params, self.fold.hyper, names
+        )
+
+    @property
+    def sd(self) -> np.ndarray:
+        """NaN for a feature that is left out."""
+        inverse_scale = self.fold.scaling.inverse_scale
+        return 1 / np.where(inverse_scale > 0, inverse_scale, np.nan)
+
+    def params(self) -> dict[str, np.ndarray]:
+        converted = self.family.in_user_units(self.fit.params | self.fold.hyper, self.fold.scaling.mean, self.sd)
+        return {name: np.where(np.isnan(self.sd), np.nan, values) for name, values in converted.items()}
+
+    @property
+    def trouble(self) -> str | None:
+        return None if self.fit.converged.all() else "The fit did not converge for every feature. Raise max_iter."
+
+
+class _Fitted(NamedTuple):
+    fitted: FamilyFit
+    log_shares: np.ndarray
+    cut_point: float
+    separation: np.ndarray
+    objective: float
+
+
+class BagPosteriors(NamedTuple):
+    """Posterior expectations of each bag's own mean and variance, as (bags, features) tables."""
+
+    mean: pd.DataFrame
+    variance: pd.DataFrame
+
+
+def refuse_nominal_and_covariates(estimator: Any, bags: Bags) -> None:
+    name = type(estimator).__name__
+    if bags.levels:
+        raise ValueError(f"{name} takes numeric features only, but these are nominal: {preview(bags.levels)}.")
+    if bags.covariates is not None:
+        raise ValueError(f"{name} cannot use covariates, but the bags have {preview(bags.covariates)}.")
+
+
+class GenerativeClassifier(BaseBagClassifier):
+    """A subclass names its `Family`."""
+
+    _state: _Fitted
+
+    def __init__(
+        self,
+        cut_point: float | str = "empirical",
+        *,
+        inference: Any = "map",
+        class_weight: Any = None,
+        pos_label: Any = None,
+        max_iter: int = 500,
+        tol: float = 1e-7,
+    ) -> None:
+        self.cut_point = cut_point
+        self.inference = inference
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def _family(self) -> Family:
+        raise NotImplementedError
+
+    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+        refuse_nominal_and_covariates(self, training.bags)
+        if self.cut_point != "empirical" and not (isinstance(self.cut_point, Real) and np.isfinite(self.cut_point)):
+            raise ValueError(f"cut_point must be 'empirical' or a number; got {self.cut_point!r}.")
+        if len(training.classes) > 2 and self.cut_point not in ("empirical", 0):
+            raise ValueError("A cut_point other than 0 needs two classes.")
+        family, moments = self._family(), training.data.moments
+        family.check(training.data.features)
+        prepared = [family.fold(moments, training.y, fold.weights, fold.features) for fold in folds]
+        fits = separable.fit_separately(
+            family.model, moments, training.y, prepared, report=report, **solver_settings(self)
+        )
+        return [self._outcome(training, FamilyFit(family, *pair)) for pair in zip(prepared, fits, strict=True)]
+
+    def _outcome(self, training: Training, fitted: FamilyFit) -> Outcome:
+        used = fitted.fold.weights > 0
+        weights, y = fitted.fold.weights[used], training.y[used]
+        log_shares = np.log(np.bincount(y, weights) / weights.sum())
+        terms = fitted.record(training.data, "feature_log_likelihood")[0][:, used]
+        cut_point = 0.0 if isinstance(self.cut_point, str) else float(self.cut_point)
+        if self.cut_point == "empirical" and len(log_shares) == 2:
+            joint = terms.sum(axis=2) + log_shares[:, None]
+            cut_point = empirical_cut_point(joint[1] - joint[0], y == 1, weights)
+        own = (y, np.arange(len(y)))
+        gain = log_softmax(terms + log_shares[:, None, None], axis=0)[own] - log_shares[y, None]
+        objective = -weights @ terms[own].sum(axis=1)
+        return Outcome(
+            _Fitted(fitted, log_shares, cut_point, weights @ gain / weights.sum(), objective), fitted.trouble
+        )
+
+    def _log_proba_of_folds(self, states: Sequence[_Fitted], data: Dataset) -> np.ndarray:
+        return np.stack([_log_proba(state, data) for state in states])
+
+    def _log_proba(self, data: Dataset) -> np.ndarray:
+        return _log_proba(self._state, data)
+
+    def _publish(self) -> None:
+        state = self._state
+        self.params_ = {name: values[self._order] for name, values in state.fitted.params().items()}
+        self.class_prior_ = np.exp(state.log_shares)[self._order]
+        self.cut_point_, self.objective_ = state.cut_point, float(state.objective)
+        self.n_iter_ = int(state.fitted.fit.n_iter.max())
+        separation = np.maximum(state.separation, 0)
+        self.feature_importances_ = separation / (separation.max() or 1)
+
+    def summary(self) -> pd.DataFrame:
+        """One row per feature and class, with the parameters in the data's units; NaN for a feature that is left out.
+
+        `separation` is how much the feature alone raises the training bags' mean log probability of their own class.
+        """
+        check_is_fitted(self)
+        index = pd.MultiIndex.from_product([self.encoded_feature_names_, self.classes_], names=["feature", "class"])
+        table = pd.DataFrame({name: values.T.ravel() for name, values in self._summary_columns().items()}, index=index)
+        return table.assign(separation=np.repeat(self._state.separation, len(self.classes_)))
+
+    def _summary_columns(self) -> dict[str, np.ndarray]:
+        return self.params_
+
+    def bag_posteriors(self, bags: Any, y: Any = None) -> BagPosteriors:
+        """Each bag's own mean and variance, shrunk towards its class's: the one given, or all by their probability."""
+        bags = as_bags(bags)
+        data, fitted = self._dataset(bags), self._state.fitted
+        if y is None:
+            shares = np.exp(_log_proba(self._state._replace(cut_point=0.0), data)).T
+        else:
+            shares = self.classes_[self._order, None] == check_one_per_bag(y, bags, "labels")
+            if not shares.any(axis=0).all():
+                raise ValueError(f"Some labels are not among the classes {preview(self.classes_)}.")
+        shares = shares[..., None]
+        mean, variance = (
+            np.where(shares > 0, shares * values, 0).sum(axis=0)
+            for values in fitted.record(data, "bag_mean", "bag_variance")
+        )
+        axes = {"index": pd.Index(bags.ids, name="bag"), "columns": self.encoded_feature_names_}
+        return BagPosteriors(
+            pd.DataFrame(fitted.fold.scaling.mean + mean * fitted.sd, **axes),
+            pd.DataFrame(variance * fitted.sd**2, **axes),
+        )
+
+
+def _log_proba(state: _Fitted, data: Dataset) -> np.ndarray:
+    joint = state.fitted.record(data, "feature_log_likelihood")[0].sum(axis=2).T + state.log_shares
+    joint[:, -1] -= state.cut_point
+    return log_softmax(joint, axis=1)

@@ -1,0 +1,56 @@
+"""The two-level distribution classifiers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from mi_prob.estimators.families import Family, NaiveBayes, TwoLevel, TwoLevelSimple
+from mi_prob.estimators.generative import GenerativeClassifier
+
+
+class TLD(GenerativeClassifier):
+    """Each bag draws a mean and a variance from its class's distribution, and its instances from those.
+
+    Per class and feature: variance v ~ InverseGamma(b/2, a/2), mean ~ Normal(m, variance w·v). It takes any number of
+    classes, and numeric features only. A missing value is left out of its bag's statistics.
+
+    Parameters
+    ----------
+    cut_point : "empirical" or a number
+        For two classes, subtracted from the log-odds of `pos_label_` in every prediction. "empirical" takes the
+        threshold with the fewest training errors.
+    inference, class_weight, pos_label, max_iter, tol : as in `MILogistic`
+
+    Attributes
+    ----------
+    params_ : "a", "b", "w" and "m", each (classes, features), in the features' own units
+    cut_point_, class_prior_ : the threshold, and the classes' shares of the training bags
+    feature_importances_ : `summary()`'s separation over the largest
+    objective_ : the negative log-likelihood of the standardised training bags
+    classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_
+    """
+
+    def _family(self) -> Family:
+        return TwoLevel()
+
+    def _summary_columns(self) -> dict[str, np.ndarray]:
+        """A bag's variance has an expectation only if b > 2."""
+        a, b = self.params_["a"], self.params_["b"]
+        return self.params_ | {"expected_variance": a / np.where(b > 2, b - 2, np.nan)}
+
+
+class TLDSimple(GenerativeClassifier):
+    """The mean of a bag of n instances ~ Normal(m, variance w + v/n), per class and feature.
+
+    v is the class's pooled variance within bags. `params_` holds "m", "w" and "v"; the rest is as in `TLD`.
+    """
+
+    def _family(self) -> Family:
+        return TwoLevelSimple()
+
+
+class BagNaiveBayes(GenerativeClassifier):
+    """Gaussian naive Bayes on the bags' means. `params_` holds the mean "m" and variance "w"; see `TLD`."""
+
+    def _family(self) -> Family:
+        return NaiveBayes()
