@@ -9,12 +9,21 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from mi_prob import datasets, inference, models
+    from mi_prob import datasets, inference, models, simulate
     from mi_prob.bags import Bags
     from mi_prob.batch import Batch
-    from mi_prob.estimators import TLD, BagClassifier, BagNaiveBayes, DiverseDensity, MILogistic, TLDSimple
+    from mi_prob.estimators import (
+        TLD,
+        BagClassifier,
+        BagNaiveBayes,
+        DiverseDensity,
+        EmpiricalBayes,
+        EmpiricalBayesClassifier,
+        MILogistic,
+        TLDSimple,
+    )
     from mi_prob.evaluation import CVResult, compare, cross_validate
-    from mi_prob.io import from_frame, read_bags, write_bags
+    from mi_prob.io import from_frame, from_images, read_bags, write_bags
     from mi_prob.models import AtLeast, Learned, MostLikely
 
 __all__ = [
@@ -26,6 +35,8 @@ __all__ = [
     "Batch",
     "CVResult",
     "DiverseDensity",
+    "EmpiricalBayes",
+    "EmpiricalBayesClassifier",
     "Learned",
     "MILogistic",
     "MostLikely",
@@ -34,18 +45,29 @@ __all__ = [
     "cross_validate",
     "datasets",
     "from_frame",
+    "from_images",
     "inference",
     "models",
     "read_bags",
+    "simulate",
     "write_bags",
 ]
 
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
     "batch": ["Batch"],
-    "estimators": ["TLD", "BagClassifier", "BagNaiveBayes", "DiverseDensity", "MILogistic", "TLDSimple"],
+    "estimators": [
+        "TLD",
+        "BagClassifier",
+        "BagNaiveBayes",
+        "DiverseDensity",
+        "EmpiricalBayes",
+        "EmpiricalBayesClassifier",
+        "MILogistic",
+        "TLDSimple",
+    ],
     "evaluation": ["CVResult", "compare", "cross_validate"],
-    "io": ["from_frame", "read_bags", "write_bags"],
+    "io": ["from_frame", "from_images", "read_bags", "write_bags"],
     "models": ["AtLeast", "Learned", "MostLikely"],
 }
 

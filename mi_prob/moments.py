@@ -26,7 +26,8 @@ class Moments(NamedTuple):
     """The mean squared deviation within the bag; exactly 0 if all its values are equal."""
 
     @classmethod
-    def of(cls, matrix: np.ndarray, sizes: np.ndarray) -> Moments:
+    def of(cls, matrix: np.ndarray, sizes: np.ndarray, precision: np.ndarray | None = None) -> Moments:
+        """With `precision`, each value counts that many times."""
         moments = cls(*np.zeros((3, len(sizes), matrix.shape[1])))
         for bags, rows in blocks(sizes, _BLOCK_CELLS // max(matrix.shape[1], 1)):
             starts = np.cumsum(sizes[bags]) - sizes[bags]
@@ -34,14 +35,15 @@ class Moments(NamedTuple):
             missing = np.isnan(values)
             # Measured from one of its own values, a constant bag is exactly zero and a feature near 1e9 cannot cancel.
             anchor = np.nan_to_num(np.fmin.reduceat(values, starts) if missing.any() else values[starts])
-            count = sizes[bags, None] - (np.add.reduceat(missing, starts, dtype=int) if missing.any() else 0)
+            weight = ~missing if precision is None else np.where(missing, 0, precision[rows])
+            count = np.add.reduceat(weight, starts, dtype=float)
+            divisor = np.where(count > 0, count, 1)
             values -= np.repeat(anchor, sizes[bags], axis=0)
             values[missing] = 0
-            mean = np.add.reduceat(values, starts) / np.maximum(count, 1)
+            mean = np.add.reduceat(values * weight, starts) / divisor
             values -= np.repeat(mean, sizes[bags], axis=0)
-            values[missing] = 0
             moments.count[bags], moments.mean[bags] = count, anchor + mean
-            moments.variance[bags] = np.add.reduceat(np.square(values, out=values), starts) / np.maximum(count, 1)
+            moments.variance[bags] = np.add.reduceat(values**2 * weight, starts) / divisor
         return moments
 
     def origin(self) -> np.ndarray:

@@ -33,6 +33,8 @@ class Dataset:
     features: np.ndarray
     covariates: np.ndarray
     sizes: np.ndarray
+    precision: np.ndarray | None = None
+    """Each value's weight in its bag's moments."""
 
     @classmethod
     def of(cls, bags: Bags, encoding: Encoding) -> Dataset:
@@ -40,7 +42,7 @@ class Dataset:
 
     @cached_property
     def moments(self) -> Moments:
-        return Moments.of(self.features, self.sizes)
+        return Moments.of(self.features, self.sizes, self.precision)
 
     @cached_property
     def covariate_moments(self) -> Moments:
@@ -48,6 +50,9 @@ class Dataset:
 
     def fold(self, weights: np.ndarray) -> Fold:
         return Fold(weights, self.moments.scaling(weights), self.covariate_moments.scaling(weights))
+
+    def sum_per_bag(self, values: np.ndarray) -> np.ndarray:
+        return np.add.reduceat(values, np.cumsum(self.sizes) - self.sizes)
 
     def part(self, bags: slice, rows: slice) -> Dataset:
         return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags])

@@ -79,3 +79,18 @@ def test_a_column_can_be_both_groups_and_a_covariate(capsys, table):
     bags = mi.Bags(BAGS, covariates={"patient": np.arange(40) // 2})
     expected = mi.cross_validate(mi.MILogistic("geometric"), bags, LABELS, 4, 1, (np.arange(40) // 2).astype(str))
     assert json.loads(capsys.readouterr().out)["models"][0]["log_loss"] == pytest.approx(expected.log_loss)
+
+
+def test_simulate_writes_what_the_library_draws_and_compare_knows_every_model(capsys, tmp_path):
+    path = str(tmp_path / "sim.csv")
+    assert (
+        main(["simulate", "rectangles", path, "--bags", "40", "--set", "coef=[1,2,0]", "sizes=3", "pooling=geometric"])
+        == 0
+    )
+    sim = mi.simulate.rectangles(40, [1, 2, 0], "geometric", sizes=3, random_state=0)
+    assert mi.read_bags(path)[0].instances == pytest.approx(sim.bags.instances)
+    assert main(["simulate", "concepts", path]) == 2
+    assert "--force" in capsys.readouterr().err
+    names = ["diverse_density", "tld", "tld_simple", "naive_bayes", "empirical_bayes"]
+    assert main(["compare", path, "--models", *names, "--cv", "4", "--repeats", "1", "--json"]) == 0
+    assert sorted(row["model"] for row in json.loads(capsys.readouterr().out)["models"]) == sorted(names)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from mi_prob import __version__
-from mi_prob.cli.catalogue import DATASETS, MODEL_HELP
+from mi_prob.cli.catalogue import DATASETS, MODEL_HELP, SIMULATORS
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,6 +41,17 @@ def build_parser() -> argparse.ArgumentParser:
     compare.add_argument("--groups", metavar="COLUMN", help="keep bags that share this column's value in one fold")
     _add_list(compare, "--scoring", "NAME", "further scikit-learn scores, such as f1")
     compare.add_argument("--seed", type=int, default=0, metavar="N", help="of the folds and the models (default: 0)")
+
+    simulate = add_command("simulate", "write simulated bags to a file")
+    simulate.add_argument("simulator", choices=SIMULATORS)
+    simulate.add_argument("output", metavar="FILE", help="ending in .arff, .csv, .tsv or .parquet")
+    simulate.add_argument("--bags", type=int, default=100, metavar="N", help="how many (default: 100)")
+    simulate.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+    _add_list(
+        simulate, "--set", "NAME=VALUE", "arguments of the simulator, such as coef=[1,2] pooling=noisy_or sizes=5"
+    )
+    simulate.add_argument("--force", action="store_true", help="replace FILE if it exists")
+    simulate.add_argument("--json", action="store_true", help="print the true parameters as JSON")
     return parser
 
 

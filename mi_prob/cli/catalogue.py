@@ -8,8 +8,15 @@ from typing import Any
 import mi_prob as mi
 
 DATASETS = ("musk1", "musk2")
+SIMULATORS = ("rectangles", "concepts", "two_level", "two_level_simple")
 POOLINGS = ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
-OTHERS = {"diverse_density": "DiverseDensity", "tld": "TLD", "tld_simple": "TLDSimple", "naive_bayes": "BagNaiveBayes"}
+OTHERS = {
+    "diverse_density": "DiverseDensity",
+    "tld": "TLD",
+    "tld_simple": "TLDSimple",
+    "naive_bayes": "BagNaiveBayes",
+    "empirical_bayes": "EmpiricalBayesClassifier",
+}
 MODEL_HELP = (
     f"the logistic models {', '.join(POOLINGS)} and at_least_R (such as at_least_2), each also with quadratic_ in "
     f"front; {', '.join(OTHERS)}"

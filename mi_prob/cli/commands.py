@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import ast
+import inspect
 import json
 from argparse import Namespace
 from pathlib import Path
@@ -61,6 +63,30 @@ def compare(options: Namespace) -> str:
     lines = [f"{options.data}: {len(bags):,} bags, {protocol}, positive class {pos_label!r}", "", _table(cells)]
     lines += ["", "p: corrected resampled t-test of the error against the first model's."] if "p" in cells else []
     return "\n".join(lines)
+
+
+def simulate(options: Namespace) -> str:
+    if Path(options.output).expanduser().exists() and not options.force:
+        raise ValueError(f"{options.output} exists; pass --force to replace it.")
+    simulator = getattr(mi.simulate, options.simulator)
+    known = [name for name in inspect.signature(simulator).parameters if name not in ("n_bags", "random_state")]
+    settings = {}
+    for setting in options.set or []:
+        name, _, text = setting.partition("=")
+        if name not in known or not text:
+            raise ValueError(f"--set takes NAME=VALUE with a name among {preview(known)}; got {setting!r}.")
+        try:
+            settings[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+        except (ValueError, SyntaxError):
+            settings[name] = text
+    sim = simulator(options.bags, random_state=options.seed, **settings)
+    mi.write_bags(options.output, sim.bags, sim.y)
+    params = {name: values.tolist() for name, values in sim.params.items()}
+    if options.json:
+        return _json({"file": options.output, "bags": len(sim.y), "params": params})
+    return "\n".join(
+        [f"Wrote {sim.bags!r} to {options.output}", *(f"{name}: {value}" for name, value in params.items())]
+    )
 
 
 def _load(options: Namespace, **changes: list[str]) -> tuple[Bags, np.ndarray | None]:

@@ -100,6 +100,7 @@ class DiverseDensity(LabelClassifier):
         return RadialProblem(
             diverse_density,
             hyper if self.scaled else hyper | {"scale": np.array(scale)},
+            has_kinks=self.n_concepts > 1,
             screening=(_SCREENING_STEPS, _SURVIVORS),
             predictive_hyper={"pooling": for_prediction(pooling)},
             initial_scale=scale,

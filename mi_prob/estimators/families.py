@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from mi_prob.inference.separable import SeparableFold
+from mi_prob.inference import separable
+from mi_prob.inference.engine import Report
+from mi_prob.inference.separable import SeparableFit, SeparableFold
 from mi_prob.models.two_level import VARIANCE_FLOOR, two_level, two_level_simple
 from mi_prob.moments import Moments, Scaling
+from mi_prob.preparation import Dataset
 
 Arrays = dict[str, np.ndarray]
 
@@ -45,15 +48,62 @@ class Family:
         """`params` holds the sites and the fixed arguments."""
         raise NotImplementedError
 
+    def fit(
+        self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], max_iter: int, tol: float, report: Report
+    ) -> list[SeparableFit]:
+        return separable.fit_separately(type(self).model, data.moments, y, folds, max_iter, tol, report)
+
+    def record(self, fitted: FamilyFit, data: Dataset, names: tuple[str, ...]) -> list[np.ndarray]:
+        """The model's named sites, as (classes, bags, features) arrays."""
+        self.check(data.features)
+        _, fold, fit = fitted
+        return separable.record(type(self).model, data.moments, fold.scaling, fit.params, fold.hyper, names)
+
+    def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
+        """What the model's log-likelihood lacks, per bag and feature, to be that of the data in its own units."""
+        return 0
+
+    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float) -> list[np.ndarray]:
+        """The mean, standard deviation and interval of each bag's θ, for a fit with one class."""
+        raise NotImplementedError
+
+    def usable(self, moments: Moments, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """A feature of which some class has no value cannot tell the classes apart."""
+        return np.all([moments.count[(y == code) & (weights > 0)].any(axis=0) for code in range(y.max() + 1)], axis=0)
+
     def fold(self, moments: Moments, y: np.ndarray, weights: np.ndarray, standardising: Scaling) -> SeparableFold:
         members = [(y == code) & (weights > 0) for code in range(y.max() + 1)]
         mean, inverse_scale = self.scaling(standardising)
-        # A feature of which some class has no value cannot tell the classes apart.
-        scaling = Scaling(mean, inverse_scale * np.all([moments.count[bags].any(axis=0) for bags in members], axis=0))
+        scaling = Scaling(mean, inverse_scale * self.usable(moments, y, weights))
         per_class = [
             _class_moments(Moments(*(part[bags] for part in moments)), weights[bags], scaling) for bags in members
         ]
         return SeparableFold(weights, scaling, *self.start(ClassMoments(*np.stack(per_class, axis=1))))
+
+
+class FamilyFit(NamedTuple):
+    """A family fitted to each class and feature."""
+
+    family: Family
+    fold: SeparableFold
+    fit: SeparableFit
+
+    def record(self, data: Dataset, *names: str) -> list[np.ndarray]:
+        return self.family.record(self, data, names)
+
+    @property
+    def sd(self) -> np.ndarray:
+        """NaN for a feature that is left out."""
+        inverse_scale = self.fold.scaling.inverse_scale
+        return 1 / np.where(inverse_scale > 0, inverse_scale, np.nan)
+
+    def params(self) -> dict[str, np.ndarray]:
+        converted = self.family.in_user_units(self.fit.params | self.fold.hyper, self.fold.scaling.mean, self.sd)
+        return {name: np.where(np.isnan(self.sd)[:, None], np.nan, values.T).T for name, values in converted.items()}
+
+    @property
+    def trouble(self) -> str | None:
+        return None if self.fit.converged.all() else "The fit did not converge for every feature. Raise max_iter."
 
 
 def _class_moments(moments: Moments, weights: np.ndarray, scaling: Scaling) -> Any:

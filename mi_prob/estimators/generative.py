@@ -15,40 +15,10 @@ from mi_prob._checks import check_one_per_bag, preview
 from mi_prob.bags import Bags, as_bags
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
 from mi_prob.estimators.cut_point import empirical_cut_point
-from mi_prob.estimators.families import Family
+from mi_prob.estimators.families import Family, FamilyFit
 from mi_prob.estimators.training import Training, solver_settings
-from mi_prob.inference import separable
 from mi_prob.inference.engine import Report
-from mi_prob.inference.separable import SeparableFit, SeparableFold
 from mi_prob.preparation import Dataset, Fold
-
-
-class FamilyFit(NamedTuple):
-    """A family fitted to each class and feature."""
-
-    family: Family
-    fold: SeparableFold
-    fit: SeparableFit
-
-    def record(self, data: Dataset, *names: str) -> list[np.ndarray]:
-        self.family.check(data.features)
-        return separable.record(
-            self.family.model, data.moments, self.fold.scaling, self.fit.params, self.fold.hyper, names
-        )
-
-    @property
-    def sd(self) -> np.ndarray:
-        """NaN for a feature that is left out."""
-        inverse_scale = self.fold.scaling.inverse_scale
-        return 1 / np.where(inverse_scale > 0, inverse_scale, np.nan)
-
-    def params(self) -> dict[str, np.ndarray]:
-        converted = self.family.in_user_units(self.fit.params | self.fold.hyper, self.fold.scaling.mean, self.sd)
-        return {name: np.where(np.isnan(self.sd), np.nan, values) for name, values in converted.items()}
-
-    @property
-    def trouble(self) -> str | None:
-        return None if self.fit.converged.all() else "The fit did not converge for every feature. Raise max_iter."
 
 
 class _Fitted(NamedTuple):
@@ -108,9 +78,7 @@ class GenerativeClassifier(BaseBagClassifier):
         family, moments = self._family(), training.data.moments
         family.check(training.data.features)
         prepared = [family.fold(moments, training.y, fold.weights, fold.features) for fold in folds]
-        fits = separable.fit_separately(
-            family.model, moments, training.y, prepared, report=report, **solver_settings(self)
-        )
+        fits = family.fit(training.data, training.y, prepared, report=report, **solver_settings(self))
         return [self._outcome(training, FamilyFit(family, *pair)) for pair in zip(prepared, fits, strict=True)]
 
     def _outcome(self, training: Training, fitted: FamilyFit) -> Outcome:
@@ -151,7 +119,12 @@ class GenerativeClassifier(BaseBagClassifier):
         """
         check_is_fitted(self)
         index = pd.MultiIndex.from_product([self.encoded_feature_names_, self.classes_], names=["feature", "class"])
-        table = pd.DataFrame({name: values.T.ravel() for name, values in self._summary_columns().items()}, index=index)
+        columns = {
+            name + (str(list(entry)) if entry else ""): values[:, :, *entry].T.ravel()
+            for name, values in self._summary_columns().items()
+            for entry in np.ndindex(values.shape[2:])
+        }
+        table = pd.DataFrame(columns, index=index)
         return table.assign(separation=np.repeat(self._state.separation, len(self.classes_)))
 
     def _summary_columns(self) -> dict[str, np.ndarray]:

@@ -41,6 +41,8 @@ class Problem:
     tol: float = 1e-7
     """On the largest entry of the gradient, per bag."""
     curvature: Curvature = field(default_factory=Curvature)
+    has_kinks: bool = False
+    """Whether a maximum may lie on a kink, where the gradient never fades and the solver ends by finding no step."""
     screening: tuple[int, int] | None = None
     """(steps, survivors): a fold with more starts than survivors drops the worse ones after so many steps."""
     predictive_hyper: dict[str, Any] = field(default_factory=dict)
@@ -124,7 +126,9 @@ def fit_folds(
             kept = _best_per_fold(found, fold_of, survivors)
             fold_of = fold_of[kept]
             found = solve(jax.tree.map(Varying.each, found.pick(kept).params), fold_of, problem.max_iter, 0.5)
-    return [_as_fit(found, best, fold) for best, fold in zip(_best_per_fold(found, fold_of, 1), folds, strict=True)]
+    return [
+        _as_fit(problem, found, best, fold) for best, fold in zip(_best_per_fold(found, fold_of, 1), folds, strict=True)
+    ]
 
 
 def part_of(report: Report, share: float) -> Report:
@@ -210,11 +214,13 @@ def _best_per_fold(found: Estimates, fold_of: np.ndarray, count: int) -> np.ndar
     return order[np.arange(len(order)) - np.searchsorted(fold_of, fold_of) < count]
 
 
-def _as_fit(found: Estimates, best: int, fold: Fold) -> Fit:
+def _as_fit(problem: Problem, found: Estimates, best: int, fold: Fold) -> Fit:
     status = Status(int(found.status[best]))
     if status == Status.INVALID_START:
         raise ValueError(
             "The model's log density or its gradient is not finite at the start; check the model and its priors."
         )
+    if status == Status.LINE_SEARCH_FAILED and problem.has_kinks:
+        status = Status.SMALL_DECREASE
     params = {name: values[[best]] for name, values in found.params.items()}
     return Fit(params, fold, float(found.objective[best]), status, int(found.n_iter[best]))

@@ -19,7 +19,7 @@ from mi_prob.preparation import size_class
 from mi_prob.statistics import BagStatistics
 
 _CELLS_PER_PASS = 2**14
-_MOST_LANES = 128
+_MOST_LANES = 64
 _CURVATURE = Curvature(memory=6)
 
 

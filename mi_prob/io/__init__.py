@@ -2,5 +2,6 @@
 
 from mi_prob.io.files import read_bags, write_bags
 from mi_prob.io.frames import from_frame
+from mi_prob.io.images import from_images
 
-__all__ = ["from_frame", "read_bags", "write_bags"]
+__all__ = ["from_frame", "from_images", "read_bags", "write_bags"]

@@ -1,6 +1,7 @@
 """The models as plain NumPyro functions, `model(batch, y=None, **hyperparameters)`, and the parts they are made of."""
 
 from mi_prob.batch import Batch
+from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
 from mi_prob.models.labels import diverse_density, logistic, observe_labels
 from mi_prob.models.logspace import log_complement, log_probabilities
 from mi_prob.models.pooling import AtLeast, Learned, MostLikely, arithmetic, geometric, noisy_or
@@ -14,12 +15,15 @@ __all__ = [
     "Learned",
     "MostLikely",
     "arithmetic",
+    "beta_binomial",
     "diverse_density",
+    "gamma_poisson",
     "geometric",
     "log_complement",
     "log_probabilities",
     "logistic",
     "noisy_or",
+    "normal_normal",
     "observe_labels",
     "two_level",
     "two_level_hierarchy",

@@ -40,6 +40,7 @@ ESTIMATORS = {
     "diverse density": Case(mi.DiverseDensity(tol=1e-8, center_prior=dist.Normal(0, 2), scale_prior=dist.Normal(0, 2))),
     "TLD": Case(mi.TLD(tol=1e-9), frozenset()),
     "TLDSimple": Case(mi.TLDSimple(), frozenset()),
+    "empirical Bayes": Case(mi.EmpiricalBayesClassifier(), frozenset()),
     "naive Bayes": Case(mi.BagNaiveBayes(), frozenset()),
 }
 

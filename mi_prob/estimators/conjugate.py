@@ -1,0 +1,99 @@
+"""The empirical Bayes families that have a closed form."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from mi_prob.estimators.families import Arrays, ClassMoments, Family, FamilyFit
+from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
+from mi_prob.moments import Scaling
+from mi_prob.preparation import Dataset
+
+
+class Conjugate(Family):
+    def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
+        """Each bag's θ as a SciPy distribution, in the user's units."""
+        raise NotImplementedError
+
+    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float) -> list[np.ndarray]:
+        self.check(data.features)
+        posterior = self.posterior(fitted.params(), data.moments.count, data.moments.mean)
+        return [posterior.mean(), posterior.std(), *posterior.interval(prob)]
+
+
+class NormalNormal(Conjugate):
+    model = staticmethod(normal_normal)
+
+    def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
+        between = np.maximum(moments.between, 1e-4)
+        v = np.where(moments.inverse_size < 1 - 1e-9, np.maximum(moments.within, 1e-8), between / 2)
+        return {"m": moments.centre, "log_w": np.log(between / 2), "log_v": np.log(v)}, {}
+
+    def in_user_units(self, params: Arrays, mean: np.ndarray, sd: np.ndarray) -> Arrays:
+        v = params["v"] if "v" in params else np.exp(params["log_v"])
+        return {"m": mean + params["m"] * sd, "w": np.exp(params["log_w"]) * sd**2, "v": v * sd**2}
+
+    def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
+        precision = 1 / params["w"] + n / params["v"]
+        return stats.norm((params["m"] / params["w"] + n * mean / params["v"]) / precision, precision**-0.5)
+
+    def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
+        return -data.moments.count * np.log(fitted.sd)
+
+
+class KnownErrors(NormalNormal):
+    """Random-effects meta-analysis. A value of variance se² weighs as much as 1/se² values of variance 1."""
+
+    def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
+        return {name: values for name, values in super().start(moments)[0].items() if name != "log_v"}, {}
+
+    def fold(self, *arguments: Any) -> Any:
+        fold = super().fold(*arguments)
+        return fold._replace(hyper={"v": fold.scaling.inverse_scale[None] ** 2})
+
+    def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
+        assert data.precision is not None
+        return data.sum_per_bag(np.where(np.isnan(data.features), 0, np.log(data.precision / (2 * np.pi)))) / 2
+
+
+class _Counts(Conjugate):
+    def scaling(self, standardising: Scaling) -> Scaling:
+        return Scaling(0 * standardising.mean, 1.0 * (standardising.inverse_scale > 0))
+
+    def in_user_units(self, params: Arrays, mean: np.ndarray, sd: np.ndarray) -> Arrays:
+        return {name.removeprefix("log_"): np.exp(values) for name, values in params.items()}
+
+
+class BetaBinomial(_Counts):
+    model = staticmethod(beta_binomial)
+
+    def check(self, values: np.ndarray) -> None:
+        if (wrong := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
+            raise ValueError(f"The beta_binomial family takes one 0 or 1 per instance; found {values[wrong][0]:g}.")
+
+    def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
+        rate = np.clip(moments.centre, 0.01, 0.99)
+        return {"log_alpha": np.log(4 * rate), "log_beta": np.log(4 * (1 - rate))}, {}
+
+    def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
+        return stats.beta(params["alpha"] + n * mean, params["beta"] + n * (1 - mean))
+
+
+class GammaPoisson(_Counts):
+    model = staticmethod(gamma_poisson)
+
+    def check(self, values: np.ndarray) -> None:
+        if (wrong := (values < 0) | (values % 1 > 0)).any():
+            raise ValueError(f"The gamma_poisson family takes counts; found {values[wrong][0]:g}.")
+
+    def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
+        return {"log_shape": np.ones_like(moments.centre), "log_rate": 1 - np.log(np.maximum(moments.centre, 1e-3))}, {}
+
+    def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
+        return stats.gamma(params["shape"] + n * mean, scale=1 / (params["rate"] + n))
+
+    def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
+        return -data.sum_per_bag(special.gammaln(np.nan_to_num(data.features.astype(float)) + 1))

@@ -1,0 +1,216 @@
+"""Empirical Bayes: learn from all bags the prior of each bag's own parameter."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from numpyro.distributions import Distribution
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_one_per_bag, check_weights, preview
+from mi_prob.bags import Bags, as_bags
+from mi_prob.encoding import Encoding
+from mi_prob.estimators.conjugate import BetaBinomial, GammaPoisson, KnownErrors, NormalNormal
+from mi_prob.estimators.families import Family, FamilyFit
+from mi_prob.estimators.generative import GenerativeClassifier, refuse_nominal_and_covariates
+from mi_prob.estimators.numerical import Numerical
+from mi_prob.estimators.training import solver_settings
+from mi_prob.preparation import Dataset
+
+_CLOSED_FORMS = {"normal": NormalNormal, "beta_binomial": BetaBinomial, "gamma_poisson": GammaPoisson}
+
+
+class EmpiricalBayes(TransformerMixin, BaseEstimator):
+    """Each bag has its own θ ~ prior(δ), and its instances ~ likelihood(θ). δ maximises the marginal likelihood.
+
+    It needs no labels, and treats each feature on its own.
+
+    Parameters
+    ----------
+    family : "normal", "beta_binomial" (values 0 and 1), "gamma_poisson" (counts), or a pair (prior, likelihood)
+        In a pair, `prior` is a NumPyro distribution of one or two dimensions, whose parameters are δ and start where
+        they are; `likelihood` turns θ into the distribution of an instance.
+        Example: `(dist.Beta(1, 1), dist.Bernoulli)`.
+    method : "direct", or for a pair also "em"
+    inference, max_iter, tol : as in `MILogistic`
+
+    Attributes
+    ----------
+    params_ : δ by name, each with a leading axis of features
+    log_likelihood_ : the maximum
+    log_likelihood_path_ : with EM, its value before each step and at the end
+
+    Examples
+    --------
+    >>> batches = [[[1], [1], [1], [0]], [[0], [0], [0], [0]], [[1], [1], [1], [1]], [[0], [1], [0], [0]]]
+    >>> EmpiricalBayes("beta_binomial").fit_transform(batches).round(1).ravel().tolist()
+    [0.7, 0.1, 0.9, 0.3]
+    """
+
+    def __init__(
+        self,
+        family: Any = "normal",
+        *,
+        method: str = "direct",
+        inference: Any = "map",
+        max_iter: int = 2000,
+        tol: float = 1e-7,
+    ) -> None:
+        self.family = family
+        self.method = method
+        self.inference = inference
+        self.max_iter = max_iter
+        self.tol = tol
+
+    def fit(
+        self, bags: Any, y: None = None, sample_weight: ArrayLike | None = None, standard_errors: Any = None
+    ) -> Self:
+        """`y` is ignored. Known `standard_errors` make the normal family a random-effects meta-analysis.
+
+        They are one value per bag, which holds for each of its instances, or one array per bag.
+        """
+        bags, family = as_bags(bags), _resolve_family(self.family, self.method)
+        refuse_nominal_and_covariates(self, bags)
+        if standard_errors is not None:
+            if self.family != "normal":
+                raise ValueError("standard_errors need family='normal'.")
+            family = KnownErrors()
+        encoding = Encoding.of(bags)
+        data, weights = _dataset(bags, encoding, standard_errors), check_weights(sample_weight, bags)
+        family.check(data.features)
+        one_class = np.zeros(len(bags), int)
+        fold = family.fold(data.moments, one_class, weights, data.moments.scaling(weights))
+        if (constant := fold.scaling.inverse_scale == 0).any():
+            raise ValueError(
+                f"A feature that never varies has no prior to learn: {preview(np.array(bags.feature_names)[constant])}."
+            )
+        [fit] = family.fit(data, one_class, [fold], report=lambda share: None, **solver_settings(self))
+        self._fitted, self._encoding = FamilyFit(family, fold, fit), encoding
+        if self._fitted.trouble:
+            warnings.warn(self._fitted.trouble, ConvergenceWarning, stacklevel=2)
+        params = self._fitted.params()
+        self.params_ = {name: params[name][0] for name in params if name != "v" or standard_errors is None}
+        self.converged_, self.n_iter_, self.n_features_in_ = (
+            not self._fitted.trouble,
+            int(fit.n_iter.max()),
+            bags.n_features,
+        )
+        self.log_likelihood_ = float(weights @ self.score_samples(bags, standard_errors))
+        self.log_likelihood_path_ = getattr(family, "path", None)
+        return self
+
+    def score_samples(self, bags: Any, standard_errors: Any = None) -> np.ndarray:
+        """Each bag's log marginal likelihood."""
+        data, fitted = self._new_data(bags, standard_errors), self._fitted
+        return np.sum(
+            fitted.record(data, "feature_log_likelihood")[0][0] + fitted.family.left_out(fitted, data), axis=1
+        )
+
+    def score(self, bags: Any, y: None = None) -> float:
+        """The mean of `score_samples`."""
+        return float(self.score_samples(bags).mean())
+
+    def transform(self, bags: Any, standard_errors: Any = None) -> np.ndarray:
+        """(bags, features): each bag's posterior mean of θ. A θ of two dimensions takes two columns."""
+        data = self._new_data(bags, standard_errors)
+        return self._fitted.family.describe_bags(self._fitted, data, 0.5)[0].reshape(len(data.sizes), -1)
+
+    def fit_transform(
+        self, bags: Any, y: None = None, sample_weight: Any = None, standard_errors: Any = None
+    ) -> np.ndarray:
+        return self.fit(bags, y, sample_weight, standard_errors).transform(bags, standard_errors)
+
+    def posterior(self, bags: Any, prob: float = 0.9, standard_errors: Any = None) -> pd.DataFrame:
+        """One row per bag and feature: the `observed` mean, and θ's `mean`, `sd`, `lower` and `upper`.
+
+        The interval is equal-tailed. It takes δ as known, so with few bags it is too narrow.
+        """
+        if not 0 < prob < 1:
+            raise ValueError(f"prob must lie between 0 and 1; got {prob!r}.")
+        bags = as_bags(bags)
+        data = self._new_data(bags, standard_errors)
+        columns = self._fitted.family.describe_bags(self._fitted, data, prob)
+        axes = {"bag": bags.ids, "feature": self._encoding.features.names}
+        if columns[0].ndim == 3:
+            axes["component"] = np.arange(columns[0].shape[2])
+        observed = np.where(data.moments.count > 0, data.moments.mean, np.nan)
+        table = {"observed": np.repeat(observed, columns[0].size // observed.size)}
+        table |= dict(zip(("mean", "sd", "lower", "upper"), map(np.ravel, columns), strict=True))
+        return pd.DataFrame(table, pd.MultiIndex.from_product(list(axes.values()), names=list(axes)))
+
+    def _new_data(self, bags: Any, standard_errors: Any) -> Dataset:
+        check_is_fitted(self)
+        if isinstance(self._fitted.family, KnownErrors) != (standard_errors is not None):
+            raise ValueError("Give standard_errors here if, and only if, the model was fitted with them.")
+        return _dataset(as_bags(bags), self._encoding, standard_errors)
+
+
+class EmpiricalBayesClassifier(GenerativeClassifier):
+    """`EmpiricalBayes` with one δ per class, and Bayes' rule.
+
+    `family` and `method` are as in `EmpiricalBayes`, and the rest as in `TLD`.
+    """
+
+    def __init__(
+        self,
+        family: Any = "normal",
+        cut_point: float | str = 0.0,
+        *,
+        method: str = "direct",
+        inference: Any = "map",
+        class_weight: Any = None,
+        pos_label: Any = None,
+        max_iter: int = 2000,
+        tol: float = 1e-7,
+    ) -> None:
+        super().__init__(
+            cut_point, inference=inference, class_weight=class_weight, pos_label=pos_label, max_iter=max_iter, tol=tol
+        )
+        self.family = family
+        self.method = method
+
+    def _family(self) -> Family:
+        return _resolve_family(self.family, self.method)
+
+
+def _resolve_family(family: Any, method: str) -> Family:
+    if method not in ("direct", "em"):
+        raise ValueError(f"method must be 'direct' or 'em'; got {method!r}.")
+    if isinstance(family, str) and family in _CLOSED_FORMS:
+        if method == "em":
+            raise ValueError("A closed form is maximised directly; method='em' is for a pair (prior, likelihood).")
+        return _CLOSED_FORMS[family]()
+    if (
+        isinstance(family, tuple | list)
+        and len(family) == 2
+        and isinstance(family[0], Distribution)
+        and callable(family[1])
+    ):
+        return Numerical(family[0], family[1], by_em=method == "em")
+    raise ValueError(f"family must be one of {preview(_CLOSED_FORMS)} or a pair (prior, likelihood); got {family!r}.")
+
+
+def _dataset(bags: Bags, encoding: Encoding, standard_errors: Any) -> Dataset:
+    data = Dataset.of(bags, encoding)
+    if standard_errors is None:
+        return data
+    if np.iterable(standard_errors) and np.ndim(next(iter(standard_errors))):
+        given = Bags([np.reshape(errors, (len(errors), -1)) for errors in standard_errors])
+        if not np.array_equal(given.sizes, bags.sizes) or given.n_features not in (1, data.features.shape[1]):
+            raise ValueError("standard_errors must be one value per bag, or one array per bag with a row per instance.")
+        errors = given.instances
+    else:
+        errors = np.repeat(check_one_per_bag(standard_errors, bags, "standard errors").astype(float), bags.sizes)[
+            :, None
+        ]
+    errors = np.where(np.isnan(data.features), 1, errors)
+    if not (np.isfinite(errors) & (errors > 0)).all():
+        raise ValueError("standard_errors must be positive and finite.")
+    return replace(data, precision=errors**-2.0)

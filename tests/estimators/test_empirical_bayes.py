@@ -1,0 +1,117 @@
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, optimize, special, stats
+
+import mi_prob as mi
+
+RNG = np.random.default_rng(0)
+SIZES = np.array([1, 1, 2, 1000, 300, *RNG.integers(1, 12, 45)])
+DATA = {
+    "normal": [RNG.normal(RNG.normal(50, 3), 2, (n, 1)) for n in SIZES],
+    "beta_binomial": [1.0 * (RNG.random((n, 1)) < RNG.beta(0.8, 2)) for n in SIZES],
+    "gamma_poisson": [RNG.poisson(RNG.gamma(1.5, 2), (n, 1)) for n in SIZES],
+}
+PAIRS = {"beta_binomial": (dist.Beta(1, 1), dist.Bernoulli), "gamma_poisson": (dist.Gamma(1, 1), dist.Poisson)}
+
+
+def normal(x, m, w, v):
+    return stats.multivariate_normal(np.full(len(x), m), w + v * np.eye(len(x))).logpdf(x)
+
+
+def beta_binomial(x, alpha, beta):
+    return stats.betabinom.logpmf(x.sum(), len(x), alpha, beta) - np.log(special.comb(len(x), x.sum()))
+
+
+def gamma_poisson(x, shape, rate):
+    split = stats.multinomial.logpmf(x, x.sum(), np.full(len(x), 1 / len(x))) if x.any() else 0
+    return stats.nbinom.logpmf(x.sum(), shape, rate / (rate + len(x))) + split
+
+
+@pytest.mark.parametrize("density", [normal, beta_binomial, gamma_poisson])
+def test_closed_forms_are_at_the_maximum_of_scipys_densities(density):
+    bags = [bag[:50] for bag in DATA[density.__name__]]
+    model = mi.EmpiricalBayes(density.__name__).fit(bags)
+    params = {name: values[0] for name, values in model.params_.items()}
+    assert_allclose(model.score_samples(bags), [density(bag[:, 0], **params) for bag in bags])
+    for name, factor in ((name, factor) for name in params for factor in (0.99, 1.01)):
+        assert sum(density(bag[:, 0], **params | {name: params[name] * factor}) for bag in bags) < model.log_likelihood_
+
+
+@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize("method", ["direct", "em"])
+def test_quadrature_equals_the_closed_form_for_bags_of_1_to_1000(name, method):
+    bags = DATA[name]
+    closed = mi.EmpiricalBayes(name).fit(bags)
+    pair = PAIRS.get(name) or (dist.Normal(0, 1), lambda theta: dist.Normal(theta, np.sqrt(closed.params_["v"][0])))
+    generic = mi.EmpiricalBayes(pair, method=method).fit(bags)
+    assert_allclose(generic.score_samples(bags), closed.score_samples(bags), atol=1e-4, rtol=0)
+    ours, exact = generic.posterior(bags), closed.posterior(bags)
+    assert_allclose(ours[["mean", "sd"]], exact[["mean", "sd"]], atol=1e-4)
+    assert (np.abs(ours[["lower", "upper"]] - exact[["lower", "upper"]]).max(axis=1) < 0.01 * exact.sd).all()
+    if method == "em":
+        assert len(generic.log_likelihood_path_) > 3
+        assert np.diff(generic.log_likelihood_path_).min() > -1e-7
+
+
+def test_a_theta_of_two_dimensions():
+    rng = np.random.default_rng(1)
+    bags = [rng.normal(rng.normal(1, 2), np.exp(rng.normal(0, 0.5)), (n, 1)) for n in rng.integers(2, 20, 40)]
+    pair = (dist.Normal(np.zeros(2), np.ones(2)), lambda theta: dist.Normal(theta[0], jnp.exp(theta[1])))
+    model = mi.EmpiricalBayes(pair).fit(bags)
+    loc, scale = model.params_["loc"][0], model.params_["scale"][0]
+    for bag, score in zip(bags[:3], model.score_samples(bags), strict=False):
+
+        def given_sd(log_sd, x=bag[:, 0]):
+            return np.exp(normal(x, loc[0], scale[0] ** 2, np.exp(2 * log_sd))) * stats.norm.pdf(
+                log_sd, loc[1], scale[1]
+            )
+
+        assert score == pytest.approx(np.log(integrate.quad(given_sd, -4, 4, epsabs=0)[0]), abs=1e-4)
+    assert model.transform(bags).shape == (40, 2)
+    assert len(model.posterior(bags)) == 80
+
+
+@pytest.mark.parametrize("unit", [1, 1e-6])
+def test_known_standard_errors_give_random_effects_meta_analysis(unit):
+    rng = np.random.default_rng(2)
+    errors = rng.uniform(0.1, 0.8, 25)
+    effects = rng.normal(rng.normal(0.4, 0.5, 25), errors)
+    best = optimize.minimize(lambda p: -stats.norm.logpdf(effects, p[0], np.hypot(p[1], errors)).sum(), [0, 1])
+    studies = unit * effects[:, None, None]
+    model = mi.EmpiricalBayes().fit(studies, standard_errors=unit * errors)
+    (m, tau), pull = best.x, errors**2 / (best.x[1] ** 2 + errors**2)
+    assert_allclose([model.params_["m"][0] / unit, model.params_["w"][0] / unit**2], [m, tau**2], atol=1e-5)
+    assert model.log_likelihood_ == pytest.approx(-best.fun - 25 * np.log(unit))
+    shrunken = model.transform(studies, standard_errors=unit * errors[:, None])[:, 0] / unit
+    assert_allclose(shrunken, pull * m + (1 - pull) * effects, atol=1e-5)
+
+
+def test_the_classifier_is_one_fit_per_class_on_either_path():
+    bags, y = mi.Bags(DATA["gamma_poisson"]), np.arange(50) % 3
+    joint = [
+        mi.EmpiricalBayes("gamma_poisson").fit(bags[y == k]).score_samples(bags) + np.log(np.mean(y == k))
+        for k in range(3)
+    ]
+    for family in ("gamma_poisson", PAIRS["gamma_poisson"]):
+        model = mi.EmpiricalBayesClassifier(family).fit(bags, y)
+        assert_allclose(model.predict_proba(bags), special.softmax(joint, axis=0).T, atol=1e-4)
+        assert model.summary().shape == (3, 3)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"family": "beta_binomial"}, "0 or 1"),
+        ({"family": "gamma_poisson"}, "counts"),
+        ({"family": PAIRS["gamma_poisson"]}, "impossible under Poisson"),
+        ({"family": (dist.Normal(np.zeros(3)), dist.Normal)}, "one or two dimensions"),
+        ({"family": "cauchy"}, "family must be"),
+        ({"method": "em"}, "closed form"),
+    ],
+)
+def test_bad_settings(settings, message):
+    with pytest.raises(ValueError, match=message):
+        mi.EmpiricalBayes(**settings).fit(DATA["normal"])
