@@ -1,6 +1,6 @@
 import sys
 
-from mi_prob.cli import main
+from mi_prob.cli import run
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(run())

@@ -2,14 +2,37 @@
 
 from __future__ import annotations
 
+import gc
 import io
 import os
 import re
 import sys
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 from mi_prob.cli.arguments import build_parser
+
+
+def run() -> int:
+    """The command as a process of its own, which may change what a library must not."""
+    # Importing and tracing make millions of long-lived objects, which the collector would go through again and again.
+    gc.set_threshold(200_000)
+    _keep_compiled_code()
+    status = main()
+    gc.freeze()
+    return status
+
+
+def _keep_compiled_code() -> None:
+    """JAX reads these when it is imported. Whatever the user has set stays."""
+    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mi-prob"
+    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and os.access(
+        next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK
+    ):
+        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(200 * 2**20))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
