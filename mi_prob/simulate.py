@@ -14,7 +14,7 @@ from scipy.special import expit
 from scipy.stats import qmc
 
 from mi_prob import models
-from mi_prob._checks import check_count
+from mi_prob._checks import check_count, check_not_negative
 from mi_prob.bags import Bags
 from mi_prob.inference import engine
 from mi_prob.inference.engine import Fit, Problem
@@ -61,7 +61,7 @@ def rectangles(
     *,
     intercept: float = 0.0,
     population: bool = False,
-    t: float = 1.0,
+    t: float | None = None,
     sizes: Sizes = (1, 20),
     random_state: Any = None,
 ) -> Simulation:
@@ -74,7 +74,7 @@ def rectangles(
     density : "uniform", or "triangular" for 0.2 − 0.04·|x| cut to the box, which then stays inside [−5, 5]
     population : pool over the box's density (by 512 quasi-random points) instead of over the sampled instances
         For arithmetic and geometric pooling only.
-    t : for learned pooling
+    t : for learned pooling, default 1
 
     Examples
     --------
@@ -87,7 +87,10 @@ def rectangles(
         raise ValueError(f"density must be 'uniform' or 'triangular'; got {density!r}.")
     if population and rule not in (models.arithmetic, models.geometric):
         raise ValueError("population=True needs arithmetic or geometric pooling.")
-    params = _finite(coef=np.ravel(coef), intercept=intercept, **({"t": t} if isinstance(rule, Learned) else {}))
+    if not isinstance(population, bool | np.bool_):
+        raise ValueError(f"population must be True or False; got {population!r}.")
+    params = {"coef": _finite(coef, "coef", 0, 1).ravel(), "intercept": _finite(intercept, "intercept", 0)}
+    params |= _pooling_params(rule, t)
     counts, n_features = _draw_sizes(n_bags, sizes, rng), len(params["coef"])
     half_sides = rng.uniform(1, 3, (n_bags, n_features))
     centres = rng.uniform(-1, 1, half_sides.shape) * (_EDGE - half_sides * (density == "triangular"))
@@ -111,15 +114,14 @@ def concepts(
     scales: ArrayLike = 0.7,
     pooling: str | Pooling = "noisy_or",
     *,
-    t: float = 1.0,
+    t: float | None = None,
     sizes: Sizes = (1, 20),
     random_state: Any = None,
 ) -> Simulation:
     """Instances uniform on [−5, 5], and labels from Diverse Density with the given (concepts, features) centres."""
     rule, rng = resolve_pooling(pooling), np.random.default_rng(random_state)
-    center = np.atleast_2d(centers)
-    extra = {"t": t} if isinstance(rule, Learned) else {}
-    params = _finite(center=center, scale=np.broadcast_to(scales, center.shape), **extra)
+    params = _together(center=_finite(centers, "centers", 1, 2), scale=_finite(scales, "scales", 0, 1, 2))
+    center, params = params["center"], params | _pooling_params(rule, t)
     counts = _draw_sizes(n_bags, sizes, rng)
     instances = rng.uniform(-_EDGE, _EDGE, (counts.sum(), center.shape[1]))
     run = _runner(models.diverse_density, {"pooling": for_prediction(rule), "n_concepts": len(center)}, params)
@@ -174,15 +176,39 @@ def _draw_hierarchy(seed: Any, bag_of_instance: Any, params: dict[str, Any]) -> 
     return {name: site["value"] for name, site in handlers.trace(model).get_trace(bag_of_instance, **params).items()}
 
 
-def _finite(**params: Any) -> dict[str, np.ndarray]:
-    arrays = {name: np.array(values, float) for name, values in params.items()}
-    for name, values in arrays.items():
-        if not values.size or values.ndim > 2 or not np.isfinite(values).all():
-            raise ValueError(f"{name} must be finite numbers in at most two dimensions; got {params[name]!r}.")
-    return arrays
+def _finite(value: Any, name: str, *dimensions: int) -> np.ndarray:
+    try:
+        array = np.array(value, float)
+    except (TypeError, ValueError):
+        array = np.array(np.nan)
+    if not array.size or array.ndim not in dimensions or not np.isfinite(array).all():
+        forms = " or ".join(
+            ("a finite number", "a list of such", "a list of lists of such")[count] for count in dimensions
+        )
+        raise ValueError(f"{name} must be {forms}; got {value!r}.")
+    return array
+
+
+def _together(**arrays: np.ndarray) -> dict[str, np.ndarray]:
+    """Broadcast to one matrix shape."""
+    try:
+        return dict(zip(arrays, map(np.array, np.broadcast_arrays(*np.atleast_2d(*arrays.values()))), strict=True))
+    except ValueError:
+        shapes = ", ".join(f"{name} {array.shape}" for name, array in arrays.items())
+        raise ValueError(f"These shapes do not fit together: {shapes}.") from None
+
+
+def _pooling_params(rule: Pooling, t: float | None) -> dict[str, np.ndarray]:
+    if isinstance(rule, Learned):
+        return {"t": np.array(check_not_negative(1.0 if t is None else t, "t"))}
+    if t is not None:
+        raise ValueError("t needs pooling='learned'.")
+    return {}
 
 
 def _draw_sizes(n_bags: int, sizes: Sizes, rng: np.random.Generator) -> np.ndarray:
+    if np.shape(sizes) not in ((), (2,)):
+        raise ValueError(f"sizes must be one number, or the least and the most; got {sizes!r}.")
     least, most = np.broadcast_to(sizes, 2).tolist()
     return rng.integers(
         check_count(least, "sizes"), check_count(most, "sizes", least) + 1, check_count(n_bags, "n_bags")
@@ -192,9 +218,11 @@ def _draw_sizes(n_bags: int, sizes: Sizes, rng: np.random.Generator) -> np.ndarr
 def _classes(
     n_bags: int, sizes: Sizes, rng: np.random.Generator, **given: Any
 ) -> tuple[dict[str, np.ndarray], np.ndarray, np.ndarray]:
-    arrays = np.broadcast_arrays(*map(np.atleast_2d, _finite(**given).values()))
+    params = _together(**{name: _finite(value, name, 0, 1, 2) for name, value in given.items()})
+    if not any(np.ndim(value) == 2 for value in given.values()):
+        raise ValueError("Give at least one parameter with a row per class, such as m=[[0], [3]].")
     counts = _draw_sizes(n_bags, sizes, rng)
-    return dict(zip(given, map(np.array, arrays), strict=True)), counts, rng.integers(len(arrays[0]), size=n_bags)
+    return params, counts, rng.integers(len(params["m"]), size=n_bags)
 
 
 def _in_boxes(boxes: np.ndarray, quantiles: np.ndarray, density: str) -> np.ndarray:

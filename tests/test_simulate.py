@@ -58,6 +58,9 @@ def test_two_level_follows_its_hierarchy():
     ("options", "message"),
     [
         ({"sizes": (5, 2)}, "sizes"),
+        ({"population": "no"}, "True or False"),
+        ({"t": 2}, "learned"),
+        ({"intercept": [1, 2]}, "intercept"),
         ({"density": "x"}, "density"),
         ({"pooling": "noisy_or", "population": True}, "needs"),
     ],

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import inspect
 import json
+import re
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 import mi_prob as mi
-from mi_prob._checks import check_classes, preview
+from mi_prob._checks import check_classes, check_count, preview
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DATASETS, POOLINGS, make_model
 from mi_prob.io.frames import NameOrPosition
@@ -79,7 +80,9 @@ def simulate(options: Namespace) -> str:
             settings[name] = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
         except (ValueError, SyntaxError):
             settings[name] = text
-    sim = simulator(options.bags, random_state=options.seed, **settings)
+    if match := re.fullmatch(r"(?:at_least_|AtLeast\()(\d+)\)?", str(settings.get("pooling"))):
+        settings["pooling"] = mi.AtLeast(int(match[1]))
+    sim = simulator(options.bags, random_state=check_count(options.seed, "--seed", least=0), **settings)
     mi.write_bags(options.output, sim.bags, sim.y)
     params = {name: values.tolist() for name, values in sim.params.items()}
     if options.json:

@@ -8,8 +8,9 @@ import numpy as np
 from scipy import special, stats
 
 from mi_prob.estimators.families import Arrays, ClassMoments, Family, FamilyFit
+from mi_prob.inference.separable import SeparableFold
 from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
-from mi_prob.moments import Scaling
+from mi_prob.moments import Moments, Scaling
 from mi_prob.preparation import Dataset
 
 
@@ -50,8 +51,11 @@ class KnownErrors(NormalNormal):
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         return {name: values for name, values in super().start(moments)[0].items() if name != "log_v"}, {}
 
-    def fold(self, *arguments: Any) -> Any:
-        fold = super().fold(*arguments)
+    def fold(self, moments: Moments, y: np.ndarray, weights: np.ndarray, standardising: Scaling) -> SeparableFold:
+        # Studies that agree exactly have no spread, but their errors still set a scale.
+        by_errors = np.sqrt(np.average(moments.count, axis=0, weights=weights))
+        inverse_scale = np.where(standardising.inverse_scale > 0, standardising.inverse_scale, by_errors)
+        fold = super().fold(moments, y, weights, Scaling(standardising.mean, inverse_scale))
         return fold._replace(hyper={"v": fold.scaling.inverse_scale[None] ** 2})
 
     def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._checks import check_count, check_not_negative
 from mi_prob.estimators.labels import LabelClassifier, check_poolable, check_prior
 from mi_prob.estimators.training import Training
-from mi_prob.inference.engine import Problem
+from mi_prob.inference import engine
+from mi_prob.inference.engine import Fit, Problem, Report, part_of
 from mi_prob.inference.sites import Space
 from mi_prob.models.labels import COVARIATE_RIDGE, diverse_density
-from mi_prob.models.pooling import Pooling, for_prediction, resolve_pooling
+from mi_prob.models.pooling import Geometric, Learned, Pooling, arithmetic, for_prediction, resolve_pooling
 from mi_prob.preparation import Dataset, Fold
 
 # When many bags tie for the largest, trying all their instances would cost the square of the data.
@@ -100,13 +102,21 @@ class DiverseDensity(LabelClassifier):
         return RadialProblem(
             diverse_density,
             hyper if self.scaled else hyper | {"scale": np.array(scale)},
-            has_kinks=self.n_concepts > 1,
+            has_kinks=self.n_concepts > 1 or _averages_logits(pooling),
             screening=(_SCREENING_STEPS, _SURVIVORS),
             predictive_hyper={"pooling": for_prediction(pooling)},
             initial_scale=scale,
             candidates=self.starts,
             **self._solver_settings(),
         )
+
+    def _fit_problem(self, problem: Problem, training: Training, folds: Sequence[Fold], report: Report) -> list[Fit]:
+        starts = None
+        if _averages_logits(problem.hyper["pooling"]):
+            report = part_of(report, 0.5)
+            smooth = replace(problem, hyper=problem.hyper | {"pooling": arithmetic})
+            starts = [fit.params for fit in super()._fit_problem(smooth, training, folds, report)]
+        return engine.fit_folds(problem, training.data, training.y, folds, report, starts)
 
     def _publish(self) -> None:
         super()._publish()
@@ -182,6 +192,11 @@ class RadialProblem(Problem):
     def _scale(self, fold: Fold) -> float:
         """Two typical instances are then √2 apart. At a scale of 1, every p in many dimensions would underflow."""
         return self.initial_scale / max(1, int(np.count_nonzero(fold.features.inverse_scale))) ** 0.5
+
+
+def _averages_logits(pooling: Pooling) -> bool:
+    """An instance's logit is infinite at the centre, so under such a rule a start on an instance can never leave it."""
+    return isinstance(pooling, Geometric | Learned)
 
 
 def _instances(data: Dataset, chosen: np.ndarray, fold: Fold) -> np.ndarray:

@@ -74,7 +74,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     ) -> Self:
         """`y` is ignored. Known `standard_errors` make the normal family a random-effects meta-analysis.
 
-        They are one value per bag, which holds for each of its instances, or one array per bag.
+        They are one number, one per bag, which holds for each of its instances, or one array per bag.
         """
         bags, family = as_bags(bags), _resolve_family(self.family, self.method)
         refuse_nominal_and_covariates(self, bags)
@@ -85,6 +85,11 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         encoding = Encoding.of(bags)
         data, weights = _dataset(bags, encoding, standard_errors), check_weights(sample_weight, bags)
         family.check(data.features)
+        if type(family) is NormalNormal and (data.moments.count[weights > 0] <= 1).all(axis=0).any():
+            raise ValueError(
+                "With one value per bag, the variances within and between bags cannot be told apart. "
+                "Give standard_errors, or bags with more instances."
+            )
         one_class = np.zeros(len(bags), int)
         fold = family.fold(data.moments, one_class, weights, data.moments.scaling(weights))
         if (constant := fold.scaling.inverse_scale == 0).any():
@@ -126,6 +131,13 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         self, bags: Any, y: None = None, sample_weight: Any = None, standard_errors: Any = None
     ) -> np.ndarray:
         return self.fit(bags, y, sample_weight, standard_errors).transform(bags, standard_errors)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns."""
+        check_is_fitted(self)
+        has_two = getattr(self._fitted.family, "theta_size", 1) == 2
+        parts = ("[0]", "[1]") if has_two else ("",)
+        return np.array([name + part for name in self._encoding.features.names for part in parts], dtype=object)
 
     def posterior(self, bags: Any, prob: float = 0.9, standard_errors: Any = None) -> pd.DataFrame:
         """One row per bag and feature: the `observed` mean, and θ's `mean`, `sd`, `lower` and `upper`.
@@ -201,7 +213,9 @@ def _dataset(bags: Bags, encoding: Encoding, standard_errors: Any) -> Dataset:
     data = Dataset.of(bags, encoding)
     if standard_errors is None:
         return data
-    if np.iterable(standard_errors) and np.ndim(next(iter(standard_errors))):
+    if not np.iterable(standard_errors):
+        standard_errors = [standard_errors] * len(bags)
+    if np.ndim(next(iter(standard_errors))):
         given = Bags([np.reshape(errors, (len(errors), -1)) for errors in standard_errors])
         if not np.array_equal(given.sizes, bags.sizes) or given.n_features not in (1, data.features.shape[1]):
             raise ValueError("standard_errors must be one value per bag, or one array per bag with a row per instance.")

@@ -33,6 +33,7 @@ class Family:
     """A NumPyro model of `BagStatistics`, with what the engine needs to fit it."""
 
     model: ClassVar[Callable[..., None]]
+    by_em = False
 
     def check(self, values: np.ndarray) -> None:
         """Refuse values outside the model's support."""
@@ -103,7 +104,8 @@ class FamilyFit(NamedTuple):
 
     @property
     def trouble(self) -> str | None:
-        return None if self.fit.converged.all() else "The fit did not converge for every feature. Raise max_iter."
+        advice = "Use method='direct': EM is slow where bags hardly differ." if self.family.by_em else "Raise max_iter."
+        return None if self.fit.converged.all() else f"The fit did not converge for every feature. {advice}"
 
 
 def _class_moments(moments: Moments, weights: np.ndarray, scaling: Scaling) -> Any:

@@ -41,8 +41,11 @@ class LabelClassifier(BaseBagClassifier):
 
     def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
         problem = self._problem(training)
-        fits = engine.fit_folds(problem, training.data, training.y, folds, report)
+        fits = self._fit_problem(problem, training, folds, report)
         return [Outcome(Fitted(problem, fit, {}), solver_trouble(fit.status)) for fit in fits]
+
+    def _fit_problem(self, problem: Problem, training: Training, folds: Sequence[Fold], report: Report) -> list[Fit]:
+        return engine.fit_folds(problem, training.data, training.y, folds, report)
 
     def _solver_settings(self) -> dict[str, Any]:
         return solver_settings(self) | {"seed": as_seed(self.random_state)}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Sequence
 from functools import partial
@@ -9,7 +10,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from numpyro.distributions import Distribution, biject_to
+from numpyro.distributions import Distribution, biject_to, constraints
 
 from mi_prob.estimators.families import Arrays, Family, FamilyFit
 from mi_prob.inference.calls import Call, Varying, take
@@ -38,9 +39,11 @@ class Numerical(Family):
         arguments = prior.get_args()
         if "scale_tril" in arguments:
             arguments = {name: value for name, value in arguments.items() if not name.endswith("_matrix")}
-        if not arguments or prior.support.is_discrete:
+        rebuilds = arguments and set(arguments) <= set(inspect.signature(type(prior)).parameters)
+        if not rebuilds or constraints.is_dependent(type(prior).support) or prior.support.is_discrete:
             raise ValueError(
-                "The prior must be a plain continuous distribution with parameters, such as dist.Beta(1, 1)."
+                "The prior must be a plain continuous distribution whose support does not depend on its parameters, "
+                "such as dist.Beta(1, 1)."
             )
         if (size := math.prod(biject_to(prior.support).inverse_shape(prior.shape()))) not in NODES:
             raise ValueError(f"Quadrature takes a θ of one or two dimensions; this prior has {size}.")
@@ -51,7 +54,7 @@ class Numerical(Family):
         self.hierarchy = Hierarchy(
             type(prior), tuple((name, value.shape) for name, value in self.init.items()), likelihood
         )
-        self.by_em = by_em
+        self.by_em, self.theta_size = by_em, size
 
     def check(self, values: np.ndarray) -> None:
         with jax.enable_x64(True):
@@ -93,7 +96,8 @@ class Numerical(Family):
                 )
         if not np.isfinite(found.objective).all():
             raise ValueError(
-                "The likelihood is not finite under the given prior; start its parameters nearer the data."
+                "The likelihood is not finite under this prior. Every θ in the prior's support must be valid for the "
+                "likelihood, and the prior's parameters should start near the data."
             )
         found = jax.tree.map(lambda values: values.reshape(shape + values.shape[1:]), found)
         return [

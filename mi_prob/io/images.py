@@ -34,6 +34,8 @@ def _blobs(image: np.ndarray, position: int) -> np.ndarray:
             f"Image {position} has shape {image.shape}. Give a list of (height, width, 3) RGB arrays of at least 8 × 8 "
             "pixels; remove an alpha channel with image[..., :3]."
         )
+    if not np.isfinite(image).all():
+        raise ValueError(f"Image {position} has pixels that are NaN or infinite; fill them first.")
     white = np.iinfo(image.dtype).max if image.dtype in (np.uint8, np.uint16) else 1
     small = (
         np.einsum("ih,hwc,jw->ijc", _averaging(len(image)), image, _averaging(image.shape[1]), optimize=True) / white

@@ -39,3 +39,10 @@ def test_bad_settings(settings):
 @pytest.mark.parametrize(("name", "published"), [("musk1", 12.93), ("musk2", 16.76)])
 def test_errors_are_near_those_of_xu_2003(musk, name, published):
     assert 100 * mi.cross_validate(mi.DiverseDensity(), *musk[name]).error < published + 3
+
+
+def test_geometric_pooling_does_not_stay_on_its_start():
+    for seed in range(4):
+        sim = mi.simulate.concepts(80, scales=0.25, pooling="geometric", sizes=(3, 12), random_state=seed)
+        truth = -stats.bernoulli.logpmf(sim.y, sim.probabilities).sum()
+        assert mi.DiverseDensity("geometric").fit(sim.bags, sim.y).objective_ < truth

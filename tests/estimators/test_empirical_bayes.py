@@ -108,6 +108,8 @@ def test_the_classifier_is_one_fit_per_class_on_either_path():
         ({"family": "gamma_poisson"}, "counts"),
         ({"family": PAIRS["gamma_poisson"]}, "impossible under Poisson"),
         ({"family": (dist.Normal(np.zeros(3)), dist.Normal)}, "one or two dimensions"),
+        ({"family": (dist.Uniform(0, 99), dist.Normal)}, "support does not depend"),
+        ({"family": (dist.TruncatedNormal(1, 3, low=0), dist.Normal)}, "support does not depend"),
         ({"family": "cauchy"}, "family must be"),
         ({"method": "em"}, "closed form"),
     ],
@@ -115,3 +117,12 @@ def test_the_classifier_is_one_fit_per_class_on_either_path():
 def test_bad_settings(settings, message):
     with pytest.raises(ValueError, match=message):
         mi.EmpiricalBayes(**settings).fit(DATA["normal"])
+
+
+def test_studies_that_agree_exactly_and_studies_without_their_errors():
+    studies = np.full((4, 1, 1), 0.3)
+    model = mi.EmpiricalBayes().set_output(transform="pandas")
+    assert_allclose(model.fit_transform(studies, standard_errors=0.2)["x0"], 0.3)
+    assert model.params_["w"][0] < 1e-6
+    with pytest.raises(ValueError, match="cannot be told apart"):
+        model.fit(studies.cumsum(axis=0))
