@@ -81,7 +81,7 @@ def test_a_column_can_be_both_groups_and_a_covariate(capsys, table):
     assert json.loads(capsys.readouterr().out)["models"][0]["log_loss"] == pytest.approx(expected.log_loss)
 
 
-def test_simulate_writes_what_the_library_draws_and_compare_knows_every_model(capsys, tmp_path):
+def test_simulate_writes_what_the_library_draws(capsys, tmp_path):
     path = str(tmp_path / "sim.csv")
     assert (
         main(["simulate", "rectangles", path, "--bags", "40", "--set", "coef=[1,2,0]", "sizes=3", "pooling=geometric"])
@@ -91,6 +91,29 @@ def test_simulate_writes_what_the_library_draws_and_compare_knows_every_model(ca
     assert mi.read_bags(path)[0].instances == pytest.approx(sim.bags.instances)
     assert main(["simulate", "concepts", path]) == 2
     assert "--force" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_compare_knows_every_model(capsys, table):
     names = ["diverse_density", "tld", "tld_simple", "naive_bayes", "empirical_bayes"]
-    assert main(["compare", path, "--models", *names, "--cv", "4", "--repeats", "1", "--json"]) == 0
+    assert (
+        main(
+            [
+                "compare",
+                table,
+                "--label",
+                "state",
+                "--drop",
+                "patient",
+                "--models",
+                *names,
+                "--cv",
+                "4",
+                "--repeats",
+                "1",
+                "--json",
+            ]
+        )
+        == 0
+    )
     assert sorted(row["model"] for row in json.loads(capsys.readouterr().out)["models"]) == sorted(names)

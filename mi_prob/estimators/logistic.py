@@ -23,7 +23,7 @@ from mi_prob.inference.point import Curvature
 from mi_prob.inference.sites import Space
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.labels import COVARIATE_RIDGE, logistic
-from mi_prob.models.pooling import Pooling, even_odds_logit, for_prediction, geometric, resolve_pooling
+from mi_prob.models.pooling import Learned, Pooling, even_odds_logit, for_prediction, geometric, resolve_pooling
 from mi_prob.preparation import Dataset, Fold
 
 _DEFAULT_RIDGE = 2.0
@@ -124,7 +124,8 @@ class MILogistic(LabelClassifier):
             {"pooling": pooling, "quadratic": bool(self.quadratic), **priors},
             n_starts=check_count(self.n_starts, "n_starts"),
             predictive_hyper={"pooling": for_prediction(pooling)},
-            curvature=Curvature(memory=30, flat_rest=True),
+            # A bounded step costs the cube of the memory.
+            curvature=Curvature(memory=10 if isinstance(pooling, Learned) else 30, flat_rest=True),
             bag_means=pooling == geometric and not self.quadratic,
             **self._solver_settings(),
         )

@@ -22,6 +22,7 @@ def test_reported_parameters_reproduce_predictions_and_objective(settings, pool)
     assert model.summary().loc[(0, "x1"), "center"] == model.centers_[0, 1]
 
 
+@pytest.mark.slow
 def test_every_way_to_start_finds_the_concept_and_a_prior_shrinks_the_scales():
     fits = [mi.DiverseDensity(starts=starts).fit(SIM.bags, SIM.y) for starts in ("largest", "all", 4)]
     assert_allclose([fit.objective_ for fit in fits], fits[0].objective_, atol=1e-4)
@@ -41,6 +42,7 @@ def test_errors_are_near_those_of_xu_2003(musk, name, published):
     assert 100 * mi.cross_validate(mi.DiverseDensity(), *musk[name]).error < published + 3
 
 
+@pytest.mark.slow
 def test_geometric_pooling_does_not_stay_on_its_start():
     for seed in range(4):
         sim = mi.simulate.concepts(80, scales=0.25, pooling="geometric", sizes=(3, 12), random_state=seed)

@@ -40,7 +40,9 @@ def test_closed_forms_are_at_the_maximum_of_scipys_densities(density):
         assert sum(density(bag[:, 0], **params | {name: params[name] * factor}) for bag in bags) < model.log_likelihood_
 
 
-@pytest.mark.parametrize("name", DATA)
+@pytest.mark.parametrize(
+    "name", [name if name == "gamma_poisson" else pytest.param(name, marks=pytest.mark.slow) for name in DATA]
+)
 @pytest.mark.parametrize("method", ["direct", "em"])
 def test_quadrature_equals_the_closed_form_for_bags_of_1_to_1000(name, method):
     bags = DATA[name]
@@ -56,6 +58,7 @@ def test_quadrature_equals_the_closed_form_for_bags_of_1_to_1000(name, method):
         assert np.diff(generic.log_likelihood_path_).min() > -1e-7
 
 
+@pytest.mark.slow
 def test_a_theta_of_two_dimensions():
     rng = np.random.default_rng(1)
     bags = [rng.normal(rng.normal(1, 2), np.exp(rng.normal(0, 0.5)), (n, 1)) for n in rng.integers(2, 20, 40)]
@@ -89,6 +92,7 @@ def test_known_standard_errors_give_random_effects_meta_analysis(unit):
     assert_allclose(shrunken, pull * m + (1 - pull) * effects, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_classifier_is_one_fit_per_class_on_either_path():
     bags, y = mi.Bags(DATA["gamma_poisson"]), np.arange(50) % 3
     joint = [

@@ -51,6 +51,7 @@ def test_musk_minima_and_wekas_probabilities(musk, name, pooling):
         ("musk2", "arithmetic", "loo", 16.67),
     ],
 )
+@pytest.mark.slow
 def test_errors_are_near_those_of_xu_2003(musk, name, pooling, cv, published):
     assert 100 * mi.cross_validate(mi.MILogistic(pooling), *musk[name], cv).error == pytest.approx(published, abs=2.5)
 
@@ -190,6 +191,7 @@ def test_auto_ridge_is_the_best_of_an_inner_cross_validation_by_groups():
     assert mi.MILogistic("geometric", ridge="auto").fit(BAGS, Y, groups=groups).ridge_ == grid[np.argmin(losses)]
 
 
+@pytest.mark.slow
 def test_auto_ridge_is_chosen_inside_each_fold():
     bags, groups, model = mi.Bags(BAGS), np.arange(40) // 2, mi.MILogistic("geometric", ridge="auto")
     result = mi.cross_validate(model, bags, Y, 4, 1, groups, scoring=lambda fitted, *_: fitted.ridge_)

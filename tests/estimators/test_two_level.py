@@ -104,6 +104,7 @@ def test_tld_on_raw_musk_and_on_binary_features(musk):
 
 @needs_shared
 @pytest.mark.parametrize("name", ["fox", "tiger"])
+@pytest.mark.slow
 def test_tld_with_features_that_are_constant_in_all_or_one_class(name):
     assert_finite_and_free_of_units(*mi.read_bags(SHARED / f"{name}.arff"))
 
@@ -118,6 +119,7 @@ def test_nominal_features_and_covariates_are_refused_by_name():
 @pytest.mark.parametrize(
     ("estimator", "published"), [(mi.TLDSimple(), (16.96, 15.88)), (mi.BagNaiveBayes(), (15.11, 17.35))]
 )
+@pytest.mark.slow
 def test_errors_are_near_those_of_xu_2003(musk, estimator, published):
     for data, error in zip(musk.values(), published, strict=True):
         assert 100 * mi.cross_validate(estimator, *data).error < error + 3

@@ -96,6 +96,7 @@ def test_the_model_function_has_the_stated_density():
     assert_allclose(density, stats.bernoulli.logpmf(y, p).sum() + priors.sum())
 
 
+@pytest.mark.slow
 def test_users_can_run_their_own_mcmc():
     bags, y = toy_bags()
     mcmc = MCMC(NUTS(models.logistic), num_warmup=200, num_samples=400, progress_bar=False)
