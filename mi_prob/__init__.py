@@ -22,11 +22,15 @@ if TYPE_CHECKING:
         MILogistic,
         TLDSimple,
     )
-    from mi_prob.evaluation import CVResult, compare, cross_validate
+    from mi_prob.evaluation import CVResult, compare, compare_loo, cross_validate
+    from mi_prob.inference import NUTS, SVI, Laplace
     from mi_prob.io import from_frame, from_images, read_bags, write_bags
-    from mi_prob.models import AtLeast, Learned, MostLikely
+    from mi_prob.models import AtLeast, HierarchicalNormal, Horseshoe, Learned, MostLikely
+    from mi_prob.posterior import Diagnosis
 
 __all__ = [
+    "NUTS",
+    "SVI",
     "TLD",
     "AtLeast",
     "BagClassifier",
@@ -34,14 +38,19 @@ __all__ = [
     "Bags",
     "Batch",
     "CVResult",
+    "Diagnosis",
     "DiverseDensity",
     "EmpiricalBayes",
     "EmpiricalBayesClassifier",
+    "HierarchicalNormal",
+    "Horseshoe",
+    "Laplace",
     "Learned",
     "MILogistic",
     "MostLikely",
     "TLDSimple",
     "compare",
+    "compare_loo",
     "cross_validate",
     "datasets",
     "from_frame",
@@ -66,9 +75,11 @@ _NAMES_BY_MODULE = {
         "MILogistic",
         "TLDSimple",
     ],
-    "evaluation": ["CVResult", "compare", "cross_validate"],
+    "evaluation": ["CVResult", "compare", "compare_loo", "cross_validate"],
+    "inference": ["NUTS", "SVI", "Laplace"],
     "io": ["from_frame", "from_images", "read_bags", "write_bags"],
-    "models": ["AtLeast", "Learned", "MostLikely"],
+    "models": ["AtLeast", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
+    "posterior": ["Diagnosis"],
 }
 
 

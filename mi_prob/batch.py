@@ -126,7 +126,8 @@ class Batch:
 
         The result is at least 1e-12, so that log(1 − exp(−d²)) stays finite when a centre sits on an instance.
         """
-        weight = (jnp.broadcast_to(scale, jnp.shape(center)) ** 2).T
+        weight = jnp.broadcast_to(scale, jnp.shape(center)).T ** 2
+        weight *= self.columns._per_column(self.columns.inverse_scale > 0, weight)
         center = jnp.asarray(center).T
         distance = self.dot(-2 * weight * center, weight) + jnp.sum(weight * center**2, axis=0)
         return jnp.maximum(distance, 0) + 1e-12

@@ -51,31 +51,47 @@ class Dataset:
     def fold(self, weights: np.ndarray) -> Fold:
         return Fold(weights, self.moments.scaling(weights), self.covariate_moments.scaling(weights))
 
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """Each bag's first row."""
+        return np.cumsum(self.sizes) - self.sizes
+
     def sum_per_bag(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, np.cumsum(self.sizes) - self.sizes)
+        return np.add.reduceat(values, self.offsets)
+
+    def split(self, per_instance: np.ndarray) -> list[np.ndarray]:
+        return np.split(per_instance, self.offsets[1:])
+
+    def select(self, bags: np.ndarray) -> Dataset:
+        sizes = self.sizes[bags]
+        rows = np.arange(sizes.sum()) + np.repeat(self.offsets[bags] - (np.cumsum(sizes) - sizes), sizes)
+        return Dataset(self.features[rows], self.covariates[bags], sizes, self._precision(rows))
+
+    def _precision(self, rows: Any) -> np.ndarray | None:
+        return None if self.precision is None else self.precision[rows]
 
     def part(self, bags: slice, rows: slice) -> Dataset:
-        return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags])
+        return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags], self._precision(rows))
 
 
 class Layout:
     """A data set on the device, ready to be seen through any fold.
 
     The numbers of bags and rows are rounded up to a size class with filler of weight 0, so that data sets of similar
-    size share compiled code. `classes_per_octave=None` adds no filler.
+    size share compiled code. `filler` is the number of size classes per octave, the exact (bags, rows), or None.
     """
 
     def __init__(
         self,
         data: Dataset,
-        classes_per_octave: int | None,
+        filler: int | tuple[int, int] | None,
         origins: tuple[np.ndarray, np.ndarray] | None = None,
         bag_means: bool = False,
     ) -> None:
         """With `bag_means`, each bag shrinks to one row that any linear function takes to the bag's mean."""
         self.origins = origins or (data.moments.origin(), data.covariate_moments.origin())
         sizes = np.ones_like(data.sizes) if bag_means else data.sizes
-        self.sizes = sizes if classes_per_octave is None else _with_filler(sizes, classes_per_octave)
+        self.sizes = sizes if filler is None else _with_filler(sizes, filler)
         n_rows = int(self.sizes.sum())
         if bag_means:
             observed = data.moments.count / data.sizes[:, None]
@@ -120,16 +136,18 @@ def size_class(count: int, classes_per_octave: int) -> int:
     return -(-int(count) // step) * step
 
 
-def _with_filler(sizes: np.ndarray, classes_per_octave: int) -> np.ndarray:
+def _with_filler(sizes: np.ndarray, filler: int | tuple[int, int]) -> np.ndarray:
     """Filler bags have one row each, so that no pooling meets an empty bag; the last takes the rows left over."""
 
-    def round_up(count: int, least: int) -> int:
+    def round_up(count: int, least: int, axis: int) -> int:
+        if isinstance(filler, tuple):
+            return filler[axis]
         # On large data, compiling again is cheaper than carrying much filler.
-        return size_class(max(count, least), classes_per_octave if count < 2**14 else 16)
+        return size_class(max(count, least), filler if count < 2**14 else 16)
 
-    n_bags = round_up(len(sizes) + 1, _FEWEST_BAGS)
+    n_bags = round_up(len(sizes) + 1, _FEWEST_BAGS, 0)
     padded = np.concatenate([sizes, np.ones(n_bags - len(sizes), sizes.dtype)])
-    padded[-1] += round_up(padded.sum(), _FEWEST_ROWS) - padded.sum()
+    padded[-1] += round_up(padded.sum(), _FEWEST_ROWS, 1) - padded.sum()
     return padded
 
 

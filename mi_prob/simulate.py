@@ -16,9 +16,9 @@ from scipy.stats import qmc
 from mi_prob import models
 from mi_prob._checks import check_count, check_not_negative
 from mi_prob.bags import Bags
-from mi_prob.inference import engine
-from mi_prob.inference.engine import Fit, Problem
 from mi_prob.inference.minimise import Status
+from mi_prob.inference.prediction import predict
+from mi_prob.inference.problem import Fit, Problem
 from mi_prob.models.pooling import Learned, Pooling, for_prediction, positives_needed, resolve_pooling
 from mi_prob.moments import Scaling
 from mi_prob.preparation import Dataset, Fold
@@ -243,7 +243,7 @@ def _runner(model: Callable[..., None], hyper: dict[str, Any], params: dict[str,
         fold = Fold(np.ones(len(counts)), Scaling(0 * ones, ones), Scaling(ones[:0], ones[:0]))
         truth = Fit({name: values[None] for name, values in params.items()}, fold, np.nan, Status.SMALL_GRADIENT, 0)
         data = Dataset(instances, np.empty((len(counts), 0)), counts)
-        log_proba, logit = engine.predict(Problem(model, hyper), truth, data, instances=True)
+        log_proba, logit = predict(Problem(model, hyper), truth, data, instances=True)
         assert logit is not None
         return np.exp(log_proba[0, :, 1]), logit[0]
 

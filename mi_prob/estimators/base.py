@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, Self
@@ -17,8 +16,8 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._checks import check_weights
 from mi_prob.bags import as_bags
 from mi_prob.estimators.training import Training
-from mi_prob.inference.engine import Report, part_of
 from mi_prob.preparation import Dataset, Fold
+from mi_prob.progress import Report, part_of, silent
 
 # Folds × bags that are fitted in one go, which bounds the memory of leave-one-out.
 _WEIGHTS_PER_PASS = 2**21
@@ -30,6 +29,7 @@ class Outcome(NamedTuple):
     state: Any
     trouble: str | None
     """Why the fit cannot be trusted, if it cannot."""
+    posterior: Any = None
 
 
 class BaseBagClassifier(ClassifierMixin, BaseEstimator):
@@ -40,6 +40,12 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
 
     def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
         raise NotImplementedError
+
+    def _checked_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+        return self._fit_outcomes(training, folds, report)
+
+    def _folds_per_pass(self, training: Training) -> int:
+        return max(1, _WEIGHTS_PER_PASS // len(training.y))
 
     def _log_proba_of_folds(self, states: Sequence[Any], data: Dataset) -> np.ndarray:
         """(folds, bags, the model's codes), on the data that the folds came from."""
@@ -63,7 +69,7 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
         """
         training = Training.check(bags, y, self.pos_label, groups)
         fold = self._fold(training, check_weights(sample_weight, training.bags))
-        [outcome] = self._fit_outcomes(training, [fold], lambda share: None)
+        [outcome] = self._checked_outcomes(training, [fold], silent)
         if outcome.trouble:
             warnings.warn(outcome.trouble, ConvergenceWarning, stacklevel=2)
         return self._adopt(training, outcome)
@@ -101,18 +107,20 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
     def _batched_folds(
         self, training: Training, train_sets: Sequence[np.ndarray], report: Report
     ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]]:
-        troubles: Counter[str] = Counter()
-        per_pass = max(1, _WEIGHTS_PER_PASS // len(training.y))
+        troubles: dict[str, list[str]] = {}
+        per_pass = self._folds_per_pass(training)
         for first in range(0, len(train_sets), per_pass):
             counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
             folds = [self._fold(training, count.astype(float)) for count in counts]
-            outcomes = self._fit_outcomes(training, folds, part_of(report, len(folds) / len(train_sets)))
-            troubles.update(outcome.trouble for outcome in outcomes if outcome.trouble)
+            outcomes = self._checked_outcomes(training, folds, part_of(report, len(folds) / len(train_sets)))
+            for trouble in filter(None, (outcome.trouble for outcome in outcomes)):
+                troubles.setdefault(trouble.splitlines()[0], []).append(trouble)
             log_proba = self._log_proba_of_folds([outcome.state for outcome in outcomes], training.data)
             for outcome, values in zip(outcomes, log_proba[..., training.order], strict=True):
                 yield values, partial(self._fitted_clone, training, outcome)
-        for trouble, count in troubles.items():
-            warnings.warn(f"In {count} of {len(train_sets)} folds: {trouble}", ConvergenceWarning, stacklevel=2)
+        for alike in troubles.values():
+            example = alike[0].replace("\n", " In the first:\n", 1)
+            warnings.warn(f"In {len(alike)} of {len(train_sets)} folds: {example}", ConvergenceWarning, stacklevel=2)
 
     def _fitted_clone(self, training: Training, outcome: Outcome) -> Self:
         return clone(self)._adopt(training, outcome)

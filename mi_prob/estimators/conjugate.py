@@ -11,7 +11,11 @@ from mi_prob.estimators.families import Arrays, ClassMoments, Family, FamilyFit
 from mi_prob.inference.separable import SeparableFold
 from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
 from mi_prob.moments import Moments, Scaling
+from mi_prob.posterior.named import interval
 from mi_prob.preparation import Dataset
+
+_CELLS_PER_PASS = 2**21
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 class Conjugate(Family):
@@ -19,14 +23,39 @@ class Conjugate(Family):
         """Each bag's θ as a SciPy distribution, in the user's units."""
         raise NotImplementedError
 
-    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float) -> list[np.ndarray]:
+    def draw_means(self, theta: np.ndarray, params: Arrays, n: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The mean of n instances."""
+        raise NotImplementedError
+
+    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
         self.check(data.features)
-        posterior = self.posterior(fitted.params(), data.moments.count, data.moments.mean)
-        return [posterior.mean(), posterior.std(), *posterior.interval(prob)]
+        params, (count, mean, _) = fitted.draws(), data.moments
+        if fitted.n_draws == 1:
+            posterior = self.posterior(params, count, mean)
+            return [values[0] for values in (posterior.mean(), posterior.std(), *posterior.interval(prob or 0.5))]
+        step, parts = max(1, _CELLS_PER_PASS // (fitted.n_draws * count.shape[1])), []
+        for first in range(0, len(count), step):
+            mixed = self.posterior(params, count[first : first + step], mean[first : first + step])
+            means = mixed.mean()
+            if prob is None:
+                parts.append([means.mean(axis=0)])
+                continue
+            sd = np.sqrt(mixed.var().mean(axis=0) + means.var(axis=0))
+            # One θ per draw of δ, at evenly spread quantiles, which are the same for every bag.
+            levels = (np.arange(fitted.n_draws) * _GOLDEN_RATIO + 0.5) % 1
+            ends = interval(mixed.ppf(levels[:, None, None]), prob)
+            parts.append([means.mean(axis=0), sd, ends[..., 0], ends[..., 1]])
+        return list(np.concatenate(parts, axis=1))
+
+    def replicate(self, fitted: FamilyFit, data: Dataset, seed: int) -> np.ndarray:
+        params, count, rng = fitted.draws(), data.moments.count, np.random.default_rng(seed)
+        theta = self.posterior(params, 0 * count, 0 * count).rvs((fitted.n_draws, *count.shape), random_state=rng)
+        return np.where(count > 0, self.draw_means(theta, params, np.where(count > 0, count, 1), rng), np.nan)
 
 
 class NormalNormal(Conjugate):
     model = staticmethod(normal_normal)
+    unknowns: tuple[str, ...] = ("m", "w", "v")
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         between = np.maximum(moments.between, 1e-4)
@@ -41,12 +70,17 @@ class NormalNormal(Conjugate):
         precision = 1 / params["w"] + n / params["v"]
         return stats.norm((params["m"] / params["w"] + n * mean / params["v"]) / precision, precision**-0.5)
 
+    def draw_means(self, theta: np.ndarray, params: Arrays, n: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(theta, np.sqrt(params["v"] / n))
+
     def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
         return -data.moments.count * np.log(fitted.sd)
 
 
 class KnownErrors(NormalNormal):
     """Random-effects meta-analysis. A value of variance se² weighs as much as 1/se² values of variance 1."""
+
+    unknowns = ("m", "w")
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         return {name: values for name, values in super().start(moments)[0].items() if name != "log_v"}, {}
@@ -73,6 +107,7 @@ class _Counts(Conjugate):
 
 class BetaBinomial(_Counts):
     model = staticmethod(beta_binomial)
+    unknowns = ("alpha", "beta")
 
     def check(self, values: np.ndarray) -> None:
         if (wrong := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
@@ -85,9 +120,13 @@ class BetaBinomial(_Counts):
     def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
         return stats.beta(params["alpha"] + n * mean, params["beta"] + n * (1 - mean))
 
+    def draw_means(self, theta: np.ndarray, params: Arrays, n: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.binomial(n.astype(int), theta) / n
+
 
 class GammaPoisson(_Counts):
     model = staticmethod(gamma_poisson)
+    unknowns = ("shape", "rate")
 
     def check(self, values: np.ndarray) -> None:
         if (wrong := (values < 0) | (values % 1 > 0)).any():
@@ -98,6 +137,9 @@ class GammaPoisson(_Counts):
 
     def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
         return stats.gamma(params["shape"] + n * mean, scale=1 / (params["rate"] + n))
+
+    def draw_means(self, theta: np.ndarray, params: Arrays, n: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return rng.poisson(np.minimum(n * theta, 1e18)) / n
 
     def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
         return -data.sum_per_bag(special.gammaln(np.nan_to_num(data.features.astype(float)) + 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +11,12 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count
-from mi_prob.estimators.labels import LabelClassifier, flat_entries
+from mi_prob.estimators.labels import LabelClassifier, flat_names
 from mi_prob.estimators.training import Training
-from mi_prob.inference.engine import Problem
+from mi_prob.inference.problem import Problem
+from mi_prob.inference.sites import Params
 from mi_prob.models import logistic
+from mi_prob.posterior.named import spread_columns
 from mi_prob.preparation import Dataset, Fold
 
 
@@ -32,15 +34,19 @@ class BagClassifier(LabelClassifier):
     init : dict of starting values by site name
         Other unknowns start at a small random distance from 0, on an unconstrained scale.
     n_starts : how many random starts to try; the best objective wins
-    inference : "map"
+    inference : as in `MILogistic`
+    dims : dict from site name to the names of its axes in `idata_`
+        "feature", "covariate" and "class" get their labels. By default, a site's first axis that is as long as the
+        features is "feature".
     class_weight : None, "balanced" or a dict from class to weight
     pos_label : the positive class, default the last of the sorted classes
     max_iter, tol : the solver's limit on steps, and its tolerance on the gradient per bag
-    random_state : seeds the starts
+    random_state : seeds the starts and any draws
 
     Attributes
     ----------
     params_ : dict of the fitted sites, as the model sees them: they refer to standardised features
+        With a posterior, their means; deterministic sites that do not depend on the bags are included.
     objective_ : the negative log joint density at the estimate
     classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_, encoded_feature_names_
 
@@ -63,6 +69,7 @@ class BagClassifier(LabelClassifier):
         init: Mapping[str, Any] | None = None,
         n_starts: int = 1,
         inference: Any = "map",
+        dims: Mapping[str, Sequence[str]] | None = None,
         class_weight: Any = None,
         pos_label: Any = None,
         max_iter: int = 1000,
@@ -74,13 +81,14 @@ class BagClassifier(LabelClassifier):
         self.init = init
         self.n_starts = n_starts
         self.inference = inference
+        self.dims = dims
         self.class_weight = class_weight
         self.pos_label = pos_label
         self.max_iter = max_iter
         self.tol = tol
         self.random_state = random_state
 
-    def _problem(self, training: Training) -> Problem:
+    def _problem(self, training: Training, sampled: bool) -> Problem:
         if self.model is not None and not callable(self.model):
             raise ValueError(f"model must be a function model(batch, y=None); got {self.model!r}.")
         return _UserProblem(
@@ -92,10 +100,36 @@ class BagClassifier(LabelClassifier):
             **self._solver_settings(),
         )
 
-    def summary(self) -> pd.DataFrame:
-        """The fitted sites, one row per entry."""
+    def _dims(self, training: Training, params: Params) -> Mapping[str, Sequence[str | None]]:
+        lengths = {
+            "feature": training.data.features.shape[1],
+            "covariate": training.data.covariates.shape[1],
+            "class": len(training.classes),
+        }
+        dims: dict[str, Sequence[str | None]] = {
+            name: [None] * draws.shape[1:].index(lengths["feature"]) + ["feature"]
+            for name, draws in params.items()
+            if lengths["feature"] in draws.shape[1:]
+        }
+        for name, given in (self.dims or {}).items():
+            shape = params[name].shape[1:] if name in params else None
+            if shape is None or len(given) != len(shape) or tuple(map(lengths.get, given, shape)) != shape:
+                found = "is not a site of the model" if shape is None else f"has the shape {shape}"
+                raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
+            dims[name] = given
+        return dims
+
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """One row per entry of the fitted sites: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
         check_is_fitted(self)
-        return pd.Series(flat_entries(self.params_)).rename_axis("parameter").to_frame("estimate")
+        tables = [
+            pd.DataFrame(
+                {"estimate": draws.mean(axis=0).ravel(), **spread_columns(draws, prob)},
+                flat_names(name, draws.shape[1:]),
+            )
+            for name, draws in self._state.in_user_units().items()
+        ]
+        return pd.concat(tables).rename_axis("parameter")
 
 
 @dataclass(frozen=True)

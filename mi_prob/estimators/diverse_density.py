@@ -9,25 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpyro.distributions import Distribution
+from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_count, check_not_negative
-from mi_prob.estimators.labels import LabelClassifier, check_poolable, check_prior
+from mi_prob._checks import check_count, check_positive
+from mi_prob.estimators.pooled import PooledClassifier, covariates_in_user_units
 from mi_prob.estimators.training import Training
 from mi_prob.inference import engine
-from mi_prob.inference.engine import Fit, Problem, Report, part_of
-from mi_prob.inference.sites import Space
+from mi_prob.inference.problem import Problem
+from mi_prob.inference.sites import Params, Space
 from mi_prob.models.labels import COVARIATE_RIDGE, diverse_density
-from mi_prob.models.pooling import Geometric, Learned, Pooling, arithmetic, for_prediction, resolve_pooling
+from mi_prob.models.pooling import Geometric, Learned, Pooling, arithmetic, for_prediction
+from mi_prob.posterior.named import spread_columns
 from mi_prob.preparation import Dataset, Fold
 
 # When many bags tie for the largest, trying all their instances would cost the square of the data.
 _MOST_FROM_LARGEST = 256
 _STARTS_PER_FURTHER_CONCEPT = 64
 _SCREENING_STEPS, _SURVIVORS = 10, 4
+_SURVIVORS_FOR_CHAINS = 16
 
 
-class DiverseDensity(LabelClassifier):
+class DiverseDensity(PooledClassifier):
     """An instance is positive when it lies near a concept: p = exp(−‖scale ∘ (x − center)‖²).
 
     The likelihood has many maxima. Centres start at instances of positive bags, all starts take 10 steps together, and
@@ -43,9 +46,10 @@ class DiverseDensity(LabelClassifier):
         The instances of the largest positive bag, or of all that tie (a sample of 256 if there are more); those of
         all positive bags; or a sample of so many of them.
     scale_prior, center_prior : NumPyro distributions on the standardised scale, default flat (maximum likelihood)
+        For a posterior the defaults are |StudentT(3, 0, 1/√d)| and Normal(0, 2).
     covariate_prior : NumPyro distribution, default Normal(0, 2.5)
     inference, class_weight, pos_label, max_iter, tol : as in `MILogistic`
-    random_state : seeds any sample of starts
+    random_state : seeds any draws and any sample of starts
 
     Attributes
     ----------
@@ -87,42 +91,39 @@ class DiverseDensity(LabelClassifier):
         self.tol = tol
         self.random_state = random_state
 
-    def _problem(self, training: Training) -> Problem:
-        pooling = resolve_pooling(self.pooling)
-        check_poolable(self, training, pooling)
+    def _problem(self, training: Training, sampled: bool) -> Problem:
+        pooling = self._checked_pooling(training)
         if self.starts not in ("largest", "all"):
             check_count(self.starts, "starts, unless 'largest' or 'all',")
-        if not (scale := check_not_negative(self.initial_scale, "initial_scale")):
-            raise ValueError("initial_scale must be above 0.")
+        scale = check_positive(self.initial_scale, "initial_scale")
         if not self.scaled and self.scale_prior is not None:
             raise ValueError("scale_prior has no effect with scaled=False.")
-        defaults = {"center_prior": 0, "scale_prior": 0, "covariate_prior": COVARIATE_RIDGE}
-        hyper = {name: check_prior(self, name, ridge) for name, ridge in defaults.items()}
+        hyper = self._priors({"center_prior": 0, "scale_prior": 0, "covariate_prior": COVARIATE_RIDGE}, sampled)
         hyper |= {"pooling": pooling, "n_concepts": check_count(self.n_concepts, "n_concepts")}
         return RadialProblem(
             diverse_density,
             hyper if self.scaled else hyper | {"scale": np.array(scale)},
             has_kinks=self.n_concepts > 1 or _averages_logits(pooling),
-            screening=(_SCREENING_STEPS, _SURVIVORS),
+            screening=(_SCREENING_STEPS, _SURVIVORS_FOR_CHAINS if sampled else _SURVIVORS),
+            target_accept=0.95,
             predictive_hyper={"pooling": for_prediction(pooling)},
             initial_scale=scale,
             candidates=self.starts,
             **self._solver_settings(),
         )
 
-    def _fit_problem(self, problem: Problem, training: Training, folds: Sequence[Fold], report: Report) -> list[Fit]:
-        starts = None
-        if _averages_logits(problem.hyper["pooling"]):
-            report = part_of(report, 0.5)
-            smooth = replace(problem, hyper=problem.hyper | {"pooling": arithmetic})
-            starts = [fit.params for fit in super()._fit_problem(smooth, training, folds, report)]
-        return engine.fit_folds(problem, training.data, training.y, folds, report, starts)
+    def _starts(self, problem: Problem, training: Training, folds: Sequence[Fold]) -> list[Params]:
+        if not _averages_logits(problem.hyper["pooling"]):
+            return super()._starts(problem, training, folds)
+        smooth = replace(problem, hyper=problem.hyper | {"pooling": arithmetic})
+        return [fit.params for fit in engine.fit_folds(smooth, training.data, training.y, folds)]
+
+    def _dims(self, training: Training, params: Params) -> dict[str, list[str]]:
+        return {"center": ["concept", "feature"], "scale": ["concept", "feature"], "covariate_coef": ["covariate"]}
 
     def _publish(self) -> None:
         super()._publish()
         self.centers_, self.scales_ = self.params_["center"], self.params_["scale"]
-        self.covariate_coef_ = self.params_.get("covariate_coef", np.zeros(0))[None]
-        self.covariate_mean_ = self._state.fit.fold.covariates.mean
         largest = self._standardised_scales().max(axis=0)
         self.feature_importances_ = largest / (largest.max() or 1)
 
@@ -130,24 +131,21 @@ class DiverseDensity(LabelClassifier):
         inverse_scale = self._state.fit.fold.features.inverse_scale
         return self.scales_ / np.where(inverse_scale > 0, inverse_scale, 1)
 
-    def summary(self) -> pd.DataFrame:
-        """One row per concept and feature: `center` and `scale` in the data's units, and the scale's `importance`."""
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """One row per concept and feature: `center` and `scale` in the data's units, and the scale's `importance`.
+
+        With a posterior, both also have a standard deviation and an equal-tailed interval.
+        """
         check_is_fitted(self)
         standardised = self._standardised_scales()
         index = pd.MultiIndex.from_product(
             [range(len(self.centers_)), self.encoded_feature_names_], names=["concept", "feature"]
         )
-        columns = {
-            "center": self.centers_,
-            "scale": self.scales_,
-            "importance": standardised / (standardised.max() or 1),
-        }
-        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index=index)
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
+        draws = self._state.in_user_units()
+        columns: dict[str, np.ndarray] = {}
+        for name in ("center", "scale"):
+            columns |= {name: self.params_[name].ravel(), **spread_columns(draws[name], prob, f"{name}_")}
+        return pd.DataFrame(columns | {"importance": standardised.ravel() / (standardised.max() or 1)}, index=index)
 
 
 @dataclass(frozen=True)
@@ -185,13 +183,38 @@ class RadialProblem(Problem):
             "center": mean + params["center"] / np.where(inverse_scale > 0, inverse_scale, np.inf),
             "scale": np.abs(scale) * inverse_scale,
         }
-        if "covariate_coef" in params:
-            converted["covariate_coef"] = params["covariate_coef"] * fold.covariates.inverse_scale
-        return params | converted
+        return covariates_in_user_units(params | converted, fold)
+
+    def without_symmetries(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The scales' signs, and the concepts' order unless a prior tells them apart."""
+        params = params | {name: np.abs(params[name]) for name in params.keys() & {"scale"}}
+        priors = [self.hyper[name] for name in ("center_prior", "scale_prior")]
+        if self.hyper["n_concepts"] == 1 or any(prior is not None and len(prior.shape()) == 2 for prior in priors):
+            return params
+        order = _align_concepts(params["center"], params.get("scale", np.ones_like(params["center"])))[..., None]
+        return params | {
+            name: np.take_along_axis(params[name], order, 1) for name in params.keys() & {"center", "scale"}
+        }
 
     def _scale(self, fold: Fold) -> float:
         """Two typical instances are then √2 apart. At a scale of 1, every p in many dimensions would underflow."""
         return self.initial_scale / max(1, int(np.count_nonzero(fold.features.inverse_scale))) ** 0.5
+
+
+def _align_concepts(centers: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """(draws, concepts): each draw's order that best matches a reference, which is then the aligned draws' mean.
+
+    Sorting each draw by one feature would mix up concepts that are close in it.
+    """
+    center, scale = centers[0], scales[0]
+    for _ in range(3):
+        costs = [
+            (((centers - own_center) * own_scale) ** 2 + (scales - own_scale) ** 2).sum(axis=2)
+            for own_center, own_scale in zip(center, scale, strict=True)
+        ]
+        order = np.array([linear_sum_assignment(cost)[1] for cost in np.stack(costs, axis=1)])
+        center, scale = (np.take_along_axis(each, order[..., None], 1).mean(axis=0) for each in (centers, scales))
+    return order[:, np.argsort(center[:, center.std(axis=0).argmax()])]
 
 
 def _averages_logits(pooling: Pooling) -> bool:

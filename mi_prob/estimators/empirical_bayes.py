@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
+from functools import reduce
 from typing import Any, Self
 
 import numpy as np
@@ -14,20 +16,25 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_one_per_bag, check_weights, preview
+from mi_prob._checks import check_count, check_one_per_bag, check_probability, check_weights, preview
 from mi_prob.bags import Bags, as_bags
 from mi_prob.encoding import Encoding
 from mi_prob.estimators.conjugate import BetaBinomial, GammaPoisson, KnownErrors, NormalNormal
-from mi_prob.estimators.families import Family, FamilyFit
-from mi_prob.estimators.generative import GenerativeClassifier, refuse_nominal_and_covariates
+from mi_prob.estimators.families import Family
+from mi_prob.estimators.generative import GenerativeClassifier, refuse_nominal_and_covariates, solver_of
 from mi_prob.estimators.numerical import Numerical
-from mi_prob.estimators.training import solver_settings
+from mi_prob.estimators.posterior import Posterior, WithPosterior
+from mi_prob.inference.separable import SeparableFold
+from mi_prob.inference.sites import FEATURES
+from mi_prob.posterior.diagnosis import diagnose, with_problem
+from mi_prob.posterior.named import spread_columns
 from mi_prob.preparation import Dataset
+from mi_prob.progress import progress_bar
 
 _CLOSED_FORMS = {"normal": NormalNormal, "beta_binomial": BetaBinomial, "gamma_poisson": GammaPoisson}
 
 
-class EmpiricalBayes(TransformerMixin, BaseEstimator):
+class EmpiricalBayes(WithPosterior, TransformerMixin, BaseEstimator):
     """Each bag has its own θ ~ prior(δ), and its instances ~ likelihood(θ). δ maximises the marginal likelihood.
 
     It needs no labels, and treats each feature on its own.
@@ -39,12 +46,14 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         they are; `likelihood` turns θ into the distribution of an instance.
         Example: `(dist.Beta(1, 1), dist.Bernoulli)`.
     method : "direct", or for a pair also "em"
-    inference, max_iter, tol : as in `MILogistic`
+    priors, inference : as in `TLD`. A posterior of δ carries its uncertainty into the bags' own posteriors.
+    max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
     ----------
     params_ : δ by name, each with a leading axis of features
-    log_likelihood_ : the maximum
+    idata_ : the posterior of δ, for ArviZ; `params_` is then its mean
+    log_likelihood_ : the training bags' sum of `score_samples`
     log_likelihood_path_ : with EM, its value before each step and at the end
 
     Examples
@@ -54,20 +63,26 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     [0.7, 0.1, 0.9, 0.3]
     """
 
+    _likelihood_site = FEATURES
+
     def __init__(
         self,
         family: Any = "normal",
         *,
         method: str = "direct",
+        priors: Mapping[str, Any] | None = None,
         inference: Any = "map",
         max_iter: int = 2000,
         tol: float = 1e-7,
+        random_state: Any = 0,
     ) -> None:
         self.family = family
         self.method = method
+        self.priors = priors
         self.inference = inference
         self.max_iter = max_iter
         self.tol = tol
+        self.random_state = random_state
 
     def fit(
         self, bags: Any, y: None = None, sample_weight: ArrayLike | None = None, standard_errors: Any = None
@@ -76,47 +91,52 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
 
         They are one number, one per bag, which holds for each of its instances, or one array per bag.
         """
-        bags, family = as_bags(bags), _resolve_family(self.family, self.method)
+        bags, solver = as_bags(bags), solver_of(self)
+        family, data, fold = self._prepare(bags, sample_weight, standard_errors)
+        with progress_bar(type(solver.method).__name__, solver.method.progress if solver.method else False) as report:
+            [fitted] = family.fit(data, np.zeros(len(bags), int), [fold], solver, report)
+        self._fitted, self._encoding, trouble = fitted, Encoding.of(bags), fitted.trouble
+        self._keep(None)
+        if sampling := fitted.fit.sampling:
+            draws = fitted.named_draws(bags.feature_names, None, 0)
+            diagnosis = with_problem(diagnose(draws, sampling), trouble)
+            self._keep(Posterior(draws, sampling, diagnosis, data, bags.ids, fold.weights))
+            trouble = None if diagnosis.ok else diagnosis.verdict
+        if trouble:
+            warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
+        self.params_ = {name: values[0] for name, values in fitted.params().items() if name not in fold.hyper}
+        self.converged_, self.n_iter_, self.n_features_in_ = not trouble, int(fitted.fit.n_iter.max()), bags.n_features
+        self.log_likelihood_ = float(fold.weights @ self.score_samples(bags, standard_errors))
+        self.log_likelihood_path_ = fitted.fit.path
+        return self
+
+    def _prepare(self, bags: Bags, sample_weight: Any, standard_errors: Any) -> tuple[Family, Dataset, SeparableFold]:
+        family = _resolve_family(self.family, self.method)
         refuse_nominal_and_covariates(self, bags)
         if standard_errors is not None:
             if self.family != "normal":
                 raise ValueError("standard_errors need family='normal'.")
             family = KnownErrors()
-        encoding = Encoding.of(bags)
-        data, weights = _dataset(bags, encoding, standard_errors), check_weights(sample_weight, bags)
+        data, weights = _dataset(bags, Encoding.of(bags), standard_errors), check_weights(sample_weight, bags)
         family.check(data.features)
         if type(family) is NormalNormal and (data.moments.count[weights > 0] <= 1).all(axis=0).any():
             raise ValueError(
                 "With one value per bag, the variances within and between bags cannot be told apart. "
                 "Give standard_errors, or bags with more instances."
             )
-        one_class = np.zeros(len(bags), int)
-        fold = family.fold(data.moments, one_class, weights, data.moments.scaling(weights))
+        fold = family.fold(data.moments, np.zeros(len(bags), int), weights, data.moments.scaling(weights))
         if (constant := fold.scaling.inverse_scale == 0).any():
             raise ValueError(
                 f"A feature that never varies has no prior to learn: {preview(np.array(bags.feature_names)[constant])}."
             )
-        [fit] = family.fit(data, one_class, [fold], report=lambda share: None, **solver_settings(self))
-        self._fitted, self._encoding = FamilyFit(family, fold, fit), encoding
-        if self._fitted.trouble:
-            warnings.warn(self._fitted.trouble, ConvergenceWarning, stacklevel=2)
-        params = self._fitted.params()
-        self.params_ = {name: params[name][0] for name in params if name != "v" or standard_errors is None}
-        self.converged_, self.n_iter_, self.n_features_in_ = (
-            not self._fitted.trouble,
-            int(fit.n_iter.max()),
-            bags.n_features,
-        )
-        self.log_likelihood_ = float(weights @ self.score_samples(bags, standard_errors))
-        self.log_likelihood_path_ = getattr(family, "path", None)
-        return self
+        return family.with_priors(self.priors), data, fold
 
     def score_samples(self, bags: Any, standard_errors: Any = None) -> np.ndarray:
         """Each bag's log marginal likelihood."""
         data, fitted = self._new_data(bags, standard_errors), self._fitted
-        return np.sum(
-            fitted.record(data, "feature_log_likelihood")[0][0] + fitted.family.left_out(fitted, data), axis=1
-        )
+        sums = (np.logaddexp.reduce(terms[:, 0]) for [terms] in fitted.passes(data, "feature_log_likelihood"))
+        per_feature = reduce(np.logaddexp, sums) - np.log(fitted.n_draws)
+        return np.sum(per_feature + fitted.family.left_out(fitted, data), axis=1)
 
     def score(self, bags: Any, y: None = None) -> float:
         """The mean of `score_samples`."""
@@ -125,7 +145,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     def transform(self, bags: Any, standard_errors: Any = None) -> np.ndarray:
         """(bags, features): each bag's posterior mean of θ. A θ of two dimensions takes two columns."""
         data = self._new_data(bags, standard_errors)
-        return self._fitted.family.describe_bags(self._fitted, data, 0.5)[0].reshape(len(data.sizes), -1)
+        return self._fitted.family.describe_bags(self._fitted, data, None)[0].reshape(len(data.sizes), -1)
 
     def fit_transform(
         self, bags: Any, y: None = None, sample_weight: Any = None, standard_errors: Any = None
@@ -142,10 +162,9 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     def posterior(self, bags: Any, prob: float = 0.9, standard_errors: Any = None) -> pd.DataFrame:
         """One row per bag and feature: the `observed` mean, and θ's `mean`, `sd`, `lower` and `upper`.
 
-        The interval is equal-tailed. It takes δ as known, so with few bags it is too narrow.
+        The interval is equal-tailed. A point estimate takes δ as known, so with few bags its interval is too narrow.
         """
-        if not 0 < prob < 1:
-            raise ValueError(f"prob must lie between 0 and 1; got {prob!r}.")
+        check_probability(prob, "prob")
         bags = as_bags(bags)
         data = self._new_data(bags, standard_errors)
         columns = self._fitted.family.describe_bags(self._fitted, data, prob)
@@ -156,6 +175,51 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         table = {"observed": np.repeat(observed, columns[0].size // observed.size)}
         table |= dict(zip(("mean", "sd", "lower", "upper"), map(np.ravel, columns), strict=True))
         return pd.DataFrame(table, pd.MultiIndex.from_product(list(axes.values()), names=list(axes)))
+
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """One row per entry of δ and feature: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
+        check_is_fitted(self)
+        entries = self._fitted.named_draws(self._encoding.features.names, None, 0).entries()
+        table = pd.DataFrame({"estimate": entries.mean(), **spread_columns(entries.to_numpy(), prob)})
+        return table.rename_axis("parameter")
+
+    def sample_posterior_predictive(
+        self, bags: Any = None, random_state: Any = None, standard_errors: Any = None
+    ) -> np.ndarray:
+        """(draws, bags, features): the means of new bags of the same sizes, each with a new θ.
+
+        For the training bags, which are the default, they are also added to `idata_`.
+        """
+        posterior = self._need_posterior("sample_posterior_predictive")
+        data = posterior.data if bags is None else self._new_data(bags, standard_errors)
+        means = self._fitted.family.replicate(self._fitted, data, self._seed(random_state))
+        self._record_predictive(data, means)
+        return means
+
+    def sample_prior_predictive(
+        self, bags: Any = None, draws: int = 1000, random_state: Any = None, standard_errors: Any = None
+    ) -> np.ndarray:
+        """As `sample_posterior_predictive`, under the priors of δ for these bags. Given bags, it needs no fit."""
+        if bags is None:
+            data, (family, fold, _) = self._need_posterior("Leaving out the bags").data, self._fitted
+            names = self._encoding.features.names
+        else:
+            bags = as_bags(bags)
+            (family, data, fold), names = self._prepare(bags, None, standard_errors), bags.feature_names
+        seed, one_class = self._seed(random_state), np.zeros(len(data.sizes), int)
+        drawn = family.sample_prior(data, one_class, fold, check_count(draws, "draws"), seed)
+        means = family.replicate(drawn, data, seed + 1)
+        self._record_predictive(data, means, drawn.named_draws(names, None, 0))
+        return means
+
+    def _log_likelihood(self) -> np.ndarray:
+        data, fitted = self._need_posterior("The log-likelihood").data, self._fitted
+        left_out = np.sum(np.zeros_like(data.moments.mean) + fitted.family.left_out(fitted, data), axis=1)
+        return np.concatenate(list(fitted.log_likelihood(data)))[:, 0] + left_out
+
+    def _observed(self) -> dict[str, np.ndarray]:
+        count, mean, _ = self._need_posterior("The observed data").data.moments
+        return {"bag_mean": np.where(count > 0, mean, np.nan)}
 
     def _new_data(self, bags: Any, standard_errors: Any) -> Dataset:
         check_is_fitted(self)
@@ -176,14 +240,23 @@ class EmpiricalBayesClassifier(GenerativeClassifier):
         cut_point: float | str = 0.0,
         *,
         method: str = "direct",
+        priors: Mapping[str, Any] | None = None,
         inference: Any = "map",
         class_weight: Any = None,
         pos_label: Any = None,
         max_iter: int = 2000,
         tol: float = 1e-7,
+        random_state: Any = 0,
     ) -> None:
         super().__init__(
-            cut_point, inference=inference, class_weight=class_weight, pos_label=pos_label, max_iter=max_iter, tol=tol
+            cut_point,
+            priors=priors,
+            inference=inference,
+            class_weight=class_weight,
+            pos_label=pos_label,
+            max_iter=max_iter,
+            tol=tol,
+            random_state=random_state,
         )
         self.family = family
         self.method = method

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from mi_prob._checks import preview
 from mi_prob.inference import separable
-from mi_prob.inference.engine import Report
-from mi_prob.inference.separable import SeparableFit, SeparableFold
+from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold, Solver
+from mi_prob.models.distributions import check_distribution, check_positive_support
 from mi_prob.models.two_level import VARIANCE_FLOOR, two_level, two_level_simple
 from mi_prob.moments import Moments, Scaling
+from mi_prob.posterior.named import Axis, NamedDraws
 from mi_prob.preparation import Dataset
+from mi_prob.progress import Report
 
 Arrays = dict[str, np.ndarray]
+
+# Draws × classes × bags × features in one pass.
+_CELLS_PER_PASS = 2**20
 
 
 class ClassMoments(NamedTuple):
@@ -33,7 +39,24 @@ class Family:
     """A NumPyro model of `BagStatistics`, with what the engine needs to fit it."""
 
     model: ClassVar[Callable[..., None]]
+    unknowns: tuple[str, ...]
+    """All but "m" are positive, and a fit holds them as "log_" + name."""
+    priors: Mapping[str, Any] = {}
     by_em = False
+
+    def with_priors(self, priors: Any) -> Self:
+        if priors is not None and not (isinstance(priors, Mapping) and set(priors) <= set(self.unknowns)):
+            raise ValueError(f"priors must be a dict with keys among {preview(self.unknowns)}; got {priors!r}.")
+        self.priors = dict(priors or {})
+        for name, prior in self.priors.items():
+            self.check_prior(name, check_distribution(prior, f"The prior of {name!r}"))
+        return self
+
+    def check_prior(self, name: str, prior: Any) -> None:
+        if name != "m":
+            check_positive_support(prior, f"The prior of {name!r}")
+        elif prior.shape():
+            raise ValueError("The prior of 'm' must be of one number; it holds for every class and feature.")
 
     def check(self, values: np.ndarray) -> None:
         """Refuse values outside the model's support."""
@@ -49,23 +72,51 @@ class Family:
         """`params` holds the sites and the fixed arguments."""
         raise NotImplementedError
 
-    def fit(
-        self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], max_iter: int, tol: float, report: Report
-    ) -> list[SeparableFit]:
-        return separable.fit_separately(type(self).model, data.moments, y, folds, max_iter, tol, report)
+    def problems(self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], flat: bool) -> Problems:
+        # With a prior of the user's, the site is the unknown itself and not its logarithm.
+        starts = [
+            {name: np.exp(fold.start[f"log_{name}"]) for name in self.priors if name != "m"}
+            | {site: values for site, values in fold.start.items() if site == "m" or site[4:] not in self.priors}
+            for fold in folds
+        ]
+        folds = [fold._replace(start=start) for fold, start in zip(folds, starts, strict=True)]
+        return separable.of_statistics(type(self).model, data.moments, y, folds, {"priors": self.priors, "flat": flat})
 
-    def record(self, fitted: FamilyFit, data: Dataset, names: tuple[str, ...]) -> list[np.ndarray]:
-        """The model's named sites, as (classes, bags, features) arrays."""
-        self.check(data.features)
-        _, fold, fit = fitted
-        return separable.record(type(self).model, data.moments, fold.scaling, fit.params, fold.hyper, names)
+    def stored(self, fit: SeparableFit) -> SeparableFit:
+        """From the sites of single problems to what `record` and `in_user_units` take."""
+        params = {site: values[..., 0, 0] for site, values in fit.params.items()}
+        logs = {f"log_{name}": np.log(np.maximum(params.pop(name), 1e-300)) for name in self.priors if name != "m"}
+        return fit._replace(params=params | logs)
+
+    def fit(
+        self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], solver: Solver, report: Report
+    ) -> list[FamilyFit]:
+        fits = separable.solve(self.problems(data, y, folds, solver.method is None), solver, report)
+        return [FamilyFit(self, fold, self.stored(fit)) for fold, fit in zip(folds, fits, strict=True)]
+
+    def sample_prior(self, data: Dataset, y: np.ndarray, fold: SeparableFold, count: int, seed: int) -> FamilyFit:
+        drawn = separable.sample_prior(self.problems(data, y, [fold], flat=False), count, seed)
+        return FamilyFit(self, fold, self.stored(drawn))
+
+    def record(self, fold: SeparableFold, params: Arrays, data: Dataset, names: tuple[str, ...]) -> list[np.ndarray]:
+        """The model's named sites as (rows, bags, features) arrays, where the rows of `params` run over the classes."""
+        rows = len(next(iter(params.values())))
+        hyper = {name: np.resize(values, (rows, values.shape[1])) for name, values in fold.hyper.items()}
+        return separable.record(type(self).model, data.moments, fold.scaling, params, hyper, names)
 
     def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
         """What the model's log-likelihood lacks, per bag and feature, to be that of the data in its own units."""
         return 0
 
-    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float) -> list[np.ndarray]:
-        """The mean, standard deviation and interval of each bag's θ, for a fit with one class."""
+    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
+        """The mean, standard deviation and interval of each bag's θ, for a fit with one class.
+
+        Without `prob`, only the mean is wanted.
+        """
+        raise NotImplementedError
+
+    def replicate(self, fitted: FamilyFit, data: Dataset, seed: int) -> np.ndarray:
+        """(draws, bags, features): the means of new bags of the same sizes, for a fit with one class."""
         raise NotImplementedError
 
     def usable(self, moments: Moments, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -89,8 +140,29 @@ class FamilyFit(NamedTuple):
     fold: SeparableFold
     fit: SeparableFit
 
+    @property
+    def n_draws(self) -> int:
+        return len(next(iter(self.fit.params.values())))
+
+    def passes(self, data: Dataset, *names: str) -> Iterator[list[np.ndarray]]:
+        """The model's named sites for a few draws at a time, as (draws, classes, bags, features) arrays."""
+        self.family.check(data.features)
+        n_classes, n_features = self.fit.converged.shape
+        step = 2 ** int(np.log2(max(1, _CELLS_PER_PASS // (n_classes * n_features * max(64, len(data.sizes))))))
+        step = min(step, self.n_draws, 256)
+        for first in range(0, self.n_draws, step):
+            draws = np.arange(first, first + step) % self.n_draws
+            params = {name: np.concatenate(values[draws]) for name, values in self.fit.params.items()}
+            sites = self.family.record(self.fold, params, data, names)
+            yield [values.reshape(step, n_classes, *values.shape[1:])[: self.n_draws - first] for values in sites]
+
     def record(self, data: Dataset, *names: str) -> list[np.ndarray]:
-        return self.family.record(self, data, names)
+        """The means over draws of `passes`."""
+        return list(sum(np.sum(sites, axis=1) for sites in self.passes(data, *names)) / self.n_draws)  # type: ignore[arg-type]
+
+    def log_likelihood(self, data: Dataset) -> Iterator[np.ndarray]:
+        """(draws, classes, bags), a few draws at a time."""
+        return (terms.sum(axis=3) for [terms] in self.passes(data, "feature_log_likelihood"))
 
     @property
     def sd(self) -> np.ndarray:
@@ -98,9 +170,24 @@ class FamilyFit(NamedTuple):
         inverse_scale = self.fold.scaling.inverse_scale
         return 1 / np.where(inverse_scale > 0, inverse_scale, np.nan)
 
-    def params(self) -> dict[str, np.ndarray]:
-        converted = self.family.in_user_units(self.fit.params | self.fold.hyper, self.fold.scaling.mean, self.sd)
-        return {name: np.where(np.isnan(self.sd)[:, None], np.nan, values.T).T for name, values in converted.items()}
+    def draws(self) -> Arrays:
+        """(draws, classes, features, ...) in the user's units. A fixed argument of the model has one draw."""
+        hyper = {name: values[None] for name, values in self.fold.hyper.items()}
+        converted = self.family.in_user_units(self.fit.params | hyper, self.fold.scaling.mean, self.sd)
+        left_out = np.isnan(self.sd)
+        return {
+            name: np.where(left_out.reshape(-1, *[1] * (values.ndim - 3)), np.nan, values)
+            for name, values in converted.items()
+        }
+
+    def params(self) -> Arrays:
+        return {name: values.mean(axis=0) for name, values in self.draws().items()}
+
+    def named_draws(self, features: Sequence[str], classes: np.ndarray | None, order: Any) -> NamedDraws:
+        """`order` picks the classes from the model's codes. Without `classes` it is 0, and that axis goes."""
+        draws = {name: values[:, order] for name, values in self.draws().items() if name not in self.fold.hyper}
+        dims = dict.fromkeys(draws, ["feature"] if classes is None else ["class", "feature"])
+        return NamedDraws.of(draws, dims, {"feature": Axis(features, ~np.isnan(self.sd)), "class": Axis(classes)})
 
     @property
     def trouble(self) -> str | None:
@@ -119,6 +206,7 @@ def _class_moments(moments: Moments, weights: np.ndarray, scaling: Scaling) -> A
 
 class TwoLevel(Family):
     model = staticmethod(two_level)
+    unknowns = ("a", "b", "w", "m")
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         between = np.maximum(moments.between, VARIANCE_FLOOR)
@@ -137,6 +225,7 @@ class TwoLevel(Family):
 
 class TwoLevelSimple(Family):
     model = staticmethod(two_level_simple)
+    unknowns = ("w", "m")
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         w = np.maximum(moments.between - moments.within * moments.inverse_size, 0.1 * moments.between)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,12 +14,18 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_one_per_bag, preview
 from mi_prob.bags import Bags, as_bags
-from mi_prob.estimators.base import BaseBagClassifier, Outcome
+from mi_prob.estimators.base import Outcome
+from mi_prob.estimators.bayesian import BayesianClassifier
 from mi_prob.estimators.cut_point import empirical_cut_point
 from mi_prob.estimators.families import Family, FamilyFit
-from mi_prob.estimators.training import Training, solver_settings
-from mi_prob.inference.engine import Report
+from mi_prob.estimators.training import Training, as_seed, solver_limits
+from mi_prob.inference.draws import Sampling
+from mi_prob.inference.separable import Solver
+from mi_prob.inference.settings import resolve_inference
+from mi_prob.inference.sites import FEATURES
+from mi_prob.posterior.named import NamedDraws, spread_columns
 from mi_prob.preparation import Dataset, Fold
+from mi_prob.progress import Report
 
 
 class _Fitted(NamedTuple):
@@ -44,27 +51,37 @@ def refuse_nominal_and_covariates(estimator: Any, bags: Bags) -> None:
         raise ValueError(f"{name} cannot use covariates, but the bags have {preview(bags.covariates)}.")
 
 
-class GenerativeClassifier(BaseBagClassifier):
+def solver_of(estimator: Any) -> Solver:
+    method = resolve_inference(estimator.inference)
+    return Solver(**solver_limits(estimator), method=method, seed=as_seed(estimator.random_state))
+
+
+class GenerativeClassifier(BayesianClassifier):
     """A subclass names its `Family`."""
 
     _state: _Fitted
+    _likelihood_site = FEATURES
 
     def __init__(
         self,
         cut_point: float | str = "empirical",
         *,
+        priors: Mapping[str, Any] | None = None,
         inference: Any = "map",
         class_weight: Any = None,
         pos_label: Any = None,
         max_iter: int = 500,
         tol: float = 1e-7,
+        random_state: Any = 0,
     ) -> None:
         self.cut_point = cut_point
+        self.priors = priors
         self.inference = inference
         self.class_weight = class_weight
         self.pos_label = pos_label
         self.max_iter = max_iter
         self.tol = tol
+        self.random_state = random_state
 
     def _family(self) -> Family:
         raise NotImplementedError
@@ -75,11 +92,11 @@ class GenerativeClassifier(BaseBagClassifier):
             raise ValueError(f"cut_point must be 'empirical' or a number; got {self.cut_point!r}.")
         if len(training.classes) > 2 and self.cut_point not in ("empirical", 0):
             raise ValueError("A cut_point other than 0 needs two classes.")
-        family, moments = self._family(), training.data.moments
+        family, moments = self._family().with_priors(self.priors), training.data.moments
         family.check(training.data.features)
         prepared = [family.fold(moments, training.y, fold.weights, fold.features) for fold in folds]
-        fits = family.fit(training.data, training.y, prepared, report=report, **solver_settings(self))
-        return [self._outcome(training, FamilyFit(family, *pair)) for pair in zip(prepared, fits, strict=True)]
+        fits = family.fit(training.data, training.y, prepared, solver_of(self), report)
+        return [self._outcome(training, fitted) for fitted in fits]
 
     def _outcome(self, training: Training, fitted: FamilyFit) -> Outcome:
         used = fitted.fold.weights > 0
@@ -103,6 +120,33 @@ class GenerativeClassifier(BaseBagClassifier):
     def _log_proba(self, data: Dataset) -> np.ndarray:
         return _log_proba(self._state, data)
 
+    def _log_proba_draws(self, state: _Fitted, data: Dataset) -> np.ndarray:
+        return np.concatenate(list(_log_proba_in_passes(state, data)))
+
+    def _sampling(self, state: _Fitted) -> Sampling | None:
+        return state.fitted.fit.sampling
+
+    def _named_draws(self, training: Training, state: _Fitted) -> NamedDraws:
+        return state.fitted.named_draws(training.encoding.features.encoded_names, training.classes, training.order)
+
+    def _log_likelihood(self) -> np.ndarray:
+        assert self._training is not None
+        data, y, fitted = self._training.data, self._training.y, self._state.fitted
+        return np.concatenate([part[:, y, np.arange(len(y))] for part in fitted.log_likelihood(data)])
+
+    def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> _Fitted:
+        refuse_nominal_and_covariates(self, training.bags)
+        family, y, n_classes = self._family().with_priors(self.priors), training.y, len(training.classes)
+        if not y.any():
+            if len(y) < n_classes:
+                raise ValueError(f"Simulating from this prior needs at least {n_classes} bags, to scale the features.")
+            y = np.arange(len(y)) % n_classes
+        prepared = family.fold(training.data.moments, y, fold.weights, fold.features)
+        log_shares = np.log(np.bincount(y, fold.weights) / fold.weights.sum())
+        return _Fitted(
+            family.sample_prior(training.data, y, prepared, count, seed), log_shares, 0.0, np.zeros(0), np.nan
+        )
+
     def _publish(self) -> None:
         state = self._state
         self.params_ = {name: values[self._order] for name, values in state.fitted.params().items()}
@@ -112,23 +156,25 @@ class GenerativeClassifier(BaseBagClassifier):
         separation = np.maximum(state.separation, 0)
         self.feature_importances_ = separation / (separation.max() or 1)
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per feature and class, with the parameters in the data's units; NaN for a feature that is left out.
 
         `separation` is how much the feature alone raises the training bags' mean log probability of their own class.
+        With a posterior, each parameter also has a standard deviation and an equal-tailed interval.
         """
         check_is_fitted(self)
         index = pd.MultiIndex.from_product([self.encoded_feature_names_, self.classes_], names=["feature", "class"])
-        columns = {
-            name + (str(list(entry)) if entry else ""): values[:, :, *entry].T.ravel()
-            for name, values in self._summary_columns().items()
-            for entry in np.ndindex(values.shape[2:])
-        }
+        draws = {name: values[:, self._order] for name, values in self._state.fitted.draws().items()}
+        columns: dict[str, np.ndarray] = {}
+        for name, values in self._summary_columns(draws).items():
+            for entry in np.ndindex(values.shape[3:]):
+                label, own = name + (str(list(entry)) if entry else ""), values[..., *entry].transpose(0, 2, 1)
+                columns |= {label: own.mean(axis=0).ravel(), **spread_columns(own, prob, f"{label}_")}
         table = pd.DataFrame(columns, index=index)
         return table.assign(separation=np.repeat(self._state.separation, len(self.classes_)))
 
-    def _summary_columns(self) -> dict[str, np.ndarray]:
-        return self.params_
+    def _summary_columns(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return draws
 
     def bag_posteriors(self, bags: Any, y: Any = None) -> BagPosteriors:
         """Each bag's own mean and variance, shrunk towards its class's: the one given, or all by their probability."""
@@ -152,7 +198,14 @@ class GenerativeClassifier(BaseBagClassifier):
         )
 
 
+def _log_proba_in_passes(state: _Fitted, data: Dataset) -> Iterator[np.ndarray]:
+    """(draws, bags, classes), a few draws at a time."""
+    for log_likelihood in state.fitted.log_likelihood(data):
+        joint = log_likelihood.transpose(0, 2, 1) + state.log_shares
+        joint[..., -1] -= state.cut_point
+        yield log_softmax(joint, axis=2)
+
+
 def _log_proba(state: _Fitted, data: Dataset) -> np.ndarray:
-    joint = state.fitted.record(data, "feature_log_likelihood")[0].sum(axis=2).T + state.log_shares
-    joint[:, -1] -= state.cut_point
-    return log_softmax(joint, axis=1)
+    sums = (np.logaddexp.reduce(part) for part in _log_proba_in_passes(state, data))
+    return reduce(np.logaddexp, sums) - np.log(state.fitted.n_draws)

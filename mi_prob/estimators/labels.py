@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpyro.distributions import Distribution
-from scipy.special import expit, logsumexp
 
-from mi_prob._checks import preview
-from mi_prob.estimators.base import BaseBagClassifier, Outcome
-from mi_prob.estimators.training import Training, as_seed, solver_settings
-from mi_prob.inference import engine
-from mi_prob.inference.engine import Fit, Problem, Report
+from mi_prob.estimators.base import Outcome
+from mi_prob.estimators.bayesian import BayesianClassifier
+from mi_prob.estimators.training import Training, as_seed, solver_limits
+from mi_prob.inference import engine, prediction, sampling
+from mi_prob.inference.draws import Sampling
 from mi_prob.inference.minimise import Status, has_converged
-from mi_prob.models.distributions import Ridge
-from mi_prob.models.pooling import Pooling, positives_needed
+from mi_prob.inference.problem import Fit, Problem
+from mi_prob.inference.settings import resolve_inference
+from mi_prob.inference.sites import OBSERVATION, Params
+from mi_prob.posterior.diagnosis import diagnose
+from mi_prob.posterior.named import Axis, NamedDraws, interval
 from mi_prob.preparation import Dataset, Fold
+from mi_prob.progress import Report, silent
 
 
 class Fitted(NamedTuple):
@@ -26,49 +30,140 @@ class Fitted(NamedTuple):
     chosen: dict[str, Any]
     """Hyperparameters that the fit settled, by attribute name."""
 
+    def in_user_units(self) -> dict[str, np.ndarray]:
+        return self.problem.in_user_units(self.fit.params, self.fit.fold)
 
-class LabelClassifier(BaseBagClassifier):
+
+class LabelEvidence(NamedTuple):
+    """What `compare_loo` needs of a posterior."""
+
+    bags: Any
+    labels: np.ndarray
+    weights: np.ndarray
+    log_likelihood: np.ndarray
+    """(draws, bags)"""
+    leave_one_out: Any
+    is_trusted: bool
+    refit: Any
+    """From a bag's position: its log predictive density under a fit without it, and whether that can be trusted."""
+
+
+class LabelClassifier(BayesianClassifier):
     """A subclass states its `Problem`, and the engine does the rest."""
 
-    inference: Any
     max_iter: int
     tol: float
-    random_state: Any
     _state: Fitted
+    _likelihood_site = OBSERVATION
 
-    def _problem(self, training: Training) -> Problem:
+    def _problem(self, training: Training, sampled: bool) -> Problem:
+        """A problem that is to be `sampled` needs proper priors."""
         raise NotImplementedError
 
+    def _dims(self, training: Training, params: Params) -> Mapping[str, Sequence[str | None]]:
+        """The names of the parameters' axes."""
+        raise NotImplementedError
+
+    def _starts(self, problem: Problem, training: Training, folds: Sequence[Fold]) -> list[Params]:
+        return [problem.starts(training.data, training.y, fold) for fold in folds]
+
     def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
-        problem = self._problem(training)
-        fits = self._fit_problem(problem, training, folds, report)
+        method = resolve_inference(self.inference)
+        problem = self._problem(training, method is not None)
+        fits = self._fit_problem(problem, method, training, folds, report)
         return [Outcome(Fitted(problem, fit, {}), solver_trouble(fit.status)) for fit in fits]
 
-    def _fit_problem(self, problem: Problem, training: Training, folds: Sequence[Fold], report: Report) -> list[Fit]:
-        return engine.fit_folds(problem, training.data, training.y, folds, report)
+    def _fit_problem(
+        self, problem: Problem, method: Any, training: Training, folds: Sequence[Fold], report: Report
+    ) -> list[Fit]:
+        starts = self._starts(problem, training, folds)
+        if method is None:
+            return engine.fit_folds(problem, training.data, training.y, folds, report, starts)
+        [fold], [start] = folds, starts
+        return [sampling.sample_posterior(problem, method, training.data, training.y, fold, start, report)]
 
     def _solver_settings(self) -> dict[str, Any]:
-        return solver_settings(self) | {"seed": as_seed(self.random_state)}
+        return solver_limits(self) | {"seed": as_seed(self.random_state)}
 
     def _log_proba_of_folds(self, states: Sequence[Fitted], data: Dataset) -> np.ndarray:
-        return engine.predict_folds(states[0].problem, [state.fit for state in states], data).log_proba
+        if states[0].fit.sampling:
+            return np.stack([prediction.mean_log_proba(state.problem, state.fit, data) for state in states])
+        return prediction.predict_folds(states[0].problem, [state.fit for state in states], data).log_proba
 
     def _log_proba(self, data: Dataset) -> np.ndarray:
-        draws = engine.predict(self._state.problem, self._state.fit, data).log_proba
-        return logsumexp(draws, axis=0) - np.log(len(draws))
+        return prediction.mean_log_proba(self._state.problem, self._state.fit, data)
+
+    def _log_proba_draws(self, state: Fitted, data: Dataset) -> np.ndarray:
+        return prediction.predict(state.problem, state.fit, data).log_proba
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """Each instance's probability of being `pos_label_`, as one array per bag. Covariates play no part."""
         data = self._dataset(bags)
-        logit = engine.predict(self._state.problem, self._state.fit, data, instances=True).instance_logit
-        return np.split(expit(logit).mean(axis=0), np.cumsum(data.sizes)[:-1])
+        return data.split(prediction.mean_instance_proba(self._state.problem, self._state.fit, data))
+
+    def predict_instance_intervals(self, bags: Any, prob: float = 0.9) -> list[np.ndarray]:
+        """The equal-tailed intervals of `predict_instances`, as one (instances, 2) array per bag."""
+        self._need_posterior("predict_instance_intervals")
+        data, (problem, fit, _) = self._dataset(bags), self._state
+        return data.split(prediction.summarise_instances(problem, fit, data, partial(interval, prob=prob)))
 
     def _publish(self) -> None:
-        problem, fit, chosen = self._state
-        self.objective_, self.n_iter_ = fit.objective, fit.n_iter
-        self.params_ = {name: draws.mean(axis=0) for name, draws in problem.in_user_units(fit.params, fit.fold).items()}
-        for name, value in chosen.items():
+        self.objective_, self.n_iter_ = float(self._state.fit.objective), self._state.fit.n_iter
+        self.params_ = {name: draws.mean(axis=0) for name, draws in self._state.in_user_units().items()}
+        for name, value in self._state.chosen.items():
             setattr(self, name, value)
+
+    def _sampling(self, state: Fitted) -> Sampling | None:
+        return state.fit.sampling
+
+    def _named_draws(self, training: Training, state: Fitted) -> NamedDraws:
+        fold, encoding = state.fit.fold, training.encoding
+        axes = {
+            "feature": Axis(encoding.features.encoded_names, fold.features.inverse_scale > 0),
+            "covariate": Axis(encoding.covariates.encoded_names, fold.covariates.inverse_scale > 0),
+            "class": Axis(training.classes[training.order]),
+        }
+        params = {name: draws for name, draws in state.in_user_units().items() if name in state.fit.params}
+        return NamedDraws.of(params, self._dims(training, params), axes)
+
+    def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> Fitted:
+        is_own = training is getattr(self, "_training", None)
+        problem = self._state.problem if is_own else self._problem(training, sampled=True)
+        return Fitted(*sampling.sample_prior(replace(problem, seed=seed), training.data, fold, count), {})
+
+    def _log_likelihood(self) -> np.ndarray:
+        assert self._training is not None
+        log_proba = prediction.predict(self._as_fitted(), self._state.fit, self._training.data).log_proba
+        return log_proba[:, np.arange(len(self._training.y)), self._training.y]
+
+    def _as_fitted(self) -> Problem:
+        """Importance sampling needs the very likelihood that was sampled."""
+        return replace(self._state.problem, predictive_hyper={})
+
+    def _label_evidence(self) -> LabelEvidence:
+        posterior, training = self._need_posterior("compare_loo"), self._training
+        assert training is not None
+        log_likelihood = self._weighted_log_likelihood()
+        members = np.flatnonzero(posterior.used)
+
+        def refit(position: int) -> tuple[float, bool]:
+            bag, problem = members[position], self._as_fitted()
+            fold = training.data.fold(posterior.weights * (np.arange(len(training.y)) != bag))
+            [fit] = self._fit_problem(problem, posterior.sampling.method, training, [fold], silent)
+            log_proba = prediction.mean_log_proba(problem, fit, training.data.select(np.array([bag])))
+            assert fit.sampling is not None
+            diagnosis = diagnose(self._named_draws(training, Fitted(problem, fit, {})), fit.sampling)
+            return log_proba[0, training.y[bag]], diagnosis.ok
+
+        return LabelEvidence(
+            training.bags[members],
+            training.classes[training.order][training.y[members]],
+            posterior.weights[members],
+            log_likelihood,
+            self._leave_one_out(log_likelihood),
+            posterior.diagnosis.ok,
+            refit,
+        )
 
 
 def solver_trouble(status: Status) -> str | None:
@@ -78,33 +173,6 @@ def solver_trouble(status: Status) -> str | None:
     return f"The fit did not converge: {status.message}.{advice}"
 
 
-def check_poolable(estimator: Any, training: Training, pooling: Pooling) -> None:
-    """Pooling rules are about one concept, which a positive bag must have room for."""
-    if len(training.classes) > 2:
-        name = type(estimator).__name__
-        raise ValueError(
-            f"{name} takes two classes, but the labels have {len(training.classes)}: {preview(training.classes)}. "
-            f"Use sklearn.multiclass.OneVsRestClassifier({name}())."
-        )
-    too_small = (training.y == 1) & (training.data.sizes < (positives_needed(pooling) or 1))
-    if too_small.any():
-        raise ValueError(
-            f"Under {pooling}, a bag with fewer instances than r cannot be positive, but these are: "
-            f"{preview(training.bags.ids[too_small])}. Lower r, or check pos_label."
-        )
-
-
-def check_prior(estimator: Any, name: str, default_ridge: float) -> Distribution:
-    prior = getattr(estimator, name)
-    if prior is not None and not isinstance(prior, Distribution):
-        raise ValueError(f"{name} must be a NumPyro distribution, such as dist.Normal(0, 1); got {prior!r}.")
-    return Ridge(default_ridge) if prior is None else prior
-
-
-def flat_entries(params: dict[str, np.ndarray]) -> dict[str, float]:
-    """Parameters of any shape, entry by entry."""
-    return {
-        f"{name}[{', '.join(map(str, index))}]" if index else name: float(value)
-        for name, values in params.items()
-        for index, value in np.ndenumerate(values)
-    }
+def flat_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """A name for each entry of a parameter."""
+    return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]

@@ -9,15 +9,17 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
+from jax import lax
 from numpyro.distributions import Distribution, biject_to, constraints
 
 from mi_prob.estimators.families import Arrays, Family, FamilyFit
 from mi_prob.inference.calls import Call, Varying, take
-from mi_prob.inference.engine import Report
-from mi_prob.inference.minimise import Status, Stopping, has_converged
+from mi_prob.inference.minimise import Status, Stopping
 from mi_prob.inference.point import Curvature, Estimates, Task, maximise
-from mi_prob.inference.separable import SeparableFit, SeparableFold
+from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold, Solver, as_fits
 from mi_prob.inference.sites import find_space
 from mi_prob.models.quadrature import (
     NODES,
@@ -30,6 +32,11 @@ from mi_prob.models.quadrature import (
 )
 from mi_prob.moments import Moments, Scaling
 from mi_prob.preparation import Dataset
+from mi_prob.progress import Report
+
+_CURVATURE = Curvature(memory=10)
+# By the dimension of θ: over how many draws of δ the bags' posteriors are mixed.
+_DRAWS_FOR_BAGS = {1: 250, 2: 25}
 
 
 class Numerical(Family):
@@ -54,7 +61,7 @@ class Numerical(Family):
         self.hierarchy = Hierarchy(
             type(prior), tuple((name, value.shape) for name, value in self.init.items()), likelihood
         )
-        self.by_em, self.theta_size = by_em, size
+        self.by_em, self.theta_size, self.unknowns = by_em, size, tuple(self.init)
 
     def check(self, values: np.ndarray) -> None:
         with jax.enable_x64(True):
@@ -73,50 +80,56 @@ class Numerical(Family):
     def in_user_units(self, params: Arrays, mean: np.ndarray, sd: np.ndarray) -> Arrays:
         return params
 
-    def fit(
-        self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], max_iter: int, tol: float, report: Report
-    ) -> list[SeparableFit]:
+    def check_prior(self, name: str, prior: Distribution) -> None:
+        support = self.hierarchy.prior_type.arg_constraints[name]
+        if support is constraints.positive and np.any(prior.support(-1e-9)):
+            raise ValueError(f"The prior of {name!r} must be of positive numbers, such as dist.HalfNormal(1).")
+
+    def _default_prior(self, name: str) -> Distribution:
+        """Wide around the start: heavy-tailed for a location, whose units are unknown, else on a log-like scale."""
+        start, support = self.init[name], self.hierarchy.prior_type.arg_constraints[name]
+        if support in (constraints.real, constraints.real_vector):
+            return dist.StudentT(3.0, start, 10 * np.maximum(np.abs(start), 1))
+        transform = biject_to(support)
+        centre = transform.inv(start)
+        return dist.TransformedDistribution(dist.Normal(centre, 2.0).to_event(np.ndim(centre)), transform)
+
+    def problems(self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], flat: bool) -> Problems:
         shape = (len(folds), y.max() + 1, data.features.shape[1])
         feature_of = np.indices(shape)[2].ravel()
         weights = np.array(
             [folds[f].weights * (y == c) * folds[f].scaling.inverse_scale[j] for f, c, j in np.ndindex(shape)]
         )
         batch = _observations(data, Varying(data.features.T.astype(float), feature_of), Varying.each(weights))
-        limits = tol * weights.sum(axis=1)
         with jax.enable_x64(True):
-            if self.by_em:
-                runs = [self._em(take(batch, k), max_iter, limit) for k, limit in enumerate(limits)]
-                found = jax.tree.map(lambda *parts: np.concatenate(parts), *(estimates for estimates, _ in runs))
-                # A problem that has stopped keeps its last value.
-                longest = max(len(path) for _, path in runs)
-                self.path = np.sum([np.pad(path, (0, longest - len(path)), "edge") for _, path in runs], axis=0)
-            else:
-                found = self._maximise(
-                    marginal, batch, self.init, Stopping(max_iter, Varying.each(limits), 1e-15), len(limits), report
-                )
-        if not np.isfinite(found.objective).all():
-            raise ValueError(
-                "The likelihood is not finite under this prior. Every θ in the prior's support must be valid for the "
-                "likelihood, and the prior's parameters should start near the data."
-            )
-        found = jax.tree.map(lambda values: values.reshape(shape + values.shape[1:]), found)
-        return [
-            SeparableFit(f.params, f.objective, has_converged(f.status), f.n_iter)
-            for f in map(found.pick, range(len(folds)))
-        ]
+            priors = ({} if flat else {name: self._default_prior(name) for name in self.unknowns}) | dict(self.priors)
+            call = Call.of(marginal, batch, None, {"hierarchy": self.hierarchy, "priors": priors})
+        return Problems(call, self.init, weights.sum(axis=1), shape, 1, _CURVATURE)
 
-    def _maximise(
-        self,
-        model: Any,
-        batch: Any,
-        start: Arrays,
-        stopping: Stopping,
-        count: int = 1,
-        report: Report = lambda share: None,
-    ) -> Estimates:
-        call = Call.of(model, batch, None, {"hierarchy": self.hierarchy})
-        task = Task(call, start, stopping._replace(ftol=Varying.each(np.full(count, stopping.ftol))))
-        return maximise(task, find_space(take(call, 0)), count, 1, Curvature(memory=10), report=report)
+    def stored(self, fit: SeparableFit) -> SeparableFit:
+        return fit
+
+    def fit(
+        self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], solver: Solver, report: Report
+    ) -> list[FamilyFit]:
+        if not self.by_em:
+            return super().fit(data, y, folds, solver, report)
+        if solver.method is not None:
+            raise ValueError("method='em' finds a point estimate; for a posterior, use method='direct'.")
+        problems = self.problems(data, y, folds, flat=True)
+        with jax.enable_x64(True):
+            runs = [
+                self._em(take(problems.call.batch, k), solver.max_iter, solver.tol * total)
+                for k, total in enumerate(problems.total_weight)
+            ]
+        found = jax.tree.map(lambda *parts: np.concatenate(parts), *(estimates for estimates, _ in runs))
+        # A problem that has stopped keeps its last value.
+        longest = max(len(path) for _, path in runs)
+        paths = np.reshape(
+            [np.pad(path, (0, longest - len(path)), "edge") for _, path in runs], (len(folds), -1, longest)
+        )
+        fits = zip(folds, as_fits(found, problems.shape), paths.sum(axis=1), strict=True)
+        return [FamilyFit(self, fold, fit._replace(path=path)) for fold, fit, path in fits]
 
     def _em(self, batch: Observations, max_iter: int, limit: float) -> tuple[Estimates, list[float]]:
         """It has converged when an M step finds nothing to do: the gradient there is the likelihood's own."""
@@ -126,9 +139,10 @@ class Numerical(Family):
             path.append(float(batch.weights @ np.asarray(log_likelihood)))
             if len(path) > max_iter:
                 break
-            step = self._maximise(
-                expected_log_prior, Expectations(theta, shares, batch.weights), delta, Stopping(100, limit, 1e-15)
-            )
+            hyper = {"hierarchy": self.hierarchy, "priors": self.priors}
+            call = Call.of(expected_log_prior, Expectations(theta, shares, batch.weights), None, hyper)
+            stopping = Stopping(100, Varying.each(np.array([limit])), 1e-15)
+            step = maximise(Task(call, delta, stopping), find_space(call), 1, 1, _CURVATURE)
             if not step.n_iter[0]:
                 status = Status(int(step.status[0]))
                 break
@@ -136,33 +150,42 @@ class Numerical(Family):
         params = {name: values[None] for name, values in delta.items()}
         return Estimates(params, np.array([-path[-1]]), np.array([status]), np.array([len(path) - 1])), path
 
-    def _posteriors(self, fitted: FamilyFit, data: Dataset, code: int, fineness: int) -> list[Any]:
-        self.check(data.features)
-        results = []
+    def _on_feature(self, fold: SeparableFold, params: Arrays, data: Dataset, feature: int, each: Any) -> Any:
+        """`each(batch, deltas)` for one feature, where the deltas are the rows of `params`."""
+        weights = np.full(len(data.sizes), fold.scaling.inverse_scale[feature])
         with jax.enable_x64(True):
-            for feature, values in enumerate(data.features.T):
-                batch = _observations(
-                    data, values.astype(float), np.full(len(data.sizes), fitted.fold.scaling.inverse_scale[feature])
-                )
-                delta = {name: estimates[code, feature] for name, estimates in fitted.fit.params.items()}
-                results.append(jax.device_get(_expect(self.hierarchy, fineness, batch, delta)))
-        return results
+            batch = _observations(data, data.features[:, feature].astype(float), weights)
+            deltas = {name: values[:, feature] for name, values in params.items()}
+            return jax.device_get(each(batch, deltas))
 
-    def record(self, fitted: FamilyFit, data: Dataset, names: tuple[str, ...]) -> list[np.ndarray]:
+    def record(self, fold: SeparableFold, params: Arrays, data: Dataset, names: tuple[str, ...]) -> list[np.ndarray]:
         if names != ("feature_log_likelihood",):
             raise ValueError("With a prior and likelihood of your own, get the bags' posteriors from EmpiricalBayes.")
-        per_class = [
-            [part[2] for part in self._posteriors(fitted, data, code, 1)] for code in range(len(fitted.fit.objective))
-        ]
-        return [np.transpose(per_class, (0, 2, 1)) * fitted.fold.scaling.inverse_scale]
+        each = partial(_log_likelihood_of_each, self.hierarchy)
+        per_feature = [self._on_feature(fold, params, data, feature, each) for feature in range(data.features.shape[1])]
+        return [np.stack(per_feature, axis=2) * fold.scaling.inverse_scale]
 
-    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float) -> list[np.ndarray]:
-        # Quantiles need closer nodes than an integral does.
-        fineness = 2 if self.hierarchy.prior(self.init).event_dim else 8
-        per_feature = [
-            _describe(theta, shares, prob) for theta, shares, _ in self._posteriors(fitted, data, 0, fineness)
-        ]
+    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
+        self.check(data.features)
+        # Quantiles need closer nodes than an integral does, unless the nodes of many draws mix.
+        fineness = 1 if fitted.n_draws > 1 else 2 if self.hierarchy.prior(self.init).event_dim else 8
+        step = max(1, fitted.n_draws // _DRAWS_FOR_BAGS[self.theta_size])
+        params = {name: values[::step, 0] for name, values in fitted.fit.params.items()}
+        each, per_feature = partial(_expect_each, self.hierarchy, fineness), []
+        for feature in range(data.features.shape[1]):
+            theta, shares, _ = self._on_feature(fitted.fold, params, data, feature, each)
+            per_feature.append(_describe(np.concatenate(theta), np.concatenate(shares) / len(shares), prob or 0.5))
         return list(np.stack(per_feature, axis=2))
+
+    def replicate(self, fitted: FamilyFit, data: Dataset, seed: int) -> np.ndarray:
+        means = []
+        with jax.enable_x64(True):
+            for feature, values in enumerate(data.features.T):
+                batch = _observations(data, values.astype(float), np.ones(len(data.sizes)))
+                deltas = {name: draws[:, 0, feature] for name, draws in fitted.fit.params.items()}
+                keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), feature), fitted.n_draws)
+                means.append(np.asarray(_replicate(self.hierarchy, batch, deltas, keys)))
+        return np.stack(means, axis=2)
 
 
 def _observations(data: Dataset, values: Any, weights: Any) -> Observations:
@@ -175,6 +198,30 @@ def _expect(hierarchy: Hierarchy, fineness: int, batch: Observations, delta: Arr
     theta, log_weight = place_nodes(batch, prior, hierarchy.likelihood, fineness)
     joint = log_weight + prior.log_prob(theta)
     return theta, jax.nn.softmax(joint, axis=0), jax.nn.logsumexp(joint, axis=0)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _expect_each(hierarchy: Hierarchy, fineness: int, batch: Observations, deltas: Arrays) -> tuple[Any, Any, Any]:
+    return lax.map(partial(_expect, hierarchy, fineness, batch), deltas)
+
+
+@partial(jax.jit, static_argnums=0)
+def _log_likelihood_of_each(hierarchy: Hierarchy, batch: Observations, deltas: Arrays) -> Any:
+    return lax.map(lambda delta: _expect(hierarchy, 1, batch, delta)[2], deltas)
+
+
+@partial(jax.jit, static_argnums=0)
+def _replicate(hierarchy: Hierarchy, batch: Observations, deltas: Arrays, keys: Any) -> Any:
+    total = partial(jax.ops.segment_sum, segment_ids=batch.segment_ids, num_segments=len(batch.weights))
+    observed = 1.0 * ~jnp.isnan(batch.values)
+
+    def means(pair: Any) -> Any:
+        delta, keys = pair[0], jax.random.split(pair[1], len(observed) + 1)
+        theta = hierarchy.prior(delta).sample(keys[0], batch.weights.shape)[batch.segment_ids]
+        values = jax.vmap(lambda own, key: hierarchy.likelihood(own).sample(key))(theta, keys[1:])
+        return total(values * observed) / total(observed)
+
+    return lax.map(means, (deltas, keys))
 
 
 def _describe(theta: np.ndarray, shares: np.ndarray, prob: float) -> np.ndarray:

@@ -42,6 +42,20 @@ class Training:
         encoding = Encoding.of(bags)
         return cls(bags, encoding, Dataset.of(bags, encoding), classes, order, codes, groups)
 
+    @classmethod
+    def unlabelled(cls, bags: Bags) -> Training:
+        """As if all were of the first of two classes."""
+        encoding, both = Encoding.of(bags), np.arange(2)
+        return cls(bags, encoding, Dataset.of(bags, encoding), both, both, np.zeros(len(bags), int), None)
+
+    def need_two_classes(self, estimator: Any) -> None:
+        if len(self.classes) > 2:
+            name = type(estimator).__name__
+            raise ValueError(
+                f"{name} takes two classes, but the labels have {len(self.classes)}: {preview(self.classes)}. "
+                f"Use sklearn.multiclass.OneVsRestClassifier({name}())."
+            )
+
     def class_totals(self, weights: np.ndarray) -> np.ndarray:
         return np.bincount(self.y, weights, minlength=len(self.classes))
 
@@ -67,9 +81,7 @@ class Training:
         return weights * factors[self.y]
 
 
-def solver_settings(estimator: Any) -> dict[str, Any]:
-    if estimator.inference != "map":
-        raise ValueError(f"inference must be 'map'; got {estimator.inference!r}.")
+def solver_limits(estimator: Any) -> dict[str, Any]:
     return {"max_iter": check_count(estimator.max_iter, "max_iter"), "tol": check_not_negative(estimator.tol, "tol")}
 
 

@@ -9,8 +9,10 @@ import pandas as pd
 
 from mi_prob.estimators.training import Training
 from mi_prob.inference import engine
-from mi_prob.inference.engine import Problem, Report, part_of
+from mi_prob.inference.prediction import predict_folds
+from mi_prob.inference.problem import Problem
 from mi_prob.preparation import Fold
+from mi_prob.progress import Report, part_of
 from mi_prob.splits import stratified_splits
 
 _INNER_FOLDS = 5
@@ -34,7 +36,7 @@ def inner_log_loss(
         repeated = [fold for _, weights in inner for fold in [training.data.fold(weights)] * len(grid)]
         problem = problem_with(np.tile(grid, len(inner)))
         fits = engine.fit_folds(problem, training.data, training.y, repeated, part_of(report, len(outer) / len(folds)))
-        log_proba = engine.predict_folds(problem, fits, training.data).log_proba
+        log_proba = predict_folds(problem, fits, training.data).log_proba
         of_truth = log_proba[:, np.arange(len(training.y)), training.y].reshape(len(inner), len(grid), -1)
         for (k, weights), values in zip(inner, of_truth, strict=True):
             held_out = folds[k].weights > weights

@@ -19,7 +19,10 @@ class TLD(GenerativeClassifier):
     cut_point : "empirical" or a number
         For two classes, subtracted from the log-odds of `pos_label_` in every prediction. "empirical" takes the
         threshold with the fewest training errors.
-    inference, class_weight, pos_label, max_iter, tol : as in `MILogistic`
+    priors : dict from a parameter's name to its NumPyro distribution, on standardised features
+        One that is not given is flat for a point estimate, and weakly informative for a posterior.
+    inference : "map", "nuts", "laplace" or their settings
+    class_weight, pos_label, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
     ----------
@@ -27,16 +30,16 @@ class TLD(GenerativeClassifier):
     cut_point_, class_prior_ : the threshold, and the classes' shares of the training bags
     feature_importances_ : `summary()`'s separation over the largest
     objective_ : the negative log-likelihood of the standardised training bags
-    classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_
+    idata_, classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_
     """
 
     def _family(self) -> Family:
         return TwoLevel()
 
-    def _summary_columns(self) -> dict[str, np.ndarray]:
+    def _summary_columns(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A bag's variance has an expectation only if b > 2."""
-        a, b = self.params_["a"], self.params_["b"]
-        return self.params_ | {"expected_variance": a / np.where(b > 2, b - 2, np.nan)}
+        a, b = (draws[name].mean(axis=0, keepdims=True) for name in "ab")
+        return draws | {"expected_variance": a / np.where(b > 2, b - 2, np.nan)}
 
 
 class TLDSimple(GenerativeClassifier):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from mi_prob._checks import check_classes, check_one_per_bag
 from mi_prob.bags import as_bags
 from mi_prob.evaluation import metrics
 from mi_prob.evaluation.folds import Experiment, Tested, check_scoring, named_scores, run_folds
+from mi_prob.progress import progress_bar
 from mi_prob.splits import Split, make_splits, number_repeats
 
 _FOLD_COLUMNS = ("repeat", "fold", "n_train", "n_test")
@@ -110,10 +109,8 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
     if isinstance(model, type) or not hasattr(model, "fit"):
         raise ValueError(f"Expected an estimator, such as MILogistic(); got {model!r}.")
     started = time.perf_counter()
-    shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
-    # The total is a little over 1, since shares add up with rounding.
-    with tqdm(total=1 + 1e-9, desc=title, disable=not shown, leave=False, bar_format="{l_bar}{bar}| {elapsed}") as bar:
-        tested, further = zip(*run_folds(model, experiment, n_jobs, bar.update), strict=True)
+    with progress_bar(title, progress) as report:
+        tested, further = zip(*run_folds(model, experiment, n_jobs, report), strict=True)
 
     def standard(tested: Tested, test: np.ndarray) -> dict[str, float]:
         return metrics.measure(tested, experiment.codes[test])

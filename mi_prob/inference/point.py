@@ -21,6 +21,7 @@ from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
 from mi_prob.inference.minimise import State, Status, Stopping
 from mi_prob.inference.sites import Params, Space
 from mi_prob.preparation import size_class
+from mi_prob.progress import Report, silent
 
 # Control returns to Python this often, for the progress bar and for Ctrl-C.
 _TRIPS_PER_ROUND = 40
@@ -61,16 +62,14 @@ def maximise(
     lanes: int,
     curvature: Curvature,
     noise: Callable[[int], np.ndarray] | None = None,
-    report: Callable[[float], Any] = lambda share: None,
+    report: Report = silent,
 ) -> Estimates:
-    """Solve every problem. `noise(problem)` starts the unknowns that the task leaves open; the default is 0.
-
-    `report` is told each further share of the problems that is done.
-    """
+    """Solve every problem. `noise(problem)` starts the unknowns that the task leaves open; the default is 0."""
     if space.hierarchical:
         raise ValueError(
             f"The priors of other unknowns depend on {space.hierarchical[0]!r}. Such a hierarchical prior has no MAP "
-            "estimate, since the density grows without limit as its scale shrinks. Give the scale a fixed value."
+            "estimate, since the density grows without limit as its scale shrinks. "
+            "Use inference='nuts', or give the scale a fixed value."
         )
     varying = varying_leaves(task)
     lanes = _even_lanes(n_problems, lanes)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,18 +10,42 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mi_prob.inference import draws
 from mi_prob.inference.calls import Call, Varying, take
-from mi_prob.inference.engine import Report
+from mi_prob.inference.draws import Sampling
 from mi_prob.inference.minimise import Stopping, has_converged
-from mi_prob.inference.point import Curvature, Task, maximise
+from mi_prob.inference.point import Curvature, Estimates, Task, maximise
+from mi_prob.inference.settings import NUTS, SVI, Method
 from mi_prob.inference.sites import Params, find_space, run
 from mi_prob.moments import Moments, Scaling
 from mi_prob.preparation import size_class
+from mi_prob.progress import Report, part_of
 from mi_prob.statistics import BagStatistics
 
 _CELLS_PER_PASS = 2**14
 _MOST_LANES = 64
 _CURVATURE = Curvature(memory=6)
+_SPREAD_OF_STARTS = 0.1
+_TARGET_ACCEPT = 0.9
+
+
+class Solver(NamedTuple):
+    max_iter: int
+    tol: float
+    """On the largest entry of the gradient, per bag."""
+    method: Method | None = None
+    seed: int = 0
+
+
+class Problems(NamedTuple):
+    """One problem for each entry of `shape`, which is (folds, classes, features)."""
+
+    call: Call
+    start: Params
+    total_weight: np.ndarray
+    shape: tuple[int, ...]
+    lanes: int
+    curvature: Curvature = _CURVATURE
 
 
 class SeparableFold(NamedTuple):
@@ -33,24 +58,81 @@ class SeparableFold(NamedTuple):
 
 
 class SeparableFit(NamedTuple):
-    """Each array has the shape (classes, features)."""
+    """The arrays' axes are (classes, features), after a leading one of draws for the parameters."""
 
     params: dict[str, np.ndarray]
-    objective: np.ndarray
     converged: np.ndarray
     n_iter: np.ndarray
+    sampling: Sampling | None = None
+    path: np.ndarray | None = None
+    """For EM, the log-likelihood at each step."""
 
 
-def fit_separately(
-    model: Callable[..., Any],
-    moments: Moments,
-    y: np.ndarray,
-    folds: Sequence[SeparableFold],
-    max_iter: int,
-    tol: float,
-    report: Report,
-) -> list[SeparableFit]:
-    """Each problem runs `model` on one feature of the bags of one class."""
+def solve(problems: Problems, solver: Solver, report: Report) -> list[SeparableFit]:
+    """One fit per fold. A posterior takes one fold, and pairs the draws of its independent problems."""
+    call, start, total_weight, shape, lanes, curvature = problems
+    method, count = solver.method, math.prod(shape)
+    if isinstance(method, SVI):
+        raise ValueError(
+            "SVI is for models of labels. This model has only a few unknowns per class and feature, so use "
+            "inference='nuts' or 'laplace'."
+        )
+    task = Task(call, start, Stopping(solver.max_iter, Varying.each(solver.tol * total_weight), 1e-15))
+    with jax.enable_x64(True):
+        space = find_space(take(call, 0))
+        if method is None:
+            return as_fits(maximise(task, space, count, lanes, curvature, report=report), shape)
+        space, calls = space.unconstrained(), [take(call, k) for k in range(count)]
+
+        def placed(values: Params) -> np.ndarray:
+            return np.array([draws.place(space, calls[k], take(values, k), np.zeros(space.size)) for k in range(count)])
+
+        if isinstance(method, NUTS):
+            jitter = np.random.default_rng([solver.seed, 1]).normal(size=(count, method.chains, space.size))
+            starts = placed(start)[:, None] + _SPREAD_OF_STARTS * jitter
+            drawn = draws.by_nuts(method, space, calls, starts, _TARGET_ACCEPT, solver.seed, lanes, report)
+            converged, n_iter = np.ones(count, bool), np.zeros(count, int)
+        else:
+            found = maximise(task, space, count, lanes, curvature, report=part_of(report, 0.2))
+            modes = placed(jax.tree.map(Varying.each, found.params))
+            drawn = draws.by_laplace(method, space, calls, modes, solver.seed, lanes, part_of(report, 0.8))
+            converged, n_iter = has_converged(found.status), found.n_iter
+    params = {name: _by_class(values, shape) for name, values in drawn.params.items()}
+    return [SeparableFit(params, converged.reshape(shape[1:]), n_iter.reshape(shape[1:]), drawn.sampling)]
+
+
+def sample_prior(problems: Problems, count: int, seed: int) -> SeparableFit:
+    """All problems have the same prior."""
+    shape = problems.shape[1:]
+    with jax.enable_x64(True):
+        call = take(problems.call, 0)
+        drawn = draws.from_prior(find_space(call), call, count * math.prod(shape), seed)
+    params = {name: values.reshape(count, *shape, *values.shape[1:]) for name, values in drawn.items()}
+    return SeparableFit(params, np.ones(shape, bool), np.zeros(shape, int))
+
+
+def as_fits(found: Estimates, shape: tuple[int, ...]) -> list[SeparableFit]:
+    if not np.isfinite(found.objective).all():
+        raise ValueError(
+            "The likelihood is not finite under this prior. Every θ in the prior's support must be valid for the "
+            "likelihood, and the prior's parameters should start near the data."
+        )
+    found = jax.tree.map(lambda values: values.reshape(shape + values.shape[1:]), found)
+    return [
+        SeparableFit({name: values[None] for name, values in fit.params.items()}, has_converged(fit.status), fit.n_iter)
+        for fit in map(found.pick, range(shape[0]))
+    ]
+
+
+def _by_class(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """From (problems, draws, ...) to (draws, classes, features, ...)."""
+    return np.moveaxis(values.reshape(shape[1:] + values.shape[1:]), 2, 0)
+
+
+def of_statistics(
+    model: Callable[..., Any], moments: Moments, y: np.ndarray, folds: Sequence[SeparableFold], shared: Params
+) -> Problems:
+    """Each problem runs `model` on one feature of the bags of one class, so its sites have the shape (1, 1)."""
     shape = (len(folds), y.max() + 1, moments.mean.shape[1])
     fold_of, class_of, feature_of = np.indices(shape).reshape(3, -1)
     members = [np.flatnonzero(y == code) for code in range(shape[1])]
@@ -72,16 +154,9 @@ def fit_separately(
     shift, inverse_scale = jax.tree.map(per_feature, *(fold.scaling for fold in folds))
     batch = BagStatistics(count, mean, variance, Varying(weights, fold_of * shape[1] + class_of), shift, inverse_scale)
     start, hyper = jax.tree.map(per_problem, *((fold.start, fold.hyper) for fold in folds))
-    stopping = Stopping(max_iter, Varying(tol * weights.sum(axis=1), fold_of * shape[1] + class_of), 1e-15)
-    with jax.enable_x64(True):
-        call = Call.of(model, batch, None, hyper)
-        lanes = int(np.clip(_CELLS_PER_PASS // length, 1, _MOST_LANES))
-        found = maximise(
-            Task(call, start, stopping), find_space(take(call, 0)), len(fold_of), lanes, _CURVATURE, report=report
-        )
-    found = jax.tree.map(lambda values: values.reshape(shape), found)
-    fits = map(found.pick, range(len(folds)))
-    return [SeparableFit(fit.params, fit.objective, has_converged(fit.status), fit.n_iter) for fit in fits]
+    total_weight = weights.sum(axis=1)[fold_of * shape[1] + class_of]
+    lanes = int(np.clip(_CELLS_PER_PASS // length, 1, _MOST_LANES))
+    return Problems(Call.of(model, batch, None, hyper | shared), start, total_weight, shape, lanes)
 
 
 def record(

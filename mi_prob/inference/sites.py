@@ -23,6 +23,8 @@ OBSERVATION = "y"
 FEATURES = "x"
 """A model of the features given the class has this per-bag site instead."""
 
+NOT_FINITE = "The model's log density or its gradient is not finite at the start; check the model and its priors."
+
 Params = dict[str, Any]
 Site = dict[str, Any]
 
@@ -51,6 +53,18 @@ class Space:
     """The scales, if any, on which other unknowns' priors depend."""
     n_outcomes: int | None
     """How many values the site "y" can take, if it is a class."""
+    derived: tuple[str, ...] = ()
+    """The deterministic sites that depend on the unknowns and not on the bags."""
+    has_jacobian: bool = False
+
+    def unconstrained(self) -> Space:
+        """The space of samplers: it has no bounds, and its density is that of the flat vector itself."""
+        unknowns = (replace(each, kind="transformed") if each.kind == "bounded" else each for each in self.unknowns)
+        return replace(self, unknowns=tuple(unknowns), has_jacobian=True)
+
+    @property
+    def names(self) -> list[str]:
+        return [unknown.name for unknown in self.unknowns]
 
     @property
     def sizes(self) -> list[int]:
@@ -61,24 +75,34 @@ class Space:
         return sum(self.sizes)
 
     def negative_log_density(self, call: Call, vector: Array) -> Array:
-        """It has no Jacobian term, so its minimum is the MAP estimate."""
+        """Without the Jacobian term, its minimum is the MAP estimate."""
         if call.y is not None:
             call = replace(call, y=jnp.where(call.batch.weights > 0, call.y, 0))
-        return -log_density(_WeighBags(self._model_at(call, vector), call.batch.weights), (), {}, {})[0]
+        log_jacobians: list[Array] = []
+        model = _WeighBags(self._model_at(call, vector, log_jacobians), call.batch.weights)
+        log_joint = log_density(model, (), {}, {})[0]
+        return -(log_joint + sum(log_jacobians) if self.has_jacobian else log_joint)
 
-    def params(self, call: Call, vector: Array) -> Params:
-        if all(unknown.kind != "transformed" for unknown in self.unknowns):
+    def params(self, call: Call, vector: Array, derived: bool = False) -> Params:
+        further = self.derived if derived else ()
+        if not further and all(unknown.kind != "transformed" for unknown in self.unknowns):
             return {unknown.name: unknown.of(vector) for unknown in self.unknowns}
-        trace = handlers.trace(self._model_at(call, vector)).get_trace()
-        return {unknown.name: trace[unknown.name]["value"] for unknown in self.unknowns}
+        trace = handlers.trace(self._model_at(call, vector, [])).get_trace()
+        return {name: trace[name]["value"] for name in (*self.names, *further)}
 
-    def _model_at(self, call: Call, vector: Array) -> Callable[[], Any]:
+    def _model_at(self, call: Call, vector: Array, log_jacobians: list[Array]) -> Callable[[], Any]:
+        """Running it adds to `log_jacobians`. A site's support may depend on earlier sites, so it is read there."""
         by_name = {unknown.name: unknown for unknown in self.unknowns}
 
         def value_of(site: Site) -> Array:
             unknown = by_name[site["name"]]
             part = unknown.of(vector)
-            return biject_to(site["fn"].support)(part) if unknown.kind == "transformed" else part
+            if unknown.kind != "transformed":
+                return part
+            transform = biject_to(site["fn"].support)
+            value = transform(part)
+            log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(part, value)))
+            return value
 
         return _with_values(call, value_of)
 
@@ -95,6 +119,9 @@ class Space:
                 value = jnp.broadcast_to(given[unknown.name], value.shape).astype(value.dtype)
             limits = _innermost(support) if unknown.kind == "bounded" else None
             flat = transform.inv(value) if unknown.kind == "transformed" else value
+            if self.has_jacobian:
+                # A start on or beyond the edge of the support has no place in this space.
+                flat = jnp.where(jnp.isfinite(flat), flat, unknown.of(noise))
             triple = (flat, getattr(limits, "lower_bound", -jnp.inf), getattr(limits, "upper_bound", jnp.inf))
             parts.append([jnp.broadcast_to(jnp.asarray(part, float), unknown.shape).ravel() for part in triple])
             return value
@@ -135,7 +162,16 @@ def _trace_space(call: Call) -> Space:
     _check_only_labels_are_observed(call, values, trace)
     label = trace[OBSERVATION]["fn"]
     n_outcomes = len(label.enumerate_support(expand=False)) if label.has_enumerate_support else None
-    return Space(tuple(unknowns), _hierarchical_scales(call, values, unknowns), n_outcomes)
+    return Space(tuple(unknowns), _hierarchical_scales(call, values, unknowns), n_outcomes, _derived(call, values))
+
+
+def _derived(call: Call, values: Params) -> tuple[str, ...]:
+    def recorded(batch: Any, y: Any, unknowns: Params) -> Params:
+        sites = run(replace(call, batch=batch, y=y), unknowns)
+        return {name: site["value"] for name, site in sites.items() if site["type"] == "deterministic"}
+
+    sources = eval_provenance(recorded, batch=call.batch, y=call.y, unknowns=values)
+    return tuple(name for name, inputs in sources.items() if inputs == {"unknowns"})
 
 
 def _check_sites(trace: dict[str, Site], per_bag: tuple[int, ...], size: int) -> None:
@@ -204,6 +240,19 @@ def _with_values(call: Call, value_of: Callable[[Site], Array]) -> Callable[[], 
 def run(call: Call, params: Params) -> dict[str, Site]:
     """The model's trace at the given values. An unobserved "y" keeps its distribution and is not sampled."""
     return handlers.trace(_with_values(call, lambda site: params[site["name"]])).get_trace()
+
+
+def draw_from_prior(space: Space, call: Call, key: Array) -> Params:
+    keys = dict(zip(space.names, jax.random.split(key, len(space.names)), strict=True))
+
+    def value_of(site: Site) -> Array:
+        try:
+            return site["fn"].sample(keys[site["name"]], site["kwargs"]["sample_shape"])
+        except NotImplementedError:
+            raise ValueError(f"The prior of {site['name']!r} has no way to make draws.") from None
+
+    trace = handlers.trace(_with_values(call, value_of)).get_trace()
+    return {name: trace[name]["value"] for name in (*space.names, *space.derived)}
 
 
 class _WeighBags(Messenger):

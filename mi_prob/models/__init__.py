@@ -5,6 +5,7 @@ from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
 from mi_prob.models.labels import diverse_density, logistic, observe_labels
 from mi_prob.models.logspace import log_complement, log_probabilities
 from mi_prob.models.pooling import AtLeast, Learned, MostLikely, arithmetic, geometric, noisy_or
+from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe
 from mi_prob.models.two_level import two_level, two_level_hierarchy, two_level_simple
 from mi_prob.statistics import BagStatistics
 
@@ -12,6 +13,8 @@ __all__ = [
     "AtLeast",
     "BagStatistics",
     "Batch",
+    "HierarchicalNormal",
+    "Horseshoe",
     "Learned",
     "MostLikely",
     "arithmetic",

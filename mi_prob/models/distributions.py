@@ -1,4 +1,4 @@
-"""The few distributions that NumPyro lacks, or has in a form that does not suit an optimiser."""
+"""The few distributions that NumPyro lacks, or has in a form that does not suit an optimiser, and ways to use any."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
@@ -42,3 +43,22 @@ class BagLabel(dist.BernoulliLogits):
     def log_prob(self, value: Array) -> Array:
         log_p, log_not_p = log_probabilities(self.logits)
         return jnp.where(value, log_p, log_not_p)
+
+
+def sample_array(name: str, prior: dist.Distribution, *shape: int) -> Array:
+    """An array of unknowns, from a prior for each entry or for the whole of it."""
+    if prior.shape() != shape[len(shape) - len(prior.shape()) :]:
+        raise ValueError(f"The prior of {name!r} has shape {prior.shape()}; it must be scalar or of shape {shape}.")
+    independent = shape[: len(shape) - prior.event_dim]
+    return numpyro.sample(name, prior.expand(independent).to_event(len(independent)))
+
+
+def check_distribution(prior: Any, name: str) -> dist.Distribution:
+    if not isinstance(prior, dist.Distribution):
+        raise ValueError(f"{name} must be a NumPyro distribution, such as dist.Normal(0, 1); got {prior!r}.")
+    return prior
+
+
+def check_positive_support(prior: Any, name: str) -> None:
+    if check_distribution(prior, name).shape() or prior.support(-1e-9):
+        raise ValueError(f"{name} must be the distribution of one positive number, such as dist.HalfNormal(1).")

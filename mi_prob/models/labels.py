@@ -9,9 +9,10 @@ from jax import Array
 from numpyro.distributions import Distribution
 
 from mi_prob.batch import Batch
-from mi_prob.models.distributions import BagLabel
+from mi_prob.models.distributions import BagLabel, sample_array
 from mi_prob.models.logspace import log_complement, log_probabilities
 from mi_prob.models.pooling import LogitRule, Pooling, resolve_pooling
+from mi_prob.models.shrinkage import Shrinkage
 
 COVARIATE_PRIOR_SD = 2.5
 COVARIATE_RIDGE = 0.5 / COVARIATE_PRIOR_SD**2
@@ -23,7 +24,7 @@ def logistic(
     *,
     pooling: str | Pooling = "arithmetic",
     quadratic: bool = False,
-    prior: Distribution | None = None,
+    prior: Distribution | Shrinkage | None = None,
     intercept_prior: Distribution | None = None,
     covariate_prior: Distribution | None = None,
 ) -> None:
@@ -38,9 +39,12 @@ def logistic(
     """
     prior = dist.Normal(0.0, 0.5) if prior is None else prior
     intercept = numpyro.sample("intercept", dist.Normal(0.0, 5.0) if intercept_prior is None else intercept_prior)
-    coef = sample_array("coef", prior, batch.n_features)
-    quadratic_coef = sample_array("quadratic_coef", prior, batch.n_features) if quadratic else None
-    logit = numpyro.deterministic("instance_logit", intercept + batch.dot(coef, quadratic_coef))
+    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
+    if isinstance(prior, Shrinkage):
+        coefs = prior.sample(names, batch)
+    else:
+        coefs = [sample_array(name, prior, batch.n_features) for name in names]
+    logit = numpyro.deterministic("instance_logit", intercept + batch.dot(*coefs))
     rule = resolve_pooling(pooling)
     pooled = rule.of_logits(logit, batch) if isinstance(rule, LogitRule) else rule(*log_probabilities(logit), batch)
     _observe_pooled(batch, y, pooled, covariate_prior)
@@ -63,12 +67,14 @@ def diverse_density(
         y ~ Bernoulli(pooling(p))
 
     A given `scale` is fixed, in units of 1/√d for d features. Otherwise it is a site like "center", of shape
-    (concepts, features). The default priors are Normal(0, 2) on the centres and HalfNormal(2/√d) on the scales.
+    (concepts, features). The default priors are Normal(0, 2) on the centres and |StudentT(3, 0, 1/√d)| on the scales,
+    whose tail lets a few features matter far more than the rest.
     """
     unit, shape = 1 / jnp.sqrt(jnp.maximum(batch.n_varying, 1)), (n_concepts, batch.n_features)
     center = sample_array("center", dist.Normal(0.0, 2.0) if center_prior is None else center_prior, *shape)
     if scale is None:
-        scales = sample_array("scale", dist.HalfNormal(2 * unit) if scale_prior is None else scale_prior, *shape)
+        half_t = dist.FoldedDistribution(dist.StudentT(3.0, 0.0, unit))
+        scales = sample_array("scale", half_t if scale_prior is None else scale_prior, *shape)
     else:
         scales = scale * unit
     distances = batch.squared_distance(center, scales)
@@ -105,11 +111,3 @@ def _observe_pooled(
         bag_logit += batch.covariates @ sample_array("covariate_coef", covariate_prior, batch.n_covariates)
     with numpyro.plate("bag", batch.n_bags):
         numpyro.sample("y", BagLabel(bag_logit, validate_args=False), obs=y)
-
-
-def sample_array(name: str, prior: Distribution, *shape: int) -> Array:
-    """An array of unknowns, from a prior for each entry or for the whole of it."""
-    if prior.shape() != shape[len(shape) - len(prior.shape()) :]:
-        raise ValueError(f"The prior of {name!r} has shape {prior.shape()}; it must be scalar or of shape {shape}.")
-    independent = shape[: len(shape) - prior.event_dim]
-    return numpyro.sample(name, prior.expand(independent).to_event(len(independent)))

@@ -20,6 +20,9 @@ import numpyro
 from jax import Array, lax
 from numpyro.distributions import Distribution, ImproperUniform, biject_to
 
+from mi_prob.models.distributions import sample_array
+from mi_prob.models.two_level import Priors
+
 NODES = {1: 61, 2: 33}
 """Per axis, by the dimension of θ."""
 _REACH = 4.5
@@ -50,13 +53,14 @@ class Hierarchy:
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
     likelihood: Callable[[Array], Distribution]
 
-    def sample_prior(self) -> Distribution:
-        """With δ as sites under a flat prior."""
+    def sample_prior(self, priors: Priors) -> Distribution:
+        """With δ as sites, flat unless they have `priors`."""
         delta = {}
         for name, shape in self.shapes:
             support = self.prior_type.arg_constraints[name]
             split = len(shape) - support.event_dim
-            delta[name] = numpyro.sample(name, ImproperUniform(support, shape[:split], shape[split:]))
+            flat = ImproperUniform(support, shape[:split], shape[split:])
+            delta[name] = sample_array(name, (priors or {}).get(name, flat), *shape)
         return self.prior(delta)
 
     def prior(self, delta: dict[str, Any]) -> Distribution:
@@ -64,9 +68,9 @@ class Hierarchy:
         return prior.to_event(len(prior.batch_shape))
 
 
-def marginal(batch: Observations, y: None = None, *, hierarchy: Hierarchy) -> None:
+def marginal(batch: Observations, y: None = None, *, hierarchy: Hierarchy, priors: Priors = None) -> None:
     """The site "x" is each bag's log marginal likelihood. The nodes follow δ but are constants to the gradient."""
-    prior = hierarchy.sample_prior()
+    prior = hierarchy.sample_prior(priors)
     theta, log_weight = place_nodes(batch, lax.stop_gradient(prior), hierarchy.likelihood)
     numpyro.factor("x", jax.nn.logsumexp(log_weight + prior.log_prob(theta), axis=0))
 
@@ -79,9 +83,9 @@ class Expectations(NamedTuple):
     weights: Array
 
 
-def expected_log_prior(batch: Expectations, y: None = None, *, hierarchy: Hierarchy) -> None:
+def expected_log_prior(batch: Expectations, y: None = None, *, hierarchy: Hierarchy, priors: Priors = None) -> None:
     """What EM's M step maximises."""
-    numpyro.factor("x", jnp.sum(batch.shares * hierarchy.sample_prior().log_prob(batch.theta), axis=0))
+    numpyro.factor("x", jnp.sum(batch.shares * hierarchy.sample_prior(priors).log_prob(batch.theta), axis=0))
 
 
 def place_nodes(

@@ -1,15 +1,18 @@
 """Two-level distributions: each bag has parameters of its own, drawn from its class's distribution.
 
 These are models of a bag's features given its class, each feature on its own. `y` holds the classes 0, 1, ..., and the
-unknowns have the shape (classes, features). Positive unknowns are sampled as logarithms, uniform between bounds that
-suit standardised features. Without bounds, the likelihood of real data often has no maximum: it grows for ever where
-bags have no scatter, and a and b run off together where all bags have the same.
+unknowns have the shape (classes, features). `priors` replaces any unknown's default prior, by name.
+
+The defaults suit standardised features. A positive unknown is sampled as its logarithm, the site "log_" + name, between
+bounds. Without them, the likelihood of real data often has no maximum: it grows for ever where bags have no scatter,
+and a and b run off together where all bags have the same. `flat=True` makes the defaults flat, for maximum likelihood.
 """
 
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpyro
@@ -17,20 +20,60 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from mi_prob.models.distributions import Ridge
-from mi_prob.models.labels import sample_array
+from mi_prob.models.distributions import Ridge, sample_array
 from mi_prob.statistics import BagStatistics
 
 VARIANCE_FLOOR = 1e-4
 
 
-def two_level(batch: BagStatistics, y: Array | None = None, *, n_classes: int = 1) -> None:
+Priors = Mapping[str, dist.Distribution] | None
+
+
+class Positive(NamedTuple):
+    """A log-normal prior, cut off at two bounds."""
+
+    median: float
+    log_sd: float
+    low: float
+    high: float
+
+
+class Unknowns(NamedTuple):
+    """Declares (classes, features) sites, and gives each bag its class's values."""
+
+    shape: tuple[int, int]
+    y: Array | None
+    priors: Priors
+    flat: bool
+
+    def location(self, name: str) -> Array:
+        default = Ridge(0.0) if self.flat else dist.Normal(0.0, 5.0)
+        return self.given(sample_array(name, (self.priors or {}).get(name, default), *self.shape))
+
+    def positive(self, name: str, default: Positive) -> Array:
+        if self.priors and name in self.priors:
+            return self.given(sample_array(name, self.priors[name], *self.shape))
+        centre, low, high = (math.log(value) for value in (default.median, default.low, default.high))
+        if self.flat:
+            prior = dist.Uniform(low, high, validate_args=False)
+        else:
+            prior = dist.TruncatedNormal(centre, default.log_sd, low=low, high=high, validate_args=False)
+        return self.given(jnp.exp(sample_array(f"log_{name}", prior, *self.shape)))
+
+    def given(self, values: Any) -> Array:
+        per_class = jnp.broadcast_to(values, self.shape)
+        return per_class[:1] if self.y is None else per_class[self.y]
+
+
+def two_level(
+    batch: BagStatistics, y: Array | None = None, *, n_classes: int = 1, priors: Priors = None, flat: bool = False
+) -> None:
     """TLD: `two_level_hierarchy` with each bag's mean and variance integrated out."""
-    shape = (n_classes, batch.n_features)
-    a = of_class(y, sample_positive("a", VARIANCE_FLOOR, 1e4, shape))
-    b = of_class(y, sample_positive("b", 0.1, 1e3, shape))
-    w = of_class(y, sample_positive("w", 1e-4, 1e4, shape))
-    m = of_class(y, sample_array("m", Ridge(0.0), *shape))
+    unknowns = Unknowns((n_classes, batch.n_features), y, priors, flat)
+    a = unknowns.positive("a", Positive(2, 2, VARIANCE_FLOOR, 1e4))
+    b = unknowns.positive("b", Positive(5, 1.5, 0.1, 1e3))
+    w = unknowns.positive("w", Positive(1, 2, 1e-4, 1e4))
+    m = unknowns.location("m")
     n, mean, scatter = batch.standardised()
     spread = a + scatter + n * (mean - m) ** 2 / (1 + n * w)
     normaliser = gammaln((b + n) / 2) - gammaln(b / 2) - n / 2 * math.log(math.pi)
@@ -39,12 +82,18 @@ def two_level(batch: BagStatistics, y: Array | None = None, *, n_classes: int = 
     numpyro.deterministic("bag_variance", jnp.where(b + n > 2, spread / (b + n - 2), jnp.nan))
 
 
-def two_level_simple(batch: BagStatistics, y: Array | None = None, *, v: Any = 0.0, n_classes: int = 1) -> None:
+def two_level_simple(
+    batch: BagStatistics,
+    y: Array | None = None,
+    *,
+    v: Any = 0.0,
+    n_classes: int = 1,
+    priors: Priors = None,
+    flat: bool = False,
+) -> None:
     """TLDSimple: a bag's mean ~ Normal(m, variance w + v/n), for a given v. With v = 0 it is naive Bayes."""
-    shape = (n_classes, batch.n_features)
-    w = of_class(y, sample_positive("w", VARIANCE_FLOOR, 1e4, shape))
-    m = of_class(y, sample_array("m", Ridge(0.0), *shape))
-    v = of_class(y, jnp.broadcast_to(v, shape))
+    unknowns = Unknowns((n_classes, batch.n_features), y, priors, flat)
+    w, m, v = unknowns.positive("w", Positive(0.3, 2, VARIANCE_FLOOR, 1e4)), unknowns.location("m"), unknowns.given(v)
     n, mean, _ = batch.standardised()
     variance = w + v / jnp.maximum(n, 1)
     observe_features(n, -(jnp.log(2 * math.pi * variance) + (mean - m) ** 2 / variance) / 2)
@@ -62,15 +111,6 @@ def two_level_hierarchy(bag_of_instance: Array, a: Array, b: Array, w: Array, m:
     numpyro.sample(
         "instances", dist.Normal(mean[bag_of_instance], jnp.sqrt(variance)[bag_of_instance]).to_event(2), obs=x
     )
-
-
-def sample_positive(name: str, low: float, high: float, shape: tuple[int, ...]) -> Array:
-    prior = dist.Uniform(math.log(low), math.log(high), validate_args=False)
-    return jnp.exp(sample_array(f"log_{name}", prior, *shape))
-
-
-def of_class(y: Array | None, per_class: Array) -> Array:
-    return per_class[:1] if y is None else per_class[y]
 
 
 def observe_features(count: Array, log_likelihood: Array) -> None:

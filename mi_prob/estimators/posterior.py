@@ -1,0 +1,135 @@
+"""What every estimator with a posterior offers: `idata_` and `diagnose`."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob.estimators.training import as_seed
+from mi_prob.inference.draws import Sampling
+from mi_prob.posterior import Diagnosis, arviz
+from mi_prob.posterior.arviz import LeaveOneOut
+from mi_prob.posterior.named import NamedDraws, coordinate
+from mi_prob.preparation import Dataset
+
+# How independent problems' statistics make those of one joint draw.
+_COMBINE: dict[str, Any] = {
+    "lp": np.sum,
+    "energy": np.sum,
+    "log_weight": np.sum,
+    "diverging": np.any,
+    "n_steps": np.max,
+}
+
+
+class Posterior(NamedTuple):
+    """What a fit with a posterior keeps beside its state."""
+
+    draws: NamedDraws
+    sampling: Sampling
+    diagnosis: Diagnosis
+    data: Dataset
+    ids: np.ndarray
+    weights: np.ndarray
+
+    @property
+    def used(self) -> np.ndarray:
+        return self.weights > 0
+
+    def is_of(self, data: Dataset) -> bool:
+        pairs = [(getattr(each, name) for each in (self.data, data)) for name in ("sizes", "features", "covariates")]
+        return all(np.array_equal(first, second, equal_nan=True) for first, second in pairs)
+
+
+class WithPosterior:
+    """A subclass calls `_keep` at the end of every fit."""
+
+    random_state: Any
+    _likelihood_site: str
+    _posterior: Posterior | None
+
+    def _log_likelihood(self) -> np.ndarray:
+        """(draws, training bags), before weights."""
+        raise NotImplementedError
+
+    def _observed(self) -> dict[str, np.ndarray]:
+        """By name, arrays whose axes are bags and perhaps features."""
+        raise NotImplementedError
+
+    def _keep(self, posterior: Posterior | None) -> None:
+        self._posterior, self._idata = posterior, None
+
+    def _need_posterior(self, what: str, error: type[Exception] = ValueError) -> Posterior:
+        check_is_fitted(self)
+        if self._posterior is None:
+            raise error(f"{what} needs a posterior, but this is a point estimate. Fit with inference='nuts'.")
+        return self._posterior
+
+    @property
+    def idata_(self) -> Any:
+        """The posterior for ArviZ: an `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x."""
+        posterior = self._need_posterior("idata_", AttributeError)
+        if self._idata is None:
+            chains = posterior.sampling.shape
+            groups = {
+                "posterior": posterior.draws.by_chain(chains[0]),
+                "sample_stats": _joint_stats(posterior.sampling),
+                "log_likelihood": {self._likelihood_site: self._weighted_log_likelihood().reshape(*chains, -1)},
+                "observed_data": {name: values[posterior.used] for name, values in self._observed().items()},
+            }
+            self._idata = arviz.from_groups(groups, *self._axes(posterior))
+        return self._idata
+
+    def diagnose(self) -> Diagnosis:
+        """R-hat, effective sample sizes, divergences and Pareto k, with a verdict and what to try."""
+        posterior = self._need_posterior("diagnose")
+        bags = pd.Index(posterior.ids[posterior.used], name="bag")
+        pareto_k = self._leave_one_out(self._weighted_log_likelihood()).pareto_k
+        return replace(posterior.diagnosis, pareto_k=pd.Series(pareto_k, bags, name="pareto_k"), notes=self._notes())
+
+    def _notes(self) -> tuple[str, ...]:
+        return ()
+
+    def _weighted_log_likelihood(self) -> np.ndarray:
+        """Each bag's whole part in the density, which is what leaving it out removes."""
+        posterior = self._need_posterior("The log-likelihood")
+        return self._log_likelihood()[:, posterior.used] * posterior.weights[posterior.used]
+
+    def _leave_one_out(self, log_likelihood: np.ndarray) -> LeaveOneOut:
+        table = self._need_posterior("Leave-one-out").diagnosis.parameters
+        efficiency = 1.0 if table is None else table.ess_bulk.mean() / len(log_likelihood)
+        return arviz.leave_one_out(log_likelihood, float(np.clip(efficiency, 0.05, 1)))
+
+    def _axes(self, posterior: Posterior) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
+        dims = {name: ["bag", "feature"][: values.ndim] for name, values in self._observed().items()}
+        coords = posterior.draws.coords | {"bag": coordinate(posterior.ids[posterior.used])}
+        return posterior.draws.dims | dims | {self._likelihood_site: ["bag"]}, coords
+
+    def _record_predictive(self, data: Dataset, draws: np.ndarray, prior: NamedDraws | None = None) -> None:
+        """Add predictive draws to `idata_` if they are of the training bags."""
+        posterior = getattr(self, "_posterior", None)
+        if posterior is None or not posterior.is_of(data):
+            return
+        [name], draws = self._observed(), draws[:, posterior.used]
+        if prior is None:
+            groups = {"posterior_predictive": {name: draws.reshape(*posterior.sampling.shape, *draws.shape[1:])}}
+        else:
+            groups = {"prior": prior.by_chain(1), "prior_predictive": {name: draws[None]}}
+        arviz.set_groups(self.idata_, groups, *self._axes(posterior))
+
+    def _seed(self, random_state: Any) -> int:
+        return as_seed(self.random_state if random_state is None else random_state)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # ArviZ's objects would tie a pickle to one line of ArviZ.
+        state: Any = super().__getstate__()
+        return state | {"_idata": None} if "_idata" in state else state
+
+
+def _joint_stats(sampling: Sampling) -> dict[str, np.ndarray]:
+    stats = {name: _COMBINE.get(name, np.mean)(values, axis=0) for name, values in sampling.stats.items()}
+    return stats | ({"tree_depth": np.log2(stats["n_steps"]).astype(int) + 1} if "n_steps" in stats else {})

@@ -1,0 +1,137 @@
+"""Compare posteriors by how well each predicts the label of a bag that is left out."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+from scipy.special import logsumexp, softmax
+
+from mi_prob.posterior.arviz import HIGH_PARETO_K
+from mi_prob.progress import progress_bar
+
+
+def compare_loo(models: Mapping[str, Any], *, refit: bool = False, progress: bool | None = None) -> pd.DataFrame:
+    """Rank a dict of named posteriors, fitted to the same bags, by leave-one-out predictive density of the labels.
+
+    The estimate is by Pareto-smoothed importance sampling, which fails for a bag with a Pareto k above 0.7.
+    `refit=True` fits the model again without each such bag, at the cost of one fit for each.
+
+    Returns one row per name, best first, with the columns
+
+    - `elpd`, `se`: the expected log predictive density summed over bags, and its standard error;
+    - `elpd_diff`, `diff_se`: how far it lies below the first row's, and the standard error of that;
+    - `weight`: the model's share in the mixture that predicts best (stacking);
+    - `p_loo`: the effective number of parameters;
+    - `high_k`, `refits`: how many bags remain with a high Pareto k, and how many were refitted;
+    - `reliable`: False if any remain or a posterior failed its diagnostics. A warning says so too.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise ValueError("compare_loo takes a dict from names to fitted models, such as {'a': posterior}.")
+    evidence = {name: _evidence(name, model) for name, model in models.items()}
+    for position, (name, each) in enumerate(evidence.items()):
+        for other_name, other in list(evidence.items())[:position]:
+            if difference := _difference(each, other):
+                raise ValueError(f"{other_name!r} and {name!r} were fitted to different data: {difference} differ.")
+    pointwise, rows = {}, {}
+    for name, each in evidence.items():
+        pointwise[name], rows[name] = _assess(str(name), each, refit, progress)
+    names = sorted(models, key=lambda name: -pointwise[name].sum())
+    elpd = np.array([pointwise[name] for name in names])
+    table = pd.DataFrame(
+        {
+            "elpd": elpd.sum(axis=1),
+            "se": _standard_error(elpd),
+            "elpd_diff": (elpd[0] - elpd).sum(axis=1),
+            "diff_se": _standard_error(elpd[0] - elpd),
+            "weight": stacking_weights(elpd),
+        }
+        | {column: [rows[name][column] for name in names] for column in rows[names[0]]},
+        index=pd.Index(names, name="model"),
+    )
+    _warn_of_unreliable(table)
+    return table
+
+
+def stacking_weights(elpd: np.ndarray) -> np.ndarray:
+    """The weights on the simplex that maximise Σ_bags log Σ_models weight · exp(elpd), for (models, bags)."""
+    density = softmax(elpd, axis=0)
+
+    # The last term puts the minimum on the simplex, so that bounds are the only constraint.
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        mixture = weights @ density + 1e-300
+        return weights.sum() - np.log(mixture).mean(), 1 - (density / mixture).mean(axis=1)
+
+    even, bounds = np.full(len(elpd), 1 / len(elpd)), [(1e-12, None)] * len(elpd)
+    weights = optimize.minimize(objective, even, jac=True, bounds=bounds, tol=1e-14).x
+    return np.round(weights / weights.sum(), 10)
+
+
+def _evidence(name: str, model: Any) -> Any:
+    if not hasattr(model, "_label_evidence"):
+        raise ValueError(
+            f"{name!r} is a {type(model).__name__}, which has no likelihood of the labels; a likelihood of features "
+            "cannot be ranked against one. Use mi.compare, which takes any classifier."
+        )
+    try:
+        evidence = model._label_evidence()
+    except ValueError as error:
+        raise type(error)(f"{name!r}: {error}") from None
+    if (evidence.weights != 1).any():
+        raise ValueError(f"{name!r} was fitted with sample or class weights, so its posterior is not of these labels.")
+    return evidence
+
+
+def _difference(first: Any, second: Any) -> str | None:
+    """Models may use different columns of the same bags, but the features that they share must agree."""
+    one, other = first.bags, second.bags
+    if not np.array_equal(one.sizes, other.sizes):
+        return "the number, order or sizes of the bags"
+    if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
+        return "the bags' ids"
+    pairs = set(zip(first.labels.tolist(), second.labels.tolist(), strict=True))
+    one_to_one = len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
+    same_classes = {a for a, _ in pairs} == {b for _, b in pairs}
+    if not one_to_one or (same_classes and any(a != b for a, b in pairs)):
+        return "the labels"
+    column_of = {name: column for column, name in enumerate(other.feature_names)}
+    for column, name in enumerate(one.feature_names):
+        if name in column_of and name not in one.levels:
+            values = one.instances[:, column], other.instances[:, column_of[name]]
+            if not np.array_equal(*values, equal_nan=True):
+                return f"the values of {name!r}"
+    return None
+
+
+def _assess(name: str, evidence: Any, refit: bool, progress: bool | None) -> tuple[np.ndarray, dict[str, Any]]:
+    elpd, pareto_k = evidence.leave_one_out
+    high, trusted = np.flatnonzero(pareto_k > HIGH_PARETO_K), evidence.is_trusted
+    if refit and len(high):
+        with progress_bar(f"Refitting {name}", progress) as report:
+            for bag in high:
+                elpd[bag], is_trusted = evidence.refit(bag)
+                trusted &= is_trusted
+                report(1 / len(high))
+    within_sample = logsumexp(evidence.log_likelihood, axis=0) - np.log(len(evidence.log_likelihood))
+    left = 0 if refit else len(high)
+    counts = {"high_k": left, "refits": len(high) - left}
+    return elpd, {"p_loo": (within_sample - elpd).sum(), **counts, "reliable": bool(trusted and not left)}
+
+
+def _standard_error(pointwise: np.ndarray) -> np.ndarray:
+    return np.sqrt(pointwise.shape[1] * pointwise.var(axis=1))
+
+
+def _warn_of_unreliable(table: pd.DataFrame) -> None:
+    reasons = [
+        f"{name!r} has {high_k} bags with a Pareto k above {HIGH_PARETO_K}, which refit=True would refit"
+        if high_k
+        else f"the posterior of {name!r}, or a refit of it, failed its diagnostics"
+        for name, high_k in table.high_k[~table.reliable].items()
+    ]
+    if reasons:
+        warnings.warn(f"The comparison is unreliable: {'; '.join(reasons)}.", stacklevel=3)

@@ -1,0 +1,131 @@
+"""NumPyro's NUTS kernel, run so that new data of the same shape reuses the compiled code.
+
+Each chain is a job for a pool of threads. Under `vmap`, every chain would wait for the longest trajectory.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from threading import Event, Lock
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from joblib import cpu_count
+from numpyro.infer.hmc import hmc
+
+from mi_prob.inference.calls import Call
+from mi_prob.inference.settings import NUTS
+from mi_prob.inference.sites import NOT_FINITE, Space
+from mi_prob.progress import Report
+
+# Control returns to Python about this often, for the progress bar and for Ctrl-C.
+_SECONDS_PER_ROUND = 0.3
+_MOST_PER_ROUND = 512
+_MOST_FOR_DENSE_MASS = 20
+
+
+class _Kernel(NamedTuple):
+    """The settings that are compiled in."""
+
+    warmup: int
+    max_tree_depth: int
+    dense_mass: bool
+
+
+def run_chains(
+    settings: NUTS,
+    space: Space,
+    calls: Sequence[Call],
+    starts: np.ndarray,
+    seed: int,
+    report: Report,
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """From (problems, chains, size) starts: positions, and the sampler's statistics, as (problems, chains, draws)."""
+    dense = space.size <= _MOST_FOR_DENSE_MASS if settings.dense_mass is None else settings.dense_mass
+    kernel = _Kernel(settings.warmup, settings.max_tree_depth, bool(dense))
+    target, total = np.float64(settings.target_accept), settings.warmup + settings.draws
+    keys = np.random.default_rng(seed).integers(2**32, size=(*starts.shape[:2], 2), dtype=np.uint32)
+    shapes = _state_shapes.eval_shape(space, kernel, calls[0], starts[0, 0], keys[0, 0])
+    blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    # Compiled before any thread starts, since NumPyro's handlers share one stack.
+    advance = _advance.lower(space, kernel, calls[0], blank, target, np.int64(0)).compile()
+    cancelled, reporting = Event(), Lock()
+
+    def run(index: tuple[int, ...]) -> Any:
+        state = blank._replace(z=starts[index], rng_key=keys[index])
+        done, count, rounds = 0, 2, []
+        with jax.enable_x64(True):
+            call = jax.device_put(calls[index[0]])
+            while done < total and not cancelled.is_set():
+                count, began = min(count, total - done), time.perf_counter()
+                state, record = advance(call, state, target, np.int64(count))
+                rounds.append(jax.tree.map(partial(_first, count), record))
+                if not np.isfinite(state.potential_energy) or not np.isfinite(state.z_grad).all():
+                    raise ValueError(NOT_FINITE)
+                with reporting:
+                    report(count / total / keys[..., 0].size)
+                done += count
+                pace = _SECONDS_PER_ROUND / (time.perf_counter() - began)
+                count = int(np.clip(count * min(pace, 16), 1, _MOST_PER_ROUND))
+        return rounds and jax.tree.map(lambda *parts: np.concatenate(parts)[settings.warmup :], *rounds)
+
+    with ThreadPoolExecutor(cpu_count()) as pool:
+        try:
+            chains = list(pool.map(run, np.ndindex(starts.shape[:2])))
+        finally:
+            cancelled.set()
+    return jax.tree.map(lambda *parts: np.reshape(parts, starts.shape[:2] + parts[0].shape), *chains)
+
+
+def _first(count: int, values: Array) -> np.ndarray:
+    return np.asarray(values)[:count].copy()
+
+
+def _begin(space: Space, kernel: _Kernel, call: Call, position: Array, key: Array, target: Any) -> tuple[Any, Any]:
+    """The first state and the step function, which NumPyro configures as it makes that state."""
+    init, step = hmc(partial(space.negative_log_density, call), algo="NUTS")
+    state = init(
+        position,
+        kernel.warmup,
+        dense_mass=kernel.dense_mass,
+        target_accept_prob=target,
+        max_tree_depth=kernel.max_tree_depth,
+        trajectory_length=None,
+        rng_key=key,
+    )
+    return state, step
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _state_shapes(space: Space, kernel: _Kernel, call: Call, position: Array, key: Array) -> Any:
+    return _begin(space, kernel, call, position, key, 0.8)[0]
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _advance(space: Space, kernel: _Kernel, call: Call, state: Any, target: Array, count: Array) -> Any:
+    """`count` more draws. A state that has made none needs only its position and key."""
+    first, step = _begin(space, kernel, call, state.z, state.rng_key, target)
+    state = jax.tree.map(partial(jnp.where, state.i == 0), first, state)
+
+    def entry(state: Any) -> Any:
+        return state.z, {
+            "lp": -state.potential_energy,
+            "energy": state.energy,
+            "diverging": state.diverging,
+            "n_steps": state.num_steps,
+            "acceptance_rate": state.accept_prob,
+            "step_size": state.adapt_state.step_size,
+        }
+
+    def draw(row: Array, carry: Any) -> Any:
+        state = step(carry[0])
+        return state, jax.tree.map(lambda rows, value: rows.at[row].set(value), carry[1], entry(state))
+
+    record = jax.tree.map(lambda leaf: jnp.zeros((_MOST_PER_ROUND, *leaf.shape), leaf.dtype), entry(state))
+    return lax.fori_loop(0, count, draw, (state, record))

@@ -1,0 +1,79 @@
+"""Priors that infer how strongly to shrink the coefficients. They need NUTS or SVI, as they have no useful mode.
+
+Both are non-centred: the sites named *_raw are standard normal, and the coefficients are those times their scales.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro.distributions import Distribution
+
+from mi_prob._checks import check_positive
+from mi_prob.batch import Batch
+from mi_prob.models.distributions import check_positive_support, sample_array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class HierarchicalNormal:
+    """coef ~ Normal(0, global_scale), which is a ridge of 1/(2·global_scale²) that the data chooses.
+
+    `scale_prior` is the distribution of the site "global_scale", by default HalfNormal(1).
+    """
+
+    scale_prior: Distribution | None = None
+
+    def check(self) -> None:
+        if self.scale_prior is not None:
+            check_positive_support(self.scale_prior, "scale_prior")
+
+    def sample(self, names: Sequence[str], batch: Batch) -> list[Array]:
+        scale = numpyro.sample("global_scale", dist.HalfNormal(1.0) if self.scale_prior is None else self.scale_prior)
+        return [_scaled_normal(name, scale, batch) for name in names]
+
+
+@dataclass(frozen=True)
+class Horseshoe:
+    """The regularised horseshoe (Piironen and Vehtari 2017): most coefficients near 0, and a few left alone.
+
+    Parameters
+    ----------
+    n_relevant : a guess at how many coefficients matter; it is taken as at most half of them
+    slab_scale, slab_df : the coefficients that escape shrinkage follow StudentT(slab_df, 0, slab_scale)
+    """
+
+    n_relevant: float = 5
+    slab_scale: float = 2.0
+    slab_df: float = 4.0
+
+    def check(self) -> None:
+        for name, value in vars(self).items():
+            check_positive(value, name)
+
+    def sample(self, names: Sequence[str], batch: Batch) -> list[Array]:
+        total = len(names) * jnp.maximum(batch.n_varying, 1)
+        relevant = jnp.minimum(self.n_relevant, total / 2)
+        # A label at even odds tells as much as a normal observation with a standard deviation of 2.
+        expected = relevant / (total - relevant) * 2 / jnp.sqrt(batch.weights.sum())
+        overall = numpyro.sample("global_scale", dist.HalfCauchy(expected))
+        half_df = self.slab_df / 2
+        slab = numpyro.sample("slab_variance", dist.InverseGamma(half_df, half_df * self.slab_scale**2))
+        free = (overall * sample_array(f"{name}_local", dist.HalfCauchy(1.0), batch.n_features) for name in names)
+        return [
+            _scaled_normal(name, scale * jax.lax.rsqrt(1 + scale**2 / slab), batch)
+            for name, scale in zip(names, free, strict=True)
+        ]
+
+
+Shrinkage = HierarchicalNormal | Horseshoe
+
+
+def _scaled_normal(name: str, scale: Array, batch: Batch) -> Array:
+    return numpyro.deterministic(name, scale * sample_array(f"{name}_raw", dist.Normal(0.0, 1.0), batch.n_features))

@@ -1,0 +1,150 @@
+"""Whether a posterior can be trusted, and what to try if not."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import cast
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from mi_prob.inference.draws import Sampling
+from mi_prob.inference.settings import NUTS, Laplace
+from mi_prob.posterior import arviz
+from mi_prob.posterior.arviz import HIGH_PARETO_K
+from mi_prob.posterior.named import NamedDraws
+
+_MOST_R_HAT = 1.01
+_LEAST_ESS_PER_CHAIN = 100
+# With weights this even, an approximation is close whatever the shape of their tail, which is hard to estimate.
+_CLEARLY_EFFICIENT = 0.3
+_CLEARLY_INEFFICIENT = 0.05
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Diagnosis:
+    """What `diagnose()` returns. Print it for the verdict. A figure that does not apply to the method is NaN."""
+
+    method: str
+    problems: tuple[str, ...]
+    """Each reason not to trust the posterior, with what to try."""
+    r_hat: float = np.nan
+    """The largest over all parameters."""
+    ess_bulk: float = np.nan
+    ess_tail: float = np.nan
+    """The smallest effective sample sizes."""
+    divergences: int = 0
+    multimodal: bool = False
+    """Whether the chains sit in different modes."""
+    parameters: pd.DataFrame | None = None
+    """For NUTS, R-hat and the effective sample sizes of each parameter."""
+    approximation_k: float = np.nan
+    """For Laplace and SVI, the Pareto k of the importance weights that would make the draws exact."""
+    pareto_k: pd.Series | None = None
+    """Per bag. Above 0.7, leave-one-out by importance sampling is unreliable; the posterior itself may be fine."""
+    notes: tuple[str, ...] = ()
+    """What is worth knowing although the draws are sound."""
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    @property
+    def verdict(self) -> str:
+        if self.ok:
+            return "No problem was found with the posterior."
+        return "\n- ".join(("The posterior cannot be trusted.", *self.problems))
+
+    def __repr__(self) -> str:
+        if self.parameters is None:
+            figures = f"Pareto k of the approximation {self.approximation_k:.2f}"
+        else:
+            figures = (
+                f"R-hat at most {self.r_hat:.3f}, effective sample size at least {self.ess_bulk:,.0f} "
+                f"({self.ess_tail:,.0f} in the tails), {self.divergences} divergences"
+            )
+        lines = [self.verdict, f"{self.method}: {figures}.", *self.notes]
+        if self.pareto_k is not None:
+            high = int((self.pareto_k > HIGH_PARETO_K).sum())
+            lines.append(
+                f"Leave-one-out: Pareto k is above {HIGH_PARETO_K} for {high} of {len(self.pareto_k)} bags."
+                + " So az.loo is unreliable here; cross-validate, or let compare_loo refit those bags." * bool(high)
+            )
+        return "\n".join(lines)
+
+
+def diagnose(draws: NamedDraws, sampling: Sampling) -> Diagnosis:
+    method = sampling.method
+    return _of_chains(draws, sampling, method) if isinstance(method, NUTS) else _of_approximation(sampling)
+
+
+def with_problem(diagnosis: Diagnosis, problem: str | None) -> Diagnosis:
+    return replace(diagnosis, problems=(problem, *diagnosis.problems)) if problem else diagnosis
+
+
+def _of_chains(draws: NamedDraws, sampling: Sampling, settings: NUTS) -> Diagnosis:
+    entries = draws.entries()
+    # An entry that the model fixes says nothing, but if nothing moves at all, the chains are stuck.
+    moves = np.ptp(entries.to_numpy(), axis=0) > 0
+    entries = entries.loc[:, moves] if moves.any() else entries
+    chains = entries.to_numpy().reshape(*sampling.shape, -1)
+    table = pd.DataFrame(np.transpose(arviz.convergence(chains)), entries.columns, ["r_hat", "ess_bulk", "ess_tail"])
+    table = table.fillna({"r_hat": np.inf, "ess_bulk": 0, "ess_tail": 0}).rename_axis("parameter")
+    least_ess = table[["ess_bulk", "ess_tail"]].min(axis=1)
+    divergences = int(sampling.stats["diverging"].any(axis=0).sum())
+    at_limit = (sampling.stats["n_steps"] >= 2**settings.max_tree_depth - 1).mean(axis=(1, 2)).max()
+    apart = _apart(chains)
+    problems = []
+    if apart is not None:
+        problems.append(
+            f"The chains sit in different modes: their draws of {entries.columns[apart]} do not overlap. Predictions "
+            "weigh each mode by its number of chains, not by its probability. Look at az.plot_trace; the data may "
+            "hold more concepts than the model, or need a stronger prior."
+        )
+    elif table.r_hat.max() > _MOST_R_HAT:
+        problems.append(
+            f"The chains disagree: R-hat is {table.r_hat.max():.3f} for {table.r_hat.idxmax()}, and should be at most "
+            f"{_MOST_R_HAT}. Raise warmup and draws, or use a stronger prior."
+        )
+    if apart is None and least_ess.min() < (enough := _LEAST_ESS_PER_CHAIN * settings.chains):
+        problems.append(
+            f"The effective sample size of {least_ess.idxmin()} is {least_ess.min():.0f}, and should be at least "
+            f"{enough}. Raise draws."
+        )
+    if problems and at_limit > 0.1:
+        problems.append(f"{at_limit:.0%} of the trajectories were cut short. Raise max_tree_depth.")
+    if divergences:
+        higher = 1 - (1 - cast(float, settings.target_accept)) / 4
+        problems.append(
+            f"{divergences} of {len(entries):,} draws diverged, so part of the posterior may be missing. Try "
+            f"mi.NUTS(target_accept={higher:.4g}), or a stronger prior."
+        )
+    figures = (float(table.r_hat.max()), float(table.ess_bulk.min()), float(table.ess_tail.min()))
+    return Diagnosis("NUTS", tuple(problems), *figures, divergences, apart is not None, table)
+
+
+def _apart(chains: np.ndarray) -> int | None:
+    """The entry, if any, in which the central 95% of two chains are farthest from overlapping."""
+    lower, upper = np.quantile(chains, [0.025, 0.975], axis=1)
+    gap = (lower.max(axis=0) - upper.min(axis=0)) / np.maximum(chains.std(axis=(0, 1)), 1e-300)
+    return int(gap.argmax()) if gap.max() > 0 else None
+
+
+def _of_approximation(sampling: Sampling) -> Diagnosis:
+    """By importance weights, as Yao, Vehtari, Simpson and Gelman (2018) propose."""
+    log_weights = sampling.stats["log_weight"][:, 0]
+    log_weights = np.maximum(log_weights - log_weights.max(axis=1, keepdims=True), -1e6)
+    pareto_k = arviz.leave_one_out(-log_weights.T).pareto_k
+    efficiency = 1 / (softmax(log_weights, axis=1) ** 2).sum(axis=1) / log_weights.shape[1]
+    is_poor = ~(efficiency >= np.where(pareto_k > HIGH_PARETO_K, _CLEARLY_EFFICIENT, _CLEARLY_INEFFICIENT))
+    name, worst = type(sampling.method).__name__, int(np.argmax(np.where(is_poor, 1e3, 0) + pareto_k))
+    problems: tuple[str, ...] = ()
+    if is_poor.any():
+        where = f" for {is_poor.sum()} of {len(is_poor)} pairs of class and feature" if len(is_poor) > 1 else ""
+        problems = (
+            f"The normal approximation is poor{where}: its importance weights have a Pareto k of "
+            f"{pareto_k[worst]:.2f} and are worth {efficiency[worst]:.1%} of the draws. Intervals may be far off. Use "
+            f"inference='nuts'{'' if isinstance(sampling.method, Laplace) else ', or try more steps'}.",
+        )
+    return Diagnosis(name, problems, approximation_k=float(pareto_k[worst]))
