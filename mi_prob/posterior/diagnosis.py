@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import logsumexp, softmax
 
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.settings import NUTS, Laplace
@@ -19,7 +19,7 @@ _MOST_R_HAT = 1.01
 _LEAST_ESS_PER_CHAIN = 100
 # With weights this even, an approximation is close whatever the shape of their tail, which is hard to estimate.
 _CLEARLY_EFFICIENT = 0.3
-_CLEARLY_INEFFICIENT = 0.05
+_MOST_DIVERGENCE = 0.5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -137,14 +137,16 @@ def _of_approximation(sampling: Sampling) -> Diagnosis:
     log_weights = np.maximum(log_weights - log_weights.max(axis=1, keepdims=True), -1e6)
     pareto_k = arviz.leave_one_out(-log_weights.T).pareto_k
     efficiency = 1 / (softmax(log_weights, axis=1) ** 2).sum(axis=1) / log_weights.shape[1]
-    is_poor = ~(efficiency >= np.where(pareto_k > HIGH_PARETO_K, _CLEARLY_EFFICIENT, _CLEARLY_INEFFICIENT))
+    # Pareto k sees mass that the approximation misses. Mass where the posterior has none shows in Kullback–Leibler.
+    divergence = logsumexp(log_weights, axis=1) - np.log(log_weights.shape[1]) - log_weights.mean(axis=1)
+    is_poor = ~(divergence <= _MOST_DIVERGENCE) | ((pareto_k > HIGH_PARETO_K) & (efficiency < _CLEARLY_EFFICIENT))
     name, worst = type(sampling.method).__name__, int(np.argmax(np.where(is_poor, 1e3, 0) + pareto_k))
     problems: tuple[str, ...] = ()
     if is_poor.any():
         where = f" for {is_poor.sum()} of {len(is_poor)} pairs of class and feature" if len(is_poor) > 1 else ""
         problems = (
-            f"The normal approximation is poor{where}: its importance weights have a Pareto k of "
-            f"{pareto_k[worst]:.2f} and are worth {efficiency[worst]:.1%} of the draws. Intervals may be far off. Use "
+            f"The normal approximation is poor{where}: its Kullback–Leibler divergence is {divergence[worst]:.1f} and "
+            f"its Pareto k {pareto_k[worst]:.2f}. Intervals may be far off. Use "
             f"inference='nuts'{'' if isinstance(sampling.method, Laplace) else ', or try more steps'}.",
         )
     return Diagnosis(name, problems, approximation_k=float(pareto_k[worst]))

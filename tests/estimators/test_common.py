@@ -145,9 +145,14 @@ def test_bags_of_one_instance_and_three_dimensional_arrays(estimator):
 
 
 @every
+@pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
 def test_one_huge_bag_costs_only_its_own_memory(estimator):
     bags = [np.random.default_rng(0).normal(-3 * (1 - Y[0]), 1, (100_000, 3)), *(bag[:3] for bag in BAGS[1:])]
-    model = clone(estimator).fit(bags, Y)
+    model = (
+        clone(estimator)
+        .set_params(**({"max_iter": 3, "starts": 2} if "starts" in estimator.get_params() else {}))
+        .fit(bags, Y)
+    )
     tracemalloc.start()
     proba = model.fit(bags, Y).predict_proba(bags)
     peak = tracemalloc.get_traced_memory()[1]

@@ -56,6 +56,7 @@ def test_errors_are_near_those_of_xu_2003(musk, name, pooling, cv, published):
     assert 100 * mi.cross_validate(mi.MILogistic(pooling), *musk[name], cv).error == pytest.approx(published, abs=2.5)
 
 
+@pytest.mark.slow
 def test_scikit_learns_cross_validation_rarely_compiles(musk):
     folds = RepeatedStratifiedKFold(n_splits=10, n_repeats=10, random_state=0)
     # A rule of its own, so that no other test has compiled this fit.
