@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     from mi_prob import datasets, inference, models, simulate
     from mi_prob.bags import Bags
     from mi_prob.batch import Batch
+    from mi_prob.classic import (
+        EMDD,
+        BagSummary,
+        CitationKNN,
+        InstanceTransformer,
+        IteratedAPR,
+        MIAdaBoost,
+        MIBagging,
+        MIWrapper,
+    )
     from mi_prob.estimators import (
         TLD,
         BagClassifier,
@@ -29,24 +39,32 @@ if TYPE_CHECKING:
     from mi_prob.posterior import Diagnosis
 
 __all__ = [
+    "EMDD",
     "NUTS",
     "SVI",
     "TLD",
     "AtLeast",
     "BagClassifier",
     "BagNaiveBayes",
+    "BagSummary",
     "Bags",
     "Batch",
     "CVResult",
+    "CitationKNN",
     "Diagnosis",
     "DiverseDensity",
     "EmpiricalBayes",
     "EmpiricalBayesClassifier",
     "HierarchicalNormal",
     "Horseshoe",
+    "InstanceTransformer",
+    "IteratedAPR",
     "Laplace",
     "Learned",
+    "MIAdaBoost",
+    "MIBagging",
     "MILogistic",
+    "MIWrapper",
     "MostLikely",
     "TLDSimple",
     "compare",
@@ -65,6 +83,16 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
     "batch": ["Batch"],
+    "classic": [
+        "EMDD",
+        "BagSummary",
+        "CitationKNN",
+        "InstanceTransformer",
+        "IteratedAPR",
+        "MIAdaBoost",
+        "MIBagging",
+        "MIWrapper",
+    ],
     "estimators": [
         "TLD",
         "BagClassifier",

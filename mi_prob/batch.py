@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -142,14 +143,10 @@ class Batch:
         return self.segment_sum(values) / _along_rows(self.sizes, values)
 
     def segment_max(self, values: Array) -> Array:
-        return jax.ops.segment_max(
-            values, self.segment_ids, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds"
-        )
+        return _extreme(jax.ops.segment_max, self, values)
 
     def segment_min(self, values: Array) -> Array:
-        return jax.ops.segment_min(
-            values, self.segment_ids, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds"
-        )
+        return _extreme(jax.ops.segment_min, self, values)
 
     def segment_logsumexp(self, values: Array) -> Array:
         """log Σ exp within each bag, without overflow or underflow."""
@@ -161,9 +158,42 @@ class Batch:
         """Give each instance its bag's value."""
         return jnp.asarray(per_bag).at[self.segment_ids].get(indices_are_sorted=True, mode="promise_in_bounds")
 
+    def _with_another_bag(self) -> Batch:
+        """A batch of another shape, for finding out what depends on that."""
+
+        def longer(rows: Array) -> Array:
+            return jnp.concatenate([rows, rows[-1:]])
+
+        columns, covariates = (
+            replace(each, values=longer(each.values), missing=None) for each in (self.columns, self.covariate_columns)
+        )
+        return Batch(columns, covariates, longer(self.segment_ids), longer(self.sizes), longer(self.weights))
+
+    def _one_per_bag(self, positions: Array) -> Batch:
+        """Each bag shrunk to the instance at its position. Bags beyond the last position keep their first."""
+        rows = jnp.cumsum(self.sizes) - self.sizes + jnp.pad(positions, (0, self.n_bags))[: self.n_bags]
+        values, missing = jax.tree.map(lambda matrix: matrix[rows], (self.columns.values, self.columns.missing))
+        columns = replace(self.columns, values=values, missing=missing)
+        return replace(self, columns=columns, segment_ids=jnp.arange(self.n_bags), sizes=jnp.ones_like(self.sizes))
+
     @property
     def _rows_in_use(self) -> Array:
         return self.repeat(self.weights > 0)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _extreme(reduce: Any, batch: Batch, values: Array) -> Array:
+    return reduce(values, batch.segment_ids, batch.n_bags, indices_are_sorted=True, mode="promise_in_bounds")
+
+
+@_extreme.defjvp
+def _extreme_jvp(reduce: Any, primals: tuple[Batch, Array], tangents: tuple[Any, Array]) -> tuple[Array, Array]:
+    # JAX finds the extreme instance by exact equality, which fails when XLA computes a value twice and rounds it apart.
+    batch, values = primals
+    extreme = _extreme(reduce, batch, values)
+    tolerance = 1e3 * jnp.finfo(values.dtype).eps
+    share = jnp.isclose(values, batch.repeat(extreme), tolerance, tolerance).astype(values.dtype)
+    return extreme, batch.segment_sum(share * tangents[1]) / jnp.maximum(batch.segment_sum(share), 1)
 
 
 def _along_rows(per_row: Array, like: Array) -> Array:

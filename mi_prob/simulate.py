@@ -16,12 +16,8 @@ from scipy.stats import qmc
 from mi_prob import models
 from mi_prob._checks import check_count, check_not_negative
 from mi_prob.bags import Bags
-from mi_prob.inference.minimise import Status
-from mi_prob.inference.prediction import predict
-from mi_prob.inference.problem import Fit, Problem
+from mi_prob.inference.prediction import predict_unscaled
 from mi_prob.models.pooling import Learned, Pooling, for_prediction, positives_needed, resolve_pooling
-from mi_prob.moments import Scaling
-from mi_prob.preparation import Dataset, Fold
 
 __all__ = ["Simulation", "concepts", "rectangles", "two_level", "two_level_simple"]
 
@@ -239,11 +235,7 @@ def _runner(model: Callable[..., None], hyper: dict[str, Any], params: dict[str,
     """The model that gets fitted, on unscaled features: from instances and sizes to bag probabilities and logits."""
 
     def run(instances: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ones = np.ones(instances.shape[1])
-        fold = Fold(np.ones(len(counts)), Scaling(0 * ones, ones), Scaling(ones[:0], ones[:0]))
-        truth = Fit({name: values[None] for name, values in params.items()}, fold, np.nan, Status.SMALL_GRADIENT, 0)
-        data = Dataset(instances, np.empty((len(counts), 0)), counts)
-        log_proba, logit = predict(Problem(model, hyper), truth, data, instances=True)
+        log_proba, logit = predict_unscaled(model, hyper, params, instances, counts)
         assert logit is not None
         return np.exp(log_proba[0, :, 1]), logit[0]
 

@@ -1,3 +1,4 @@
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -56,3 +57,15 @@ def test_a_feature_near_1e9_does_not_cancel_and_rounding_is_not_variation():
 def test_weights_that_sum_below_two_divide_by_their_sum():
     scaling = Moments.of(np.array([[0.0], [4.0]]), np.array([1, 1])).scaling(np.array([0.5, 0.5]))
     assert scaling.inverse_scale.tolist() == [0.5]
+
+
+@pytest.mark.usefixtures("x64")
+def test_the_gradient_of_a_maximum_survives_compilation():
+    rng = np.random.default_rng(0)
+    batch, points = mi.Batch.from_bags(rng.normal(size=(128, 3, 1))), rng.normal(size=(16, 2, 1))
+    gradient = jax.grad(lambda point, batch: batch.segment_max(-batch.squared_distance(*point)).sum())
+    offsets = np.asarray(batch.features).reshape(128, 3) - points[:, :1]
+    nearest = np.take_along_axis(offsets, np.abs(offsets).argmin(axis=2, keepdims=True), 2)
+    scale = points[:, 1]
+    expected = np.stack([2 * scale**2 * nearest.sum(axis=1), -2 * scale * (nearest**2).sum(axis=1)], axis=1)
+    assert_allclose(jax.jit(jax.vmap(gradient, (0, None)))(points, batch), expected, atol=1e-8)

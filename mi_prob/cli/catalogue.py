@@ -16,15 +16,22 @@ OTHERS = {
     "tld_simple": "TLDSimple",
     "naive_bayes": "BagNaiveBayes",
     "empirical_bayes": "EmpiricalBayesClassifier",
+    "wrapper": "MIWrapper",
+    "adaboost": "MIAdaBoost",
+    "citation_knn": "CitationKNN",
+    "apr": "IteratedAPR",
+    "emdd": "EMDD",
 }
 MODEL_HELP = (
     f"the logistic models {', '.join(POOLINGS)} and at_least_R (such as at_least_2), each also with quadratic_ in "
-    f"front; {', '.join(OTHERS)}"
+    f"front; {', '.join(OTHERS)}; any of these with bagged_ in front"
 )
 
 
 def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) -> Any:
     plain = name.lower().replace("-", "_")
+    if plain.startswith("bagged_"):
+        return mi.MIBagging(make_model(plain.removeprefix("bagged_"), ridge, seed, pos_label), random_state=seed)
     if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS)}|at_least_(\d+))", plain):
         model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], quadratic=bool(match[1]))
     elif plain in OTHERS:

@@ -37,6 +37,8 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
 
     pos_label: Any
     class_weight: Any
+    _batches_folds = True
+    _two_classes_only = False
 
     def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
         raise NotImplementedError
@@ -67,7 +69,7 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
         A `sample_weight` of 2 is the same as giving the bag twice. `groups` keeps related bags together in any
         cross-validation inside the fit.
         """
-        training = Training.check(bags, y, self.pos_label, groups)
+        training = Training.check(bags, y, self._positive_class(), groups)
         fold = self._fold(training, check_weights(sample_weight, training.bags))
         [outcome] = self._checked_outcomes(training, [fold], silent)
         if outcome.trouble:
@@ -97,12 +99,13 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
     ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]] | None:
         """Cross-validation's batched path: per fold, all bags' log probabilities and a way to get the fitted model.
 
-        None if a subclass fits or predicts in a way of its own, which this path would pass over.
+        None if that gains nothing, or a subclass fits or predicts in a way of its own that this would pass over.
         """
         public = ("fit", "predict", "predict_proba", "predict_log_proba", "decision_function")
-        if any(getattr(type(self), name) is not getattr(BaseBagClassifier, name) for name in public):
+        is_inherited = all(getattr(type(self), name) is getattr(BaseBagClassifier, name) for name in public)
+        if not (self._batches_folds and is_inherited):
             return None
-        return self._batched_folds(Training.check(bags, y, self.pos_label, groups), train_sets, report)
+        return self._batched_folds(Training.check(bags, y, self._positive_class(), groups), train_sets, report)
 
     def _batched_folds(
         self, training: Training, train_sets: Sequence[np.ndarray], report: Report
@@ -125,6 +128,9 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
     def _fitted_clone(self, training: Training, outcome: Outcome) -> Self:
         return clone(self)._adopt(training, outcome)
 
+    def _positive_class(self) -> Any:
+        return self.pos_label
+
     def _fold(self, training: Training, weights: np.ndarray) -> Fold:
         return training.data.fold(training.with_class_weight(weights, self.class_weight))
 
@@ -133,7 +139,8 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
             delattr(self, stale)
         self._state, self._encoding, self._order = outcome.state, training.encoding, training.order
         self.classes_ = training.classes
-        self.pos_label_ = training.classes.tolist()[training.order[-1]] if self.pos_label is None else self.pos_label
+        given = self._positive_class()
+        self.pos_label_ = training.classes.tolist()[training.order[-1]] if given is None else given
         self.converged_ = outcome.trouble is None
         self.n_features_in_ = training.bags.n_features
         if training.bags.has_feature_names:
@@ -149,4 +156,5 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.allow_nan = False, True, True
+        tags.classifier_tags.multi_class = not self._two_classes_only
         return tags

@@ -20,9 +20,6 @@ from mi_prob.posterior.named import NamedDraws, interval
 from mi_prob.preparation import Dataset, Fold
 from mi_prob.progress import Report, progress_bar, silent
 
-# Draws × bags that are held at once for intervals.
-_CELLS_PER_BLOCK = 2**21
-
 
 class BayesianClassifier(WithPosterior, BaseBagClassifier):
     """A subclass's state holds draws of its parameters, one for a point estimate."""
@@ -79,8 +76,7 @@ class BayesianClassifier(WithPosterior, BaseBagClassifier):
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): the equal-tailed interval of `predict_draws`; with more than two classes, (bags, classes, 2)."""
         posterior, data = self._need_posterior("predict_interval"), self._dataset(bags)
-        step = max(1, _CELLS_PER_BLOCK // int(np.prod(posterior.sampling.shape)))
-        parts = np.split(np.arange(len(data.sizes)), range(step, len(data.sizes), step))
+        parts = posterior.in_blocks(np.arange(len(data.sizes)))
         return np.concatenate([interval(self._proba_draws(data.select(part)), prob) for part in parts])
 
     def _proba_draws(self, data: Dataset) -> np.ndarray:

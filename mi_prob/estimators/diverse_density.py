@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -16,12 +16,13 @@ from mi_prob._checks import check_count, check_positive
 from mi_prob.estimators.pooled import PooledClassifier, covariates_in_user_units
 from mi_prob.estimators.training import Training
 from mi_prob.inference import engine
-from mi_prob.inference.problem import Problem
+from mi_prob.inference.problem import Fit, Problem
 from mi_prob.inference.sites import Params, Space
 from mi_prob.models.labels import COVARIATE_RIDGE, diverse_density
 from mi_prob.models.pooling import Geometric, Learned, Pooling, arithmetic, for_prediction
 from mi_prob.posterior.named import spread_columns
 from mi_prob.preparation import Dataset, Fold
+from mi_prob.progress import silent
 
 # When many bags tie for the largest, trying all their instances would cost the square of the data.
 _MOST_FROM_LARGEST = 256
@@ -93,8 +94,6 @@ class DiverseDensity(PooledClassifier):
 
     def _problem(self, training: Training, sampled: bool) -> Problem:
         pooling = self._checked_pooling(training)
-        if self.starts not in ("largest", "all"):
-            check_count(self.starts, "starts, unless 'largest' or 'all',")
         scale = check_positive(self.initial_scale, "initial_scale")
         if not self.scaled and self.scale_prior is not None:
             raise ValueError("scale_prior has no effect with scaled=False.")
@@ -105,18 +104,22 @@ class DiverseDensity(PooledClassifier):
             hyper if self.scaled else hyper | {"scale": np.array(scale)},
             has_kinks=self.n_concepts > 1 or _averages_logits(pooling),
             screening=(_SCREENING_STEPS, _SURVIVORS_FOR_CHAINS if sampled else _SURVIVORS),
+            seeks_modes=sampled,
             target_accept=0.95,
             predictive_hyper={"pooling": for_prediction(pooling)},
             initial_scale=scale,
-            candidates=self.starts,
+            candidates=check_starts(self.starts),
             **self._solver_settings(),
         )
 
     def _starts(self, problem: Problem, training: Training, folds: Sequence[Fold]) -> list[Params]:
+        starts = super()._starts(problem, training, folds)
         if not _averages_logits(problem.hyper["pooling"]):
-            return super()._starts(problem, training, folds)
+            return starts
         smooth = replace(problem, hyper=problem.hyper | {"pooling": arithmetic})
-        return [fit.params for fit in engine.fit_folds(smooth, training.data, training.y, folds)]
+        if problem.seeks_modes:
+            return [engine.find_optima(smooth, training.data, training.y, folds, silent, starts)[0].params]
+        return [fit.params for fit in engine.fit_folds(smooth, training.data, training.y, folds, silent, starts)]
 
     def _dims(self, training: Training, params: Params) -> dict[str, list[str]]:
         return {"center": ["concept", "feature"], "scale": ["concept", "feature"], "covariate_coef": ["covariate"]}
@@ -124,12 +127,10 @@ class DiverseDensity(PooledClassifier):
     def _publish(self) -> None:
         super()._publish()
         self.centers_, self.scales_ = self.params_["center"], self.params_["scale"]
-        largest = self._standardised_scales().max(axis=0)
-        self.feature_importances_ = largest / (largest.max() or 1)
+        self.feature_importances_ = self._importances().max(axis=0)
 
-    def _standardised_scales(self) -> np.ndarray:
-        inverse_scale = self._state.fit.fold.features.inverse_scale
-        return self.scales_ / np.where(inverse_scale > 0, inverse_scale, 1)
+    def _importances(self) -> np.ndarray:
+        return cast(RadialProblem, self._state.problem).importances(self._state.fit)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per concept and feature: `center` and `scale` in the data's units, and the scale's `importance`.
@@ -137,7 +138,6 @@ class DiverseDensity(PooledClassifier):
         With a posterior, both also have a standard deviation and an equal-tailed interval.
         """
         check_is_fitted(self)
-        standardised = self._standardised_scales()
         index = pd.MultiIndex.from_product(
             [range(len(self.centers_)), self.encoded_feature_names_], names=["concept", "feature"]
         )
@@ -145,7 +145,7 @@ class DiverseDensity(PooledClassifier):
         columns: dict[str, np.ndarray] = {}
         for name in ("center", "scale"):
             columns |= {name: self.params_[name].ravel(), **spread_columns(draws[name], prob, f"{name}_")}
-        return pd.DataFrame(columns | {"importance": standardised.ravel() / (standardised.max() or 1)}, index=index)
+        return pd.DataFrame(columns | {"importance": self._importances().ravel()}, index=index)
 
 
 @dataclass(frozen=True)
@@ -196,9 +196,19 @@ class RadialProblem(Problem):
             name: np.take_along_axis(params[name], order, 1) for name in params.keys() & {"center", "scale"}
         }
 
+    def importances(self, fit: Fit) -> np.ndarray:
+        """(concepts, features): each standardised scale over the largest."""
+        scales = np.abs(fit.params.get("scale", np.ones_like(fit.params["center"]))).mean(axis=0)
+        scales *= fit.fold.features.inverse_scale > 0
+        return scales / (scales.max() or 1)
+
     def _scale(self, fold: Fold) -> float:
         """Two typical instances are then √2 apart. At a scale of 1, every p in many dimensions would underflow."""
         return self.initial_scale / max(1, int(np.count_nonzero(fold.features.inverse_scale))) ** 0.5
+
+
+def check_starts(starts: Any) -> str | int:
+    return starts if starts in ("largest", "all") else check_count(starts, "starts, unless 'largest' or 'all',")
 
 
 def _align_concepts(centers: np.ndarray, scales: np.ndarray) -> np.ndarray:

@@ -191,6 +191,7 @@ class EmpiricalBayes(WithPosterior, TransformerMixin, BaseEstimator):
         For the training bags, which are the default, they are also added to `idata_`.
         """
         posterior = self._need_posterior("sample_posterior_predictive")
+        _check_errors_have_bags(bags, standard_errors)
         data = posterior.data if bags is None else self._new_data(bags, standard_errors)
         means = self._fitted.family.replicate(self._fitted, data, self._seed(random_state))
         self._record_predictive(data, means)
@@ -200,6 +201,7 @@ class EmpiricalBayes(WithPosterior, TransformerMixin, BaseEstimator):
         self, bags: Any = None, draws: int = 1000, random_state: Any = None, standard_errors: Any = None
     ) -> np.ndarray:
         """As `sample_posterior_predictive`, under the priors of δ for these bags. Given bags, it needs no fit."""
+        _check_errors_have_bags(bags, standard_errors)
         if bags is None:
             data, (family, fold, _) = self._need_posterior("Leaving out the bags").data, self._fitted
             names = self._encoding.features.names
@@ -212,8 +214,8 @@ class EmpiricalBayes(WithPosterior, TransformerMixin, BaseEstimator):
         self._record_predictive(data, means, drawn.named_draws(names, None, 0))
         return means
 
-    def _log_likelihood(self) -> np.ndarray:
-        data, fitted = self._need_posterior("The log-likelihood").data, self._fitted
+    def _log_likelihood(self, bags: np.ndarray) -> np.ndarray:
+        data, fitted = self._need_posterior("The log-likelihood").data.select(bags), self._fitted
         left_out = np.sum(np.zeros_like(data.moments.mean) + fitted.family.left_out(fitted, data), axis=1)
         return np.concatenate(list(fitted.log_likelihood(data)))[:, 0] + left_out
 
@@ -263,6 +265,11 @@ class EmpiricalBayesClassifier(GenerativeClassifier):
 
     def _family(self) -> Family:
         return _resolve_family(self.family, self.method)
+
+
+def _check_errors_have_bags(bags: Any, standard_errors: Any) -> None:
+    if bags is None and standard_errors is not None:
+        raise ValueError("standard_errors need the bags that they belong to; the training bags keep their own.")
 
 
 def _resolve_family(family: Any, method: str) -> Family:

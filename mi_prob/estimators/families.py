@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from numpyro.distributions import biject_to
 
 from mi_prob._checks import preview
 from mi_prob.inference import separable
@@ -73,14 +74,15 @@ class Family:
         raise NotImplementedError
 
     def problems(self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], flat: bool) -> Problems:
-        # With a prior of the user's, the site is the unknown itself and not its logarithm.
-        starts = [
-            {name: np.exp(fold.start[f"log_{name}"]) for name in self.priors if name != "m"}
-            | {site: values for site, values in fold.start.items() if site == "m" or site[4:] not in self.priors}
-            for fold in folds
-        ]
-        folds = [fold._replace(start=start) for fold, start in zip(folds, starts, strict=True)]
+        folds = [fold._replace(start=self._start_under_priors(dict(fold.start))) for fold in folds]
         return separable.of_statistics(type(self).model, data.moments, y, folds, {"priors": self.priors, "flat": flat})
+
+    def _start_under_priors(self, start: Arrays) -> Arrays:
+        """With a prior of the user's, the site is the unknown itself and not its logarithm, and may have bounds."""
+        for name, prior in self.priors.items():
+            values = start[name] if name == "m" else np.exp(start.pop(f"log_{name}"))
+            start[name] = np.where(prior.support(values), values, float(biject_to(prior.support)(0.0)))
+        return start
 
     def stored(self, fit: SeparableFit) -> SeparableFit:
         """From the sites of single problems to what `record` and `in_user_units` take."""
@@ -192,6 +194,7 @@ class FamilyFit(NamedTuple):
     @property
     def trouble(self) -> str | None:
         advice = "Use method='direct': EM is slow where bags hardly differ." if self.family.by_em else "Raise max_iter."
+        advice += " A prior whose density is infinite at 0 has no mode." * bool(self.family.priors)
         return None if self.fit.converged.all() else f"The fit did not converge for every feature. {advice}"
 
 

@@ -18,7 +18,7 @@ from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.bayesian import BayesianClassifier
 from mi_prob.estimators.cut_point import empirical_cut_point
 from mi_prob.estimators.families import Family, FamilyFit
-from mi_prob.estimators.training import Training, as_seed, solver_limits
+from mi_prob.estimators.training import Training, as_seed, refuse_covariates, solver_limits
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.separable import Solver
 from mi_prob.inference.settings import resolve_inference
@@ -47,8 +47,7 @@ def refuse_nominal_and_covariates(estimator: Any, bags: Bags) -> None:
     name = type(estimator).__name__
     if bags.levels:
         raise ValueError(f"{name} takes numeric features only, but these are nominal: {preview(bags.levels)}.")
-    if bags.covariates is not None:
-        raise ValueError(f"{name} cannot use covariates, but the bags have {preview(bags.covariates)}.")
+    refuse_covariates(estimator, bags)
 
 
 def solver_of(estimator: Any) -> Solver:
@@ -129,9 +128,9 @@ class GenerativeClassifier(BayesianClassifier):
     def _named_draws(self, training: Training, state: _Fitted) -> NamedDraws:
         return state.fitted.named_draws(training.encoding.features.encoded_names, training.classes, training.order)
 
-    def _log_likelihood(self) -> np.ndarray:
+    def _log_likelihood(self, bags: np.ndarray) -> np.ndarray:
         assert self._training is not None
-        data, y, fitted = self._training.data, self._training.y, self._state.fitted
+        data, y, fitted = self._training.data.select(bags), self._training.y[bags], self._state.fitted
         return np.concatenate([part[:, y, np.arange(len(y))] for part in fitted.log_likelihood(data)])
 
     def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> _Fitted:

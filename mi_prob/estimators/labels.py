@@ -131,10 +131,10 @@ class LabelClassifier(BayesianClassifier):
         problem = self._state.problem if is_own else self._problem(training, sampled=True)
         return Fitted(*sampling.sample_prior(replace(problem, seed=seed), training.data, fold, count), {})
 
-    def _log_likelihood(self) -> np.ndarray:
+    def _log_likelihood(self, bags: np.ndarray) -> np.ndarray:
         assert self._training is not None
-        log_proba = prediction.predict(self._as_fitted(), self._state.fit, self._training.data).log_proba
-        return log_proba[:, np.arange(len(self._training.y)), self._training.y]
+        log_proba = prediction.predict(self._as_fitted(), self._state.fit, self._training.data.select(bags)).log_proba
+        return log_proba[:, np.arange(len(bags)), self._training.y[bags]]
 
     def _as_fitted(self) -> Problem:
         """Importance sampling needs the very likelihood that was sampled."""

@@ -176,6 +176,10 @@ class MILogistic(PooledClassifier):
             penalised = problem.with_ridges(ridges, is_mle and self.covariate_prior is None)
         elif self.prior is None:
             problem = penalised = replace(problem, hyper=problem.hyper | {"prior": Ridge(ridges[0])})
+        elif isinstance(prior, HierarchicalNormal):
+            count = np.count_nonzero(folds[0].features.inverse_scale) * (1 + bool(self.quadratic))
+            tuned = prior._for_data(folds[0].weights.sum(), int(count))
+            problem = penalised = replace(problem, hyper=problem.hyper | {"prior": tuned})
         fits = self._fit_problem(penalised, method, training, folds, report)
         if isinstance(prior, HierarchicalNormal):
             ridges[0] = np.median(0.5 / fits[0].params["global_scale"] ** 2)

@@ -18,6 +18,7 @@ from mi_prob.preparation import Fold
 
 class PooledClassifier(LabelClassifier):
     pooling: Any
+    _two_classes_only = True
 
     def _checked_pooling(self, training: Training) -> Pooling:
         """Pooling rules are about one concept, which a positive bag must have room for."""
@@ -41,11 +42,6 @@ class PooledClassifier(LabelClassifier):
         super()._publish()
         self.covariate_coef_ = self.params_.get("covariate_coef", np.zeros(0))[None]
         self.covariate_mean_ = self._state.fit.fold.covariates.mean
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
-        return tags
 
 
 def covariates_in_user_units(params: Params, fold: Fold) -> Params:

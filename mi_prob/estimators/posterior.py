@@ -16,6 +16,7 @@ from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.named import NamedDraws, coordinate
 from mi_prob.preparation import Dataset
 
+_CELLS_PER_BLOCK = 2**21
 # How independent problems' statistics make those of one joint draw.
 _COMBINE: dict[str, Any] = {
     "lp": np.sum,
@@ -40,9 +41,16 @@ class Posterior(NamedTuple):
     def used(self) -> np.ndarray:
         return self.weights > 0
 
+    def in_blocks(self, bags: np.ndarray) -> list[np.ndarray]:
+        """Few enough bags at a time to hold a value for every draw."""
+        step = max(1, _CELLS_PER_BLOCK // int(np.prod(self.sampling.shape)))
+        return np.split(bags, range(step, len(bags), step))
+
     def is_of(self, data: Dataset) -> bool:
-        pairs = [(getattr(each, name) for each in (self.data, data)) for name in ("sizes", "features", "covariates")]
-        return all(np.array_equal(first, second, equal_nan=True) for first, second in pairs)
+        def arrays(each: Dataset) -> tuple[np.ndarray, ...]:
+            return each.sizes, each.features, each.covariates, np.ones(0) if each.precision is None else each.precision
+
+        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(arrays(self.data), arrays(data), strict=True))
 
 
 class WithPosterior:
@@ -52,8 +60,8 @@ class WithPosterior:
     _likelihood_site: str
     _posterior: Posterior | None
 
-    def _log_likelihood(self) -> np.ndarray:
-        """(draws, training bags), before weights."""
+    def _log_likelihood(self, bags: np.ndarray) -> np.ndarray:
+        """(draws, bags) for the training bags at these positions, before weights."""
         raise NotImplementedError
 
     def _observed(self) -> dict[str, np.ndarray]:
@@ -88,16 +96,20 @@ class WithPosterior:
         """R-hat, effective sample sizes, divergences and Pareto k, with a verdict and what to try."""
         posterior = self._need_posterior("diagnose")
         bags = pd.Index(posterior.ids[posterior.used], name="bag")
-        pareto_k = self._leave_one_out(self._weighted_log_likelihood()).pareto_k
+        blocks = posterior.in_blocks(np.flatnonzero(posterior.used))
+        pareto_k = np.concatenate(
+            [self._leave_one_out(self._weighted_log_likelihood(part)).pareto_k for part in blocks]
+        )
         return replace(posterior.diagnosis, pareto_k=pd.Series(pareto_k, bags, name="pareto_k"), notes=self._notes())
 
     def _notes(self) -> tuple[str, ...]:
         return ()
 
-    def _weighted_log_likelihood(self) -> np.ndarray:
+    def _weighted_log_likelihood(self, bags: np.ndarray | None = None) -> np.ndarray:
         """Each bag's whole part in the density, which is what leaving it out removes."""
         posterior = self._need_posterior("The log-likelihood")
-        return self._log_likelihood()[:, posterior.used] * posterior.weights[posterior.used]
+        bags = np.flatnonzero(posterior.used) if bags is None else bags
+        return self._log_likelihood(bags) * posterior.weights[bags]
 
     def _leave_one_out(self, log_likelihood: np.ndarray) -> LeaveOneOut:
         table = self._need_posterior("Leave-one-out").diagnosis.parameters

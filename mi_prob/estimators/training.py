@@ -81,6 +81,13 @@ class Training:
         return weights * factors[self.y]
 
 
+def refuse_covariates(estimator: Any, bags: Bags) -> None:
+    if bags.covariates is not None:
+        raise ValueError(
+            f"{type(estimator).__name__} cannot use covariates, but the bags have {preview(bags.covariates)}."
+        )
+
+
 def solver_limits(estimator: Any) -> dict[str, Any]:
     return {"max_iter": check_count(estimator.max_iter, "max_iter"), "tol": check_not_negative(estimator.tol, "tol")}
 

@@ -32,7 +32,7 @@ def inner_log_loss(
     losses = np.zeros((len(folds), len(grid)))
     for first in range(0, len(folds), per_pass):
         outer = range(first, min(first + per_pass, len(folds)))
-        inner = [(k, weights) for k in outer for weights in _inner_weights(training, folds[k].weights, seed)]
+        inner = [(k, weights) for k in outer for weights in inner_weights(training, folds[k].weights, seed)]
         repeated = [fold for _, weights in inner for fold in [training.data.fold(weights)] * len(grid)]
         problem = problem_with(np.tile(grid, len(inner)))
         fits = engine.fit_folds(problem, training.data, training.y, repeated, part_of(report, len(outer) / len(folds)))
@@ -44,7 +44,8 @@ def inner_log_loss(
     return losses
 
 
-def _inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np.ndarray]:
+def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np.ndarray]:
+    """The weights of each inner fold's training bags."""
     members = np.flatnonzero(weights)
     y, groups = training.y[members], None if training.groups is None else training.groups[members]
     fewest = pd.Series(members if groups is None else groups).groupby(y).nunique().min()

@@ -15,8 +15,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import get_scorer
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import has_fit_parameter
 
+from mi_prob._routing import fit_keyword
 from mi_prob.bags import Bags
 from mi_prob.splits import Split
 
@@ -87,7 +87,7 @@ def check_scoring(scoring: Any) -> Scorers:
 
 def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> tuple[Tested, dict[str, float]]:
     train, test = split
-    keyword = _groups_argument(estimator)
+    keyword = fit_keyword(estimator, "groups")
     extra = {keyword: experiment.groups[train]} if keyword and experiment.groups is not None else {}
     model = clone(estimator).fit(experiment.bags[train], experiment.y[train], **extra)
     bags, classes = experiment.bags[test], experiment.classes
@@ -103,15 +103,6 @@ def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> tuple[Tes
         raise ValueError(f"{type(model).__name__} predicted values that are not classes; is it a classifier?")
     tested = Tested(np.searchsorted(classes, predicted), probabilities, ranking)
     return tested, _own_scores(lambda: model, experiment, test)
-
-
-def _groups_argument(estimator: Any) -> str | None:
-    """The keyword under which `fit` takes groups. A search takes them among its **params."""
-    if steps := getattr(estimator, "steps", None):
-        inner = _groups_argument(steps[-1][1])
-        return inner and f"{steps[-1][0]}__{inner}"
-    takes_them = has_fit_parameter(estimator, "groups") or hasattr(getattr(estimator, "cv", None), "split")
-    return "groups" if takes_them else None
 
 
 def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarray) -> dict[str, float]:

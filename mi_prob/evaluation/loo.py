@@ -98,12 +98,20 @@ def _difference(first: Any, second: Any) -> str | None:
     same_classes = {a for a, _ in pairs} == {b for _, b in pairs}
     if not one_to_one or (same_classes and any(a != b for a, b in pairs)):
         return "the labels"
+    return _feature_difference(one, other)
+
+
+def _feature_difference(one: Any, other: Any) -> str | None:
+    def agree(first: int, second: int) -> bool:
+        return np.array_equal(one.instances[:, first], other.instances[:, second], equal_nan=True)
+
+    if not (one.has_feature_names and other.has_feature_names) and one.n_features != other.n_features:
+        shared = any(agree(*pair) for pair in np.ndindex(one.n_features, other.n_features))
+        return None if shared else "all their features, which have no names,"
     column_of = {name: column for column, name in enumerate(other.feature_names)}
     for column, name in enumerate(one.feature_names):
-        if name in column_of and name not in one.levels:
-            values = one.instances[:, column], other.instances[:, column_of[name]]
-            if not np.array_equal(*values, equal_nan=True):
-                return f"the values of {name!r}"
+        if name in column_of and name not in one.levels and not agree(column, column_of[name]):
+            return f"the values of {name!r}"
     return None
 
 

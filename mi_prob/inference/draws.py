@@ -25,6 +25,8 @@ class Sampling(NamedTuple):
     method: Method
     stats: dict[str, np.ndarray]
     """(problems, chains, draws) arrays. An approximation has one chain, and "log_weight": log posterior over itself."""
+    misses_a_mode: bool = False
+    """For an approximation, whether an optimum about as good as its own lies far outside it."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -90,7 +92,7 @@ def _from_normal(
 def from_prior(space: Space, call: Call, count: int, seed: int) -> dict[str, np.ndarray]:
     params = jax.device_get(_prior(space, count, call, seed))
     if improper := [name for name, values in params.items() if not np.isfinite(values).all()]:
-        raise ValueError(f"The prior of {improper[0]!r} is improper, so it has no draws.")
+        raise ValueError(f"The prior of {improper[0]!r} is improper, or so vague that its draws overflow.")
     return params
 
 

@@ -16,6 +16,9 @@ from mi_prob.inference.sites import Params, Space, find_space
 from mi_prob.preparation import Dataset, Fold, Layout
 from mi_prob.progress import Report, part_of, silent
 
+# In every standardised parameter.
+_SAME_MODE = 0.2
+
 
 def fit_folds(
     problem: Problem,
@@ -51,15 +54,17 @@ def find_optima(
         # most from sharing compiled code. A batch of folds gains more from having little filler.
         layout = Layout(data, 2 if len(folds) == 1 else 16, bag_means=problem.bag_means)
         call = Call.of(problem.model, layout.batch(stacked, Varying.each), layout.pad(y), problem.hyper)
-        stopping = Stopping(problem.max_iter, Varying.each(problem.tol * stacked.weights.sum(axis=1)), 1e-15)
+        stopping = Stopping(0, Varying.each(problem.tol * stacked.weights.sum(axis=1)), 1e-15)
         given = jax.tree.map(lambda *parts: Varying.each(np.concatenate(parts)), *starts)
         space = find_space(take(call, 0))
         space = space.unconstrained() if unconstrained else space
         check_space(problem, space, given)
         lanes = lanes_for(layout.sizes.sum())
 
-        def solve(start: Params, fold_of: np.ndarray, max_iter: Any, share: float, noise: Any = None) -> Estimates:
-            limits = narrow(stopping, fold_of)._replace(max_iter=Varying.each(np.full(len(fold_of), max_iter)))
+        def solve(
+            start: Params, fold_of: np.ndarray, max_iter: np.ndarray, share: float, noise: Any = None
+        ) -> Estimates:
+            limits = narrow(stopping, fold_of)._replace(max_iter=Varying.each(max_iter))
             task = Task(narrow(call, fold_of), start, limits)
             return maximise(
                 task, space, len(fold_of), lanes, problem.curvature, noise=noise, report=part_of(report, share)
@@ -69,15 +74,15 @@ def find_optima(
             return problem.noise(start_of[index], space)
 
         steps, survivors = problem.screening or (0, counts.max())
-        crowded = counts[fold_of] > survivors
+        crowded, most = counts[fold_of] > survivors, np.broadcast_to(problem.max_iter, len(folds))
         if not crowded.any():
-            found = solve(given, fold_of, problem.max_iter, 1, noise)
+            found = solve(given, fold_of, most[fold_of], 1, noise)
         else:
             # The other folds take no step yet, so that each ends where it would if fitted alone.
-            found = solve(given, fold_of, np.where(crowded, min(steps, problem.max_iter), 0), 0.5, noise)
-            kept = _best_per_fold(found, fold_of, survivors)
+            found = solve(given, fold_of, np.where(crowded, np.minimum(steps, most[fold_of]), 0), 0.5, noise)
+            kept = (_distinct_per_fold if problem.seeks_modes else _best_per_fold)(found, fold_of, survivors)
             fold_of = fold_of[kept]
-            found = solve(jax.tree.map(Varying.each, found.pick(kept).params), fold_of, problem.max_iter, 0.5)
+            found = solve(jax.tree.map(Varying.each, found.pick(kept).params), fold_of, most[fold_of], 0.5)
     return found, fold_of
 
 
@@ -95,6 +100,16 @@ def check_space(problem: Problem, space: Space, given: Params) -> None:
 def _best_per_fold(found: Estimates, fold_of: np.ndarray, count: int) -> np.ndarray:
     order = np.lexsort((np.nan_to_num(found.objective, nan=np.inf), fold_of))
     return order[np.arange(len(order)) - np.searchsorted(fold_of, fold_of) < count]
+
+
+def _distinct_per_fold(found: Estimates, fold_of: np.ndarray, count: int) -> np.ndarray:
+    points = np.hstack([values.reshape(len(values), -1) for values in found.params.values()])
+    kept: dict[int, list[int]] = {}
+    for start in _best_per_fold(found, fold_of, len(points)):
+        own = kept.setdefault(fold_of[start], [])
+        if len(own) < count and not (np.abs(points[own] - points[start]).max(axis=1) < _SAME_MODE).any():
+            own.append(start)
+    return np.concatenate(list(kept.values()))
 
 
 def _as_fit(problem: Problem, found: Estimates, best: int, fold: Fold) -> Fit:

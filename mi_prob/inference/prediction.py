@@ -13,10 +13,11 @@ from jax import Array
 from scipy.special import expit, logsumexp
 
 from mi_prob.inference.calls import Call, Varying, map_problems, take, varying_leaves
+from mi_prob.inference.minimise import Status
 from mi_prob.inference.problem import Fit, Problem, lanes_for, stack_folds
 from mi_prob.inference.sites import OBSERVATION, Params, run
-from mi_prob.moments import blocks
-from mi_prob.preparation import Dataset, Layout
+from mi_prob.moments import Scaling, blocks
+from mi_prob.preparation import Dataset, Fold, Layout
 
 _CELLS_PER_PASS = 2**21
 # Draws × instances that are held at once for quantiles.
@@ -35,6 +36,16 @@ def predict(problem: Problem, fit: Fit, data: Dataset, instances: bool = False) 
     """Every draw's prediction."""
     parts = [_join(list(_of_block(problem, fit, block, instances))) for block in _blocks(data)]
     return _join(parts, axis=1)
+
+
+def predict_unscaled(
+    model: Callable[..., Any], hyper: Params, params: Params, instances: np.ndarray, sizes: np.ndarray
+) -> Prediction:
+    """Run a model at given values, on features as they are."""
+    ones = np.ones(instances.shape[1])
+    fold = Fold(np.ones(len(sizes)), Scaling(0 * ones, ones), Scaling(ones[:0], ones[:0]))
+    fit = Fit({name: values[None] for name, values in params.items()}, fold, np.nan, Status.SMALL_GRADIENT, 0)
+    return predict(Problem(model, hyper), fit, Dataset(instances, np.empty((len(sizes), 0)), sizes), instances=True)
 
 
 def mean_log_proba(problem: Problem, fit: Fit, data: Dataset) -> np.ndarray:

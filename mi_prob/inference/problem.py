@@ -30,7 +30,8 @@ class Problem:
     n_classes: int = 2
     n_starts: int = 1
     seed: int = 0
-    max_iter: int = 1000
+    max_iter: Any = 1000
+    """One number, or one per fold."""
     tol: float = 1e-7
     """On the largest entry of the gradient, per bag."""
     curvature: Curvature = field(default_factory=Curvature)
@@ -38,6 +39,8 @@ class Problem:
     """Whether a maximum may lie on a kink, where the gradient never fades and the solver ends by finding no step."""
     screening: tuple[int, int] | None = None
     """(steps, survivors): a fold with more starts than survivors drops the worse ones after so many steps."""
+    seeks_modes: bool = False
+    """Whether screening also drops a start that has come close to a better one, to leave room for other modes."""
     predictive_hyper: dict[str, Any] = field(default_factory=dict)
     """Arguments that differ in prediction."""
     bag_means: bool = False

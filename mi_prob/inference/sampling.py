@@ -24,6 +24,9 @@ from mi_prob.progress import Report, part_of
 
 # A chain in a mode this far below the best, in log density, would hold a share of the draws that it has no claim to.
 _NEGLIGIBLE = 5.0
+_JITTER = 0.2
+# An optimum so many standard deviations from an approximation is another mode.
+_FAR = 5.0
 
 
 class _Starts(NamedTuple):
@@ -31,6 +34,8 @@ class _Starts(NamedTuple):
     """(starts, size), the best first."""
     status: Status = Status.SMALL_GRADIENT
     n_iter: int = 0
+    optima: Params | None = None
+    """All that are about as good as the best."""
 
 
 def sample_posterior(
@@ -56,15 +61,20 @@ def sample_posterior(
             starts = _scattered(problem, space, call, given, count)
         positions, seed, report = starts.positions, problem.seed, part_of(report, 0.9 if starts.n_iter else 1)
         if isinstance(method, NUTS):
+            # Chains must start apart for R-hat to mean anything.
+            positions = positions + [_JITTER * Problem.noise(problem, count + k, space) for k in range(count)]
             found = draws.by_nuts(method, space, [call], positions[None], problem.target_accept, seed, lanes, report)
         elif isinstance(method, Laplace):
             found = draws.by_laplace(method, space, [call], positions, seed, lanes, report)
         else:
             found = _by_svi(method, space, call, minibatches, positions[0], seed, lanes, report)
     params = problem.without_symmetries({name: values[0] for name, values in found.params.items()})
+    sampling = found.sampling
+    if starts.optima and not isinstance(method, NUTS):
+        sampling = sampling._replace(misses_a_mode=_misses_a_mode(problem, params, starts.optima))
     # Only the Laplace approximation rests on its start having converged.
     status = starts.status if isinstance(method, Laplace) else Status.SMALL_GRADIENT
-    return Fit(params, fold, -found.sampling.stats["lp"].mean(), status, starts.n_iter, found.sampling)
+    return Fit(params, fold, -sampling.stats["lp"].mean(), status, starts.n_iter, sampling)
 
 
 def sample_prior(problem: Problem, data: Dataset, fold: Fold, count: int) -> tuple[Problem, Fit]:
@@ -80,7 +90,6 @@ def sample_prior(problem: Problem, data: Dataset, fold: Fold, count: int) -> tup
 
 
 def _scattered(problem: Problem, space: Space, call: Call, given: Params, count: int) -> _Starts:
-    """Chains must start apart for R-hat to mean anything."""
     first = {name: values[0] for name, values in given.items()}
     noises = [Problem.noise(problem, chain + (count > 1), space) for chain in range(count)]
     return _Starts(np.array([draws.place(space, call, first, noise) for noise in noises]))
@@ -112,7 +121,13 @@ def _at_optima(
     taken = [0]
     while len(taken) < min(count, len(positions)):
         taken.append(int(np.linalg.norm(positions[:, None] - positions[taken], axis=2).min(axis=1).argmax()))
-    return _Starts(positions[np.resize(taken, count)], status, max(1, int(found.n_iter[0])))
+    return _Starts(positions[np.resize(taken, count)], status, max(1, int(found.n_iter[0])), params)
+
+
+def _misses_a_mode(problem: Problem, params: Params, optima: Params) -> bool:
+    joined = problem.without_symmetries({name: np.concatenate([params[name], optima[name]]) for name in optima})
+    pairs = (np.split(values, [len(params[name])]) for name, values in joined.items())
+    return any((np.abs(modes - drawn.mean(axis=0)) > _FAR * drawn.std(axis=0) + 1e-9).any() for drawn, modes in pairs)
 
 
 def _by_svi(

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from mi_prob.inference import draws
-from mi_prob.inference.calls import Call, Varying, take
+from mi_prob.inference.calls import Call, Varying, narrow, take
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.minimise import Stopping, has_converged
 from mi_prob.inference.point import Curvature, Estimates, Task, maximise
@@ -43,6 +43,7 @@ class Problems(NamedTuple):
     call: Call
     start: Params
     total_weight: np.ndarray
+    """Of each problem's bags; 0 for a feature that is left out."""
     shape: tuple[int, ...]
     lanes: int
     curvature: Curvature = _CURVATURE
@@ -71,25 +72,32 @@ class SeparableFit(NamedTuple):
 def solve(problems: Problems, solver: Solver, report: Report) -> list[SeparableFit]:
     """One fit per fold. A posterior takes one fold, and pairs the draws of its independent problems."""
     call, start, total_weight, shape, lanes, curvature = problems
-    method, count = solver.method, math.prod(shape)
+    method = solver.method
     if isinstance(method, SVI):
         raise ValueError(
             "SVI is for models of labels. This model has only a few unknowns per class and feature, so use "
             "inference='nuts' or 'laplace'."
         )
-    task = Task(call, start, Stopping(solver.max_iter, Varying.each(solver.tol * total_weight), 1e-15))
+    task = Task(
+        call,
+        start,
+        Stopping(solver.max_iter, Varying.each(solver.tol * np.where(total_weight > 0, total_weight, 1)), 1e-15),
+    )
     with jax.enable_x64(True):
         space = find_space(take(call, 0))
         if method is None:
-            return as_fits(maximise(task, space, count, lanes, curvature, report=report), shape)
-        space, calls = space.unconstrained(), [take(call, k) for k in range(count)]
+            return as_fits(maximise(task, space, math.prod(shape), lanes, curvature, report=report), shape)
+        if not len(used := np.flatnonzero(total_weight)):
+            raise ValueError("No feature varies among the training bags, so there is nothing to infer.")
+        task, space, count = narrow(task, used), space.unconstrained(), len(used)
+        calls = [take(task.call, k) for k in range(count)]
 
         def placed(values: Params) -> np.ndarray:
             return np.array([draws.place(space, calls[k], take(values, k), np.zeros(space.size)) for k in range(count)])
 
         if isinstance(method, NUTS):
             jitter = np.random.default_rng([solver.seed, 1]).normal(size=(count, method.chains, space.size))
-            starts = placed(start)[:, None] + _SPREAD_OF_STARTS * jitter
+            starts = placed(task.start)[:, None] + _SPREAD_OF_STARTS * jitter
             drawn = draws.by_nuts(method, space, calls, starts, _TARGET_ACCEPT, solver.seed, lanes, report)
             converged, n_iter = np.ones(count, bool), np.zeros(count, int)
         else:
@@ -97,8 +105,10 @@ def solve(problems: Problems, solver: Solver, report: Report) -> list[SeparableF
             modes = placed(jax.tree.map(Varying.each, found.params))
             drawn = draws.by_laplace(method, space, calls, modes, solver.seed, lanes, part_of(report, 0.8))
             converged, n_iter = has_converged(found.status), found.n_iter
-    params = {name: _by_class(values, shape) for name, values in drawn.params.items()}
-    return [SeparableFit(params, converged.reshape(shape[1:]), n_iter.reshape(shape[1:]), drawn.sampling)]
+    # A feature that is left out borrows a neighbour's values, which are finite and have no effect.
+    source = np.maximum(np.cumsum(total_weight > 0) - 1, 0).reshape(shape[1:])
+    params = {name: np.moveaxis(values[source], 2, 0) for name, values in drawn.params.items()}
+    return [SeparableFit(params, converged[source], n_iter[source], drawn.sampling)]
 
 
 def sample_prior(problems: Problems, count: int, seed: int) -> SeparableFit:
@@ -122,11 +132,6 @@ def as_fits(found: Estimates, shape: tuple[int, ...]) -> list[SeparableFit]:
         SeparableFit({name: values[None] for name, values in fit.params.items()}, has_converged(fit.status), fit.n_iter)
         for fit in map(found.pick, range(shape[0]))
     ]
-
-
-def _by_class(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """From (problems, draws, ...) to (draws, classes, features, ...)."""
-    return np.moveaxis(values.reshape(shape[1:] + values.shape[1:]), 2, 0)
 
 
 def of_statistics(
@@ -154,7 +159,8 @@ def of_statistics(
     shift, inverse_scale = jax.tree.map(per_feature, *(fold.scaling for fold in folds))
     batch = BagStatistics(count, mean, variance, Varying(weights, fold_of * shape[1] + class_of), shift, inverse_scale)
     start, hyper = jax.tree.map(per_problem, *((fold.start, fold.hyper) for fold in folds))
-    total_weight = weights.sum(axis=1)[fold_of * shape[1] + class_of]
+    in_use = np.array([fold.scaling.inverse_scale > 0 for fold in folds])[fold_of, feature_of]
+    total_weight = weights.sum(axis=1)[fold_of * shape[1] + class_of] * in_use
     lanes = int(np.clip(_CELLS_PER_PASS // length, 1, _MOST_LANES))
     return Problems(Call.of(model, batch, None, hyper | shared), start, total_weight, shape, lanes)
 

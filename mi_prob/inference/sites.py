@@ -88,7 +88,7 @@ class Space:
         if not further and all(unknown.kind != "transformed" for unknown in self.unknowns):
             return {unknown.name: unknown.of(vector) for unknown in self.unknowns}
         trace = handlers.trace(self._model_at(call, vector, [])).get_trace()
-        return {name: trace[name]["value"] for name in (*self.names, *further)}
+        return {name: jnp.asarray(trace[name]["value"], float) for name in (*self.names, *further)}
 
     def _model_at(self, call: Call, vector: Array, log_jacobians: list[Array]) -> Callable[[], Any]:
         """Running it adds to `log_jacobians`. A site's support may depend on earlier sites, so it is read there."""
@@ -156,6 +156,7 @@ def _trace_space(call: Call) -> Space:
     if not isinstance(call.batch, Batch):
         return Space(tuple(unknowns), (), None)
     _check_sites(trace, call.batch.weights.shape, size)
+    _check_unknowns_are_shared(call, unknowns)
     values = {unknown.name: trace[unknown.name]["value"] for unknown in unknowns}
     if call.batch.n_covariates:
         _check_covariates_are_used(call, values)
@@ -186,6 +187,26 @@ def _check_sites(trace: dict[str, Site], per_bag: tuple[int, ...], size: int) ->
         )
     if not size:
         raise ValueError("The model has no unknowns to fit; declare them with numpyro.sample.")
+
+
+def _check_unknowns_are_shared(call: Call, unknowns: list[Unknown]) -> None:
+    """A bag's place in a batch means nothing, so an unknown for each bag or instance would be given to others."""
+    batch = call.batch
+    if not any({batch.n_bags, batch.n_instances} & set(unknown.shape) for unknown in unknowns):
+        return
+    shapes = {unknown.name: unknown.shape for unknown in unknowns}
+
+    def value_of(site: Site) -> Array:
+        transform = biject_to(site["fn"].support)
+        shape = tuple(transform.inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"])))
+        if shape != shapes.get(site["name"]):
+            raise ValueError(
+                f"The site {site['name']!r} has an entry for each bag or instance, which a new bag would lack. "
+                "Unknowns must be shared by all bags; integrate this one out in the model."
+            )
+        return transform(jnp.zeros(shape))
+
+    _with_values(replace(call, batch=batch._with_another_bag(), y=None), value_of)()
 
 
 def _check_only_labels_are_observed(call: Call, values: Params, trace: dict[str, Site]) -> None:
@@ -252,7 +273,7 @@ def draw_from_prior(space: Space, call: Call, key: Array) -> Params:
             raise ValueError(f"The prior of {site['name']!r} has no way to make draws.") from None
 
     trace = handlers.trace(_with_values(call, value_of)).get_trace()
-    return {name: trace[name]["value"] for name in (*space.names, *space.derived)}
+    return {name: jnp.asarray(trace[name]["value"], float) for name in (*space.names, *space.derived)}
 
 
 class _WeighBags(Messenger):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -78,10 +80,19 @@ def diverse_density(
     else:
         scales = scale * unit
     distances = batch.squared_distance(center, scales)
-    log_p = -(distances[:, 0] if n_concepts == 1 else distances.min(axis=1))
+    if n_concepts > 1:
+        # The gradient of `min` rests on exact equality, and compiled code can get it wrong; see `Batch.segment_max`.
+        distances = jnp.take_along_axis(distances, distances.argmin(axis=1, keepdims=True), axis=1)
+    log_p = -distances[:, 0]
     log_not_p = log_complement(log_p)
     numpyro.deterministic("instance_logit", log_p - log_not_p)
     observe_labels(batch, y, log_p, log_not_p, pooling=pooling, covariate_prior=covariate_prior)
+
+
+def diverse_density_of_picks(batch: Batch, y: Array | None = None, *, picks: Array, **hyper: Any) -> None:
+    """What EM-DD's second step fits: each bag stands for the one instance at its position in `picks`."""
+    hyper["pooling"] = lambda log_p, log_not_p, batch: (log_p, log_not_p)
+    diverse_density(batch._one_per_bag(picks), y, **hyper)
 
 
 def observe_labels(

@@ -1,15 +1,17 @@
 """Priors that infer how strongly to shrink the coefficients. They need NUTS or SVI, as they have no useful mode.
 
-Both are non-centred: the sites named *_raw are standard normal, and the coefficients are those times their scales.
+Both are non-centred: the sampler sees the sites named *_raw, and the coefficients are those times a scale.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -36,7 +38,25 @@ class HierarchicalNormal:
 
     def sample(self, names: Sequence[str], batch: Batch) -> list[Array]:
         scale = numpyro.sample("global_scale", dist.HalfNormal(1.0) if self.scale_prior is None else self.scale_prior)
-        return [_scaled_normal(name, scale, batch) for name in names]
+        # In units of the expected posterior deviation, raw values hardly depend on the scale.
+        spread = jnp.sqrt(1 + self._information() * scale**2)
+        return [_scaled_normal(name, scale / spread, batch, spread) for name in names]
+
+    def _information(self) -> Any:
+        return 0.0
+
+    def _for_data(self, n_bags: float, n_coefficients: int) -> HierarchicalNormal:
+        """The same prior, parametrised for a rough guess at the precision that the labels give each coefficient."""
+        return _PartlyCentred(self.scale_prior, np.array(n_bags / 10 * n_bags / (n_bags + 10 * n_coefficients)))
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _PartlyCentred(HierarchicalNormal):
+    information: Any = 0.0
+
+    def _information(self) -> Any:
+        return self.information
 
 
 @dataclass(frozen=True)
@@ -75,5 +95,5 @@ class Horseshoe:
 Shrinkage = HierarchicalNormal | Horseshoe
 
 
-def _scaled_normal(name: str, scale: Array, batch: Batch) -> Array:
-    return numpyro.deterministic(name, scale * sample_array(f"{name}_raw", dist.Normal(0.0, 1.0), batch.n_features))
+def _scaled_normal(name: str, scale: Array, batch: Batch, spread: Any = 1.0) -> Array:
+    return numpyro.deterministic(name, scale * sample_array(f"{name}_raw", dist.Normal(0.0, spread), batch.n_features))

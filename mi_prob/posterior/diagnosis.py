@@ -36,7 +36,7 @@ class Diagnosis:
     """The smallest effective sample sizes."""
     divergences: int = 0
     multimodal: bool = False
-    """Whether the chains sit in different modes."""
+    """Whether the chains sit in different modes, or an approximation leaves one out."""
     parameters: pd.DataFrame | None = None
     """For NUTS, R-hat and the effective sample sizes of each parameter."""
     approximation_k: float = np.nan
@@ -103,8 +103,9 @@ def _of_chains(draws: NamedDraws, sampling: Sampling, settings: NUTS) -> Diagnos
             "hold more concepts than the model, or need a stronger prior."
         )
     elif table.r_hat.max() > _MOST_R_HAT:
+        who = "The chains" if settings.chains > 1 else "The chain's two halves"
         problems.append(
-            f"The chains disagree: R-hat is {table.r_hat.max():.3f} for {table.r_hat.idxmax()}, and should be at most "
+            f"{who} disagree: R-hat is {table.r_hat.max():.3f} for {table.r_hat.idxmax()}, and should be at most "
             f"{_MOST_R_HAT}. Raise warmup and draws, or use a stronger prior."
         )
     if apart is None and least_ess.min() < (enough := _LEAST_ESS_PER_CHAIN * settings.chains):
@@ -149,4 +150,9 @@ def _of_approximation(sampling: Sampling) -> Diagnosis:
             f"its Pareto k {pareto_k[worst]:.2f}. Intervals may be far off. Use "
             f"inference='nuts'{'' if isinstance(sampling.method, Laplace) else ', or try more steps'}.",
         )
-    return Diagnosis(name, problems, approximation_k=float(pareto_k[worst]))
+    if sampling.misses_a_mode:
+        problems += (
+            "The posterior has different modes that are about equally good, and the approximation covers one. The "
+            "data may hold more concepts than the model; inference='nuts' starts chains in several.",
+        )
+    return Diagnosis(name, problems, multimodal=sampling.misses_a_mode, approximation_k=float(pareto_k[worst]))

@@ -14,7 +14,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 import mi_prob as mi
 from tests.support import toy_bags
@@ -27,9 +31,14 @@ def users_model(batch, y=None):
     numpyro.sample("y", dist.Bernoulli(logits=batch.segment_logsumexp(z)), obs=y)
 
 
+PLAIN = frozenset({"repeats", "order", "lean"})
+
+STUMP = make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=1))
+
+
 class Case(NamedTuple):
     estimator: object
-    traits: frozenset = frozenset({"instances", "nominal", "two classes"})
+    traits: frozenset = frozenset({"instances", "nominal", "two classes", "repeats", "order", "lean"})
 
 
 ESTIMATORS = {
@@ -38,10 +47,23 @@ ESTIMATORS = {
     "quadratic noisy-or": Case(mi.MILogistic("noisy_or", quadratic=True)),
     "user's model": Case(mi.BagClassifier(users_model)),
     "diverse density": Case(mi.DiverseDensity(tol=1e-8, center_prior=dist.Normal(0, 2), scale_prior=dist.Normal(0, 2))),
-    "TLD": Case(mi.TLD(tol=1e-9), frozenset()),
-    "TLDSimple": Case(mi.TLDSimple(), frozenset()),
-    "empirical Bayes": Case(mi.EmpiricalBayesClassifier(), frozenset()),
-    "naive Bayes": Case(mi.BagNaiveBayes(), frozenset()),
+    "TLD": Case(mi.TLD(tol=1e-9), PLAIN),
+    "TLDSimple": Case(mi.TLDSimple(), PLAIN),
+    "empirical Bayes": Case(mi.EmpiricalBayesClassifier(), PLAIN),
+    "naive Bayes": Case(mi.BagNaiveBayes(), PLAIN),
+    "wrapper": Case(mi.MIWrapper(), PLAIN - {"lean"} | {"nominal"}),
+    "wrapped logistic": Case(
+        mi.MIWrapper(make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8))),
+        frozenset({"instances", "nominal", "order", "lean"}),
+    ),
+    "AdaBoost": Case(mi.MIAdaBoost(n_estimators=3), frozenset({"instances", "nominal", "two classes"})),
+    "AdaBoost of stumps": Case(mi.MIAdaBoost(STUMP, 5), PLAIN | {"nominal", "two classes"}),
+    "Citation-kNN": Case(mi.CitationKNN(5, 7), PLAIN | {"nominal"}),
+    "APR": Case(mi.IteratedAPR(tau=0.9999999, epsilon=0.5), PLAIN | {"nominal", "two classes"}),
+    "EM-DD": Case(mi.EMDD(4, solver_steps=5)),
+    "bagging": Case(
+        mi.MIBagging(mi.MILogistic("geometric"), 3), frozenset({"instances", "nominal", "repeats", "lean"})
+    ),
 }
 
 
@@ -144,7 +166,7 @@ def test_bags_of_one_instance_and_three_dimensional_arrays(estimator):
         assert_same(probabilities(estimator, cube, new=cube), probabilities(estimator, list(cube), new=list(cube)))
 
 
-@every
+@having("lean")
 @pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
 def test_one_huge_bag_costs_only_its_own_memory(estimator):
     bags = [np.random.default_rng(0).normal(-3 * (1 - Y[0]), 1, (100_000, 3)), *(bag[:3] for bag in BAGS[1:])]
@@ -162,7 +184,7 @@ def test_one_huge_bag_costs_only_its_own_memory(estimator):
     assert peak < 10 * bags[0].nbytes
 
 
-@every
+@having("repeats")
 def test_a_weight_counts_repeats_and_zero_leaves_a_bag_out(estimator):
     weights = np.arange(40) % 3
     repeated = np.repeat(np.arange(40), weights)
@@ -204,7 +226,7 @@ def test_units_do_not_matter(estimator, factor, shift):
     assert_same(probabilities(estimator, bags, new=new), probabilities(estimator))
 
 
-@every
+@having("order")
 def test_order_does_not_matter(estimator):
     assert_same(probabilities(estimator, [bag[::-1] for bag in BAGS[::-1]], Y[::-1]), probabilities(estimator))
 

@@ -70,7 +70,13 @@ def test_what_cannot_be_ranked_is_refused(fit, message):
         mi.compare_loo({"a": posterior(), "b": fit(clone(posterior()))})
 
 
+def test_models_may_use_different_columns():
+    fewer = clone(posterior()).fit([bag[:, 1:] for bag in BAGS], Y)
+    assert mi.compare_loo({"fewer": fewer, "all": posterior()}).index[0] == "all"
+
+
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:The comparison is unreliable")
 @pytest.mark.parametrize(("truth", "intercept"), [("noisy_or", -4), ("geometric", 0)])
 def test_it_tells_noisy_or_from_geometric_data(truth, intercept):
     wins = 0

@@ -192,6 +192,32 @@ def test_chains_in_different_modes_are_reported():
         assert model.fit(*mirrored_concepts()).diagnose().multimodal
 
 
+@pytest.mark.parametrize("pooling", ["noisy_or", pytest.param("learned", marks=pytest.mark.slow)])
+def test_many_starts_in_one_mode_do_not_crowd_out_another(pooling):
+    rng = np.random.default_rng(1)
+    bags = [rng.normal(centres, sd) for centres, sd in [([[2], [-2]], 0.1), ([[0], [4]], 0.3)] for _ in range(20)]
+    model = mi.DiverseDensity(pooling, scaled=False, initial_scale=4, starts="all", inference="laplace")
+    with pytest.warns(ConvergenceWarning, match="different modes"):
+        model.fit([*bags, *(-bag for bag in bags)], np.tile([1] * 20 + [0] * 20, 2))
+
+
+def test_a_feature_that_is_left_out_is_not_sampled():
+    assert fitted("TLD")._posterior.sampling.stats["lp"].shape == (2 * 2, 1, 400)
+
+
+def test_a_prior_may_exclude_the_usual_start():
+    assert (mi.TLD(priors={"b": dist.Pareto(4.0, 2.0)}).fit(ARRAYS, Y).params_["b"] >= 4).all()
+
+
+def test_an_unknown_per_bag_is_refused():
+    def random_effects(batch, y=None):
+        with numpyro.plate("bag", batch.n_bags):
+            numpyro.sample("y", dist.Bernoulli(logits=numpyro.sample("effect", dist.Normal())), obs=y)
+
+    with pytest.raises(ValueError, match="'effect' has an entry for each bag"):
+        mi.BagClassifier(random_effects, inference="nuts").fit(BAGS, Y)
+
+
 @pytest.mark.slow
 def test_concepts_are_aligned_and_scales_have_one_sign():
     model = mi.DiverseDensity(n_concepts=2, scale_prior=dist.Normal(0, 5), inference="nuts").fit(*mirrored_concepts())

@@ -1,0 +1,96 @@
+"""Our nearest counterpart of each published row. scikit-learn has no C4.5 or PART, so CART stands in for both."""
+
+from typing import NamedTuple
+
+from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import KBinsDiscretizer, MinMaxScaler, StandardScaler
+from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
+
+import mi_prob as mi
+
+
+class Recipe(NamedTuple):
+    setting: str
+    model: object
+    repeats: dict[str, int] = {}  # noqa: RUF012
+    """By data set, where 10 would be too slow."""
+
+
+def cart(leaf=1, **settings):
+    return DecisionTreeClassifier(criterion="entropy", min_samples_leaf=leaf, **settings)
+
+
+def on_bins(learner, encode="ordinal"):
+    return mi.MIWrapper(make_pipeline(KBinsDiscretizer(10, encode=encode, strategy="uniform"), learner))
+
+
+def min_max_svm(degree=5):
+    return make_pipeline(
+        mi.BagSummary(["min", "max"]), StandardScaler(), SVC(C=100, kernel="poly", degree=degree, coef0=1)
+    )
+
+
+def boosted_trees(rounds, leaf, **repeats):
+    return Recipe(f"{rounds} CART trees, leaves of {leaf}", mi.MIAdaBoost(cart(leaf), rounds), repeats)
+
+
+def boosted_stumps(rounds, **repeats):
+    return Recipe(f"{rounds} stumps", mi.MIAdaBoost(cart(max_depth=1), rounds), repeats)
+
+
+BAGGED_ON_BINS = Recipe("10 bagged CART trees, 10 bins", on_bins(BaggingClassifier(cart(2))), {"musk1": 5, "musk2": 2})
+SINGLES = {
+    "diverse density": mi.DiverseDensity(),
+    "Citation-kNN": mi.CitationKNN(),
+    "iterated APR": mi.IteratedAPR(),
+    "EM-DD": mi.EMDD(),
+}
+DEFAULTS = {
+    "MIWrapper": Recipe("defaults", mi.MIWrapper(), {"musk2": 3}),
+    "MIAdaBoost": Recipe("defaults", mi.MIAdaBoost(), {"musk1": 5, "musk2": 3}),
+    "IteratedAPR": Recipe("defaults", mi.IteratedAPR()),
+    "EMDD": Recipe("defaults", mi.EMDD(), {"musk2": 1}),
+}
+_BY_SETTING = {
+    "threshold 0.5": Recipe("defaults", mi.DiverseDensity(), {"musk2": 1}),
+    "RBF SVM": Recipe("C = 10, scaled to [0, 1]", mi.MIWrapper(make_pipeline(MinMaxScaler(), SVC(C=10))), {"musk2": 3}),
+    "bagged C4.5 on equal-width bins": BAGGED_ON_BINS,
+    "bagged PART on equal-width bins": BAGGED_ON_BINS,
+    "AdaBoost of C4.5 on equal-width bins": Recipe(
+        "10 boosted CART trees, 10 bins",
+        on_bins(AdaBoostClassifier(cart(2), n_estimators=10)),
+        {"musk1": 5, "musk2": 1},
+    ),
+    "C4.5 on equal-width bins": Recipe("CART, 10 bins", on_bins(cart(2)), {"musk2": 3}),
+    "bagged PART": Recipe("10 bagged CART trees", mi.MIWrapper(BaggingClassifier(cart(2))), {"mutagenesis188": 5}),
+    "50 unpruned C4.5 trees with leaves of 10": boosted_trees(50, 10, musk1=3),
+    "50 unpruned C4.5 trees with leaves of 120": Recipe(
+        "50 CART trees, leaves of 120, 8 features tried per split",
+        mi.MIAdaBoost(cart(120, max_features=8)),
+        {"musk2": 3},
+    ),
+    "800 stumps": boosted_stumps(800, musk1=1),
+    "200 C4.5 trees with leaves of 120": boosted_trees(200, 120, mutagenesis188=1),
+    "250 stumps": boosted_stumps(250, mutagenesis42=3),
+}
+
+
+def recipe_for(method, setting):
+    if setting in _BY_SETTING:
+        return _BY_SETTING[setting]
+    if method.startswith("logistic"):
+        pooling = method.split()[1].replace("-", "_")
+        return Recipe(setting, mi.MILogistic(pooling, ridge=float(setting.split()[1])))
+    if method in ("TLDSimple", "bag naive Bayes"):
+        kind = mi.TLDSimple if method == "TLDSimple" else mi.BagNaiveBayes
+        return Recipe(setting, kind(0.0 if setting == "cut-point 0" else "empirical"))
+    if method.startswith("bagged"):
+        return Recipe("5 members, majority", mi.MIBagging(SINGLES[method.removeprefix("bagged ")]))
+    if method in SINGLES:
+        return Recipe("defaults", SINGLES[method])
+    return {
+        "diverse density arithmetic": Recipe("defaults", mi.DiverseDensity("arithmetic"), {"musk1": 5}),
+        "min-max polynomial SVM": Recipe("degree 5, C = 100, standardised", min_max_svm()),
+    }[method]

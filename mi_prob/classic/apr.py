@@ -1,0 +1,167 @@
+"""The iterated-discrimination axis-parallel rectangle."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_not_negative, check_probability
+from mi_prob.classic import boxes
+from mi_prob.classic.base import PlainClassifier, Sample, standardised, two_class_log_proba
+from mi_prob.estimators.base import Outcome
+from mi_prob.estimators.training import Training
+from mi_prob.moments import Scaling
+from mi_prob.preparation import Dataset, Fold
+
+# Positive bags × their instances × features, with which one growth's time rises.
+_MOST_WORK = 2e9
+_FEWER_FEATURES = (1, 2, 3, 4, 6, 8, 12, 16)
+_LEAST_WIDTH = 0.05
+_ROUNDING = 1e-9
+
+
+class _Box(NamedTuple):
+    """On the scaled features that vary."""
+
+    features: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    widths: np.ndarray
+    scaling: Scaling
+
+    def depths(self, instances: np.ndarray) -> np.ndarray:
+        """How far inside the nearest side each instance lies, in kernel widths; positive on the side itself."""
+        beyond = boxes.outside(instances[:, self.features], self.lower, self.upper) - _ROUNDING
+        return (-beyond / np.maximum(self.widths, _LEAST_WIDTH)).min(axis=1)
+
+
+class IteratedAPR(PlainClassifier):
+    """A bag is positive if any instance lies in a box, which is grown to hold one instance of every positive bag.
+
+    Growing the box and choosing the features that keep the negative instances out alternate until those stop changing.
+    The box is then widened. Irrelevant features mislead the growth, so while training errors remain, it also starts
+    from the few features that do best alone. One wrong positive label stretches the box, so it suits clean labels.
+    An instance's log-odds are its depth inside the box; they rank, but are not calibrated.
+
+    Parameters
+    ----------
+    margin : in standard deviations; a feature puts an instance out if it does so by this much, or farthest of all
+    tau : the share of a kernel at the box's centre that lies inside it; the lower, the wider the kernel
+    epsilon : the share of the kernel estimate of the chosen instances that the final bounds leave outside
+    scale : "each" to standardise the features, "common" to divide all by one deviation, or "auto"
+        The box's size adds up its sides, which means most if the features share a unit. "auto" takes them to do so if
+        there are at least 20, and nine in ten standard deviations lie within a factor of 3 of the largest.
+    class_weight, pos_label : as in `MILogistic`
+
+    Attributes
+    ----------
+    lower_, upper_ : the bounds per encoded feature, in its own units; infinite for a feature that was not chosen
+    support_ : whether each feature was chosen
+    """
+
+    _state: _Box
+    _two_classes_only = True
+
+    def __init__(
+        self,
+        margin: float = 1.25,
+        tau: float = 0.999,
+        epsilon: float = 0.01,
+        *,
+        scale: str = "auto",
+        class_weight: Any = None,
+        pos_label: Any = None,
+    ) -> None:
+        self.margin = margin
+        self.tau = tau
+        self.epsilon = epsilon
+        self.scale = scale
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+
+    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
+        check_not_negative(self.margin, "margin")
+        check_probability(self.tau, "tau")
+        check_probability(self.epsilon, "epsilon")
+        sample = Sample.of(training, fold)
+        # Copies of a bag would hold each other's instance in place.
+        distinct, weights = sample.without_copies()
+        if len(distinct.sizes) < len(sample.y):
+            bags, y = np.nonzero(weights)
+            sample = Sample(distinct.select(bags), y, weights[bags, y], sample.scaling)
+        sample = sample._replace(scaling=self._scaling(sample.scaling))
+        sizes, positive = sample.data.sizes, sample.y == 1
+        if (work := float(positive.sum()) * sizes[positive].sum() * sample.data.features.shape[1]) > _MOST_WORK:
+            raise ValueError(
+                f"IteratedAPR takes at most {_MOST_WORK:.0e} positive bags × their instances × features, and these "
+                f"bags come to {work:.1e}. Use MILogistic('noisy_or', quadratic=True), which also finds a region."
+            )
+        instances = standardised(sample.data.features, sample.scaling)
+
+        def errors(box: _Box) -> float:
+            inside = np.maximum.reduceat(box.depths(instances), sample.data.offsets) > 0
+            return round(sample.weights @ (inside != positive), 9)
+
+        in_positive = np.repeat(positive, sizes)
+        intervals = boxes.shortest_intervals(instances[in_positive], sizes[positive])
+        excluded = np.repeat(sample.weights * ~positive, sizes) @ (boxes.outside(instances, *intervals) > _ROUNDING)
+        ranked = np.argsort(-excluded.round(9), kind="stable")
+        best = self._search(sample, instances, intervals, np.sort(ranked))
+        for count in _FEWER_FEATURES:
+            if count < len(ranked) and errors(best):
+                best = min(best, self._search(sample, instances, intervals, np.sort(ranked[:count])), key=errors)
+        return Outcome(best, None)
+
+    def _scaling(self, standardising: Scaling) -> Scaling:
+        if self.scale not in ("auto", "each", "common"):
+            raise ValueError(f"scale must be 'auto', 'each' or 'common'; got {self.scale!r}.")
+        varies = standardising.inverse_scale > 0
+        deviations = 1 / standardising.inverse_scale[varies]
+        look_alike = len(deviations) >= 20 and 3 * np.quantile(deviations, 0.1) >= deviations.max()
+        if self.scale == "each" or (self.scale == "auto" and not look_alike):
+            return standardising
+        return Scaling(standardising.mean, varies / np.sqrt(np.mean(deviations**2)))
+
+    def _search(self, sample: Sample, instances: np.ndarray, intervals: np.ndarray, features: np.ndarray) -> _Box:
+        is_positive, sizes = sample.y == 1, sample.data.sizes
+        in_positive = np.repeat(is_positive, sizes)
+        negative_weights = np.repeat(sample.weights, sizes)[~in_positive]
+        while True:
+            positives = instances[np.ix_(in_positive, features)]
+            points = boxes.smallest_box(positives, sizes[is_positive], intervals[:, features])
+            beyond = boxes.outside(instances[np.ix_(~in_positive, features)], points.min(axis=0), points.max(axis=0))
+            kept = boxes.discriminate(beyond, negative_weights, self.margin)
+            if len(kept) in (0, len(features)):
+                break
+            features = features[kept]
+        bounds = [boxes.expand(values, sample.weights[is_positive], self.tau, self.epsilon) for values in points.T]
+        lower, upper, widths = np.transpose(bounds)
+        return _Box(features, lower, upper, widths, sample.scaling)
+
+    def _depths(self, data: Dataset) -> np.ndarray:
+        return self._state.depths(standardised(data.features, self._state.scaling))
+
+    def _log_proba(self, data: Dataset) -> np.ndarray:
+        return two_class_log_proba(np.maximum.reduceat(self._depths(data), data.offsets))
+
+    def predict_instances(self, bags: Any) -> list[np.ndarray]:
+        """Each instance's score, as one array per bag: above ½ inside the box."""
+        data = self._dataset(bags)
+        return data.split(expit(self._depths(data)))
+
+    def _publish(self) -> None:
+        box, (mean, inverse_scale) = self._state, self._state.scaling
+        chosen = np.flatnonzero(inverse_scale)[box.features]
+        self.support_ = np.isin(np.arange(len(mean)), chosen)
+        self.lower_, self.upper_ = np.full(len(mean), -np.inf), np.full(len(mean), np.inf)
+        self.lower_[chosen], self.upper_[chosen] = mean[chosen] + [box.lower, box.upper] / inverse_scale[chosen]
+
+    def summary(self) -> pd.DataFrame:
+        """The chosen features, with their `lower` and `upper` bounds."""
+        check_is_fitted(self)
+        index = pd.Index(self.encoded_feature_names_, name="feature")
+        return pd.DataFrame({"lower": self.lower_, "upper": self.upper_}, index)[self.support_]

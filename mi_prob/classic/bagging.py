@@ -1,0 +1,196 @@
+"""Bagging of whole bags (Zhou and Zhang 2003)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+from sklearn.base import is_classifier
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.parallel import Parallel, delayed
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+
+from mi_prob._checks import check_count
+from mi_prob._routing import fit_keyword
+from mi_prob.bags import Bags, as_bags
+from mi_prob.classic.learners import seeded
+from mi_prob.estimators.base import BaseBagClassifier, Outcome
+from mi_prob.estimators.logistic import MILogistic
+from mi_prob.estimators.training import Training, as_seed
+from mi_prob.preparation import Fold
+from mi_prob.progress import Report
+
+# The members' mean probability counts as less than one further vote, so it can break a tie and do no more.
+_TIE_BREAKER = 0.5
+_MOST_DRAWS_PER_BAG = 100
+
+
+class _Members(NamedTuple):
+    models: list[Any]
+    samples: list[np.ndarray]
+    is_soft: bool
+    oob: tuple[float, np.ndarray] | None
+
+
+class MIBagging(BaseBagClassifier):
+    """Fit copies of an estimator to bootstrap samples of the bags, and let them vote.
+
+    Each class is resampled on its own, so every sample has all classes in their usual numbers.
+
+    Parameters
+    ----------
+    estimator : any classifier of this library, or a pipeline that takes bags; default `MILogistic()`
+    n_estimators : the number of members
+    voting : "hard" for the majority, or "soft" for the mean probability
+        Under "hard", the probabilities are the shares of the votes, with the mean probability as half a vote more.
+    oob_score : whether to test each training bag on the members that did not see it
+    n_jobs : joblib workers for the members; the result does not depend on it
+    class_weight : as in `MILogistic`; weights set how often a bag is drawn
+    pos_label : by default the estimator's own
+    random_state : seeds the samples and the members
+
+    Attributes
+    ----------
+    estimators_, estimators_samples_ : the members, and the positions of the bags that each drew
+    oob_score_, oob_decision_function_ : with `oob_score`, the accuracy, and the (bags, classes) probabilities
+        A bag that every member saw has NaN, and is not scored.
+    """
+
+    _state: _Members
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        n_estimators: int = 5,
+        *,
+        voting: str = "hard",
+        oob_score: bool = False,
+        n_jobs: int | None = None,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.n_estimators = n_estimators
+        self.voting = voting
+        self.oob_score = oob_score
+        self.n_jobs = n_jobs
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def _base(self) -> Any:
+        base = MILogistic() if self.estimator is None else self.estimator
+        if isinstance(base, type) or not hasattr(base, "__sklearn_tags__") or not is_classifier(base):
+            raise ValueError(f"estimator must be a classifier of bags, such as mi.CitationKNN(); got {base!r}.")
+        if type(base).__module__.startswith("sklearn") and not any(
+            hasattr(base, name) for name in ("steps", "estimator")
+        ):
+            raise ValueError(f"{type(base).__name__} classifies instances, not bags. Use mi.MIWrapper({base!r}).")
+        return base
+
+    def _positive_class(self) -> Any:
+        given = [self.pos_label, *_pos_labels(self._base()).values()]
+        return next((label for label in given if label is not None), None)
+
+    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+        [fold], base, rng = folds, self._base(), np.random.default_rng(as_seed(self.random_state))
+        if self.voting not in ("hard", "soft"):
+            raise ValueError(f"voting must be 'hard' or 'soft'; got {self.voting!r}.")
+        if self.voting == "soft" and not hasattr(base, "predict_proba"):
+            raise ValueError(f"voting='soft' needs probabilities, which {base!r} does not give.")
+        positive = {} if self.pos_label is None else dict.fromkeys(_pos_labels(base), self.pos_label)
+        count = check_count(self.n_estimators, "n_estimators")
+        plans = [
+            (seeded(base, rng).set_params(**positive), *_bootstrap(training.y, fold.weights, rng)) for _ in range(count)
+        ]
+        labels = training.classes[training.order][training.y]
+        models = Parallel(self.n_jobs)(
+            delayed(_fit_member)(*plan, training.bags, labels, training.groups) for plan in plans
+        )
+        members = _Members(models, [sample for _, sample, _ in plans], self.voting == "soft", None)
+        if self.oob_score:
+            members = members._replace(oob=_out_of_bag(members, training, labels, fold.weights))
+        # A member that has not converged has warned by itself.
+        return [Outcome(members, None)]
+
+    def predict_log_proba(self, bags: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        check_is_fitted(self)
+        bags = as_bags(bags)
+        return _vote(self._state, bags, self.classes_, np.ones((len(self._state.models), len(bags)), bool))
+
+    @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "predict_instances"))
+    def predict_instances(self, bags: Any) -> list[np.ndarray]:
+        """The mean of the members' instance probabilities, as one array per bag."""
+        check_is_fitted(self)
+        bags = as_bags(bags)
+        total = sum(np.concatenate(model.predict_instances(bags)) for model in self.estimators_)
+        return bags.split(np.asarray(total) / len(self.estimators_))
+
+    def _publish(self) -> None:
+        self.estimators_, self.estimators_samples_ = self._state.models, self._state.samples
+        self.converged_ = all(getattr(model, "converged_", True) for model in self.estimators_)
+        if self._state.oob:
+            self.oob_score_, self.oob_decision_function_ = self._state.oob
+
+
+def _pos_labels(estimator: Any) -> dict[str, Any]:
+    return {name: value for name, value in estimator.get_params().items() if name.split("__")[-1] == "pos_label"}
+
+
+def _bootstrap(y: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """The drawn positions, and each bag's weight in the sample. A bag of weight 2 is drawn just as two copies are."""
+    drawn, in_sample = [], np.zeros(len(y))
+    for code in range(y.max() + 1):
+        members = np.flatnonzero((y == code) & (weights > 0))
+        ends = np.cumsum(weights[members])
+        count = int(np.clip(round(ends[-1]), len(members), _MOST_DRAWS_PER_BAG * len(members)))
+        drawn.append(members[np.searchsorted(ends, rng.random(count) * ends[-1])])
+        in_sample += np.bincount(drawn[-1], minlength=len(y)) * ends[-1] / count
+    return np.sort(np.concatenate(drawn)), in_sample
+
+
+def _fit_member(model: Any, sample: np.ndarray, weights: np.ndarray, bags: Bags, y: np.ndarray, groups: Any) -> Any:
+    """Weights stand for copies where they can. Either way, a model's own tuning keeps a bag's copies together."""
+    keyword = fit_keyword(model, "groups")
+    if has_fit_parameter(model, "sample_weight"):
+        return model.fit(bags, y, sample_weight=weights, **({keyword: groups} if keyword else {}))
+    together = sample if groups is None else groups[sample]
+    return model.fit(bags[sample], y[sample], **({keyword: together} if keyword else {}))
+
+
+def _vote(members: _Members, bags: Bags, classes: np.ndarray, may_vote: np.ndarray) -> np.ndarray:
+    """(bags, classes) log probabilities, from the members that `may_vote` on each bag."""
+    opinions = [_opinion(model, bags, classes) for model in members.models]
+    votes, log_proba = (np.array(part) for part in zip(*opinions, strict=True))
+    voters = may_vote.sum(axis=0)[:, None]
+    with np.errstate(divide="ignore"):
+        log_mean = logsumexp(log_proba + np.log(1.0 * may_vote)[..., None], axis=0) - np.log(voters)
+        counted = np.log(1.0 * (votes * may_vote[..., None]).sum(axis=0))
+    if members.is_soft:
+        return log_mean
+    return np.logaddexp(counted, np.log(_TIE_BREAKER) + log_mean) - np.log(voters + _TIE_BREAKER)
+
+
+def _opinion(model: Any, bags: Bags, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A member's vote and its log probabilities, each as (bags, classes)."""
+    if isinstance(model, BaseBagClassifier):
+        log_proba = model.predict_log_proba(bags)
+        return log_proba.argmax(axis=1)[:, None] == np.arange(len(classes)), log_proba
+    vote = model.predict(bags)[:, None] == classes
+    proba = model.predict_proba(bags) if hasattr(model, "predict_proba") else np.full(vote.shape, 1 / len(classes))
+    return vote, np.log(np.maximum(proba, 1e-300))
+
+
+def _out_of_bag(members: _Members, training: Training, y: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+    unseen = np.array([(weights > 0) & ~np.isin(np.arange(len(y)), sample) for sample in members.samples])
+    tested = np.flatnonzero(unseen.any(axis=0))
+    if not len(tested):
+        raise ValueError("Every member saw every bag, so there is no out-of-bag score. Raise n_estimators.")
+    probabilities = np.full((len(y), len(training.classes)), np.nan)
+    probabilities[tested] = np.exp(_vote(members, training.bags[tested], training.classes, unseen[:, tested]))
+    is_right = training.classes[probabilities[tested].argmax(axis=1)] == y[tested]
+    return float(np.average(is_right, weights=weights[tested])), probabilities

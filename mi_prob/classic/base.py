@@ -1,0 +1,71 @@
+"""What the learners that work on a plain matrix of instances share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from hashlib import blake2b
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from mi_prob.estimators.base import BaseBagClassifier, Outcome
+from mi_prob.estimators.training import Training, refuse_covariates
+from mi_prob.moments import Scaling
+from mi_prob.preparation import Dataset, Fold
+from mi_prob.progress import Report
+
+
+class Sample(NamedTuple):
+    """The training bags of positive weight."""
+
+    data: Dataset
+    y: np.ndarray
+    weights: np.ndarray
+    scaling: Scaling
+
+    @classmethod
+    def of(cls, training: Training, fold: Fold) -> Sample:
+        used = np.flatnonzero(fold.weights)
+        data = training.data if len(used) == len(training.y) else training.data.select(used)
+        if not fold.features.inverse_scale.any():
+            raise ValueError("No feature varies among the training bags, so there is nothing to learn from.")
+        return cls(data, training.y[used], fold.weights[used], fold.features)
+
+    def without_copies(self) -> tuple[Dataset, np.ndarray]:
+        """The distinct bags, and for each the (bags, classes) weight of its labels."""
+        digests = [blake2b(np.ascontiguousarray(bag).data).digest() for bag in self.data.split(self.data.features)]
+        kind_of, kinds = pd.factorize(np.array(digests, object))
+        weights = np.zeros((len(kinds), self.y.max() + 1))
+        np.add.at(weights, (kind_of, self.y), self.weights)
+        has_copies = len(kinds) < len(kind_of)
+        return self.data.select(np.unique(kind_of, return_index=True)[1]) if has_copies else self.data, weights
+
+
+class PlainClassifier(BaseBagClassifier):
+    """A subclass fits one fold at a time, so cross-validation spreads the folds over joblib's workers."""
+
+    _batches_folds = False
+
+    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
+        raise NotImplementedError
+
+    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+        refuse_covariates(self, training.bags)
+        if self._two_classes_only:
+            training.need_two_classes(self)
+        return [self._fit_one(training, fold) for fold in folds]
+
+
+def standardised(features: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """The columns that vary in training, with a missing value at the mean."""
+    varies = scaling.inverse_scale > 0
+    values = features[:, varies].astype(float, copy=False)
+    values -= scaling.mean[varies]
+    values *= scaling.inverse_scale[varies]
+    values[np.isnan(values)] = 0
+    return values
+
+
+def two_class_log_proba(log_odds: Any) -> np.ndarray:
+    return -np.logaddexp(0, np.stack([log_odds, -log_odds], axis=-1))

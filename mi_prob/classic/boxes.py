@@ -1,0 +1,110 @@
+"""The three steps of iterated discrimination (Dietterich, Lathrop and Lozano-Pérez 1997), on plain arrays."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy import optimize
+from scipy.special import ndtr, ndtri
+
+# Costs that differ by less are tied, whatever rounding made of them.
+_TIE = 1e-9
+_SEEDS = 4
+
+
+def outside(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """How far each point lies beyond the box along each feature; negative within it."""
+    below = lower - points
+    return np.maximum(below, points - upper, out=below)
+
+
+def shortest_intervals(instances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(2, features): for each feature on its own, the shortest interval that holds an instance of every bag."""
+    bag_of, offsets, ends = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes, []
+    for values in instances.T:
+        order = np.argsort(values)
+        ordered, by_bag = np.append(values[order], np.inf), np.argsort(bag_of[order], kind="stable")
+        # Once the left end passes an instance, the right end must reach the next of the same bag.
+        following = np.empty(len(values), int)
+        following[by_bag[:-1]] = by_bag[1:]
+        following[by_bag[offsets + sizes - 1]] = len(values)
+        right = np.maximum.accumulate(np.append(by_bag[offsets].max(), following[:-1]))
+        left = (ordered[right] - ordered[:-1]).round(9).argmin()
+        ends.append((ordered[left], ordered[right[left]]))
+    return np.transpose(ends)
+
+
+def smallest_box(instances: np.ndarray, sizes: np.ndarray, intervals: np.ndarray) -> np.ndarray:
+    """One instance of each bag: the best of the growths from the few that lie nearest to the `intervals`."""
+    seeds = np.argsort(_cost(instances, *intervals), kind="stable")[:_SEEDS]
+    grown = (instances[grow(instances, sizes, seed)] for seed in seeds)
+    return min(grown, key=lambda points: np.ptp(points, axis=0).sum().round(9))
+
+
+def grow(instances: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
+    """One row of each bag, taken greedily so that the sum of the sides of the box around them stays least."""
+    bag_of, offsets = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes
+    chosen = np.full(len(sizes), -1)
+    chosen[bag_of[seed]] = seed
+    while len(open_rows := np.flatnonzero(chosen[bag_of] < 0)):
+        points = instances[chosen[chosen >= 0]]
+        costs = _cost(instances[open_rows], points.min(axis=0), points.max(axis=0))
+        # Every bag that is already inside can be taken at once.
+        taken = open_rows[costs <= costs.min() + _TIE] if costs.min() < _TIE else open_rows[[costs.argmin()]]
+        chosen[bag_of[taken[::-1]]] = taken[::-1]
+        _revisit(instances, offsets, sizes, chosen)
+    return chosen
+
+
+def _revisit(instances: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, chosen: np.ndarray) -> None:
+    """Swap a bag's row for another of its own as long as that shrinks the box, the largest gain first."""
+    bags = np.flatnonzero(chosen >= 0)
+    while True:
+        points = instances[chosen[bags]]
+        ordered = np.partition(points, sorted({0, 1, len(bags) - 2, len(bags) - 1}), axis=0)
+        # Each bag's box without its own row. Only a row that alone holds out a side can gain.
+        lower = np.where(points == ordered[0], ordered[1], ordered[0])
+        upper = np.where(points == ordered[-1], ordered[-2], ordered[-1])
+        now = np.maximum(outside(points, lower, upper), 0).sum(axis=1)
+        movable = np.flatnonzero((now > _TIE) & (sizes[bags] > 1))
+        if not len(movable):
+            return
+        counts = sizes[bags[movable]]
+        owner = np.repeat(movable, counts)
+        rows = np.arange(len(owner)) + np.repeat(offsets[bags[movable]] - (np.cumsum(counts) - counts), counts)
+        gains = now[owner] - np.maximum(outside(instances[rows], lower[owner], upper[owner]), 0).sum(axis=1)
+        if gains.max() < _TIE:
+            return
+        chosen[bags[owner[gains.argmax()]]] = rows[gains.argmax()]
+
+
+def _cost(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """By how much each point would lengthen the sides. Among points inside, the most central is the cheapest."""
+    return np.maximum(outside(points, lower, upper), 0).sum(axis=1) + _TIE / 2 * np.tanh(
+        np.abs(points - (lower + upper) / 2).mean(axis=1)
+    )
+
+
+def discriminate(beyond: np.ndarray, weights: np.ndarray, margin: float) -> np.ndarray:
+    """The features that greedily put the negative instances out, from how far `beyond` the box each lies."""
+    excludes = (beyond > _TIE) & ((beyond > margin) | (beyond >= beyond.max(axis=1, keepdims=True) - _TIE))
+    remaining, chosen = excludes.any(axis=1), []
+    while remaining.any():
+        chosen.append(int((weights[remaining] @ excludes[remaining]).round(9).argmax()))
+        remaining &= ~excludes[:, chosen[-1]]
+    return np.sort(chosen).astype(int)
+
+
+def expand(values: np.ndarray, weights: np.ndarray, tau: float, epsilon: float) -> tuple[float, float, float]:
+    """One feature's bounds that leave `epsilon` of a kernel estimate outside, and the kernel's width."""
+    low, high = values.min(), values.max()
+    width = (high - low) / 2 / ndtri((1 + tau) / 2)
+    if width < _TIE:
+        return low, high, 0.0
+
+    def quantile(level: float) -> float:
+        def excess(bound: float) -> float:
+            return np.average(ndtr((bound - values) / width), weights=weights) - level
+
+        return optimize.brentq(excess, low - 40 * width, high + 40 * width)
+
+    return min(low, quantile(epsilon / 2)), max(high, quantile(1 - epsilon / 2)), width

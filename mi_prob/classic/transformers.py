@@ -1,0 +1,135 @@
+"""Pipeline steps: from bags to a table, and from bags to bags."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_one_per_bag, preview
+from mi_prob.bags import Bags, as_bags
+from mi_prob.encoding import Encoding
+from mi_prob.preparation import Dataset
+
+_STATISTICS = ("mean", "min", "max", "std", "size")
+
+
+class BagSummary(TransformerMixin, BaseEstimator):
+    """One row per bag, so that any scikit-learn model can end a pipeline.
+
+    Each statistic gives a column per encoded feature, and "size" one column; the covariates come last. Missing values
+    are left out, and a bag that has no value of a feature gets the training mean. "std" divides by the bag's size.
+
+    Parameters
+    ----------
+    statistics : any of "mean", "min", "max", "std" and "size"
+
+    Examples
+    --------
+    >>> BagSummary(["min", "max", "size"]).fit_transform([[[1.0], [3.0]], [[2.0]]]).tolist()
+    [[1.0, 3.0, 2.0], [2.0, 2.0, 1.0]]
+    """
+
+    def __init__(self, statistics: Sequence[str] | str = _STATISTICS) -> None:
+        self.statistics = statistics
+
+    def fit(self, bags: Any, y: Any = None) -> Self:
+        """`y` is ignored."""
+        chosen: list[Any] = list(self.statistics) if isinstance(self.statistics, list | tuple) else [self.statistics]
+        if not chosen or any(name not in _STATISTICS for name in chosen) or len(set(chosen)) < len(chosen):
+            raise ValueError(f"statistics must be some of {preview(_STATISTICS)}, each once; got {self.statistics!r}.")
+        bags = as_bags(bags)
+        self._chosen, self._encoding, self.n_features_in_ = chosen, Encoding.of(bags), bags.n_features
+        self._fold = Dataset.of(bags, self._encoding).fold(np.ones(len(bags)))
+        return self
+
+    def transform(self, bags: Any) -> np.ndarray:
+        check_is_fitted(self)
+        data = Dataset.of(as_bags(bags), self._encoding)
+        count, mean, variance = data.moments
+
+        def columns(statistic: str) -> np.ndarray:
+            if statistic == "size":
+                return data.sizes[:, None]
+            if statistic == "std":
+                return np.sqrt(variance)
+            extreme = {"min": np.fmin, "max": np.fmax}.get(statistic)
+            values = mean if extreme is None else extreme.reduceat(data.features, data.offsets)
+            return np.where(count > 0, values, self._fold.features.mean)
+
+        covariates = np.where(np.isnan(data.covariates), self._fold.covariates.mean, data.covariates)
+        return np.hstack([*map(columns, self._chosen), covariates], dtype=float)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns, such as "x0_max"."""
+        check_is_fitted(self)
+        features = self._encoding.features.encoded_names
+        names = [
+            [statistic] if statistic == "size" else [f"{name}_{statistic}" for name in features]
+            for statistic in self._chosen
+        ]
+        return np.concatenate([*names, self._encoding.covariates.encoded_names], dtype=object)
+
+
+class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
+    """Apply a scikit-learn transformer to the instances, and keep the bags, their ids and their covariates.
+
+    It is fitted on all training instances alike, each with its bag's label. It sees nominal features as indicators,
+    missing values as NaN, and a DataFrame if the features have names.
+
+    Parameters
+    ----------
+    transformer : such as `PCA(20)`; default `StandardScaler()`
+
+    Attributes
+    ----------
+    transformer_ : the fitted copy
+    """
+
+    def __init__(self, transformer: Any = None) -> None:
+        self.transformer = transformer
+
+    def fit(self, bags: Any, y: Any = None) -> Self:
+        transformer = StandardScaler() if self.transformer is None else self.transformer
+        if isinstance(transformer, type) or not hasattr(transformer, "transform"):
+            raise ValueError(f"transformer must be a scikit-learn transformer, such as PCA(20); got {transformer!r}.")
+        bags = as_bags(bags)
+        self._encoding = Encoding.of(bags)
+        labels = None if y is None else np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
+        self.transformer_, self.n_features_in_ = clone(transformer).fit(self._instances(bags), labels), bags.n_features
+        return self
+
+    def transform(self, bags: Any) -> Bags:
+        check_is_fitted(self)
+        bags = as_bags(bags)
+        values = self.transformer_.transform(self._instances(bags))
+        has_names = hasattr(self.transformer_, "get_feature_names_out") and not _has_nameless_step(self.transformer_)
+        return Bags.from_flat(
+            values.toarray() if sparse.issparse(values) else values,
+            bags.sizes,
+            ids=bags.ids if bags.has_ids else None,
+            feature_names=list(self.get_feature_names_out()) if has_names else None,
+            instance_ids=bags.instance_ids,
+            covariates=None if bags.covariates is None else bags.covariates.reset_index(drop=True),
+        )
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the transformed features."""
+        check_is_fitted(self)
+        return self.transformer_.get_feature_names_out(self._encoding.features.encoded_names)
+
+    def _instances(self, bags: Bags) -> Any:
+        schema, values = self._encoding.features, self._encoding.encode(bags)[0]
+        return pd.DataFrame(values, columns=schema.encoded_names) if schema.named else values
+
+
+def _has_nameless_step(transformer: Any) -> bool:
+    """A pipeline or a column transformer offers names, but fails if one of its parts has none."""
+    parts = [value for value in transformer.get_params().values() if hasattr(value, "transform")]
+    return any(not hasattr(part, "get_feature_names_out") for part in parts)

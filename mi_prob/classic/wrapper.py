@@ -1,0 +1,117 @@
+"""The wrapper: any classifier of instances, trained on their bags' labels."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.svm import SVC
+
+from mi_prob.classic.base import PlainClassifier, Sample
+from mi_prob.classic.learners import View, fit_weighted, instance_probabilities, instance_weights, seeded
+from mi_prob.estimators.base import Outcome
+from mi_prob.estimators.training import Training, as_seed
+from mi_prob.inference.prediction import predict_unscaled
+from mi_prob.models import logistic
+from mi_prob.models.pooling import Learned, Pooling, for_prediction, resolve_pooling
+from mi_prob.preparation import Dataset, Fold
+
+# A support vector machine's time grows at least with the square of this.
+_MOST_FOR_SVM = 20_000
+# A tree gives probabilities of exactly 0 and 1, which would outvote any number of other instances.
+_LEAST_PROBABILITY = 1e-9
+
+
+class _Fitted(NamedTuple):
+    learner: Any
+    view: View
+    pooling: Pooling
+
+
+class MIWrapper(PlainClassifier):
+    """Give each instance its bag's label and the weight 1/n, fit any classifier, and pool its probabilities.
+
+    Parameters
+    ----------
+    estimator : a scikit-learn classifier or pipeline
+        It sees the features in their own units, with missing values filled and nominal ones as indicators. If it takes
+        no weights it gets a weighted resample; if it gives no probabilities, its decision values count as log-odds.
+        The default is an RBF support vector machine on standardised features, or above 20,000 instances gradient
+        boosting.
+    pooling : any rule that `MILogistic` takes, except "learned"; with more than two classes, each is pooled on its own
+    class_weight, pos_label : as in `MILogistic`
+    random_state : seeds any resample, and the estimator unless it has a seed
+
+    Attributes
+    ----------
+    estimator_ : the fitted classifier; with two classes, its class 1 is `pos_label_`
+
+    Examples
+    --------
+    >>> import mi_prob as mi
+    >>> from sklearn.ensemble import ExtraTreesClassifier
+    >>> bags, y = mi.datasets.load_musk1()
+    >>> MIWrapper(ExtraTreesClassifier(10)).fit(bags, y).predict(bags[:2]).tolist()
+    [1, 1]
+    """
+
+    _state: _Fitted
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        pooling: str | Pooling = "arithmetic",
+        *,
+        class_weight: Any = None,
+        pos_label: Any = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.pooling = pooling
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.random_state = random_state
+
+    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
+        pooling = for_prediction(resolve_pooling(self.pooling))
+        if isinstance(pooling, Learned):
+            raise ValueError("MIWrapper fits no pooling rule, so it cannot learn t. Use a fixed rule, or MILogistic.")
+        sample, rng = Sample.of(training, fold), np.random.default_rng(as_seed(self.random_state))
+        view = View.for_learner(self.estimator, training, sample.scaling)
+        instances, labels = view(sample.data.features), np.repeat(sample.y, sample.data.sizes)
+        learner = seeded(_default(*instances.shape) if self.estimator is None else self.estimator, rng, keep_given=True)
+        learner = fit_weighted(learner, instances, labels, instance_weights(sample, sample.weights), rng)
+        return Outcome(_Fitted(learner, view, pooling), None)
+
+    def _instance_probabilities(self, data: Dataset) -> np.ndarray:
+        return instance_probabilities(self._state.learner, self._state.view(data.features))
+
+    def _log_proba(self, data: Dataset) -> np.ndarray:
+        probabilities = self._instance_probabilities(data)
+
+        def pooled(code: int) -> np.ndarray:
+            p = np.clip(probabilities[:, [code]], _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+            # The logistic model with a coefficient of 1 does nothing but pool the logits.
+            identity, hyper = {"intercept": np.zeros(()), "coef": np.ones(1)}, {"pooling": self._state.pooling}
+            return predict_unscaled(logistic, hyper, identity, np.log(p / (1 - p)), data.sizes).log_proba[0]
+
+        if probabilities.shape[1] == 2:
+            return pooled(1)
+        return log_softmax([pooled(code)[:, 1] for code in range(probabilities.shape[1])], axis=0).T
+
+    def predict_instances(self, bags: Any) -> list[np.ndarray]:
+        """Each instance's probability of `pos_label_`, as one array per bag; with more classes, a column for each."""
+        data = self._dataset(bags)
+        probabilities = self._instance_probabilities(data)
+        return data.split(probabilities[:, 1] if len(self.classes_) == 2 else probabilities)
+
+    def _publish(self) -> None:
+        self.estimator_ = self._state.learner
+
+
+def _default(n_instances: int, n_features: int) -> Any:
+    if n_instances > _MOST_FOR_SVM:
+        return HistGradientBoostingClassifier(early_stopping=False)
+    return SVC(C=3, gamma=2 / n_features, tol=1e-5)

@@ -1,0 +1,94 @@
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest, f_classif
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC
+
+import mi_prob as mi
+from tests.support import toy_bags
+
+ARRAYS, Y = toy_bags()
+BAGS, NEW = mi.Bags(ARRAYS), toy_bags(seed=1)[0]
+
+
+@pytest.mark.parametrize("member", [mi.CitationKNN(), make_pipeline(mi.BagSummary(), SVC())], ids=["ours", "pipeline"])
+def test_members_fit_their_samples_and_the_majority_decides(member):
+    model = mi.MIBagging(member).fit(BAGS, Y)
+    votes = np.array([member.fit(BAGS[sample], Y[sample]).predict(NEW) for sample in model.estimators_samples_])
+    assert len({tuple(row) for row in votes}) == 5
+    assert_array_equal(model.predict(NEW), votes.mean(axis=0) > 0.5)
+
+
+def test_the_soft_vote_and_the_out_of_bag_score():
+    model = mi.MIBagging(mi.CitationKNN(), 4, voting="soft", oob_score=True).fit(BAGS, Y)
+    each = np.array([member.predict_proba(BAGS) for member in model.estimators_])
+    assert_allclose(model.predict_proba(BAGS), each.mean(axis=0))
+    seen = np.array([np.isin(np.arange(40), sample) for sample in model.estimators_samples_])
+    expected = np.ma.array(each[..., 1], mask=seen).mean(axis=0)
+    assert expected.mask.any()
+    assert_allclose(model.oob_decision_function_[:, 1], expected.filled(np.nan))
+    assert model.oob_score_ == pytest.approx(((expected > 0.5) == Y).mean())
+
+
+def test_every_sample_has_the_rare_class_and_the_members_positive_class_holds():
+    y = np.where(np.arange(40) == 0, "active", "inactive")
+    model = mi.MIBagging(mi.CitationKNN(pos_label="active"), 20).fit(BAGS, y)
+    assert all(0 in sample and len(sample) == 40 for sample in model.estimators_samples_)
+    assert model.pos_label_ == "active"
+
+
+def test_workers_change_nothing():
+    alone, together = (mi.MIBagging(mi.CitationKNN(), n_jobs=count).fit(BAGS, Y) for count in (None, 2))
+    assert_array_equal(alone.predict_proba(NEW), together.predict_proba(NEW))
+
+
+@pytest.mark.parametrize(
+    ("model", "message"),
+    [
+        (mi.MIBagging(SVC()), r"MIWrapper\(SVC\(\)\)"),
+        (mi.MIBagging(mi.CitationKNN), "classifier of bags"),
+        (mi.MIBagging(voting="mean"), "voting"),
+        (mi.MIBagging(make_pipeline(mi.BagSummary(), SVC()), voting="soft"), "needs probabilities"),
+        (mi.BagSummary(["mean", "median"]), "statistics must be"),
+        (mi.InstanceTransformer(SVC()), "transformer must be"),
+    ],
+)
+def test_bad_settings(model, message):
+    with pytest.raises(ValueError, match=message):
+        model.fit(BAGS, Y)
+
+
+def test_summaries_against_pandas():
+    frames = [pd.DataFrame(np.where(bag > 1.2, np.nan, bag), columns=list("abc")) for bag in ARRAYS]
+    frames[0]["a"] = np.nan
+    bags = mi.Bags(frames, covariates={"age": np.arange(40.0)})
+    table = mi.BagSummary().set_output(transform="pandas").fit_transform(bags)
+    groups = pd.concat(frames, keys=range(40)).groupby(level=0)
+    fill = groups.mean().mean()
+    for name in ("mean", "min", "max"):
+        assert_allclose(table.filter(like=f"_{name}"), groups.agg(name).fillna(fill))
+    assert_allclose(table.filter(like="_std"), groups.std(ddof=0).fillna(0), atol=1e-12)
+    assert_allclose(table[["size", "age"]], np.column_stack([bags.sizes, np.arange(40)]))
+
+
+def test_instances_are_transformed_and_the_bags_stay():
+    bags = mi.Bags(ARRAYS, ids=np.arange(40) + 100, feature_names=list("abc"), covariates={"age": np.arange(40.0)})
+    reduced = mi.InstanceTransformer(PCA(2)).fit_transform(bags)
+    assert_allclose(reduced.instances, PCA(2).fit_transform(bags.instances))
+    assert_array_equal([reduced.sizes, reduced.ids, reduced.covariates.age], [bags.sizes, bags.ids, np.arange(40)])
+    best = f_classif(bags.instances, np.repeat(Y, bags.sizes))[0].argmax()
+    assert mi.InstanceTransformer(SelectKBest(k=1)).fit_transform(bags, Y).feature_names == ["abc"[best]]
+    nameless = make_pipeline(FunctionTransformer(np.abs), StandardScaler())
+    assert not mi.InstanceTransformer(nameless).fit_transform(bags).has_feature_names
+
+
+def test_pipelines_cross_validate():
+    models = {
+        "summaries": make_pipeline(mi.BagSummary(["min", "max"]), StandardScaler(), SVC(kernel="poly", coef0=1)),
+        "reduced": make_pipeline(mi.InstanceTransformer(PCA(2)), mi.CitationKNN()),
+    }
+    assert (mi.compare(models, BAGS, Y, cv=4, repeats=2).error < 0.45).all()
