@@ -117,3 +117,13 @@ def test_compare_knows_every_model(capsys, table):
         == 0
     )
     assert sorted(row["model"] for row in json.loads(capsys.readouterr().out)["models"]) == sorted(names)
+
+
+def test_the_learners_without_a_likelihood_have_names(capsys, table):
+    names = ["wrapper", "citation_knn", "bagged_citation_knn", "apr"]
+    flags = f"--label state --drop patient --pos-label active --cv 2 --repeats 1 --json --models {' '.join(names)}"
+    assert main(["compare", table, *flags.split()]) == 0
+    errors = {row["model"]: row["error"] for row in json.loads(capsys.readouterr().out)["models"]}
+    assert set(errors) == set(names)
+    bagged = mi.MIBagging(mi.CitationKNN(pos_label="active"))
+    assert errors["bagged_citation_knn"] == pytest.approx(mi.cross_validate(bagged, BAGS, LABELS, 2, 1).error)

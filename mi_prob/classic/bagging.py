@@ -10,12 +10,12 @@ from scipy.special import logsumexp
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.parallel import Parallel, delayed
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count
-from mi_prob._routing import fit_keyword
+from mi_prob._routing import final_step, fit_with, with_group_folds
 from mi_prob.bags import Bags, as_bags
-from mi_prob.classic.learners import seeded
+from mi_prob.classic.learners import parts_of, seeded
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
 from mi_prob.estimators.logistic import MILogistic
 from mi_prob.estimators.training import Training, as_seed
@@ -85,9 +85,8 @@ class MIBagging(BaseBagClassifier):
         base = MILogistic() if self.estimator is None else self.estimator
         if isinstance(base, type) or not hasattr(base, "__sklearn_tags__") or not is_classifier(base):
             raise ValueError(f"estimator must be a classifier of bags, such as mi.CitationKNN(); got {base!r}.")
-        if type(base).__module__.startswith("sklearn") and not any(
-            hasattr(base, name) for name in ("steps", "estimator")
-        ):
+        parts = parts_of(base)
+        if all(type(part).__module__.startswith("sklearn") and not hasattr(part, "func") for part in parts):
             raise ValueError(f"{type(base).__name__} classifies instances, not bags. Use mi.MIWrapper({base!r}).")
         return base
 
@@ -122,12 +121,12 @@ class MIBagging(BaseBagClassifier):
         bags = as_bags(bags)
         return _vote(self._state, bags, self.classes_, np.ones((len(self._state.models), len(bags)), bool))
 
-    @available_if(lambda self: self.estimator is None or hasattr(self.estimator, "predict_instances"))
+    @available_if(lambda self: self.estimator is None or hasattr(final_step(self.estimator), "predict_instances"))
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """The mean of the members' instance probabilities, as one array per bag."""
         check_is_fitted(self)
         bags = as_bags(bags)
-        total = sum(np.concatenate(model.predict_instances(bags)) for model in self.estimators_)
+        total = sum(np.concatenate(_instance_scores(model, bags)) for model in self.estimators_)
         return bags.split(np.asarray(total) / len(self.estimators_))
 
     def _publish(self) -> None:
@@ -138,7 +137,11 @@ class MIBagging(BaseBagClassifier):
 
 
 def _pos_labels(estimator: Any) -> dict[str, Any]:
-    return {name: value for name, value in estimator.get_params().items() if name.split("__")[-1] == "pos_label"}
+    """By parameter name, through pipelines and searches only: other wrappers give their parts labels of their own."""
+    if hasattr(estimator, "steps") or hasattr(estimator, "refit"):
+        prefix, inner = estimator.steps[-1] if hasattr(estimator, "steps") else ("estimator", estimator.estimator)
+        return {f"{prefix}__{name}": value for name, value in _pos_labels(inner).items()}
+    return {"pos_label": estimator.pos_label} if hasattr(estimator, "pos_label") else {}
 
 
 def _bootstrap(y: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -154,12 +157,15 @@ def _bootstrap(y: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> 
 
 
 def _fit_member(model: Any, sample: np.ndarray, weights: np.ndarray, bags: Bags, y: np.ndarray, groups: Any) -> Any:
-    """Weights stand for copies where they can. Either way, a model's own tuning keeps a bag's copies together."""
-    keyword = fit_keyword(model, "groups")
-    if has_fit_parameter(model, "sample_weight"):
-        return model.fit(bags, y, sample_weight=weights, **({keyword: groups} if keyword else {}))
-    together = sample if groups is None else groups[sample]
-    return model.fit(bags[sample], y[sample], **({keyword: together} if keyword else {}))
+    """Weights stand for copies in our own estimators. Another's might drop them, and so learn from every bag."""
+    try:
+        if isinstance(model, BaseBagClassifier):
+            return fit_with(model, bags, y, sample_weight=weights, groups=groups)
+        together = sample if groups is None else groups[sample]
+        return fit_with(with_group_folds(model), bags[sample], y[sample], groups=together)
+    except ValueError as error:
+        error.add_note(f"This was a bootstrap sample, with {len(set(sample))} of the {len(y)} bags.")
+        raise
 
 
 def _vote(members: _Members, bags: Bags, classes: np.ndarray, may_vote: np.ndarray) -> np.ndarray:
@@ -173,6 +179,12 @@ def _vote(members: _Members, bags: Bags, classes: np.ndarray, may_vote: np.ndarr
     if members.is_soft:
         return log_mean
     return np.logaddexp(counted, np.log(_TIE_BREAKER) + log_mean) - np.log(voters + _TIE_BREAKER)
+
+
+def _instance_scores(model: Any, bags: Bags) -> list[np.ndarray]:
+    if not hasattr(model, "steps"):
+        return model.predict_instances(bags)
+    return _instance_scores(model[-1], model[:-1].transform(bags) if len(model) > 1 else bags)
 
 
 def _opinion(model: Any, bags: Bags, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     y: np.ndarray
     weights: np.ndarray
     scaling: Scaling
+    groups: np.ndarray | None = None
 
     @classmethod
     def of(cls, training: Training, fold: Fold) -> Sample:
@@ -30,7 +31,8 @@ class Sample(NamedTuple):
         data = training.data if len(used) == len(training.y) else training.data.select(used)
         if not fold.features.inverse_scale.any():
             raise ValueError("No feature varies among the training bags, so there is nothing to learn from.")
-        return cls(data, training.y[used], fold.weights[used], fold.features)
+        groups = None if training.groups is None else training.groups[used]
+        return cls(data, training.y[used], fold.weights[used], fold.features, groups)
 
     def without_copies(self) -> tuple[Dataset, np.ndarray]:
         """The distinct bags, and for each the (bags, classes) weight of its labels."""

@@ -16,7 +16,7 @@ from sklearn.pipeline import make_pipeline
 
 from mi_prob._checks import check_count
 from mi_prob.classic.base import PlainClassifier, Sample, two_class_log_proba
-from mi_prob.classic.learners import View, fit_weighted, instance_weights, seeded
+from mi_prob.classic.learners import View, fit_weighted, for_codes, seeded
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.training import Training, as_seed
 from mi_prob.estimators.tuning import inner_weights
@@ -99,11 +99,11 @@ class MIAdaBoost(PlainClassifier):
         ensemble = _Ensemble([], [], View.for_learner(self.estimator, training, sample.scaling))
         data = sample.data
         instances, labels = ensemble.view(data.features), np.repeat(sample.y, data.sizes)
-        base = _default(*instances.shape) if self.estimator is None else self.estimator
+        base = _default(*instances.shape) if self.estimator is None else for_codes(self.estimator, training)
         log_weights = np.log(sample.weights)
         for _ in range(rounds):
             weights = softmax(log_weights)
-            learner = fit_weighted(seeded(base, rng), instances, labels, instance_weights(sample, weights), rng)
+            learner = fit_weighted(seeded(base, rng), instances, sample, weights, rng)
             wrongness = 2 * data.sum_per_bag(1.0 * (learner.predict(instances) != labels)) / data.sizes - 1
             if weights @ wrongness > -1e-12:
                 break

@@ -43,6 +43,7 @@ class CitationKNN(PlainClassifier):
     distance : "min", "mean" or a rank k
         Take each instance's distance to the other bag's nearest. Two bags are as far apart as the least of these,
         their mean, or the larger of each bag's k-th smallest (its largest, if it has fewer).
+        With discrete features most bags share some instance, so use "mean" or a rank.
     class_weight, pos_label : as in `MILogistic`; weights scale the votes
     """
 

@@ -41,7 +41,7 @@ class BagSummary(TransformerMixin, BaseEstimator):
 
     def fit(self, bags: Any, y: Any = None) -> Self:
         """`y` is ignored."""
-        chosen: list[Any] = list(self.statistics) if isinstance(self.statistics, list | tuple) else [self.statistics]
+        chosen: list[Any] = list(self.statistics) if np.ndim(self.statistics) else [self.statistics]
         if not chosen or any(name not in _STATISTICS for name in chosen) or len(set(chosen)) < len(chosen):
             raise ValueError(f"statistics must be some of {preview(_STATISTICS)}, each once; got {self.statistics!r}.")
         bags = as_bags(bags)
@@ -123,6 +123,10 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         """The names of the transformed features."""
         check_is_fitted(self)
         return self.transformer_.get_feature_names_out(self._encoding.features.encoded_names)
+
+    def set_output(self, *, transform: Any = None) -> Self:
+        """The output is always bags. This lets a pipeline set its other steps' output."""
+        return self
 
     def _instances(self, bags: Bags) -> Any:
         schema, values = self._encoding.features, self._encoding.encode(bags)[0]

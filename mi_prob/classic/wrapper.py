@@ -10,7 +10,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.svm import SVC
 
 from mi_prob.classic.base import PlainClassifier, Sample
-from mi_prob.classic.learners import View, fit_weighted, instance_probabilities, instance_weights, seeded
+from mi_prob.classic.learners import View, fit_weighted, for_codes, instance_probabilities, seeded
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.training import Training, as_seed
 from mi_prob.inference.prediction import predict_unscaled
@@ -80,9 +80,9 @@ class MIWrapper(PlainClassifier):
             raise ValueError("MIWrapper fits no pooling rule, so it cannot learn t. Use a fixed rule, or MILogistic.")
         sample, rng = Sample.of(training, fold), np.random.default_rng(as_seed(self.random_state))
         view = View.for_learner(self.estimator, training, sample.scaling)
-        instances, labels = view(sample.data.features), np.repeat(sample.y, sample.data.sizes)
-        learner = seeded(_default(*instances.shape) if self.estimator is None else self.estimator, rng, keep_given=True)
-        learner = fit_weighted(learner, instances, labels, instance_weights(sample, sample.weights), rng)
+        instances = view(sample.data.features)
+        base = _default(*instances.shape) if self.estimator is None else for_codes(self.estimator, training)
+        learner = fit_weighted(seeded(base, rng, keep_given=True), instances, sample, sample.weights, rng)
         return Outcome(_Fitted(learner, view, pooling), None)
 
     def _instance_probabilities(self, data: Dataset) -> np.ndarray:

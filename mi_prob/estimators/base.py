@@ -66,8 +66,8 @@ class BaseBagClassifier(ClassifierMixin, BaseEstimator):
     ) -> Self:
         """Fit to `bags` (a `Bags`, or a list of 2-D arrays or DataFrames) with one label each.
 
-        A `sample_weight` of 2 is the same as giving the bag twice. `groups` keeps related bags together in any
-        cross-validation inside the fit.
+        A `sample_weight` of 2 is the same as giving the bag twice, apart from any random draws. `groups` keeps related
+        bags together in any cross-validation inside the fit.
         """
         training = Training.check(bags, y, self._positive_class(), groups)
         fold = self._fold(training, check_weights(sample_weight, training.bags))

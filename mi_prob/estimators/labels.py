@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mi_prob.bags import Bags
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.bayesian import BayesianClassifier
 from mi_prob.estimators.training import Training, as_seed, solver_limits
@@ -16,8 +17,9 @@ from mi_prob.inference import engine, prediction, sampling
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.minimise import Status, has_converged
 from mi_prob.inference.problem import Fit, Problem
-from mi_prob.inference.settings import resolve_inference
+from mi_prob.inference.settings import Method, resolve_inference
 from mi_prob.inference.sites import OBSERVATION, Params
+from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.diagnosis import diagnose
 from mi_prob.posterior.named import Axis, NamedDraws, interval
 from mi_prob.preparation import Dataset, Fold
@@ -37,14 +39,14 @@ class Fitted(NamedTuple):
 class LabelEvidence(NamedTuple):
     """What `compare_loo` needs of a posterior."""
 
-    bags: Any
+    bags: Bags
     labels: np.ndarray
     weights: np.ndarray
     log_likelihood: np.ndarray
     """(draws, bags)"""
-    leave_one_out: Any
+    leave_one_out: LeaveOneOut
     is_trusted: bool
-    refit: Any
+    refit: Callable[[int], tuple[float, bool]]
     """From a bag's position: its log predictive density under a fit without it, and whether that can be trusted."""
 
 
@@ -74,7 +76,7 @@ class LabelClassifier(BayesianClassifier):
         return [Outcome(Fitted(problem, fit, {}), solver_trouble(fit.status)) for fit in fits]
 
     def _fit_problem(
-        self, problem: Problem, method: Any, training: Training, folds: Sequence[Fold], report: Report
+        self, problem: Problem, method: Method | None, training: Training, folds: Sequence[Fold], report: Report
     ) -> list[Fit]:
         starts = self._starts(problem, training, folds)
         if method is None:

@@ -22,7 +22,7 @@ from mi_prob.inference.calls import Varying
 from mi_prob.inference.point import Curvature
 from mi_prob.inference.prediction import predict_folds
 from mi_prob.inference.problem import Fit, Problem
-from mi_prob.inference.settings import NUTS, SVI, resolve_inference
+from mi_prob.inference.settings import NUTS, SVI, Method, resolve_inference
 from mi_prob.inference.sites import Params, Space
 from mi_prob.models.distributions import Ridge, check_distribution
 from mi_prob.models.labels import COVARIATE_RIDGE, logistic
@@ -171,26 +171,31 @@ class MILogistic(PooledClassifier):
         if self._tunes_ridge():
             share = 0.95 if method is None else 0.2
             ridges, report = self._best_ridges(training, folds, part_of(report, share)), part_of(report, 1 - share)
-        is_mle, penalised = not ridges.any(), problem
-        if self.prior is None and method is None:
-            penalised = problem.with_ridges(ridges, is_mle and self.covariate_prior is None)
-        elif self.prior is None:
-            problem = penalised = replace(problem, hyper=problem.hyper | {"prior": Ridge(ridges[0])})
-        elif isinstance(prior, HierarchicalNormal):
-            count = np.count_nonzero(folds[0].features.inverse_scale) * (1 + bool(self.quadratic))
-            tuned = prior._for_data(folds[0].weights.sum(), int(count))
-            problem = penalised = replace(problem, hyper=problem.hyper | {"prior": tuned})
-        fits = self._fit_problem(penalised, method, training, folds, report)
-        if isinstance(prior, HierarchicalNormal):
-            ridges[0] = np.median(0.5 / fits[0].params["global_scale"] ** 2)
+        if method is not None:
+            return [self._sample(problem, method, training, folds[0], ridges[0], report)]
+        is_mle = not ridges.any()
+        penalised = (
+            problem.with_ridges(ridges, is_mle and self.covariate_prior is None) if self.prior is None else problem
+        )
+        fits = self._fit_problem(penalised, None, training, folds, report)
         diverges = self._diverges(problem, training, fits) if is_mle else np.zeros(len(fits), bool)
         return [
-            Outcome(
-                Fitted(problem, fit, {"ridge_": None if np.isnan(ridge) else float(ridge)}),
-                _NO_MLE if no_mle else solver_trouble(fit.status),
-            )
+            Outcome(Fitted(problem, fit, _chosen(ridge)), _NO_MLE if no_mle else solver_trouble(fit.status))
             for fit, ridge, no_mle in zip(fits, ridges, diverges, strict=True)
         ]
+
+    def _sample(
+        self, problem: Problem, method: Method, training: Training, fold: Fold, ridge: float, report: Report
+    ) -> Outcome:
+        prior = Ridge(ridge) if self.prior is None else problem.hyper["prior"]
+        if isinstance(prior, HierarchicalNormal):
+            count = int(np.count_nonzero(fold.features.inverse_scale)) * (2 if self.quadratic else 1)
+            prior = prior._for_data(fold.weights.sum(), count)
+        problem = replace(problem, hyper=problem.hyper | {"prior": prior})
+        [fit] = self._fit_problem(problem, method, training, [fold], report)
+        if isinstance(prior, HierarchicalNormal):
+            ridge = float(np.median(0.5 / fit.params["global_scale"] ** 2))
+        return Outcome(Fitted(problem, fit, _chosen(ridge)), solver_trouble(fit.status))
 
     def _best_ridges(self, training: Training, folds: Sequence[Fold], report: Report) -> np.ndarray:
         problem = self._problem(training, sampled=False)
@@ -291,6 +296,10 @@ class MILogistic(PooledClassifier):
             if site in self.params_
         ]
         return pd.concat(tables)
+
+
+def _chosen(ridge: float) -> dict[str, Any]:
+    return {"ridge_": None if np.isnan(ridge) else float(ridge)}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.metrics import get_scorer
 from sklearn.utils.parallel import Parallel, delayed
 
-from mi_prob._routing import fit_keyword
+from mi_prob._routing import fit_with
 from mi_prob.bags import Bags
 from mi_prob.splits import Split
 
@@ -87,9 +87,8 @@ def check_scoring(scoring: Any) -> Scorers:
 
 def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> tuple[Tested, dict[str, float]]:
     train, test = split
-    keyword = fit_keyword(estimator, "groups")
-    extra = {keyword: experiment.groups[train]} if keyword and experiment.groups is not None else {}
-    model = clone(estimator).fit(experiment.bags[train], experiment.y[train], **extra)
+    groups = None if experiment.groups is None else experiment.groups[train]
+    model = fit_with(clone(estimator), experiment.bags[train], experiment.y[train], groups=groups)
     bags, classes = experiment.bags[test], experiment.classes
     probabilities = np.full((len(test), len(classes)), np.nan)
     if hasattr(model, "predict_proba"):

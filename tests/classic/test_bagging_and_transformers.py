@@ -2,8 +2,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
+from sklearn.ensemble import ExtraTreesClassifier, VotingClassifier
 from sklearn.feature_selection import SelectKBest, f_classif
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
@@ -50,6 +53,7 @@ def test_workers_change_nothing():
     ("model", "message"),
     [
         (mi.MIBagging(SVC()), r"MIWrapper\(SVC\(\)\)"),
+        (mi.MIBagging(ExtraTreesClassifier()), "classifies instances"),
         (mi.MIBagging(mi.CitationKNN), "classifier of bags"),
         (mi.MIBagging(voting="mean"), "voting"),
         (mi.MIBagging(make_pipeline(mi.BagSummary(), SVC()), voting="soft"), "needs probabilities"),
@@ -92,3 +96,20 @@ def test_pipelines_cross_validate():
         "reduced": make_pipeline(mi.InstanceTransformer(PCA(2)), mi.CitationKNN()),
     }
     assert (mi.compare(models, BAGS, Y, cv=4, repeats=2).error < 0.45).all()
+
+
+def test_a_member_that_would_drop_weights_never_sees_the_other_bags():
+    member = CalibratedClassifierCV(make_pipeline(mi.BagSummary(), ExtraTreesClassifier(5)), cv=3, ensemble=False)
+    noise = np.random.default_rng(0).normal(size=(40, 2, 3))
+    assert mi.MIBagging(member, oob_score=True).fit(noise, Y).oob_score_ < 0.75
+
+
+def test_members_may_be_wrapped_by_scikit_learn():
+    y = np.where(Y, "active", "inactive")
+    vote = VotingClassifier([("near", mi.CitationKNN()), ("mean", mi.CitationKNN(distance="mean"))], voting="soft")
+    for member in (vote, OneVsRestClassifier(mi.CitationKNN())):
+        assert mi.MIBagging(member, 3, pos_label="active").fit(BAGS, y).score(BAGS, y) > 0.7
+    steps = make_pipeline(mi.InstanceTransformer(), mi.IteratedAPR()).set_output(transform="pandas")
+    model = mi.MIBagging(steps, 1, pos_label="active").fit(BAGS, y)
+    assert model.estimators_[0][-1].pos_label_ == "active"
+    assert [scores.max() > 0.5 for scores in model.predict_instances(NEW)] == list(model.predict(NEW) == "active")

@@ -4,15 +4,20 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 from scipy.special import expit
+from sklearn import config_context
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression, LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, StratifiedGroupKFold, StratifiedKFold, TunedThresholdClassifierCV
+from sklearn.naive_bayes import GaussianNB
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import mi_prob as mi
@@ -125,3 +130,38 @@ def test_bad_settings(model, message):
 def test_covariates_are_refused(model):
     with pytest.raises(ValueError, match="cannot use covariates"):
         model.fit(mi.Bags(BAGS, covariates={"age": np.arange(40)}), Y)
+
+
+def test_a_learners_own_class_weights_name_the_users_labels():
+    y = np.where(Y, "active", "inactive")
+    model = mi.MIWrapper(LogisticRegression(class_weight={"active": 50}), pos_label="active").fit(BAGS, y)
+    assert (model.predict(NEW) == "active").all()
+
+
+def test_probabilities_in_single_precision_stay_finite():
+    bags = [bag + 50 * label for bag, label in zip(BAGS, Y, strict=True)]
+    assert mi.MIWrapper(make_pipeline(FunctionTransformer(np.float32), GaussianNB())).fit(bags, Y).score(bags, Y) == 1
+
+
+def test_a_search_cannot_score_by_remembering_bags():
+    rng = np.random.default_rng(0)
+    noise = rng.normal(size=(40, 1, 3)) + rng.normal(0, 1e-3, (40, 6, 3))
+    search = GridSearchCV(KNeighborsClassifier(), {"n_neighbors": [1]}, cv=7)
+    learner = mi.MIWrapper(search).fit(noise, Y).estimator_
+    assert isinstance(learner.cv, StratifiedGroupKFold)
+    assert learner.best_score_ < 0.75
+    assert search.cv == 7
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [CalibratedClassifierCV(make_pipeline(StandardScaler(), SVC())), TunedThresholdClassifierCV(LogisticRegression())],
+)
+def test_wrappers_that_would_drop_weights_get_a_resample(learner):
+    assert mi.MIWrapper(learner).fit(BAGS, Y).score(NEW, toy_bags(seed=1)[1]) > 0.6
+
+
+def test_metadata_routing_changes_nothing():
+    expected = mi.MIAdaBoost(n_estimators=2).fit(BAGS, Y).predict_proba(NEW)
+    with config_context(enable_metadata_routing=True):
+        assert_allclose(mi.MIAdaBoost(n_estimators=2).fit(BAGS, Y).predict_proba(NEW), expected)
