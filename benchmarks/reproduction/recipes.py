@@ -51,7 +51,7 @@ DEFAULTS = {
     "MIWrapper": Recipe("defaults", mi.MIWrapper(), {"musk2": 3}),
     "MIAdaBoost": Recipe("defaults", mi.MIAdaBoost(), {"musk1": 5, "musk2": 3}),
     "IteratedAPR": Recipe("defaults", mi.IteratedAPR()),
-    "EMDD": Recipe("defaults", mi.EMDD(), {"musk2": 1}),
+    "EMDD": Recipe("defaults", mi.EMDD(), {"musk2": 3}),
 }
 _BY_SETTING = {
     "threshold 0.5": Recipe("defaults", mi.DiverseDensity(), {"musk2": 1}),

@@ -48,6 +48,7 @@ class EMDD(BaseBagClassifier):
     max_iter : the most turns
     tol : a start ends when a turn lowers the negative log-likelihood by less than this share
     solver_steps : the most steps of the solver in one turn
+        With many features, a full fit to the picks separates them and predicts worse.
     class_weight, pos_label, random_state : as in `DiverseDensity`
 
     Attributes
@@ -68,7 +69,7 @@ class EMDD(BaseBagClassifier):
         scaled: bool = True,
         max_iter: int = 10,
         tol: float = 0.01,
-        solver_steps: int = 30,
+        solver_steps: int = 6,
         class_weight: Any = None,
         pos_label: Any = None,
         random_state: Any = 0,
