@@ -1,4 +1,4 @@
-"""Cross-validated errors on both Musk sets, as Markdown rows. Arguments: the names to run, by default all."""
+"""Errors on both Musk sets of models without a published figure. Arguments: the names to run, by default all."""
 
 import sys
 
@@ -6,15 +6,8 @@ import mi_prob as mi
 
 # Name: the model, and whether leave-one-out is run too.
 MODELS = {
-    "geometric": (mi.MILogistic("geometric"), True),
-    "arithmetic": (mi.MILogistic("arithmetic"), True),
-    "noisy_or_ridge_12": (mi.MILogistic("noisy_or", ridge=12), False),
-    "tld_simple": (mi.TLDSimple(), True),
-    "naive_bayes": (mi.BagNaiveBayes(), True),
-    "naive_bayes_cut_0": (mi.BagNaiveBayes(cut_point=0.0), True),
     "tld": (mi.TLD(), True),
     "quadratic_noisy_or": (mi.MILogistic("noisy_or", quadratic=True), False),
-    "diverse_density": (mi.DiverseDensity(), False),
 }
 
 data = [mi.datasets.load_musk1(), mi.datasets.load_musk2()]
