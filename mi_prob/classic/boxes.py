@@ -5,10 +5,12 @@ from __future__ import annotations
 import numpy as np
 from scipy import optimize
 from scipy.special import ndtr, ndtri
+from sklearn.utils import gen_batches
 
 # Costs that differ by less are tied, whatever rounding made of them.
 _TIE = 1e-9
 _SEEDS = 4
+_ROWS_PER_PASS = 4096
 
 
 def outside(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
@@ -71,7 +73,10 @@ def _revisit(instances: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, chos
         counts = sizes[bags[movable]]
         owner = np.repeat(movable, counts)
         rows = np.arange(len(owner)) + np.repeat(offsets[bags[movable]] - (np.cumsum(counts) - counts), counts)
-        gains = now[owner] - np.maximum(outside(instances[rows], lower[owner], upper[owner]), 0).sum(axis=1)
+        gains = now[owner]
+        for part in gen_batches(len(rows), _ROWS_PER_PASS):
+            beyond = outside(instances[rows[part]], lower[owner[part]], upper[owner[part]])
+            gains[part] -= np.maximum(beyond, 0).sum(axis=1)
         if gains.max() < _TIE:
             return
         chosen[bags[owner[gains.argmax()]]] = rows[gains.argmax()]
