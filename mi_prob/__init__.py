@@ -26,17 +26,21 @@ if TYPE_CHECKING:
         TLD,
         BagClassifier,
         BagNaiveBayes,
+        BagRegressor,
         DiverseDensity,
         EmpiricalBayes,
         EmpiricalBayesClassifier,
         MILogistic,
+        MIRegression,
+        SemiMILogistic,
         TLDSimple,
     )
-    from mi_prob.evaluation import CVResult, compare, compare_loo, cross_validate
+    from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
     from mi_prob.inference import NUTS, SVI, Laplace
     from mi_prob.io import from_frame, from_images, read_bags, write_bags
     from mi_prob.models import AtLeast, HierarchicalNormal, Horseshoe, Learned, MostLikely
     from mi_prob.posterior import Diagnosis
+    from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
 
 __all__ = [
     "EMDD",
@@ -46,9 +50,11 @@ __all__ = [
     "AtLeast",
     "BagClassifier",
     "BagNaiveBayes",
+    "BagRegressor",
     "BagSummary",
     "Bags",
     "Batch",
+    "CVRegressionResult",
     "CVResult",
     "CitationKNN",
     "Diagnosis",
@@ -64,8 +70,12 @@ __all__ = [
     "MIAdaBoost",
     "MIBagging",
     "MILogistic",
+    "MIPrototypes",
+    "MIPrototypesRegressor",
+    "MIRegression",
     "MIWrapper",
     "MostLikely",
+    "SemiMILogistic",
     "TLDSimple",
     "compare",
     "compare_loo",
@@ -101,13 +111,17 @@ _NAMES_BY_MODULE = {
         "EmpiricalBayes",
         "EmpiricalBayesClassifier",
         "MILogistic",
+        "BagRegressor",
+        "MIRegression",
+        "SemiMILogistic",
         "TLDSimple",
     ],
-    "evaluation": ["CVResult", "compare", "compare_loo", "cross_validate"],
+    "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
     "inference": ["NUTS", "SVI", "Laplace"],
     "io": ["from_frame", "from_images", "read_bags", "write_bags"],
     "models": ["AtLeast", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
     "posterior": ["Diagnosis"],
+    "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
 }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sized
+from collections.abc import Iterable, Sequence, Sized
 from numbers import Integral, Real
 from typing import Any
 
@@ -58,15 +58,63 @@ def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
 
 def check_classes(y: Any, bags: Sized) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Class labels as (the labels, their sorted classes, each label's index in those)."""
+    return _as_classes(check_one_per_bag(y, bags, "labels"), "bags")
+
+
+def check_instance_classes(y: Any, sizes: np.ndarray, least: int = 2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """As `check_classes`, from one array of labels per bag. The results have an entry per instance."""
+    if not is_per_instance(y):
+        raise ValueError(
+            "Instances with labels of their own need y as one array per bag; bags.split(labels) cuts a flat one."
+        )
+    flat = flatten_per_instance([np.asarray(each, dtype=object) for each in y], sizes, "y")
+    return _as_classes(check_one_per_bag(flat, flat, "instances' labels"), "instances", least)
+
+
+def is_per_instance(y: Any) -> bool:
+    return np.iterable(y) and np.ndim(next(iter(y), 0)) > 0
+
+
+def one_array_per_bag(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    """An array of arrays, so that it can be indexed by bags."""
+    return np.fromiter(arrays, object, len(arrays))
+
+
+def flatten_per_instance(values: Any, sizes: np.ndarray, name: str) -> np.ndarray:
+    arrays = [np.asarray(value) for value in values]
+    if len(arrays) != len(sizes):
+        raise ValueError(f"{name} needs one array per bag; got {len(arrays)} for {len(sizes)} bags.")
+    for position, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
+        if array.shape != (size,):
+            raise ValueError(f"{name}[{position}] has shape {array.shape}, but that bag has {size} instances.")
+    return np.concatenate(arrays)
+
+
+def check_values(y: Any, bags: Sized) -> np.ndarray:
+    """Measured labels as floats."""
     labels = check_one_per_bag(y, bags, "labels")
+    if labels.dtype.kind not in "biuf":
+        raise ValueError(f"Regression needs numbers as labels; got {preview(pd.unique(labels), 3)}. Use a classifier.")
+    values = labels.astype(float)
+    if not (bounded := np.abs(values) < 1e150).all():
+        raise ValueError(
+            f"The label at position {bounded.argmin()} is {values[bounded.argmin()]:g}; it must be finite."
+        )
+    return values
+
+
+def _as_classes(labels: np.ndarray, owners: str, least: int = 2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     try:
         classes, codes = np.unique(labels, return_inverse=True)
     except TypeError:
         raise ValueError(f"The labels mix text and numbers: {preview(pd.unique(labels))}.") from None
-    if len(classes) < 2:
-        raise ValueError(f"All bags belong to one class, {preview(classes)}; a classifier needs at least two.")
+    if len(classes) < least:
+        raise ValueError(f"All {owners} belong to one class, {preview(classes)}; a classifier needs at least two.")
     if len(classes) > 2 and classes.dtype.kind == "f" and (classes != np.round(classes)).any():
-        raise ValueError(f"The labels are continuous ({preview(classes, 3)}), but a classifier needs classes.")
+        raise ValueError(
+            f"The labels are continuous ({preview(classes, 3)}), but a classifier needs classes. "
+            "Use a regressor, such as MIRegression."
+        )
     return labels, classes, codes
 
 

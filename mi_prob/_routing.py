@@ -46,6 +46,12 @@ def final_step(estimator: Any) -> Any:
     return final_step(estimator.steps[-1][1]) if hasattr(estimator, "steps") else estimator
 
 
+def innermost(estimator: Any) -> Any:
+    """What makes the predictions, inside any pipelines and searches."""
+    last = final_step(estimator)
+    return innermost(last.estimator) if _is_search(last) else last
+
+
 def _is_search(estimator: Any) -> bool:
     return hasattr(estimator, "_run_search")
 

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mi_prob._checks import align_by_id, check_one_per_bag, preview
+from mi_prob._checks import align_by_id, check_one_per_bag, flatten_per_instance, preview
 from mi_prob._columns import Levels, columns_to_matrix, matrix_to_columns
 from mi_prob._stacking import stack_bags
 
@@ -84,7 +84,7 @@ class Bags:
             renamed = dict(zip(found_names, map(str, feature_names), strict=False))
             found_levels = {renamed.get(name, name): values for name, values in found_levels.items()}
         if instance_ids is not None:
-            flat_ids = _flatten_per_instance(instance_ids, sizes, "instance_ids")
+            flat_ids = flatten_per_instance(instance_ids, sizes, "instance_ids")
         self._fill(instances, sizes, ids, feature_names, {**found_levels, **(levels or {})}, flat_ids, covariates)
 
     @classmethod
@@ -175,12 +175,15 @@ class Bags:
         chosen = np.arange(len(self))[key]
         subset = copy.copy(self)
         subset._set_sizes(self.sizes[chosen])
-        rows = np.repeat(self._offsets[chosen] - subset._offsets[:-1], subset.sizes) + np.arange(subset._offsets[-1])
+        rows = self._rows(chosen)
         subset.instances = _read_only(self.instances[rows])
         subset.ids = self.ids[chosen]
         subset.instance_ids = None if self.instance_ids is None else self.instance_ids[rows]
         subset.covariates = None if self.covariates is None else self.covariates.iloc[chosen]
         return subset
+
+    def _rows(self, chosen: np.ndarray) -> np.ndarray:
+        return rows_of(self._offsets[chosen], self.sizes[chosen])
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         """Cut an array with one entry per instance into one array per bag."""
@@ -207,7 +210,7 @@ class Bags:
             if not np.iterable(values) or np.ndim(next(iter(values), 0)) == 0:
                 added[name] = check_one_per_bag(values, self, f"values of {name}")[bag_of_row]
             else:
-                added[name] = _flatten_per_instance(values, self.sizes, name)
+                added[name] = flatten_per_instance(values, self.sizes, name)
         instance = positions if self.instance_ids is None else self.instance_ids
         parts = [pd.DataFrame({"bag": self.ids[bag_of_row], "instance": instance}), pd.DataFrame(added)]
         if self.covariates is not None:
@@ -254,6 +257,11 @@ class Bags:
         return f"Bags({', '.join(parts)})"
 
 
+def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """All rows of the bags that begin at `offsets`."""
+    return np.arange(sizes.sum()) + np.repeat(offsets - (np.cumsum(sizes) - sizes), sizes)
+
+
 def as_bags(bags: Any) -> Bags:
     """Whatever an estimator was given as its bags, as a `Bags` that holds at least one."""
     bags = bags if isinstance(bags, Bags) else Bags(bags)
@@ -270,16 +278,6 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _flatten_per_instance(values: Any, sizes: np.ndarray, name: str) -> np.ndarray:
-    arrays = [np.asarray(value) for value in values]
-    if len(arrays) != len(sizes):
-        raise ValueError(f"{name} needs one array per bag; got {len(arrays)} for {len(sizes)} bags.")
-    for position, (array, size) in enumerate(zip(arrays, sizes, strict=True)):
-        if array.shape != (size,):
-            raise ValueError(f"{name}[{position}] has shape {array.shape}, but that bag has {size} instances.")
-    return np.concatenate(arrays)
 
 
 def _check_names(names: Sequence[str] | None, n_features: int) -> list[str]:

@@ -31,7 +31,7 @@ class Minibatches:
             origins = (self.fold.features.mean, self.fold.covariates.mean)
             layout = Layout(self.data.select(bags), self.shape, origins)
             weights = self.fold.weights[bags] * len(groups)
-            yield layout.batch(self.fold._replace(weights=weights)), layout.pad(self.y[bags])
+            yield layout.batch(self.fold._replace(weights=weights)), layout.labels(self.fold.standardised(self.y[bags]))
 
     def _cuts(self, sizes: np.ndarray) -> list[int]:
         """Each batch takes about an even share of the rest, since a small last one would add noise."""

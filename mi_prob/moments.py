@@ -16,6 +16,13 @@ class Scaling(NamedTuple):
     mean: np.ndarray
     inverse_scale: np.ndarray
 
+    def apply(self, matrix: np.ndarray) -> np.ndarray:
+        """A standardised copy, with a missing value at the mean."""
+        values = matrix - self.mean
+        values *= self.inverse_scale
+        values[np.isnan(values)] = 0
+        return values
+
 
 class Moments(NamedTuple):
     """(bags, columns) arrays over the values that are not missing. Without any, the mean and variance are 0."""

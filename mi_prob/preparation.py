@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from mi_prob.bags import Bags, as_bags
+from mi_prob.bags import Bags, as_bags, rows_of
 from mi_prob.batch import Batch, Columns
 from mi_prob.encoding import Encoding
 from mi_prob.moments import Moments, Scaling
@@ -24,6 +24,18 @@ class Fold(NamedTuple):
     weights: np.ndarray
     features: Scaling
     covariates: Scaling
+    target: Scaling | None = None
+    """Of a measured label that the model sees standardised."""
+
+    def standardised(self, y: np.ndarray) -> np.ndarray:
+        return y if self.target is None else (y - self.target.mean) * self.target.inverse_scale
+
+    def in_target_units(self, values: np.ndarray) -> np.ndarray:
+        return values if self.target is None else self.target.mean + values * self.target_unit
+
+    @property
+    def target_unit(self) -> float:
+        return 1.0 if self.target is None else 1 / self.target.inverse_scale.item()
 
 
 @dataclass(frozen=True)
@@ -54,7 +66,11 @@ class Dataset:
     @cached_property
     def offsets(self) -> np.ndarray:
         """Each bag's first row."""
-        return np.cumsum(self.sizes) - self.sizes
+        return self.ends - self.sizes
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        return np.cumsum(self.sizes)
 
     def sum_per_bag(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.offsets)
@@ -64,7 +80,7 @@ class Dataset:
 
     def select(self, bags: np.ndarray) -> Dataset:
         sizes = self.sizes[bags]
-        rows = np.arange(sizes.sum()) + np.repeat(self.offsets[bags] - (np.cumsum(sizes) - sizes), sizes)
+        rows = rows_of(self.offsets[bags], sizes)
         return Dataset(self.features[rows], self.covariates[bags], sizes, self._precision(rows))
 
     def _precision(self, rows: Any) -> np.ndarray | None:
@@ -105,6 +121,13 @@ class Layout:
     def pad(self, per_bag: np.ndarray) -> np.ndarray:
         """Extend the last axis with zeros for the filler bags."""
         return np.pad(per_bag, [(0, 0)] * (per_bag.ndim - 1) + [(0, len(self.sizes) - per_bag.shape[-1])])
+
+    def labels(self, y: np.ndarray) -> np.ndarray:
+        """What a model takes as y. One array of labels per bag becomes one label per row."""
+        if y.dtype != object:
+            return self.pad(y)
+        flat = np.concatenate(list(y))
+        return np.pad(flat, (0, self.sizes.sum() - len(flat)))
 
     def batch(self, fold: Fold, wrap: Any = np.asarray) -> Batch:
         """`wrap` is applied to the arrays that depend on the fold."""

@@ -25,9 +25,16 @@ def stratified_splits(
 
 
 def make_splits(
-    cv: Any, repeats: int, bags: Any, y: np.ndarray, groups: np.ndarray | None, random_state: Any
+    cv: Any,
+    repeats: int,
+    bags: Any,
+    labels: np.ndarray,
+    strata: np.ndarray | None,
+    groups: np.ndarray | None,
+    random_state: Any,
 ) -> list[Split]:
-    """The folds that `cross_validate`'s arguments ask for."""
+    """The folds that `cross_validate`'s arguments ask for. `strata` are the bags' classes, if they have any."""
+    y = np.zeros(len(labels), int) if strata is None else strata
     check_count(repeats, "repeats")
     if isinstance(cv, int | np.integer):
         _check_fold_count(check_count(cv, "cv", least=2), y, groups)
@@ -37,7 +44,7 @@ def make_splits(
             raise ValueError(f"cv must be a number of folds, 'loo' or a splitter; got {cv!r}.")
         splits = list(LeaveOneOut().split(y) if groups is None else LeaveOneGroupOut().split(y, y, groups))
     elif hasattr(cv, "split"):
-        splits = list(cv.split(bags, y, groups))
+        splits = list(cv.split(bags, labels, groups))
     elif np.iterable(cv):
         splits = list(cv)
     else:
@@ -65,6 +72,8 @@ def number_repeats(splits: list[Split]) -> np.ndarray:
 
 def _check_fold_count(n_folds: int, y: np.ndarray, groups: np.ndarray | None) -> None:
     classes, counts = np.unique(y, return_counts=True)
+    if len(classes) == 1 and n_folds > len(y):
+        raise ValueError(f"{n_folds} folds need as many bags, but there are {len(y)}. Use fewer, or cv='loo'.")
     if n_folds > counts.min():
         listed = ", ".join(f"{label!r}: {count}" for label, count in zip(classes.tolist(), counts, strict=True))
         raise ValueError(
@@ -83,6 +92,8 @@ def _check_split(number: int, split: Any, y: np.ndarray) -> Split:
         ) from None
     if not len(test) or np.isin(test, train).any():
         raise ValueError(f"Fold {number} must test at least one bag, and none that it trains on.")
+    if not len(train):
+        raise ValueError(f"Fold {number} has no training bag.")
     if absent := set(y.tolist()) - set(y[train].tolist()):
         raise ValueError(f"Fold {number} has no training bag of class {absent.pop()!r}; use other folds or groups.")
     return train, test

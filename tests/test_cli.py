@@ -127,3 +127,18 @@ def test_the_learners_without_a_likelihood_have_names(capsys, table):
     assert set(errors) == set(names)
     bagged = mi.MIBagging(mi.CitationKNN(pos_label="active"))
     assert errors["bagged_citation_knn"] == pytest.approx(mi.cross_validate(bagged, BAGS, LABELS, 2, 1).error)
+
+
+@pytest.mark.parametrize(
+    ("simulator", "settings", "models", "heading"),
+    [
+        ("regression", [], ["--models", "regression_mean", "--ridge", "1"], "RMSE"),
+        ("rectangles", ["--set", "coef=[[1,0],[0,1],[-1,-1]]"], ["--models", "geometric"], "3 classes"),
+        pytest.param("semi_mi", [], ["--models", "semi_mi"], "log loss", marks=pytest.mark.slow),
+    ],
+)
+def test_other_kinds_of_labels(simulator, settings, models, heading, tmp_path, capsys):
+    path = str(tmp_path / "bags.csv")
+    assert main(["simulate", simulator, path, "--bags", "40", *settings]) == 0
+    assert main(["compare", path, "--cv", "2", "--repeats", "1", *models]) == 0
+    assert heading in capsys.readouterr().out

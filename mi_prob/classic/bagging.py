@@ -105,7 +105,7 @@ class MIBagging(BaseBagClassifier):
         plans = [
             (seeded(base, rng).set_params(**positive), *_bootstrap(training.y, fold.weights, rng)) for _ in range(count)
         ]
-        labels = training.classes[training.order][training.y]
+        labels = training.labels(training.y)
         models = Parallel(self.n_jobs)(
             delayed(_fit_member)(*plan, training.bags, labels, training.groups) for plan in plans
         )

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
-from mi_prob.estimators.training import Training, refuse_covariates
+from mi_prob.estimators.training import Training, need_a_varying_feature, refuse_covariates
 from mi_prob.moments import Scaling
 from mi_prob.preparation import Dataset, Fold
 from mi_prob.progress import Report
@@ -29,8 +29,7 @@ class Sample(NamedTuple):
     def of(cls, training: Training, fold: Fold) -> Sample:
         used = np.flatnonzero(fold.weights)
         data = training.data if len(used) == len(training.y) else training.data.select(used)
-        if not fold.features.inverse_scale.any():
-            raise ValueError("No feature varies among the training bags, so there is nothing to learn from.")
+        need_a_varying_feature(fold)
         groups = None if training.groups is None else training.groups[used]
         return cls(data, training.y[used], fold.weights[used], fold.features, groups)
 
@@ -54,19 +53,13 @@ class PlainClassifier(BaseBagClassifier):
 
     def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
         refuse_covariates(self, training.bags)
-        if self._two_classes_only:
-            training.need_two_classes(self)
         return [self._fit_one(training, fold) for fold in folds]
 
 
 def standardised(features: np.ndarray, scaling: Scaling) -> np.ndarray:
     """The columns that vary in training, with a missing value at the mean."""
     varies = scaling.inverse_scale > 0
-    values = features[:, varies].astype(float, copy=False)
-    values -= scaling.mean[varies]
-    values *= scaling.inverse_scale[varies]
-    values[np.isnan(values)] = 0
-    return values
+    return Scaling(*(part[varies] for part in scaling)).apply(features[:, varies])
 
 
 def two_class_log_proba(log_odds: Any) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count, check_not_negative, check_positive
@@ -20,6 +21,7 @@ from mi_prob.inference.calls import Varying
 from mi_prob.inference.minimise import Status
 from mi_prob.inference.point import Curvature
 from mi_prob.inference.problem import Fit
+from mi_prob.inference.readouts import INSTANCE_LOGIT
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.labels import diverse_density, diverse_density_of_picks
 from mi_prob.models.pooling import MostLikely
@@ -100,7 +102,6 @@ class EMDD(BaseBagClassifier):
 
     def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
         refuse_covariates(self, training.bags)
-        training.need_two_classes(self)
         check_count(self.max_iter, "max_iter")
         check_not_negative(self.tol, "tol")
         problem, runs = self._problem(), []
@@ -137,7 +138,7 @@ class EMDD(BaseBagClassifier):
         return [_Fitted(problem, fit, np.array(path)) for fit, path in zip(best, paths, strict=True)]
 
     def _log_proba_of_folds(self, states: Sequence[_Fitted], data: Dataset) -> np.ndarray:
-        return prediction.predict_folds(states[0].problem, [state.fit for state in states], data).log_proba
+        return prediction.predict_folds(states[0].problem, [state.fit for state in states], data).bags
 
     def _log_proba(self, data: Dataset) -> np.ndarray:
         return prediction.mean_log_proba(self._state.problem, self._state.fit, data)
@@ -145,7 +146,15 @@ class EMDD(BaseBagClassifier):
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """Each instance's probability of being `pos_label_`, as one array per bag."""
         data = self._dataset(bags)
-        return data.split(prediction.mean_instance_proba(self._state.problem, self._state.fit, data))
+        return data.split(
+            prediction.mean_over_draws(
+                self._state.problem,
+                self._state.fit,
+                data,
+                prediction.Query(instances=INSTANCE_LOGIT),
+                lambda part: expit(part.instances),
+            )
+        )
 
     def _publish(self) -> None:
         problem, fit, self.objective_path_ = self._state
@@ -164,7 +173,7 @@ class EMDD(BaseBagClassifier):
 def _expect(problem: RadialProblem, training: Training, fits: list[Fit]) -> tuple[np.ndarray, np.ndarray]:
     """Each fit's negative log-likelihood, and the position in each bag of its most probable instance."""
     data, weights = training.data, np.array([fit.fold.weights for fit in fits])
-    log_proba, logit = prediction.predict_folds(problem, fits, data, instances=True)
+    log_proba, logit = prediction.predict_folds(problem, fits, data, INSTANCE_LOGIT)
     assert logit is not None
     of_truth = np.where(weights > 0, log_proba[:, np.arange(len(training.y)), training.y], 0)
     # Padded, so that data sets of similar size share compiled code.

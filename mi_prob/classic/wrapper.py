@@ -95,7 +95,7 @@ class MIWrapper(PlainClassifier):
             p = np.clip(probabilities[:, [code]], _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
             # The logistic model with a coefficient of 1 does nothing but pool the logits.
             identity, hyper = {"intercept": np.zeros(()), "coef": np.ones(1)}, {"pooling": self._state.pooling}
-            return predict_unscaled(logistic, hyper, identity, np.log(p / (1 - p)), data.sizes).log_proba[0]
+            return predict_unscaled(logistic, hyper, identity, np.log(p / (1 - p)), data.sizes).bags[0]
 
         if probabilities.shape[1] == 2:
             return pooled(1)

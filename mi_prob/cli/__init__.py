@@ -67,7 +67,7 @@ def _say(level: str, message: object) -> None:
 def _with_flags(message: str) -> str:
     """The library's messages name keyword arguments; the command's users need its flags."""
     keywords = "bag|label|instance_id|covariates|drop|nominal|sep|decimal|encoding|skip_rows|sheet|ridge|cv|pos_label"
-    message = message.replace("header=False", "--no-header")
+    message = message.replace("header=False", "--no-header").replace("instance_labels=True", "--instance-labels")
     return re.sub(
         rf"\b({keywords})=(?:\[([^\]]*)\]|('[^']*'|\d+))?",
         lambda match: f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip(),

@@ -33,7 +33,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(compare)
     _add_list(compare, "--models", "NAME", f"{MODEL_HELP} (default: every pooling rule that fits the data)")
     compare.add_argument(
-        "--ridge", type=_number_or("auto", float), help="the logistic models' penalty, or auto (default: 2)"
+        "--ridge",
+        type=_number_or("auto", float),
+        help="the linear models' penalty, or auto (default: 2; auto in regression)",
     )
     compare.add_argument("--pos-label", metavar="CLASS", help="the positive class (default: the last in sorted order)")
     compare.add_argument("--cv", type=_number_or("loo", int), default=10, help="number of folds, or loo (default: 10)")
@@ -63,6 +65,7 @@ def _add_data(parser: argparse.ArgumentParser) -> None:
     table = parser.add_argument_group("reading a file", "A COLUMN is a name, or a position from 0 (-1 is the last).")
     table.add_argument("--bag", metavar="COLUMN", help="bag ids (default: a column named bag or bag_id)")
     table.add_argument("--label", metavar="COLUMN", help="bag labels (default: a column named label or class)")
+    table.add_argument("--instance-labels", action="store_true", help="each instance has a label of its own")
     table.add_argument("--instance-id", metavar="COLUMN", help="instance names")
     _add_list(table, "--covariates", "COLUMN", "columns with one value per bag")
     _add_list(table, "--drop", "COLUMN", "columns to leave out")

@@ -8,9 +8,11 @@ from typing import Any
 import mi_prob as mi
 
 DATASETS = ("musk1", "musk2")
-SIMULATORS = ("rectangles", "concepts", "two_level", "two_level_simple")
+SIMULATORS = ("rectangles", "concepts", "regression", "semi_mi", "two_level", "two_level_simple")
 POOLINGS = ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
+REGRESSIONS = tuple(f"regression_{pooling}" for pooling in ("mean", "sum", "max", "learned"))
 OTHERS = {
+    "prototypes": "MIPrototypes",
     "diverse_density": "DiverseDensity",
     "tld": "TLD",
     "tld_simple": "TLDSimple",
@@ -22,21 +24,32 @@ OTHERS = {
     "apr": "IteratedAPR",
     "emdd": "EMDD",
 }
+_NOT_OF_BAGS_CLASSES = {"regression_prototypes": "MIPrototypesRegressor", "semi_mi": "SemiMILogistic"}
 MODEL_HELP = (
     f"the logistic models {', '.join(POOLINGS)} and at_least_R (such as at_least_2), each also with quadratic_ in "
-    f"front; {', '.join(OTHERS)}; any of these with bagged_ in front"
+    f"front; {', '.join(OTHERS)}; any of these with bagged_ in front; for a measured label "
+    f"{', '.join(REGRESSIONS)}, each also with quadratic_ in front, and regression_prototypes; semi_mi for labelled "
+    "instances"
 )
 
 
+def plain_name(name: str) -> str:
+    return name.lower().replace("-", "_")
+
+
 def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) -> Any:
-    plain = name.lower().replace("-", "_")
+    plain = plain_name(name)
     if plain.startswith("bagged_"):
         return mi.MIBagging(make_model(plain.removeprefix("bagged_"), ridge, seed, pos_label), random_state=seed)
     if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS)}|at_least_(\d+))", plain):
         model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], quadratic=bool(match[1]))
-    elif plain in OTHERS:
-        model = getattr(mi, OTHERS[plain])()
+    elif plain.removeprefix("quadratic_") in REGRESSIONS:
+        model = mi.MIRegression(plain.split("_")[-1], quadratic=plain not in REGRESSIONS)
+    elif class_name := (OTHERS | _NOT_OF_BAGS_CLASSES).get(plain):
+        model = getattr(mi, class_name)()
     else:
         raise ValueError(f"There is no model {name!r}. Choose from {MODEL_HELP}.")
     settings = {"ridge": ridge, "random_state": seed, "pos_label": pos_label}
-    return model.set_params(**{key: value for key, value in settings.items() if key in model.get_params()})
+    return model.set_params(
+        **{key: value for key, value in settings.items() if key in model.get_params() and value is not None}
+    )

@@ -1,4 +1,4 @@
-"""The engine's public door: a user's own NumPyro model as a scikit-learn classifier."""
+"""The engine's public door: a user's own NumPyro model as a scikit-learn estimator."""
 
 from __future__ import annotations
 
@@ -11,16 +11,69 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count
-from mi_prob.estimators.labels import LabelClassifier, flat_names
+from mi_prob.estimators.labels import LabelClassifier, LabelModel, flat_names
+from mi_prob.estimators.regressor import LabelRegressor
 from mi_prob.estimators.training import Training
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.sites import Params
-from mi_prob.models import logistic
+from mi_prob.models import logistic, regression
 from mi_prob.posterior.named import spread_columns
 from mi_prob.preparation import Dataset, Fold
 
 
-class BagClassifier(LabelClassifier):
+class _UserModel(LabelModel):
+    model: Any
+    hyperparameters: Any
+    init: Any
+    n_starts: int
+    dims: Any
+    _default_model: Any
+
+    def _problem(self, training: Training, sampled: bool) -> Problem:
+        if self.model is not None and not callable(self.model):
+            raise ValueError(f"model must be a function model(batch, y=None); got {self.model!r}.")
+        return _UserProblem(
+            self.model or self._default_model,
+            dict(self.hyperparameters or {}),
+            n_classes=len(training.classes) or None,
+            n_starts=check_count(self.n_starts, "n_starts"),
+            init={name: np.asarray(value, float) for name, value in (self.init or {}).items()},
+            **self._solver_settings(),
+        )
+
+    def _dims(self, training: Training, params: Params) -> Mapping[str, Sequence[str | None]]:
+        lengths = {
+            "feature": training.data.features.shape[1],
+            "covariate": training.data.covariates.shape[1],
+            "class": len(training.classes),
+        }
+        dims: dict[str, Sequence[str | None]] = {
+            name: [None] * draws.shape[1:].index(lengths["feature"]) + ["feature"]
+            for name, draws in params.items()
+            if lengths["feature"] in draws.shape[1:]
+        }
+        for name, given in (self.dims or {}).items():
+            shape = params[name].shape[1:] if name in params else None
+            if shape is None or len(given) != len(shape) or tuple(map(lengths.get, given, shape)) != shape:
+                found = "is not a site of the model" if shape is None else f"has the shape {shape}"
+                raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
+            dims[name] = given
+        return dims
+
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """One row per entry of the fitted sites: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
+        check_is_fitted(self)
+        tables = [
+            pd.DataFrame(
+                {"estimate": draws.mean(axis=0).ravel(), **spread_columns(draws, prob)},
+                flat_names(name, draws.shape[1:]),
+            )
+            for name, draws in self._state.in_user_units().items()
+        ]
+        return pd.concat(tables).rename_axis("parameter")
+
+
+class BagClassifier(_UserModel, LabelClassifier):
     """Fit, predict and cross-validate a NumPyro model of your own.
 
     Parameters
@@ -61,6 +114,8 @@ class BagClassifier(LabelClassifier):
     (166,)
     """
 
+    _default_model = staticmethod(logistic)
+
     def __init__(
         self,
         model: Callable[..., Any] | None = None,
@@ -88,48 +143,55 @@ class BagClassifier(LabelClassifier):
         self.tol = tol
         self.random_state = random_state
 
-    def _problem(self, training: Training, sampled: bool) -> Problem:
-        if self.model is not None and not callable(self.model):
-            raise ValueError(f"model must be a function model(batch, y=None); got {self.model!r}.")
-        return _UserProblem(
-            self.model or logistic,
-            dict(self.hyperparameters or {}),
-            n_classes=len(training.classes),
-            n_starts=check_count(self.n_starts, "n_starts"),
-            init={name: np.asarray(value, float) for name, value in (self.init or {}).items()},
-            **self._solver_settings(),
-        )
 
-    def _dims(self, training: Training, params: Params) -> Mapping[str, Sequence[str | None]]:
-        lengths = {
-            "feature": training.data.features.shape[1],
-            "covariate": training.data.covariates.shape[1],
-            "class": len(training.classes),
-        }
-        dims: dict[str, Sequence[str | None]] = {
-            name: [None] * draws.shape[1:].index(lengths["feature"]) + ["feature"]
-            for name, draws in params.items()
-            if lengths["feature"] in draws.shape[1:]
-        }
-        for name, given in (self.dims or {}).items():
-            shape = params[name].shape[1:] if name in params else None
-            if shape is None or len(given) != len(shape) or tuple(map(lengths.get, given, shape)) != shape:
-                found = "is not a site of the model" if shape is None else f"has the shape {shape}"
-                raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
-            dims[name] = given
-        return dims
+class BagRegressor(_UserModel, LabelRegressor):
+    """`BagClassifier` for a measured label.
 
-    def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row per entry of the fitted sites: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
-        check_is_fitted(self)
-        tables = [
-            pd.DataFrame(
-                {"estimate": draws.mean(axis=0).ravel(), **spread_columns(draws, prob)},
-                flat_names(name, draws.shape[1:]),
-            )
-            for name, draws in self._state.in_user_units().items()
-        ]
-        return pd.concat(tables).rename_axis("parameter")
+    Parameters
+    ----------
+    model : function `model(batch, y=None, **hyperparameters)`, default `mi_prob.models.regression`
+        The site "y" has one entry per bag, and any distribution with a mean, such as a Normal or a Poisson. For
+        `predict_instances`, record the deterministic site "instance_score".
+    standardise_y : whether the model sees y standardised by the training bags; predictions are always in its own units
+        By default, only `mi_prob.models.regression` does.
+    hyperparameters, init, n_starts, inference, dims, max_iter, tol, random_state : as in `BagClassifier`
+
+    Attributes
+    ----------
+    params_, objective_, converged_, n_iter_ : as in `BagClassifier`
+    """
+
+    _default_model = staticmethod(regression)
+
+    def __init__(
+        self,
+        model: Callable[..., Any] | None = None,
+        *,
+        hyperparameters: Mapping[str, Any] | None = None,
+        standardise_y: bool | None = None,
+        init: Mapping[str, Any] | None = None,
+        n_starts: int = 1,
+        inference: Any = "map",
+        dims: Mapping[str, Sequence[str]] | None = None,
+        max_iter: int = 3000,
+        tol: float = 1e-7,
+        random_state: Any = 0,
+    ) -> None:
+        self.model = model
+        self.hyperparameters = hyperparameters
+        self.standardise_y = standardise_y
+        self.init = init
+        self.n_starts = n_starts
+        self.inference = inference
+        self.dims = dims
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _standardises_y(self) -> bool:
+        if self.standardise_y not in (None, True, False):
+            raise ValueError(f"standardise_y must be True, False or None; got {self.standardise_y!r}.")
+        return self.model in (None, regression) if self.standardise_y is None else self.standardise_y
 
 
 @dataclass(frozen=True)

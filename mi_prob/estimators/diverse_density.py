@@ -13,7 +13,8 @@ from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count, check_positive
-from mi_prob.estimators.pooled import PooledClassifier, covariates_in_user_units
+from mi_prob.estimators.labels import LabelClassifier, check_pooling
+from mi_prob.estimators.linear import covariates_in_user_units
 from mi_prob.estimators.training import Training
 from mi_prob.inference import engine
 from mi_prob.inference.problem import Fit, Problem
@@ -31,7 +32,7 @@ _SCREENING_STEPS, _SURVIVORS = 10, 4
 _SURVIVORS_FOR_CHAINS = 16
 
 
-class DiverseDensity(PooledClassifier):
+class DiverseDensity(LabelClassifier):
     """An instance is positive when it lies near a concept: p = exp(−‖scale ∘ (x − center)‖²).
 
     The likelihood has many maxima. Centres start at instances of positive bags, all starts take 10 steps together, and
@@ -58,6 +59,8 @@ class DiverseDensity(PooledClassifier):
     feature_importances_ : each feature's largest standardised scale, over the largest of all
     covariate_coef_, covariate_mean_, params_, objective_, classes_, pos_label_, converged_ : as in `MILogistic`
     """
+
+    _two_classes_only = True
 
     def __init__(
         self,
@@ -93,7 +96,7 @@ class DiverseDensity(PooledClassifier):
         self.random_state = random_state
 
     def _problem(self, training: Training, sampled: bool) -> Problem:
-        pooling = self._checked_pooling(training)
+        pooling = check_pooling(self.pooling, training)
         scale = check_positive(self.initial_scale, "initial_scale")
         if not self.scaled and self.scale_prior is not None:
             raise ValueError("scale_prior has no effect with scaled=False.")
@@ -127,6 +130,8 @@ class DiverseDensity(PooledClassifier):
     def _publish(self) -> None:
         super()._publish()
         self.centers_, self.scales_ = self.params_["center"], self.params_["scale"]
+        self.covariate_coef_ = self.params_.get("covariate_coef", np.zeros(0))[None]
+        self.covariate_mean_ = self._state.fit.fold.covariates.mean
         self.feature_importances_ = self._importances().max(axis=0)
 
     def _importances(self) -> np.ndarray:
@@ -235,4 +240,4 @@ def _averages_logits(pooling: Pooling) -> bool:
 def _instances(data: Dataset, chosen: np.ndarray, fold: Fold) -> np.ndarray:
     """The chosen bags' distinct standardised instances, sorted so that the data's order does not affect a sample."""
     rows = data.features[np.repeat(chosen, data.sizes)]
-    return np.unique(np.nan_to_num((rows - fold.features.mean) * fold.features.inverse_scale), axis=0)
+    return np.unique(fold.features.apply(rows), axis=0)

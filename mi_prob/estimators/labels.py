@@ -1,24 +1,28 @@
-"""Classifiers whose NumPyro model gives the probability of a bag's label."""
+"""Estimators whose NumPyro model gives the distribution of a bag's label, and the classifiers among them."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logsumexp
 
+from mi_prob._checks import preview
 from mi_prob.bags import Bags
 from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.bayesian import BayesianClassifier
+from mi_prob.estimators.bayesian import BayesianClassifier, BayesianEstimator
 from mi_prob.estimators.training import Training, as_seed, solver_limits
-from mi_prob.inference import engine, prediction, sampling
+from mi_prob.inference import engine, prediction, readouts, sampling
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.minimise import Status, has_converged
+from mi_prob.inference.prediction import Query
 from mi_prob.inference.problem import Fit, Problem
 from mi_prob.inference.settings import Method, resolve_inference
 from mi_prob.inference.sites import OBSERVATION, Params
+from mi_prob.models.distributions import Ridge, check_distribution
+from mi_prob.models.pooling import Pooling, positives_needed, resolve_pooling
 from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.diagnosis import diagnose
 from mi_prob.posterior.named import Axis, NamedDraws, interval
@@ -41,6 +45,7 @@ class LabelEvidence(NamedTuple):
 
     bags: Bags
     labels: np.ndarray
+    are_classes: bool
     weights: np.ndarray
     log_likelihood: np.ndarray
     """(draws, bags)"""
@@ -50,13 +55,14 @@ class LabelEvidence(NamedTuple):
     """From a bag's position: its log predictive density under a fit without it, and whether that can be trusted."""
 
 
-class LabelClassifier(BayesianClassifier):
+class LabelModel(BayesianEstimator):
     """A subclass states its `Problem`, and the engine does the rest."""
 
     max_iter: int
     tol: float
     _state: Fitted
     _likelihood_site = OBSERVATION
+    _instance_site = readouts.INSTANCE_LOGIT
 
     def _problem(self, training: Training, sampled: bool) -> Problem:
         """A problem that is to be `sampled` needs proper priors."""
@@ -87,27 +93,43 @@ class LabelClassifier(BayesianClassifier):
     def _solver_settings(self) -> dict[str, Any]:
         return solver_limits(self) | {"seed": as_seed(self.random_state)}
 
-    def _log_proba_of_folds(self, states: Sequence[Fitted], data: Dataset) -> np.ndarray:
-        if states[0].fit.sampling:
-            return np.stack([prediction.mean_log_proba(state.problem, state.fit, data) for state in states])
-        return prediction.predict_folds(states[0].problem, [state.fit for state in states], data).log_proba
-
-    def _log_proba(self, data: Dataset) -> np.ndarray:
-        return prediction.mean_log_proba(self._state.problem, self._state.fit, data)
-
-    def _log_proba_draws(self, state: Fitted, data: Dataset) -> np.ndarray:
-        return prediction.predict(state.problem, state.fit, data).log_proba
+    def _priors(self, point_ridges: Mapping[str, float], sampled: bool) -> dict[str, Any]:
+        """The user's priors. One that is not given is the model's own if `sampled`, and otherwise a ridge."""
+        defaults = {name: None if sampled else Ridge(ridge) for name, ridge in point_ridges.items()}
+        given = {name: getattr(self, name, None) for name in defaults}
+        return defaults | {name: check_distribution(prior, name) for name, prior in given.items() if prior is not None}
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
-        """Each instance's probability of being `pos_label_`, as one array per bag. Covariates play no part."""
-        data = self._dataset(bags)
-        return data.split(prediction.mean_instance_proba(self._state.problem, self._state.fit, data))
+        """Each instance's score, as one array per bag. Covariates play no part.
+
+        It is the probability of `pos_label_`; with more classes, a column for each; and in regression, a value of y.
+        """
+        data, (problem, fit, _) = self._dataset(bags), self._state
+        query = Query(instances=self._instance_site)
+        return data.split(
+            prediction.mean_over_draws(
+                problem, fit, self._scored_as(data), query, lambda part: self._instance_scores(part.instances)
+            )
+        )
 
     def predict_instance_intervals(self, bags: Any, prob: float = 0.9) -> list[np.ndarray]:
-        """The equal-tailed intervals of `predict_instances`, as one (instances, 2) array per bag."""
+        """The equal-tailed intervals of `predict_instances`, with their two ends on a further axis."""
         self._need_posterior("predict_instance_intervals")
         data, (problem, fit, _) = self._dataset(bags), self._state
-        return data.split(prediction.summarise_instances(problem, fit, data, partial(interval, prob=prob)))
+
+        def summary(values: np.ndarray) -> np.ndarray:
+            return interval(self._instance_scores(values), prob)
+
+        return data.split(
+            prediction.summarise_instances(problem, fit, self._scored_as(data), self._instance_site, summary)
+        )
+
+    def _instance_scores(self, recorded: np.ndarray) -> np.ndarray:
+        return expit(recorded)
+
+    def _scored_as(self, data: Dataset) -> Dataset:
+        """The bags in which the instances get their scores."""
+        return data
 
     def _publish(self) -> None:
         self.objective_, self.n_iter_ = float(self._state.fit.objective), self._state.fit.n_iter
@@ -118,25 +140,32 @@ class LabelClassifier(BayesianClassifier):
     def _sampling(self, state: Fitted) -> Sampling | None:
         return state.fit.sampling
 
-    def _named_draws(self, training: Training, state: Fitted) -> NamedDraws:
+    def _axes_of(self, training: Training, state: Fitted) -> dict[str, Axis]:
         fold, encoding = state.fit.fold, training.encoding
-        axes = {
+        return {
             "feature": Axis(encoding.features.encoded_names, fold.features.inverse_scale > 0),
             "covariate": Axis(encoding.covariates.encoded_names, fold.covariates.inverse_scale > 0),
             "class": Axis(training.classes[training.order]),
         }
+
+    def _named_draws(self, training: Training, state: Fitted) -> NamedDraws:
         params = {name: draws for name, draws in state.in_user_units().items() if name in state.fit.params}
-        return NamedDraws.of(params, self._dims(training, params), axes)
+        return NamedDraws.of(params, self._dims(training, params), self._axes_of(training, state))
 
     def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> Fitted:
         is_own = training is getattr(self, "_training", None)
         problem = self._state.problem if is_own else self._problem(training, sampled=True)
-        return Fitted(*sampling.sample_prior(replace(problem, seed=seed), training.data, fold, count), {})
+        return Fitted(*sampling.sample_prior(replace(problem, seed=seed), training.data, training.y, fold, count), {})
 
     def _log_likelihood(self, bags: np.ndarray) -> np.ndarray:
+        return self._log_density(self._state.fit, bags)
+
+    def _log_density(self, fit: Fit, bags: np.ndarray) -> np.ndarray:
+        """(draws, bags), of these training bags' labels in their own units."""
         assert self._training is not None
-        log_proba = prediction.predict(self._as_fitted(), self._state.fit, self._training.data.select(bags)).log_proba
-        return log_proba[:, np.arange(len(bags)), self._training.y[bags]]
+        data, y = self._training.data.select(bags), fit.fold.standardised(self._training.y[bags])
+        values = prediction.predict(self._as_fitted(), fit, data, Query(readouts.log_density), y).bags
+        return values - np.log(fit.fold.target_unit)
 
     def _as_fitted(self) -> Problem:
         """Importance sampling needs the very likelihood that was sampled."""
@@ -150,22 +179,47 @@ class LabelClassifier(BayesianClassifier):
 
         def refit(position: int) -> tuple[float, bool]:
             bag, problem = members[position], self._as_fitted()
-            fold = training.data.fold(posterior.weights * (np.arange(len(training.y)) != bag))
+            fold = training.fold(posterior.weights * (np.arange(len(training.y)) != bag))
             [fit] = self._fit_problem(problem, posterior.sampling.method, training, [fold], silent)
-            log_proba = prediction.mean_log_proba(problem, fit, training.data.select(np.array([bag])))
             assert fit.sampling is not None
             diagnosis = diagnose(self._named_draws(training, Fitted(problem, fit, {})), fit.sampling)
-            return log_proba[0, training.y[bag]], diagnosis.ok
+            return logsumexp(self._log_density(fit, np.array([bag])), b=1 / fit.n_draws), diagnosis.ok
 
         return LabelEvidence(
             training.bags[members],
-            training.classes[training.order][training.y[members]],
+            training.labels(np.hstack(list(training.y[members]))),
+            bool(len(training.classes)),
             posterior.weights[members],
             log_likelihood,
             self._leave_one_out(log_likelihood),
             posterior.diagnosis.ok,
             refit,
         )
+
+
+class LabelClassifier(LabelModel, BayesianClassifier):
+    def _log_proba_of_folds(self, states: Sequence[Fitted], data: Dataset) -> np.ndarray:
+        if states[0].fit.sampling:
+            return np.stack([prediction.mean_log_proba(state.problem, state.fit, data) for state in states])
+        return prediction.predict_folds(states[0].problem, [state.fit for state in states], data).bags
+
+    def _log_proba(self, data: Dataset) -> np.ndarray:
+        return prediction.mean_log_proba(self._state.problem, self._state.fit, data)
+
+    def _log_proba_draws(self, state: Fitted, data: Dataset) -> np.ndarray:
+        return prediction.predict(state.problem, state.fit, data).bags
+
+
+def check_pooling(pooling: Any, training: Training) -> Pooling:
+    """A positive bag must have room for the instances that the rule counts."""
+    pooling = resolve_pooling(pooling)
+    too_small = (training.y == 1) & (training.data.sizes < (positives_needed(pooling) or 1))
+    if too_small.any():
+        raise ValueError(
+            f"Under {pooling}, a bag with fewer instances than r cannot be positive, but these are: "
+            f"{preview(training.bags.ids[too_small])}. Lower r, or check pos_label."
+        )
+    return pooling
 
 
 def solver_trouble(status: Status) -> str | None:

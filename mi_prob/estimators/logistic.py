@@ -3,40 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpyro.distributions import Distribution, constraints
-from sklearn.utils.validation import check_is_fitted
+from scipy.special import log_expit
 
-from mi_prob._checks import check_count, check_not_negative
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.labels import Fitted, flat_names, solver_trouble
-from mi_prob.estimators.pooled import PooledClassifier, covariates_in_user_units
+from mi_prob._checks import check_count
+from mi_prob.estimators.labels import LabelClassifier, check_pooling
+from mi_prob.estimators.linear import LinearModel, LinearProblem
 from mi_prob.estimators.training import Training
-from mi_prob.estimators.tuning import inner_log_loss
 from mi_prob.inference import engine
-from mi_prob.inference.calls import Varying
 from mi_prob.inference.point import Curvature
 from mi_prob.inference.prediction import predict_folds
-from mi_prob.inference.problem import Fit, Problem
-from mi_prob.inference.settings import NUTS, SVI, Method, resolve_inference
-from mi_prob.inference.sites import Params, Space
-from mi_prob.models.distributions import Ridge, check_distribution
-from mi_prob.models.labels import COVARIATE_RIDGE, logistic
-from mi_prob.models.pooling import Learned, Pooling, even_odds_logit, for_prediction, geometric
-from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
-from mi_prob.posterior.named import spread_columns
+from mi_prob.inference.problem import Fit
+from mi_prob.inference.readouts import INSTANCE_LOGIT
+from mi_prob.inference.sites import Params
+from mi_prob.models.labels import logistic, softmax
+from mi_prob.models.pooling import (
+    Learned,
+    Pooling,
+    arithmetic,
+    even_odds_logit,
+    for_prediction,
+    geometric,
+    resolve_pooling,
+)
+from mi_prob.models.shrinkage import Shrinkage
 from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report, part_of
 
-_SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
-_TARGET_ACCEPT = {HierarchicalNormal: 0.95, Horseshoe: 0.99}
-_DEFAULT_RIDGE = 2.0
-# Strongest first, so that a tie goes to the simpler model.
-_RIDGE_GRID = np.logspace(3, -2, 11)
 _PROBE_RIDGE = 1e-4
 _NO_MLE = (
     "The maximum likelihood estimate does not exist: some or all bags are separable, so the coefficients grow "
@@ -44,7 +40,7 @@ _NO_MLE = (
 )
 
 
-class MILogistic(PooledClassifier):
+class MILogistic(LinearModel, LabelClassifier):
     """Logistic regression for instances, pooled into the probability of the bag's label.
 
     The fit minimises −Σ log-likelihood + ridge · ‖β‖² on standardised features, with a free intercept.
@@ -52,6 +48,7 @@ class MILogistic(PooledClassifier):
     Parameters
     ----------
     pooling : "geometric", "arithmetic", "noisy_or", "most_likely", "learned", `AtLeast(r)` or your own function
+        The first two take any number of classes, with a softmax for the instances.
     ridge : a number, or "auto"; default 2 unless `prior` is given
         0 gives the maximum likelihood estimate. "auto" chooses from 0.01 to 1,000 by the log loss of a 5-fold
         cross-validation within the training bags.
@@ -73,7 +70,8 @@ class MILogistic(PooledClassifier):
     Attributes
     ----------
     intercept_, coef_, quadratic_coef_ : shapes (1,) and (1, encoded features), in the features' own units
-        An instance's log-odds of `pos_label_` are `intercept_ + coef_ @ x + quadratic_coef_ @ x**2`.
+        An instance's log-odds of `pos_label_` are `intercept_ + coef_ @ x + quadratic_coef_ @ x**2`. With more than
+        two classes there is a row for each, and the rows add up to 0.
     covariate_coef_, covariate_mean_ : the bag's log-odds gain `covariate_coef_ @ (u - covariate_mean_)`
     encoded_feature_names_ : the names of the coefficients; a nominal feature has one per level
     feature_importances_ : each standardised coefficient's size over the largest
@@ -93,7 +91,8 @@ class MILogistic(PooledClassifier):
     [[0.01, 0.99], [0.06, 0.94]]
     """
 
-    ridge_: float | None
+    _default_ridge = 2.0
+    _ridge_grid = np.logspace(3, -2, 11)
 
     def __init__(
         self,
@@ -126,93 +125,37 @@ class MILogistic(PooledClassifier):
         self.tol = tol
         self.random_state = random_state
 
-    def _coef_prior(self) -> Distribution | Shrinkage:
-        """With ridge="auto", a stand-in."""
-        if self.prior is None:
-            is_fixed = self.ridge is not None and not self._tunes_ridge()
-            return Ridge(check_not_negative(self.ridge, "ridge, unless 'auto',") if is_fixed else _DEFAULT_RIDGE)
-        if self.ridge is not None:
-            raise ValueError("Give ridge or prior, not both: a ridge is the prior Normal(0, 1/√(2·ridge)).")
-        prior = _SHRINKAGE.get(self.prior, self.prior) if isinstance(self.prior, str) else self.prior
-        if not isinstance(prior, Shrinkage):
-            return check_distribution(prior, "prior, unless 'hierarchical' or 'horseshoe',")
-        prior.check()
-        return prior
+    def _check_training(self, bags: Any, y: Any, groups: Any) -> Training:
+        training = Training.of_classes(bags, y, self.pos_label, groups)
+        if self._two_classes_only:
+            resolve_pooling(self.pooling)
+            training.need_two_classes(self, "geometric or arithmetic pooling, or ")
+        return training
 
-    def _tunes_ridge(self) -> bool:
-        return isinstance(self.ridge, str) and self.ridge == "auto"
+    @property
+    def _two_classes_only(self) -> bool:  # type: ignore[override]
+        return self.pooling not in ("geometric", "arithmetic", geometric, arithmetic)
 
-    def _problem(self, training: Training, sampled: bool) -> LogisticProblem:
-        pooling, prior = self._checked_pooling(training), self._coef_prior()
-        if self.quadratic not in (True, False):
-            raise ValueError(f"quadratic must be True or False; got {self.quadratic!r}.")
-        if sampled and isinstance(prior, Ridge) and not prior.strength:
-            raise ValueError("ridge=0 is a flat prior, under which a posterior may not exist. Use a ridge above 0.")
-        priors = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, sampled) | {"prior": prior}
-        return LogisticProblem(
-            logistic,
-            {"pooling": pooling, "quadratic": bool(self.quadratic), **priors},
+    def _problem(self, training: Training, sampled: bool) -> LinearProblem:
+        pooling = check_pooling(self.pooling, training)
+        return LogisticProblem.of(
+            len(training.classes),
+            {"pooling": pooling, **self._linear_hyper(sampled)},
             n_starts=check_count(self.n_starts, "n_starts"),
             predictive_hyper={"pooling": for_prediction(pooling)},
             # A bounded step costs the cube of the memory.
             curvature=Curvature(memory=10 if isinstance(pooling, Learned) else 30, flat_rest=True),
-            target_accept=_TARGET_ACCEPT.get(type(prior), 0.8),
             bag_means=pooling == geometric and not self.quadratic,
             **self._solver_settings(),
         )
 
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
-        method = resolve_inference(self.inference)
-        problem = self._problem(training, method is not None)
-        prior = problem.hyper["prior"]
-        if isinstance(prior, Shrinkage) and not isinstance(method, NUTS | SVI):
-            raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='nuts' or 'svi'.")
-        ridges = np.full(len(folds), prior.strength if self.prior is None else np.nan)
-        if self._tunes_ridge():
-            share = 0.95 if method is None else 0.2
-            ridges, report = self._best_ridges(training, folds, part_of(report, share)), part_of(report, 1 - share)
-        if method is not None:
-            return [self._sample(problem, method, training, folds[0], ridges[0], report)]
-        is_mle = not ridges.any()
-        penalised = (
-            problem.with_ridges(ridges, is_mle and self.covariate_prior is None) if self.prior is None else problem
-        )
-        fits = self._fit_problem(penalised, None, training, folds, report)
-        diverges = self._diverges(problem, training, fits) if is_mle else np.zeros(len(fits), bool)
-        return [
-            Outcome(Fitted(problem, fit, _chosen(ridge)), _NO_MLE if no_mle else solver_trouble(fit.status))
-            for fit, ridge, no_mle in zip(fits, ridges, diverges, strict=True)
-        ]
-
-    def _sample(
-        self, problem: Problem, method: Method, training: Training, fold: Fold, ridge: float, report: Report
-    ) -> Outcome:
-        prior = Ridge(ridge) if self.prior is None else problem.hyper["prior"]
-        if isinstance(prior, HierarchicalNormal):
-            count = int(np.count_nonzero(fold.features.inverse_scale)) * (2 if self.quadratic else 1)
-            prior = prior._for_data(fold.weights.sum(), count)
-        problem = replace(problem, hyper=problem.hyper | {"prior": prior})
-        [fit] = self._fit_problem(problem, method, training, [fold], report)
-        if isinstance(prior, HierarchicalNormal):
-            ridge = float(np.median(0.5 / fit.params["global_scale"] ** 2))
-        return Outcome(Fitted(problem, fit, _chosen(ridge)), solver_trouble(fit.status))
-
-    def _best_ridges(self, training: Training, folds: Sequence[Fold], report: Report) -> np.ndarray:
-        problem = self._problem(training, sampled=False)
-        # Only the ranking of the ridges matters here, and that needs fewer digits.
-        rough = replace(problem, tol=max(problem.tol, 1e-5))
-        losses = inner_log_loss(rough.with_ridges, _RIDGE_GRID, training, folds, problem.seed, report)
-        return _RIDGE_GRID[losses.argmin(axis=1)]
-
-    def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> Fitted:
-        if self._tunes_ridge() and training is not getattr(self, "_training", None):
-            raise ValueError("With ridge='auto' the labels choose the prior. Give a number, or prior='hierarchical'.")
-        return super()._prior_state(training, fold, count, seed)
+    def _loss(self, fits: Sequence[Fit], predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return -predicted[None, :, np.arange(len(y)), y]
 
     def _notes(self) -> tuple[str, ...]:
         if self.prior is not None or self.ridge_ is None:
             return ()
-        in_prior_sds = np.abs(self._standardised()["coef"]) * np.sqrt(2 * self.ridge_)
+        in_prior_sds = np.abs(np.atleast_2d(self._standardised()["coef"])).max(axis=0) * np.sqrt(2 * self.ridge_)
         if in_prior_sds.max() < 3:
             return ()
         return (
@@ -220,11 +163,7 @@ class MILogistic(PooledClassifier):
             "prior standard deviations from 0, so the ridge may be holding it back. Try prior='hierarchical'.",
         )
 
-    def _dims(self, training: Training, params: Params) -> dict[str, list[str]]:
-        per_feature = ("coef", "quadratic_coef", "coef_local", "quadratic_coef_local")
-        return {name: ["feature"] for name in per_feature} | {"covariate_coef": ["covariate"]}
-
-    def _diverges(self, problem: LogisticProblem, training: Training, fits: list[Fit]) -> np.ndarray:
+    def _troubles_without_ridge(self, problem: LinearProblem, training: Training, fits: list[Fit]) -> list[str | None]:
         """On separable bags the solver stops only because the gradient fades, and a tiny ridge pulls it far back.
 
         At a true maximum the log-odds hardly move. This also catches a level or a region that holds one class only.
@@ -232,82 +171,24 @@ class MILogistic(PooledClassifier):
         probe = problem.with_ridges(np.full(len(fits), _PROBE_RIDGE), self.covariate_prior is None)
         folds = [fit.fold for fit in fits]
         pulled = engine.fit_folds(probe, training.data, training.y, folds, starts=[fit.params for fit in fits])
-        ends, near = (predict_folds(problem, each, training.data, instances=True) for each in (fits, pulled))
-        assert ends.instance_logit is not None and near.instance_logit is not None
+        ends, near = (predict_folds(problem, each, training.data, INSTANCE_LOGIT) for each in (fits, pulled))
+        if problem.n_classes == 2:
+            of_instances = np.abs(ends.instances - near.instances)
+        else:
+            of_instances = np.ptp(log_expit(ends.instances) - log_expit(near.instances), axis=2)
         change = np.maximum(
-            np.abs(np.diff(ends.log_proba - near.log_proba))[..., 0],
-            np.maximum.reduceat(np.abs(ends.instance_logit - near.instance_logit), training.data.offsets, axis=1),
+            np.ptp(ends.bags - near.bags, axis=2), np.maximum.reduceat(of_instances, training.data.offsets, axis=1)
         )
-        return ((change > 1) & (np.array([fold.weights for fold in folds]) > 0)).any(axis=1)
-
-    def _publish(self) -> None:
-        super()._publish()
-        self.intercept_ = self.params_["intercept"][None]
-        self.coef_ = self.params_["coef"][None]
-        self.quadratic_coef_ = self.params_.get("quadratic_coef", np.zeros_like(self.params_["coef"]))[None]
-        standardised = self._standardised()
-        size = np.hypot(standardised["coef"], standardised.get("quadratic_coef", 0))
-        self.feature_importances_ = size / (size.max() or 1)
-
-    def _standardised(self) -> dict[str, np.ndarray]:
-        """With 0 for a column that never varied, whatever the prior made of its coefficient."""
-        fit = self._state.fit
-        scalings = {
-            "coef": fit.fold.features,
-            "quadratic_coef": fit.fold.features,
-            "covariate_coef": fit.fold.covariates,
-        }
-        return {
-            name: draws.mean(axis=0) * (scalings[name].inverse_scale > 0 if name in scalings else 1)
-            for name, draws in fit.params.items()
-        }
-
-    def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row per parameter: its `kind`, its `estimate` in the data's units, `standardised`, and `importance`.
-
-        With a posterior, the estimate is the mean, and has an `sd` and an equal-tailed interval, `lower` to `upper`.
-        """
-        check_is_fitted(self)
-        features, standardised = list(self.encoded_feature_names_), self._standardised()
-        draws = self._state.in_user_units()
-        rows = {
-            "intercept": ("intercept", ["intercept"]),
-            "coef": ("feature", features),
-            "quadratic_coef": ("square", [f"{name}^2" for name in features]),
-            "covariate_coef": ("covariate", self._encoding.covariates.encoded_names),
-        }
-        rows |= {
-            site: ("prior" if site in ("global_scale", "slab_variance") else "pooling", flat_names(site, value.shape))
-            for site, value in self.params_.items()
-            if site not in rows and not site.endswith("coef_local")
-        }
-        tables = [
-            pd.DataFrame(
-                {
-                    "kind": kind,
-                    "estimate": np.ravel(self.params_[site]),
-                    **spread_columns(draws[site], prob),
-                    "standardised": np.ravel(standardised[site]),
-                    "importance": self.feature_importances_ if site == "coef" else np.nan,
-                },
-                index=pd.Index(names, name="parameter"),
-            )
-            for site, (kind, names) in rows.items()
-            if site in self.params_
-        ]
-        return pd.concat(tables)
-
-
-def _chosen(ridge: float) -> dict[str, Any]:
-    return {"ridge_": None if np.isnan(ridge) else float(ridge)}
+        return [_NO_MLE if (own[fold.weights > 0] > 1).any() else None for own, fold in zip(change, folds, strict=True)]
 
 
 @dataclass(frozen=True)
-class LogisticProblem(Problem):
-    def with_ridges(self, ridges: np.ndarray, on_covariates: bool = False) -> LogisticProblem:
-        """One ridge per fold."""
-        names = ["prior", "covariate_prior"] if on_covariates else ["prior"]
-        return replace(self, hyper=self.hyper | dict.fromkeys(names, Ridge(Varying.each(ridges))))
+class LogisticProblem(LinearProblem):
+    @classmethod
+    def of(cls, n_classes: int, hyper: Params, **settings: Any) -> LogisticProblem:
+        if n_classes == 2:
+            return cls(logistic, hyper, **settings)
+        return cls(softmax, hyper | {"n_classes": n_classes}, n_classes, **settings)
 
     def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
         if (prior := self.hyper["intercept_prior"]) is not None and prior.support is not constraints.real:
@@ -315,17 +196,10 @@ class LogisticProblem(Problem):
         mean_size = float(np.average(data.sizes, weights=fold.weights))
         return {"intercept": np.full(self.n_starts, even_odds_logit(self.hyper["pooling"], mean_size))}
 
-    def noise(self, start: int, space: Space) -> np.ndarray:
-        return super().noise(start, space) if start else np.zeros(space.size)
-
-    def in_user_units(self, params: dict[str, np.ndarray], fold: Fold) -> dict[str, np.ndarray]:
-        mean, inverse_scale = fold.features
-        linear = params["coef"] * inverse_scale
-        squared = params.get("quadratic_coef", 0 * linear) * inverse_scale**2
-        converted = {
-            "intercept": params["intercept"] - linear @ mean + squared @ mean**2,
-            "coef": linear - 2 * squared * mean,
-            "quadratic_coef": squared,
+    def on_standardised_features(self, params: Params) -> Params:
+        """The labels say nothing of what all classes' coefficients have in common, so that is taken out."""
+        params = super().on_standardised_features(params)
+        shared = () if self.n_classes == 2 else ("intercept", "coef", "quadratic_coef", "covariate_coef")
+        return params | {
+            name: params[name] - params[name].mean(axis=1, keepdims=True) for name in params.keys() & shared
         }
-        reported = {name: converted.get(name, draws) for name, draws in params.items() if not name.endswith("coef_raw")}
-        return covariates_in_user_units(reported, fold)

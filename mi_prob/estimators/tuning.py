@@ -10,7 +10,7 @@ import pandas as pd
 from mi_prob.estimators.training import Training
 from mi_prob.inference import engine
 from mi_prob.inference.prediction import predict_folds
-from mi_prob.inference.problem import Problem
+from mi_prob.inference.problem import Fit, Problem
 from mi_prob.preparation import Fold
 from mi_prob.progress import Report, part_of
 from mi_prob.splits import stratified_splits
@@ -19,38 +19,44 @@ _INNER_FOLDS = 5
 _WEIGHTS_PER_PASS = 2**21
 
 
-def inner_log_loss(
+def inner_loss(
     problem_with: Callable[[np.ndarray], Problem],
     grid: np.ndarray,
+    loss: Callable[[Sequence[Fit], np.ndarray, np.ndarray], np.ndarray],
     training: Training,
     folds: Sequence[Fold],
     seed: int,
     report: Report,
 ) -> np.ndarray:
-    """(folds, grid): the mean held-out log loss. `problem_with` takes one value per inner fit."""
+    """(folds, grid): the mean held-out loss. `problem_with` takes one value per inner fit.
+
+    `loss` gives (criteria, fits, bags), and the worst of the criteria's means counts.
+    """
     per_pass = max(1, _WEIGHTS_PER_PASS // (len(training.y) * len(grid) * _INNER_FOLDS))
-    losses = np.zeros((len(folds), len(grid)))
+    losses = [0.0] * len(folds)
     for first in range(0, len(folds), per_pass):
         outer = range(first, min(first + per_pass, len(folds)))
         inner = [(k, weights) for k in outer for weights in inner_weights(training, folds[k].weights, seed)]
-        repeated = [fold for _, weights in inner for fold in [training.data.fold(weights)] * len(grid)]
+        repeated = [fold for _, weights in inner for fold in [training.fold(weights)] * len(grid)]
         problem = problem_with(np.tile(grid, len(inner)))
         fits = engine.fit_folds(problem, training.data, training.y, repeated, part_of(report, len(outer) / len(folds)))
-        log_proba = predict_folds(problem, fits, training.data).log_proba
-        of_truth = log_proba[:, np.arange(len(training.y)), training.y].reshape(len(inner), len(grid), -1)
-        for (k, weights), values in zip(inner, of_truth, strict=True):
-            held_out = folds[k].weights > weights
-            losses[k] -= values[:, held_out] @ folds[k].weights[held_out] / folds[k].weights.sum()
-    return losses
+        predicted = np.split(predict_folds(problem, fits, training.data).bags, len(inner))
+        for position, ((k, weights), values) in enumerate(zip(inner, predicted, strict=True)):
+            held_out, own = folds[k].weights > weights, fits[position * len(grid) : (position + 1) * len(grid)]
+            shares = folds[k].weights[held_out] / folds[k].weights.sum()
+            losses[k] += loss(own, values[:, held_out], training.y[held_out]) @ shares
+    return np.max(losses, axis=1)
 
 
 def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np.ndarray]:
     """The weights of each inner fold's training bags."""
     members = np.flatnonzero(weights)
-    y, groups = training.y[members], None if training.groups is None else training.groups[members]
-    fewest = pd.Series(members if groups is None else groups).groupby(y).nunique().min()
-    if fewest < 2:
-        unit = "bags" if groups is None else "groups"
-        raise ValueError(f"Choosing by cross-validation needs at least two {unit} of each class; give a fixed value.")
-    splits = stratified_splits(y, groups, min(_INNER_FOLDS, fewest), 1, seed)
+    groups = None if training.groups is None else training.groups[members]
+    strata = training.y[members] if len(training.classes) else np.zeros(len(members), int)
+    fewest = pd.Series(members if groups is None else groups).groupby(strata).nunique().min()
+    least, unit = 2 if len(training.classes) else 3, "bags" if groups is None else "groups"
+    if fewest < least:
+        needed = f"two {unit} of each class" if len(training.classes) else f"three {unit}"
+        raise ValueError(f"Choosing by cross-validation needs at least {needed}; give a fixed value.")
+    splits = stratified_splits(strata, groups, min(_INNER_FOLDS, fewest), 1, seed)
     return [weights * np.isin(np.arange(len(weights)), members[train]) for train, _ in splits]

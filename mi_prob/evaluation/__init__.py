@@ -1,7 +1,8 @@
-"""Cross-validation and comparison of any classifiers of bags."""
+"""Cross-validation and comparison of any models of bags."""
 
 from mi_prob.evaluation.comparison import compare
 from mi_prob.evaluation.loo import compare_loo
-from mi_prob.evaluation.validation import CVResult, cross_validate
+from mi_prob.evaluation.results import CVRegressionResult, CVResult
+from mi_prob.evaluation.validation import cross_validate
 
-__all__ = ["CVResult", "compare", "compare_loo", "cross_validate"]
+__all__ = ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"]

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from mi_prob.evaluation.experiment import plan
 from mi_prob.evaluation.metrics import corrected_t_test
-from mi_prob.evaluation.validation import evaluate, plan
+from mi_prob.evaluation.validation import evaluate
 
 
 def compare(
@@ -35,25 +36,31 @@ def compare(
       adjusted for the number of models;
     - `baseline_error`: the error of always predicting the training bags' most frequent class;
     - `seconds`, compilation included.
+
+    Regressors get `rmse`, `rmse_sd`, `r2`, `mae` and `baseline_rmse` instead, and the test is of their squared errors.
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("compare takes a dict from names to estimators, such as {'a': MILogistic()}.")
-    experiment = plan(bags, y, cv, repeats, groups, scoring, random_state)
+    experiment = plan(models.values(), bags, y, cv, repeats, groups, scoring, random_state)
     results = {name: evaluate(model, experiment, n_jobs, progress, str(name)) for name, model in models.items()}
-    # Rounded, since equal error counts can differ in the last bit.
-    ranked = sorted(
-        results, key=lambda name: (round(results[name].error, 12), np.nan_to_num(results[name].log_loss, nan=np.inf))
-    )
-    best = results[ranked[0]].scores
+    loss, *columns = ("rmse", "r2", "mae") if experiment.is_regression else ("error", "auc", "log_loss")
+
+    def rank(name: str) -> tuple[float, float]:
+        # Rounded, since equal error counts can differ in the last bit.
+        first = float(f"{getattr(results[name], loss):.12g}")
+        return first, np.nan_to_num(getattr(results[name], columns[-1]), nan=np.inf)
+
+    ranked = sorted(results, key=rank)
+    best, power = results[ranked[0]].scores, 2 if experiment.is_regression else 1
     test_to_train = best.n_test.sum() / best.n_train.sum()
     rows: list[dict[str, float]] = []
     for name in ranked:
         result = results[name]
-        differences = (result.scores.error - best.error).to_numpy()
+        differences = (result.scores[loss] ** power - best[loss] ** power).to_numpy()
         rows.append(
-            {column: getattr(result, column) for column in ("error", "error_sd", "auc", "log_loss")}
+            {column: getattr(result, column) for column in (loss, f"{loss}_sd", *columns)}
             | result.further
             | {"p_value": corrected_t_test(differences, test_to_train) if rows else np.nan}
-            | {"baseline_error": result.baseline_error, "seconds": result.seconds}
+            | {column: getattr(result, column) for column in (f"baseline_{loss}", "seconds")}
         )
     return pd.DataFrame(rows, index=pd.Index(ranked, name="model"))

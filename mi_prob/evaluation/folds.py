@@ -1,47 +1,34 @@
 """Run one estimator over the folds: as one batch if it offers that, and otherwise through joblib.
 
 An estimator offers a batch with `_fit_folds(bags, y, train_sets, groups, report)`. That yields, per fold, the log
-probabilities of all bags and a function that returns the fitted model; or it returns None to decline.
+probabilities or the values of all bags and a function that returns the fitted model; or it returns None to
+decline.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.metrics import get_scorer
 from sklearn.utils.parallel import Parallel, delayed
 
 from mi_prob._routing import fit_with
 from mi_prob.bags import Bags
+from mi_prob.evaluation.experiment import Experiment
 from mi_prob.splits import Split
-
-Scorers = dict[str, str | Callable[..., float]]
-
-
-@dataclass(frozen=True)
-class Experiment:
-    """What all the models of a comparison share."""
-
-    bags: Bags
-    y: np.ndarray
-    classes: np.ndarray
-    codes: np.ndarray
-    groups: np.ndarray | None
-    splits: list[Split]
-    scorers: Scorers
 
 
 @dataclass(frozen=True)
 class Tested:
-    """One fold's predictions for its test bags. Columns follow the sorted classes."""
+    """One fold's predictions for its test cases. Columns follow the sorted classes."""
 
     predicted: np.ndarray
-    """Indices of classes."""
+    """Indices of classes, or values."""
     probabilities: np.ndarray
     """NaN if the estimator gives none."""
     ranking: np.ndarray
@@ -62,46 +49,42 @@ def run_folds(
             report(1 / len(splits))
             yield result
         return
-    for (log_proba, fitted), (_, test) in zip(batched, splits, strict=True):
-        values = log_proba[test]
-        tested = Tested(
-            values.argmax(axis=1), np.exp(values), values[:, 1] - values[:, 0] if values.shape[1] == 2 else values
-        )
-        yield tested, _own_scores(cache(fitted), experiment, test)
+    read = of_values if experiment.is_regression else _of_log_proba
+    for (values, fitted), (_, test) in zip(batched, splits, strict=True):
+        yield read(values[test]), _own_scores(cache(fitted), experiment, test)
 
 
-def check_scoring(scoring: Any) -> Scorers:
-    if isinstance(scoring, Mapping):
-        scorers = dict(scoring)
-    else:
-        listed = (
-            [] if scoring is None else [scoring] if isinstance(scoring, str) or callable(scoring) else list(scoring)
-        )
-        scorers = {scorer if isinstance(scorer, str) else "score": scorer for scorer in listed}
-        if len(scorers) < len(listed):
-            raise ValueError("Give several scorers distinct names, as a dict.")
-    for scorer in scorers.values():
-        get_scorer(scorer)
-    return scorers
+def of_values(predicted: np.ndarray) -> Tested:
+    return Tested(predicted, np.empty((len(predicted), 0)), predicted)
+
+
+def _of_log_proba(values: np.ndarray) -> Tested:
+    ranking = values[:, 1] - values[:, 0] if values.shape[1] == 2 else values
+    return Tested(values.argmax(axis=1), np.exp(values), ranking)
 
 
 def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> tuple[Tested, dict[str, float]]:
     train, test = split
     groups = None if experiment.groups is None else experiment.groups[train]
     model = fit_with(clone(estimator), experiment.bags[train], experiment.y[train], groups=groups)
-    bags, classes = experiment.bags[test], experiment.classes
-    probabilities = np.full((len(test), len(classes)), np.nan)
-    if hasattr(model, "predict_proba"):
-        probabilities = np.asarray(model.predict_proba(bags))[:, np.argsort(getattr(model, "classes_", classes))]
-    if hasattr(model, "decision_function"):
-        ranking = np.asarray(model.decision_function(bags))
-    else:
-        ranking = probabilities[:, 1] if len(classes) == 2 else probabilities
-    predicted = np.asarray(model.predict(bags))
+    return _test(model, experiment, experiment.bags[test]), _own_scores(lambda: model, experiment, test)
+
+
+def _test(model: Any, experiment: Experiment, bags: Bags) -> Tested:
+    if experiment.is_regression:
+        return of_values(np.asarray(model.predict(bags), float).reshape(len(bags)))
+    classes, per_case = experiment.classes, np.concatenate if experiment.labels_instances else np.asarray
+    predicted = per_case(model.predict(bags))
     if not np.isin(predicted, classes).all():
         raise ValueError(f"{type(model).__name__} predicted values that are not classes; is it a classifier?")
-    tested = Tested(np.searchsorted(classes, predicted), probabilities, ranking)
-    return tested, _own_scores(lambda: model, experiment, test)
+    probabilities = np.full((len(predicted), len(classes)), np.nan)
+    if hasattr(model, "predict_proba"):
+        probabilities = per_case(model.predict_proba(bags))[:, np.argsort(getattr(model, "classes_", classes))]
+    if hasattr(model, "decision_function"):
+        ranking = per_case(model.decision_function(bags))
+    else:
+        ranking = probabilities[:, 1] if len(classes) == 2 else probabilities
+    return Tested(np.searchsorted(classes, predicted), probabilities, ranking)
 
 
 def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarray) -> dict[str, float]:
@@ -117,8 +100,17 @@ def named_scores(estimator: Any, experiment: Experiment, tested: Tested, test: n
         return dict.fromkeys(names, np.nan)
     positive = [value for key, value in estimator.get_params().items() if key.split("__")[-1] == "pos_label"]
     flipped = len(experiment.classes) == 2 and experiment.classes[0] in positive
-    codes = 1 - experiment.codes[test] if flipped else experiment.codes[test]
-    return {name: get_scorer(scorer)(_Replay(tested, flipped), test, codes) for name, scorer in names.items()}
+    truth = experiment.truth[experiment.cases(test)]
+    replay = _ReplayValues(tested) if experiment.is_regression else _Replay(tested, flipped)
+    return {name: get_scorer(scorer)(replay, truth, 1 - truth if flipped else truth) for name, scorer in names.items()}
+
+
+class _ReplayValues(RegressorMixin, BaseEstimator):
+    def __init__(self, tested: Tested) -> None:
+        self.tested = tested
+
+    def predict(self, _: Any) -> np.ndarray:
+        return self.tested.predicted
 
 
 class _Replay(ClassifierMixin, BaseEstimator):

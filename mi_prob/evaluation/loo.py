@@ -93,12 +93,19 @@ def _difference(first: Any, second: Any) -> str | None:
         return "the number, order or sizes of the bags"
     if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
         return "the bags' ids"
+    return _feature_difference(one, other) if _same_labels(first, second) else "the labels"
+
+
+def _same_labels(first: Any, second: Any) -> bool:
+    """Classes may go by other names. Values may not, since a density depends on their scale."""
+    if first.are_classes != second.are_classes or first.labels.shape != second.labels.shape:
+        return False
+    if not first.are_classes:
+        return np.array_equal(first.labels, second.labels)
     pairs = set(zip(first.labels.tolist(), second.labels.tolist(), strict=True))
     one_to_one = len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
     same_classes = {a for a, _ in pairs} == {b for _, b in pairs}
-    if not one_to_one or (same_classes and any(a != b for a, b in pairs)):
-        return "the labels"
-    return _feature_difference(one, other)
+    return one_to_one and not (same_classes and any(a != b for a, b in pairs))
 
 
 def _feature_difference(one: Any, other: Any) -> str | None:

@@ -1,4 +1,4 @@
-"""Error, AUC and log loss, and the test of a difference.
+"""Error, AUC and log loss, the errors of regression, and the test of a difference.
 
 scikit-learn's own metrics give the same values, but over a hundred folds their input checks cost more than the fits.
 """
@@ -10,10 +10,15 @@ from scipy import special
 
 from mi_prob.evaluation.folds import Tested
 
-NAMES = ("error", "auc", "log_loss")
+
+def of_values(tested: Tested, values: np.ndarray) -> dict[str, float]:
+    errors = tested.predicted - values
+    squared = float(np.mean(errors**2))
+    r2 = 1 - squared / values.var() if np.ptp(values) else np.nan
+    return {"rmse": squared**0.5, "r2": r2, "mae": float(np.abs(errors).mean())}
 
 
-def measure(tested: Tested, codes: np.ndarray) -> dict[str, float]:
+def of_classes(tested: Tested, codes: np.ndarray) -> dict[str, float]:
     if tested.ranking.ndim == 1:
         auc = _auc(tested.ranking, codes == 1)
     else:

@@ -53,7 +53,9 @@ def find_optima(
         # One fit at a time is usually one of many on similar data, as in scikit-learn's cross-validation, and gains
         # most from sharing compiled code. A batch of folds gains more from having little filler.
         layout = Layout(data, 2 if len(folds) == 1 else 16, bag_means=problem.bag_means)
-        call = Call.of(problem.model, layout.batch(stacked, Varying.each), layout.pad(y), problem.hyper)
+        labels = layout.labels(stacked.standardised(y))
+        seen = labels if stacked.target is None else Varying.each(labels)
+        call = Call.of(problem.model, layout.batch(stacked, Varying.each), seen, problem.hyper)
         stopping = Stopping(0, Varying.each(problem.tol * stacked.weights.sum(axis=1)), 1e-15)
         given = jax.tree.map(lambda *parts: Varying.each(np.concatenate(parts)), *starts)
         space = find_space(take(call, 0))
@@ -87,7 +89,7 @@ def find_optima(
 
 
 def check_space(problem: Problem, space: Space, given: Params) -> None:
-    if space.n_outcomes != problem.n_classes:
+    if problem.n_classes and space.n_outcomes != problem.n_classes:
         allowed = "is not a class" if space.n_outcomes is None else f"has {space.n_outcomes} classes"
         raise ValueError(
             f'The labels have {problem.n_classes} classes, but the model\'s site "y" {allowed}. Use a Bernoulli '

@@ -27,7 +27,8 @@ class Problem:
     model: Callable[..., Any]
     hyper: dict[str, Any]
     """The model's keyword arguments. A `Varying` leaf has one value per fold."""
-    n_classes: int = 2
+    n_classes: int | None = 2
+    """None if a bag's label is not a class."""
     n_starts: int = 1
     seed: int = 0
     max_iter: Any = 1000
@@ -47,6 +48,10 @@ class Problem:
     """Whether the likelihood sees a bag only through the mean of `batch.dot`, so that fitting needs no instances."""
     target_accept: float = 0.8
     """For NUTS, unless the user sets it."""
+
+    def prepare(self, data: Dataset) -> Dataset:
+        """New bags as the model was fitted to see them."""
+        return data
 
     def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
         """Values of some unknowns, with a leading axis of starts, from the bags of positive weight only."""

@@ -48,7 +48,7 @@ def sample_posterior(
             batch, labels = next(minibatches.epoch(np.random.default_rng(problem.seed)))
         else:
             layout = Layout(data, 4, bag_means=problem.bag_means)
-            batch, labels = layout.batch(fold), layout.pad(y)
+            batch, labels = layout.batch(fold), layout.labels(fold.standardised(y))
         call, lanes = Call.of(problem.model, batch, labels, problem.hyper), lanes_for(batch.n_instances)
         space = find_space(call).unconstrained()
         check_space(problem, space, given)
@@ -77,15 +77,16 @@ def sample_posterior(
     return Fit(params, fold, -sampling.stats["lp"].mean(), status, starts.n_iter, sampling)
 
 
-def sample_prior(problem: Problem, data: Dataset, fold: Fold, count: int) -> tuple[Problem, Fit]:
+def sample_prior(problem: Problem, data: Dataset, y: np.ndarray, fold: Fold, count: int) -> tuple[Problem, Fit]:
     """Also returns the problem with the number of classes that its model turns out to have."""
     with jax.enable_x64(True):
-        one_bag = Layout(data.select(np.array([data.sizes.argmin()])), 1)
+        smallest = data.sizes.argmin()
+        one_bag = Layout(data.select(np.array([smallest])), 1)
         batch = one_bag.batch(fold._replace(weights=fold.weights.sum(keepdims=True)))
-        call = Call.of(problem.model, batch, one_bag.pad(np.zeros(1, int)), problem.hyper)
+        call = Call.of(problem.model, batch, one_bag.labels(y[[smallest]]), problem.hyper)
         space = find_space(call)
         params = draws.from_prior(space, call, count, problem.seed)
-    problem = replace(problem, n_classes=space.n_outcomes or problem.n_classes)
+    problem = replace(problem, n_classes=problem.n_classes and (space.n_outcomes or problem.n_classes))
     return problem, Fit(params, fold, np.nan, Status.SMALL_GRADIENT, 0)
 
 

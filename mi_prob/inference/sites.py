@@ -77,7 +77,10 @@ class Space:
     def negative_log_density(self, call: Call, vector: Array) -> Array:
         """Without the Jacobian term, its minimum is the MAP estimate."""
         if call.y is not None:
-            call = replace(call, y=jnp.where(call.batch.weights > 0, call.y, 0))
+            used = call.batch.weights > 0
+            call = replace(
+                call, y=jnp.where(used if used.shape == call.y.shape else call.batch.repeat(used), call.y, 0)
+            )
         log_jacobians: list[Array] = []
         model = _WeighBags(self._model_at(call, vector, log_jacobians), call.batch.weights)
         log_joint = log_density(model, (), {}, {})[0]

@@ -71,7 +71,8 @@ def read_arff(file: Iterable[str], columns: dict[str, Any]) -> tuple[Bags, np.nd
 
 def _relational_defaults(attributes: list[_Attribute], columns: dict[str, Any]) -> dict[str, Any]:
     """Weka's layout: the bag id first and the class last."""
-    named = [name for wanted in columns.values() for name in (wanted if isinstance(wanted, list | tuple) else [wanted])]
+    given = [wanted for option, wanted in columns.items() if option != "instance_labels"]
+    named = [name for wanted in given for name in (wanted if isinstance(wanted, list | tuple) else [wanted])]
     last = attributes[-1]
     defaults = {
         "bag": attributes[0].name,

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mi_prob._checks import check_count, check_one_per_bag
+from mi_prob._checks import check_count, check_one_per_bag, is_per_instance
 from mi_prob.bags import Bags, as_bags
 from mi_prob.io.arff import read_arff
 from mi_prob.io.arff_writer import format_arff
@@ -30,6 +30,7 @@ def read_bags(
     covariates: Columns = None,
     drop: Columns = None,
     nominal: Columns = None,
+    instance_labels: bool = False,
     header: bool = True,
     sep: str | None = None,
     decimal: str | None = None,
@@ -47,6 +48,7 @@ def read_bags(
     bag, label, instance_id, covariates, drop, nominal : columns, by name or position
         As in `from_frame`. Relational ARFF needs none: its first attribute is the bag id, its last the label, and any
         other outside the bag a covariate.
+    instance_labels : as in `from_frame`
     header : whether the first row holds the column names
     sep : the character between cells, default whichever of tab, `;`, `|` and `,` fits
     decimal : `"."` or `","`, default whichever the numbers show
@@ -62,6 +64,7 @@ def read_bags(
         "covariates": covariates,
         "drop": drop,
         "nominal": nominal,
+        "instance_labels": instance_labels,
     }
     if not isinstance(header, bool):
         raise ValueError(f"header must be True or False; got {header!r}. For a header further down, use skip_rows=.")
@@ -102,14 +105,17 @@ def read_bags(
 def write_bags(path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = None) -> None:
     """Write bags, and their labels if given, as `.arff`, `.csv`, `.tsv` (each also with `.gz`) or `.parquet`.
 
-    A table gets the columns of `Bags.to_frame` and `label`. In CSV and TSV, text that a spreadsheet would run as a
-    formula gets an apostrophe in front, which `read_bags` takes off again.
+    A table gets the columns of `Bags.to_frame` and `label`, and also takes one array of labels per bag. In CSV and TSV,
+    text that a spreadsheet would run as a formula gets an apostrophe in front, which `read_bags` takes off again.
     """
     path, bags = _as_path(path), as_bags(bags)
-    labels = None if y is None else check_one_per_bag(y, bags, "labels")
+    per_instance = is_per_instance(y) and sum(map(np.size, y)) > len(bags)  # type: ignore[arg-type]
+    labels: Any = y if y is None or per_instance else check_one_per_bag(y, bags, "labels")
     separators = {".csv": ",", ".tsv": "\t", ".parquet": None}
     suffix = _format_of(path)
     if suffix == ".arff":
+        if per_instance:
+            raise ValueError("Relational ARFF holds one label per bag. Write labelled instances as .csv or .parquet.")
         with open_text(path, "utf-8", "wt", newline="\n") as file:
             file.writelines(format_arff(bags, labels, relation=path.name.split(".")[0]))
     elif suffix in separators:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._checks import preview
+from mi_prob._checks import one_array_per_bag, preview
 from mi_prob._columns import columns_to_matrix, locate
 from mi_prob.bags import Bags
 
@@ -30,6 +30,7 @@ class Roles:
     covariates: list[Hashable]
     features: list[Hashable]
     nominal: list[Hashable]
+    instance_labels: bool
 
     def with_covariates(self, names: Collection[Hashable]) -> Roles:
         """Those of `names` that have no other role are covariates, as their file says."""
@@ -47,6 +48,7 @@ def from_frame(
     covariates: Columns = None,
     drop: Columns = None,
     nominal: Columns = None,
+    instance_labels: bool = False,
 ) -> tuple[Bags, np.ndarray | None]:
     """Make bags from a DataFrame with one row per instance. Returns the bags and their labels, or None.
 
@@ -61,6 +63,7 @@ def from_frame(
     covariates : columns that have one value per bag
     drop : columns to leave out
     nominal : columns to take as categories whatever they hold
+    instance_labels : whether each instance has a label of its own; the labels are then one array per bag
 
     Examples
     --------
@@ -82,6 +85,7 @@ def from_frame(
         covariates=covariates,
         drop=drop,
         nominal=nominal,
+        instance_labels=instance_labels,
     )
     return group_rows(frame, roles.with_covariates(frame.attrs.get("covariates", ())))
 
@@ -95,6 +99,7 @@ def assign_roles(
     covariates: Columns,
     drop: Columns,
     nominal: Columns,
+    instance_labels: bool,
 ) -> Roles:
     if repeated := [name for name, count in pd.Series(names, dtype=object).value_counts().items() if count > 1]:
         raise ValueError(f"Column names must differ; repeated: {preview(repeated)}.")
@@ -122,7 +127,11 @@ def assign_roles(
         raise ValueError(f"No column is left for features among {preview(names)}.")
     single = {option: next(iter(chosen[option]), None) for option in USUAL_NAMES}
     return Roles(
-        **single, covariates=chosen["covariates"], features=features, nominal=_find_columns(names, nominal, "nominal")
+        **single,
+        covariates=chosen["covariates"],
+        features=features,
+        nominal=_find_columns(names, nominal, "nominal"),
+        instance_labels=instance_labels,
     )
 
 
@@ -183,7 +192,12 @@ def group_rows(
     bags.has_feature_names = not all(isinstance(name, int | np.integer) for name in roles.features)
     if roles.label is None or frame[roles.label].isna().all():
         return bags, None
-    labels = _one_value_per_bag(frame[roles.label], bag_of_row, ids)
+    if roles.instance_labels:
+        if (absent := frame[roles.label].isna()).any():
+            raise ValueError(f"Column {roles.label!r} has no label in {locate(absent)}.")
+        return bags, one_array_per_bag(bags.split(frame[roles.label].astype(object).infer_objects().to_numpy()[order]))
+    advice = " If instances have labels of their own, pass instance_labels=True."
+    labels = _one_value_per_bag(frame[roles.label], bag_of_row, ids, advice)
     if (unlabelled := labels.isna().to_numpy()).any():
         raise ValueError(
             f"Column {roles.label!r} has no label for bag {preview(ids[unlabelled])}. "
@@ -193,10 +207,10 @@ def group_rows(
     return bags, y.copy()
 
 
-def _one_value_per_bag(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray) -> pd.Series:
+def _one_value_per_bag(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray, advice: str = "") -> pd.Series:
     grouped = column.groupby(bag_of_row)
     if (conflicts := grouped.nunique().to_numpy() > 1).any():
         bag = conflicts.argmax()
         values = column[bag_of_row == bag].dropna().unique()
-        raise ValueError(f"Bag {ids[bag]} has more than one value of {column.name!r}: {preview(values)}.")
+        raise ValueError(f"Bag {ids[bag]} has more than one value of {column.name!r}: {preview(values)}.{advice}")
     return grouped.first().reset_index(drop=True)

@@ -2,9 +2,11 @@
 
 from mi_prob.batch import Batch
 from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
-from mi_prob.models.labels import diverse_density, logistic, observe_labels
+from mi_prob.models.labels import diverse_density, logistic, observe_labels, softmax
 from mi_prob.models.logspace import log_complement, log_probabilities
 from mi_prob.models.pooling import AtLeast, Learned, MostLikely, arithmetic, geometric, noisy_or
+from mi_prob.models.regression import regression
+from mi_prob.models.semi import semi_mi
 from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe
 from mi_prob.models.two_level import two_level, two_level_hierarchy, two_level_simple
 from mi_prob.statistics import BagStatistics
@@ -28,6 +30,9 @@ __all__ = [
     "noisy_or",
     "normal_normal",
     "observe_labels",
+    "regression",
+    "semi_mi",
+    "softmax",
     "two_level",
     "two_level_hierarchy",
     "two_level_simple",

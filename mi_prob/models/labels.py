@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
@@ -13,9 +14,10 @@ from numpyro.distributions import Distribution
 from mi_prob.batch import Batch
 from mi_prob.models.distributions import BagLabel, sample_array
 from mi_prob.models.logspace import log_complement, log_probabilities
-from mi_prob.models.pooling import LogitRule, Pooling, resolve_pooling
-from mi_prob.models.shrinkage import Shrinkage
+from mi_prob.models.pooling import LogitRule, Pooling, arithmetic, geometric, resolve_pooling
+from mi_prob.models.shrinkage import Shrinkage, sample_coefficients
 
+INTERCEPT_PRIOR_SD = 5.0
 COVARIATE_PRIOR_SD = 2.5
 COVARIATE_RIDGE = 0.5 / COVARIATE_PRIOR_SD**2
 
@@ -40,16 +42,46 @@ def logistic(
     Normal(0, 2.5) on the covariates' coefficients.
     """
     prior = dist.Normal(0.0, 0.5) if prior is None else prior
-    intercept = numpyro.sample("intercept", dist.Normal(0.0, 5.0) if intercept_prior is None else intercept_prior)
-    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
-    if isinstance(prior, Shrinkage):
-        coefs = prior.sample(names, batch)
-    else:
-        coefs = [sample_array(name, prior, batch.n_features) for name in names]
+    intercept = numpyro.sample(
+        "intercept", dist.Normal(0.0, INTERCEPT_PRIOR_SD) if intercept_prior is None else intercept_prior
+    )
+    coefs = sample_coefficients(prior, quadratic, batch)
     logit = numpyro.deterministic("instance_logit", intercept + batch.dot(*coefs))
     rule = resolve_pooling(pooling)
     pooled = rule.of_logits(logit, batch) if isinstance(rule, LogitRule) else rule(*log_probabilities(logit), batch)
     _observe_pooled(batch, y, pooled, covariate_prior)
+
+
+def softmax(
+    batch: Batch,
+    y: Array | None = None,
+    *,
+    n_classes: int,
+    pooling: str | Pooling = "arithmetic",
+    quadratic: bool = False,
+    prior: Distribution | Shrinkage | None = None,
+    intercept_prior: Distribution | None = None,
+    covariate_prior: Distribution | None = None,
+) -> None:
+    """`logistic` for labels 0 to `n_classes` − 1. Each site gains a leading axis of classes, with the same priors.
+
+        geometric:  P = softmax(mean z)
+        arithmetic: P = mean softmax(z)
+
+    "instance_logit" holds each class's log-odds against all others.
+    """
+    if (rule := resolve_pooling(pooling)) not in (geometric, arithmetic):
+        raise ValueError(f"With several classes, pooling must be 'geometric' or 'arithmetic'; got {pooling!r}.")
+    intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if intercept_prior is None else intercept_prior
+    intercept = sample_array("intercept", intercept_prior, n_classes)
+    coefs = sample_coefficients(dist.Normal(0.0, 0.5) if prior is None else prior, quadratic, batch, n_classes)
+    logits = intercept + batch.dot(*(coef.T for coef in coefs))
+    log_p = jax.nn.log_softmax(logits)
+    numpyro.deterministic("instance_logit", log_p - log_complement(jnp.minimum(log_p, -1e-17)))
+    pooled = batch.segment_mean(logits) if rule == geometric else batch.segment_logsumexp(log_p)
+    pooled += covariate_effect(batch, covariate_prior, n_classes)
+    with numpyro.plate("bag", batch.n_bags):
+        numpyro.sample("y", dist.Categorical(logits=pooled, validate_args=False), obs=y)
 
 
 def diverse_density(
@@ -108,6 +140,14 @@ def observe_labels(
     _observe_pooled(batch, y, resolve_pooling(pooling)(log_p, log_not_p, batch), covariate_prior)
 
 
+def covariate_effect(batch: Batch, prior: Distribution | None, *leading: int) -> Any:
+    """(bags, *leading), from the site "covariate_coef"; 0 without covariates."""
+    if not batch.n_covariates:
+        return 0.0
+    prior = dist.Normal(0.0, COVARIATE_PRIOR_SD) if prior is None else prior
+    return batch.covariates @ sample_array("covariate_coef", prior, *leading, batch.n_covariates).T
+
+
 def _observe_pooled(
     batch: Batch, y: Array | None, pooled: tuple[Array, Array], covariate_prior: Distribution | None
 ) -> None:
@@ -116,9 +156,6 @@ def _observe_pooled(
         or [getattr(part, "shape", None) for part in pooled] != [(batch.n_bags,)] * 2
     ):
         raise ValueError("A pooling function must return two arrays, log P and log(1 − P), with one entry per bag.")
-    bag_logit = pooled[0] - pooled[1]
-    if batch.n_covariates:
-        covariate_prior = dist.Normal(0.0, COVARIATE_PRIOR_SD) if covariate_prior is None else covariate_prior
-        bag_logit += batch.covariates @ sample_array("covariate_coef", covariate_prior, batch.n_covariates)
+    bag_logit = pooled[0] - pooled[1] + covariate_effect(batch, covariate_prior)
     with numpyro.plate("bag", batch.n_bags):
         numpyro.sample("y", BagLabel(bag_logit, validate_args=False), obs=y)

@@ -154,15 +154,20 @@ class Learned(LogitRule):
     prior: Distribution | None = None
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
-        t = numpyro.sample("t", ClosedExponential(1.0) if self.prior is None else self.prior)
-        mean = batch.segment_mean(logit)
-        deviation = logit - batch.repeat(mean)
-        # Near t = 0 the formula is 0/0, and its series in the cumulants takes over.
-        near_zero = t < 1e-5
-        series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
-        return log_probabilities(
-            mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
-        )
+        return log_probabilities(smooth_maximum(logit, self._sample_t(), batch))
+
+    def _sample_t(self) -> Array:
+        return numpyro.sample("t", ClosedExponential(1.0) if self.prior is None else self.prior)
+
+
+def smooth_maximum(values: Array, t: Any, batch: Batch) -> Array:
+    """(1/t) log mean exp(t·values) within each bag, for t ≥ 0."""
+    mean = batch.segment_mean(values)
+    deviation = values - batch.repeat(mean)
+    # Near t = 0 the formula is 0/0, and its series in the cumulants takes over.
+    near_zero = t < 1e-5
+    series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
+    return mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
 
 
 def _log_mean_exp(values: Array, t: Any, batch: Batch) -> Array:

@@ -5,6 +5,7 @@ Both are non-centred: the sampler sees the sites named *_raw, and the coefficien
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -36,11 +37,11 @@ class HierarchicalNormal:
         if self.scale_prior is not None:
             check_positive_support(self.scale_prior, "scale_prior")
 
-    def sample(self, names: Sequence[str], batch: Batch) -> list[Array]:
+    def sample(self, names: Sequence[str], batch: Batch, *leading: int) -> list[Array]:
         scale = numpyro.sample("global_scale", dist.HalfNormal(1.0) if self.scale_prior is None else self.scale_prior)
         # In units of the expected posterior deviation, raw values hardly depend on the scale.
         spread = jnp.sqrt(1 + self._information() * scale**2)
-        return [_scaled_normal(name, scale / spread, batch, spread) for name in names]
+        return [_scaled_normal(name, scale / spread, (*leading, batch.n_features), spread) for name in names]
 
     def _information(self) -> Any:
         return 0.0
@@ -77,17 +78,18 @@ class Horseshoe:
         for name, value in vars(self).items():
             check_positive(value, name)
 
-    def sample(self, names: Sequence[str], batch: Batch) -> list[Array]:
-        total = len(names) * jnp.maximum(batch.n_varying, 1)
+    def sample(self, names: Sequence[str], batch: Batch, *leading: int) -> list[Array]:
+        total = len(names) * math.prod(leading) * jnp.maximum(batch.n_varying, 1)
         relevant = jnp.minimum(self.n_relevant, total / 2)
         # A label at even odds tells as much as a normal observation with a standard deviation of 2.
         expected = relevant / (total - relevant) * 2 / jnp.sqrt(batch.weights.sum())
         overall = numpyro.sample("global_scale", dist.HalfCauchy(expected))
         half_df = self.slab_df / 2
         slab = numpyro.sample("slab_variance", dist.InverseGamma(half_df, half_df * self.slab_scale**2))
-        free = (overall * sample_array(f"{name}_local", dist.HalfCauchy(1.0), batch.n_features) for name in names)
+        shape = (*leading, batch.n_features)
+        free = (overall * sample_array(f"{name}_local", dist.HalfCauchy(1.0), *shape) for name in names)
         return [
-            _scaled_normal(name, scale * jax.lax.rsqrt(1 + scale**2 / slab), batch)
+            _scaled_normal(name, scale * jax.lax.rsqrt(1 + scale**2 / slab), shape)
             for name, scale in zip(names, free, strict=True)
         ]
 
@@ -95,5 +97,13 @@ class Horseshoe:
 Shrinkage = HierarchicalNormal | Horseshoe
 
 
-def _scaled_normal(name: str, scale: Array, batch: Batch, spread: Any = 1.0) -> Array:
-    return numpyro.deterministic(name, scale * sample_array(f"{name}_raw", dist.Normal(0.0, spread), batch.n_features))
+def sample_coefficients(prior: Distribution | Shrinkage, quadratic: bool, batch: Batch, *leading: int) -> list[Array]:
+    """The site "coef" and perhaps "quadratic_coef", each of shape (*leading, features)."""
+    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
+    if isinstance(prior, Shrinkage):
+        return prior.sample(names, batch, *leading)
+    return [sample_array(name, prior, *leading, batch.n_features) for name in names]
+
+
+def _scaled_normal(name: str, scale: Array, shape: tuple[int, ...], spread: Any = 1.0) -> Array:
+    return numpyro.deterministic(name, scale * sample_array(f"{name}_raw", dist.Normal(0.0, spread), *shape))

@@ -1,4 +1,4 @@
-"""What every classifier must do with the inputs that users bring. Add a new estimator to `ESTIMATORS`."""
+"""What every supervised estimator must do with the inputs that users bring. Add a new estimator to `ESTIMATORS`."""
 
 import pickle
 import tracemalloc
@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
@@ -32,6 +32,7 @@ def users_model(batch, y=None):
 
 
 PLAIN = frozenset({"repeats", "order", "lean"})
+OF_ANY_CLASSES = PLAIN | {"instances", "nominal"}
 
 STUMP = make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=1))
 
@@ -42,8 +43,8 @@ class Case(NamedTuple):
 
 
 ESTIMATORS = {
-    "arithmetic": Case(mi.MILogistic()),
-    "geometric": Case(mi.MILogistic("geometric")),
+    "arithmetic": Case(mi.MILogistic(), OF_ANY_CLASSES),
+    "geometric": Case(mi.MILogistic("geometric"), OF_ANY_CLASSES),
     "quadratic noisy-or": Case(mi.MILogistic("noisy_or", quadratic=True)),
     "user's model": Case(mi.BagClassifier(users_model)),
     "diverse density": Case(mi.DiverseDensity(tol=1e-8, center_prior=dist.Normal(0, 2), scale_prior=dist.Normal(0, 2))),
@@ -64,21 +65,41 @@ ESTIMATORS = {
     "bagging": Case(
         mi.MIBagging(mi.MILogistic("geometric"), 3), frozenset({"instances", "nominal", "repeats", "lean"})
     ),
+    "prototypes": Case(mi.MIPrototypes(max_prototypes=200), OF_ANY_CLASSES),
+    "regression": Case(mi.MIRegression(ridge=1), OF_ANY_CLASSES),
+    "user's regression": Case(mi.BagRegressor(), OF_ANY_CLASSES),
+    "prototype regression": Case(mi.MIPrototypesRegressor(max_prototypes=200), OF_ANY_CLASSES),
+    "semi-MI": Case(mi.SemiMILogistic("intercept", tol=1e-7), OF_ANY_CLASSES),
 }
 
 
-def having(trait=None):
-    names = [name for name, case in ESTIMATORS.items() if trait is None or trait in case.traits]
+def having(trait=None, kind=lambda estimator: True):
+    names = [name for name, case in ESTIMATORS.items() if trait in (None, *case.traits) and kind(case.estimator)]
     return pytest.mark.parametrize("estimator", [ESTIMATORS[name].estimator for name in names], ids=names)
 
 
-every = having()
+every, classifiers = having(), having(kind=is_classifier)
 BAGS, Y = toy_bags()
 NEW = toy_bags(seed=1)[0]
 
 
 def probabilities(estimator, bags=BAGS, y=Y, new=NEW, **options):
-    return clone(estimator).fit(bags, y, **options).predict_proba(new)
+    return predictions(fitted(estimator, bags, y, **options), new)
+
+
+def labels_for(estimator, bags, y):
+    """A regressor takes the classes as numbers, and semi-MI gives each instance its bag's."""
+    if is_classifier(estimator) or is_regressor(estimator):
+        return y
+    return [np.full(bag.shape[0], label) for bag, label in zip(bags, y, strict=True)]
+
+
+def fitted(estimator, bags=BAGS, y=Y, **options):
+    return clone(estimator).fit(bags, labels_for(estimator, bags, y), **options)
+
+
+def predictions(model, bags):
+    return model.predict(bags) if is_regressor(model) else np.vstack(model.predict_proba(bags))
 
 
 def assert_same(first, second):
@@ -89,10 +110,8 @@ def frames(bags, columns="abc"):
     return [pd.DataFrame(bag, columns=list(columns)) for bag in bags]
 
 
-@every
+@classifiers
 def test_predictions_agree_with_each_other_and_beat_chance(estimator):
-    with pytest.raises(NotFittedError):
-        clone(estimator).predict(BAGS)
     model = clone(estimator).fit(BAGS, Y)
     proba, score = model.predict_proba(NEW), model.decision_function(NEW)
     assert_allclose(proba.sum(axis=1), 1)
@@ -102,7 +121,7 @@ def test_predictions_agree_with_each_other_and_beat_chance(estimator):
     assert not jax.config.jax_enable_x64
 
 
-@every
+@classifiers
 @pytest.mark.parametrize(
     "labels", [[-1, 1], [False, True], ["no", "yes"], pd.Categorical(["no", "yes"], ["yes", "no"])]
 )
@@ -115,7 +134,7 @@ def test_labels_of_any_kind(estimator, labels):
     assert model.predict(NEW).tolist() == [labels[code] for code in probabilities(estimator).argmax(axis=1)]
 
 
-@every
+@classifiers
 def test_pos_label_that_sorts_first(estimator):
     model = clone(estimator).set_params(pos_label="active").fit(BAGS, np.where(Y, "active", "inactive"))
     assert (model.classes_.tolist(), model.pos_label_) == (["active", "inactive"], "active")
@@ -130,7 +149,7 @@ def test_three_classes_are_refused_with_advice(estimator):
         clone(estimator).fit(BAGS, np.arange(40) % 3)
 
 
-@every
+@classifiers
 @pytest.mark.parametrize(
     ("bags", "y", "message"),
     [
@@ -140,19 +159,31 @@ def test_three_classes_are_refused_with_advice(estimator):
         (BAGS, [np.zeros(len(bag)) for bag in BAGS], f"{sum(map(len, BAGS))} labels .* 40 bags"),
         (BAGS, ["a", "b"] * 19 + ["a", np.nan], "missing, the first at position 39"),
         (BAGS, np.linspace(0, 1, 40), "continuous"),
-        ([*BAGS[:-1], np.empty((0, 3))], Y, "Bag 39 is empty"),
-        ([*BAGS[:-1], np.ones((2, 4))], Y, "Bag 39 has 4 features"),
-        ([*BAGS[:-1], np.full((2, 3), np.inf)], Y, "Bag 39 holds infinity"),
     ],
 )
-def test_bad_training_data(estimator, bags, y, message):
+def test_bad_classes(estimator, bags, y, message):
     with pytest.raises(ValueError, match=message):
         clone(estimator).fit(bags, y)
 
 
+@having(kind=is_regressor)
+def test_bad_values(estimator):
+    cases = {"nothing to learn": np.ones(40), "137 labels": np.zeros(137), "needs numbers": ["a", "b"] * 20}
+    cases |= {"missing": np.where(Y, 1, np.nan), "must be finite": np.where(Y, 1, np.inf)}
+    for message, y in cases.items():
+        with pytest.raises(ValueError, match=message):
+            fitted(estimator, y=y)
+
+
 @every
-def test_bad_bags_at_prediction(estimator):
-    model = clone(estimator).fit(BAGS, Y)
+def test_bad_bags(estimator):
+    cases = {"is empty": np.empty((0, 3)), "has 4 features": np.ones((2, 4)), "holds infinity": np.full((2, 3), np.inf)}
+    for message, bag in cases.items():
+        with pytest.raises(ValueError, match=f"Bag 39 {message}"):
+            fitted(estimator, [*BAGS[:-1], bag])
+    with pytest.raises(NotFittedError):
+        clone(estimator).predict(BAGS)
+    model = fitted(estimator)
     with pytest.raises(ValueError, match=r"wrap it in a list: \[X\]"):
         model.predict(BAGS[0])
     with pytest.raises(ValueError, match="have 2 features, but the model was fitted with 3"):
@@ -166,7 +197,7 @@ def test_bags_of_one_instance_and_three_dimensional_arrays(estimator):
         assert_same(probabilities(estimator, cube, new=cube), probabilities(estimator, list(cube), new=list(cube)))
 
 
-@having("lean")
+@having("lean", is_classifier)
 @pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
 def test_one_huge_bag_costs_only_its_own_memory(estimator):
     bags = [np.random.default_rng(0).normal(-3 * (1 - Y[0]), 1, (100_000, 3)), *(bag[:3] for bag in BAGS[1:])]
@@ -191,13 +222,13 @@ def test_a_weight_counts_repeats_and_zero_leaves_a_bag_out(estimator):
     wild = [bag if weight else bag * 1e100 for bag, weight in zip(BAGS, weights, strict=True)]
     expected = probabilities(estimator, [BAGS[index] for index in repeated], Y[repeated])
     assert_same(probabilities(estimator, wild, sample_weight=weights), expected)
-    with pytest.raises(ValueError, match="No bag of class 0"):
+    with pytest.raises(ValueError, match=r"No bag of class 0|nothing to learn|are of class 1"):
         probabilities(estimator, sample_weight=Y)
     with pytest.raises(ValueError, match="not negative"):
         probabilities(estimator, sample_weight=weights - 1)
 
 
-@every
+@classifiers
 def test_class_weight_is_a_weight_per_class(estimator):
     weighted = clone(estimator).set_params(class_weight={0: 3})
     assert_same(probabilities(weighted), probabilities(estimator, sample_weight=3 - 2 * Y))
@@ -233,9 +264,9 @@ def test_order_does_not_matter(estimator):
 
 @every
 def test_columns_are_matched_by_name(estimator):
-    model = clone(estimator).fit(frames(BAGS), Y)
+    model = fitted(estimator, frames(BAGS))
     assert model.feature_names_in_.tolist() == ["a", "b", "c"]
-    assert_same(model.predict_proba([frame[["c", "a", "b"]] for frame in frames(NEW)]), model.predict_proba(NEW))
+    assert_same(predictions(model, [frame[["c", "a", "b"]] for frame in frames(NEW)]), predictions(model, NEW))
     with pytest.raises(ValueError, match=r"lack features .* 'b'"):
         model.predict(frames(NEW, "axc"))
 
@@ -245,7 +276,14 @@ def test_sparse_bags(estimator):
     assert_same(probabilities(estimator, [sparse.csr_matrix(bag) for bag in BAGS]), probabilities(estimator))
 
 
-@every
+@having(kind=lambda estimator: not is_classifier(estimator))
+def test_search_and_pickle_without_classes(estimator):
+    search = GridSearchCV(estimator, {"max_iter": [999, 1000]}, cv=2, error_score="raise")
+    search.fit(mi.Bags(BAGS), labels_for(estimator, BAGS, Y))
+    assert_array_equal(predictions(pickle.loads(pickle.dumps(search)), NEW), probabilities(estimator))
+
+
+@classifiers
 def test_scikit_learn_tools_and_pickle(estimator):
     folds = list(StratifiedKFold(2).split(Y, Y))
     expected = [clone(estimator).fit(mi.Bags(BAGS)[a], Y[a]).score(mi.Bags(BAGS)[b], Y[b]) for a, b in folds]
@@ -257,7 +295,10 @@ def test_scikit_learn_tools_and_pickle(estimator):
 
 @having("instances")
 def test_predict_instances_points_at_the_positive_instance(estimator):
-    model = clone(estimator).set_params(pos_label="a").fit(BAGS, np.where(Y, "a", "b"))
+    if is_regressor(estimator):
+        model = fitted(estimator)
+    else:
+        model = fitted(clone(estimator).set_params(pos_label="a"), y=np.where(Y, "a", "b"))
     scores = model.predict_instances([np.array([[-1, -1, 0], [1.2, 0.6, 0.1], [-2, 0, 0]]), NEW[0]])
     assert [len(values) for values in scores] == [3, len(NEW[0])]
     assert scores[0].argmax() == 1
@@ -281,13 +322,18 @@ def awkward_frames(nominal):
 def test_batched_folds_equal_separate_fits_and_do_not_leak(name):
     estimator, traits = ESTIMATORS[name]
     tables = awkward_frames("nominal" in traits)
-    result = mi.cross_validate(estimator, tables, Y, cv=4, repeats=1)
+    owners = np.arange(40).repeat([np.size(own) for own in labels_for(estimator, tables, Y)])
+
+    def held_out(result, bags):
+        return (result.predictions if is_regressor(estimator) else result.probabilities)[0, np.isin(owners, bags)]
+
+    result = mi.cross_validate(estimator, tables, labels_for(estimator, tables, Y), cv=4, repeats=1)
     for train, test in result.splits:
         separate = probabilities(estimator, [tables[i] for i in train], Y[train], [tables[i] for i in test])
-        assert_same(result.probabilities[0, test], separate)
+        assert_same(held_out(result, test), separate)
 
     changed, *others = result.splits[0][1]
     tables[changed][["a", "b", "rare"]] = [1e12, np.nan, -1e9]
-    y = np.where(np.arange(40) == changed, 1 - Y, Y)
+    y = labels_for(estimator, tables, np.where(np.arange(40) == changed, 1 - Y, Y))
     again = mi.cross_validate(estimator, tables, y, cv=result.splits[:1] * 4)
-    assert_allclose(again.probabilities[0, others], result.probabilities[0, others], atol=1e-6, equal_nan=False)
+    assert_allclose(held_out(again, others), held_out(result, others), atol=1e-6, equal_nan=False)

@@ -1,0 +1,68 @@
+"""What to read from one run of a model. A readout takes the trace and a random key, and is compiled in."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+import numpyro.distributions as dist
+from jax import Array
+
+from mi_prob.inference.sites import OBSERVATION, Site
+
+Trace = dict[str, Site]
+Readout = Callable[[Trace, Array], Array]
+
+
+@dataclass(frozen=True)
+class LogProba:
+    """(bags, classes), where a class is a value of the site "y"."""
+
+    n_classes: int
+
+    def __call__(self, trace: Trace, key: Array) -> Array:
+        return trace[OBSERVATION]["fn"].log_prob(jnp.arange(self.n_classes)[:, None]).T
+
+
+def mean(trace: Trace, key: Array) -> Array:
+    label = trace[OBSERVATION]["fn"]
+    try:
+        return jnp.broadcast_to(label.mean, label.shape())
+    except NotImplementedError:
+        raise ValueError(f'The distribution of "y", a {type(label).__name__}, has no mean to predict.') from None
+
+
+def log_density(trace: Trace, key: Array) -> Array:
+    """Of the labels that the model was called with."""
+    return trace[OBSERVATION]["fn"].log_prob(trace[OBSERVATION]["value"])
+
+
+def replicate(trace: Trace, key: Array) -> Array:
+    return trace[OBSERVATION]["fn"].sample(key)
+
+
+@dataclass(frozen=True)
+class Replicates:
+    """(bags, count): draws of "y", for quantiles."""
+
+    count: int
+
+    def __call__(self, trace: Trace, key: Array) -> Array:
+        label = trace[OBSERVATION]["fn"]
+        if isinstance(label, dist.Normal) and self.count >= 1000:
+            return label.icdf(((jnp.arange(self.count) + 0.5) / self.count)[:, None]).T
+        return label.sample(key, (self.count,)).T
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """A deterministic site with a row per instance."""
+
+    name: str
+
+    def __call__(self, trace: Trace, key: Array) -> Array:
+        return trace.get(self.name, {}).get("value", jnp.zeros(()))
+
+
+INSTANCE_LOGIT = Recorded("instance_logit")

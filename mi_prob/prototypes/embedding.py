@@ -1,0 +1,99 @@
+"""From a bag to one row of features, with the settings that give the training labels the most evidence."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mi_prob.moments import Scaling
+from mi_prob.preparation import Dataset, Fold, size_class
+from mi_prob.prototypes.closeness import Prototypes
+from mi_prob.prototypes.evidence import Evidence
+
+POOLINGS = {"both": ("max", "mean"), "max": ("max",), "mean": ("mean",)}
+
+_BAGS_PER_BLOCK = 512
+_MOST_AXES = 511
+_LEAST_SHARE_OF_SPREAD = 0.3
+
+
+class Embedding(NamedTuple):
+    """The standardised closeness to each prototype, turned to its principal axes among the training bags.
+
+    The prior is the same in every direction, so turning changes nothing, and needs no more unknowns than bags. A last
+    column holds the length of whatever lies outside those axes. It is 0 in training, so its coefficient keeps its
+    prior, and a posterior is as unsure of an unusual bag as it would be with a coefficient for every prototype.
+    """
+
+    prototypes: Prototypes
+    gamma: float
+    pooling: str
+    scaling: Scaling
+    axes: np.ndarray
+    """(closeness features, axes)"""
+
+    @property
+    def width(self) -> int:
+        """Rounded up, so that similar fits share compiled code."""
+        return size_class(max(self.axes.shape[1] + 1, 64), 1)
+
+    def embed(self, data: Dataset) -> Dataset:
+        rows, n_axes = np.zeros((len(data.sizes), self.width)), self.axes.shape[1]
+        for bags in np.split(np.arange(len(rows)), range(_BAGS_PER_BLOCK, len(rows), _BAGS_PER_BLOCK)):
+            block = data.part(slice(bags[0], bags[-1] + 1), slice(data.offsets[bags[0]], data.ends[bags[-1]]))
+            nearest, [mean] = self.prototypes.closeness(block, [self.gamma])
+            features = self.scaling.apply(np.hstack(_parts(self.pooling, np.exp(-self.gamma * nearest), mean)))
+            rows[bags, :n_axes] = along = features @ self.axes
+            rows[bags, -1] = np.sqrt(np.maximum(np.sum(features**2, axis=1) - np.sum(along**2, axis=1), 0))
+        return Dataset(rows, data.covariates, np.ones_like(data.sizes))
+
+    def fold(self, fold: Fold) -> Fold:
+        """The columns are in their final scale already."""
+        used = np.arange(self.width) < self.axes.shape[1]
+        used[-1] = True
+        return fold._replace(features=Scaling(np.zeros(self.width), 1.0 * used))
+
+
+def best_embedding(
+    prototypes: Prototypes,
+    data: Dataset,
+    weights: np.ndarray,
+    gammas: Sequence[float],
+    poolings: Sequence[str],
+    evidence_of: Callable[[np.ndarray], Evidence],
+) -> tuple[Embedding, Evidence]:
+    nearest, means = prototypes.closeness(data, gammas)
+    share, found = weights / weights.sum(), []
+    for gamma, mean in zip(gammas, means, strict=True):
+        grams = {name: _gram(values, share) for name, values in (("max", np.exp(-gamma * nearest)), ("mean", mean))}
+        found += [
+            (evidence_of(np.mean([grams[part] for part in POOLINGS[name]], axis=0)), gamma, name) for name in poolings
+        ]
+    # Rounded, since with bags of one instance all poolings are the same but for the last bits.
+    evidence, gamma, pooling = max(found, key=lambda each: round(each[0].merit, 6))
+    parts = _parts(pooling, np.exp(-gamma * nearest), means[list(gammas).index(gamma)])
+    centre, inverse_scale = np.hstack([_scaling(part, share) for part in parts])
+    features, scaling = np.hstack(parts), Scaling(centre, inverse_scale / np.sqrt(len(parts)))
+    _, lengths, axes = np.linalg.svd(np.sqrt(share)[:, None] * scaling.apply(features), full_matrices=False)
+    count = min(int(np.sum(lengths > 1e-6)), _MOST_AXES)
+    return Embedding(prototypes, gamma, pooling, scaling, np.ascontiguousarray(axes[:count].T)), evidence
+
+
+def _parts(pooling: str, largest: np.ndarray, mean: np.ndarray) -> list[np.ndarray]:
+    return [{"max": largest, "mean": mean}[part] for part in POOLINGS[pooling]]
+
+
+def _scaling(features: np.ndarray, share: np.ndarray) -> Scaling:
+    """Every prototype gets about the same variance, and a typical bag about the length 1."""
+    mean = share @ features
+    spread = np.sqrt(share @ (features - mean) ** 2)
+    # A closeness that hardly varies in training would otherwise be enormous in a new bag.
+    spread = np.hypot(spread, _LEAST_SHARE_OF_SPREAD * spread.mean() + 1e-9)
+    return Scaling(mean, 1 / spread / np.sqrt(len(mean)))
+
+
+def _gram(features: np.ndarray, share: np.ndarray) -> np.ndarray:
+    scaled = _scaling(features, share).apply(features)
+    return scaled @ scaled.T

@@ -1,0 +1,285 @@
+"""A linear model on each bag's closeness to the training instances, for classes and for measured labels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob import models
+from mi_prob._checks import check_count, check_positive, preview
+from mi_prob.estimators.base import Outcome
+from mi_prob.estimators.labels import Fitted, LabelClassifier, LabelModel, solver_trouble
+from mi_prob.estimators.linear import LinearProblem
+from mi_prob.estimators.logistic import LogisticProblem
+from mi_prob.estimators.regression import RegressionProblem, least_squares_starts
+from mi_prob.estimators.regressor import LabelRegressor
+from mi_prob.estimators.training import Training, as_seed, need_a_varying_feature
+from mi_prob.inference.point import Curvature
+from mi_prob.inference.problem import Fit, Problem
+from mi_prob.inference.sampling import sample_prior
+from mi_prob.inference.settings import Method, resolve_inference
+from mi_prob.inference.sites import Params
+from mi_prob.models.distributions import Ridge
+from mi_prob.models.labels import COVARIATE_RIDGE
+from mi_prob.models.regression import check_noise
+from mi_prob.posterior.named import Axis
+from mi_prob.preparation import Dataset, Fold
+from mi_prob.progress import Report
+from mi_prob.prototypes import evidence
+from mi_prob.prototypes.closeness import Prototypes, sample_by_weight
+from mi_prob.prototypes.embedding import POOLINGS, Embedding, best_embedding
+
+_GAMMAS = tuple(2.0**power for power in range(-2, 7))
+# Choosing the settings costs the cube of this.
+_MOST_BAGS_FOR_SETTINGS = 600
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrototypeProblem(Problem):
+    embedding: Embedding
+    linear: LinearProblem
+    """The model on the embedded bags."""
+
+    def prepare(self, data: Dataset) -> Dataset:
+        return self.embedding.embed(data)
+
+    def in_user_units(self, params: Params, fold: Fold) -> Params:
+        return self.linear.in_user_units(params, fold)
+
+
+class PrototypeModel(LabelModel):
+    """A subclass states the linear model and its evidence."""
+
+    pooling: str
+    gamma: Any
+    prior_scale: Any
+    max_prototypes: int
+    _batches_folds = False
+    _scales: tuple[float, ...]
+    _evidence: Any
+
+    def _linear(self, training: Training, scale: float, hyper: Params, settings: Params) -> LinearProblem:
+        raise NotImplementedError
+
+    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+        [fold], method = folds, resolve_inference(self.inference)
+        hyper = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, method is not None)
+        settings = self._solver_settings() | {"curvature": Curvature(memory=30)}
+        embedding, found, origins = self._embedding(training, fold)
+        linear = self._linear(training, found.scale, hyper, settings)
+        problem = PrototypeProblem(**vars(linear), embedding=embedding, linear=linear)
+        [fit] = self._fit_problem(problem, method, training, folds, report)
+        chosen = {"gamma_": embedding.gamma, "pooling_": embedding.pooling, "prior_scale_": found.scale}
+        chosen |= {"log_evidence_": found.log_evidence, **origins}
+        return [Outcome(Fitted(problem, fit, chosen), solver_trouble(fit.status))]
+
+    def _fit_problem(
+        self, problem: Problem, method: Method | None, training: Training, folds: Sequence[Fold], report: Report
+    ) -> list[Fit]:
+        [fold], own = folds, cast(PrototypeProblem, problem)
+        embedded = replace(training, data=own.prepare(training.data))
+        linear = replace(own.linear, seed=problem.seed)
+        return super()._fit_problem(linear, method, embedded, [own.embedding.fold(fold)], report)
+
+    def _embedding(self, training: Training, fold: Fold) -> tuple[Embedding, evidence.Evidence, dict[str, Any]]:
+        if self.pooling not in ("auto", *POOLINGS):
+            raise ValueError(f"pooling must be 'auto' or one of {preview(POOLINGS)}; got {self.pooling!r}.")
+        gammas, scales = _grid(self.gamma, "gamma", _GAMMAS), _grid(self.prior_scale, "prior_scale", self._scales)
+        most, rng = (
+            check_count(self.max_prototypes, "max_prototypes"),
+            np.random.default_rng(as_seed(self.random_state)),
+        )
+        need_a_varying_feature(fold)
+        bags = np.flatnonzero(fold.weights)
+        # A rare class keeps its few bags.
+        chance = 1 / np.bincount(training.y[bags])[training.y[bags]] if len(training.classes) else np.ones(len(bags))
+        bags = bags[sample_by_weight(chance, _MOST_BAGS_FOR_SETTINGS, rng)]
+        data = training.data if len(bags) == len(training.y) else training.data.select(bags)
+        weights = fold.weights[bags]
+        prototypes, rows = Prototypes.choose(data, weights, fold.features, most, rng)
+        labels = evidence.Labels(fold.standardised(training.y[bags]), weights, fold.covariates.apply(data.covariates))
+        poolings = list(POOLINGS) if self.pooling == "auto" else [self.pooling]
+        evidence_of = partial(self._evidence, labels=labels, scales=scales)
+        embedding, found = best_embedding(prototypes, data, weights, gammas, poolings, evidence_of)
+        owners = np.searchsorted(data.ends, rows, side="right")
+        positions, owners = rows - data.offsets[owners], bags[owners]
+        names = training.bags.instance_ids
+        origins = {
+            "prototypes_": np.asarray(data.features[rows]),
+            "prototype_bags_": training.bags.ids[owners],
+            "prototype_rows_": positions,
+            "_prototype_names": positions if names is None else names[training.data.offsets[owners] + positions],
+        }
+        return embedding, found, origins
+
+    def _scored_as(self, data: Dataset) -> Dataset:
+        """Each instance as a bag of its own."""
+        count = len(data.features)
+        return Dataset(data.features, np.zeros((count, data.covariates.shape[1])), np.ones(count, int))
+
+    def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> Fitted:
+        if training is not getattr(self, "_training", None):
+            raise ValueError("The labels choose this model's prior. Fit a posterior, and leave out the bags.")
+        problem = cast(PrototypeProblem, self._state.problem)
+        data, linear = problem.prepare(training.data.select(np.array([0]))), replace(problem.linear, seed=seed)
+        return Fitted(problem, sample_prior(linear, data, training.y, problem.embedding.fold(fold), count)[1], {})
+
+    def _dims(self, training: Training, params: Params) -> dict[str, list[str]]:
+        leading = ["class"] if len(training.classes) > 2 else []
+        return {"intercept": leading, "coef": [*leading, "axis"], "covariate_coef": [*leading, "covariate"]}
+
+    def _axes_of(self, training: Training, state: Fitted) -> dict[str, Axis]:
+        used = state.fit.fold.features.inverse_scale > 0
+        return super()._axes_of(training, state) | {"axis": Axis(np.arange(len(used)), used)}
+
+    def _publish(self) -> None:
+        super()._publish()
+        coef = self.params_.get("covariate_coef", self.params_["coef"][..., :0])
+        self.covariate_coef_ = coef[None] if len(self._order) == 2 else coef
+        self.covariate_mean_ = self._state.fit.fold.covariates.mean
+
+    def summary(self) -> pd.DataFrame:
+        """One row per prototype, the most important first, indexed by its training `bag` and `instance`.
+
+        `row` is its position in that bag. `effect` is what a standard deviation more of closeness to it adds to the
+        log-odds of `pos_label_`, or to y; with more classes there is one such column for each. `importance` is the
+        effect's size over the largest. Similar prototypes share an effect, so each one's is small.
+        """
+        check_is_fitted(self)
+        axes = cast(PrototypeProblem, self._state.problem).embedding.axes
+        per_feature = np.atleast_2d(self.params_["coef"])[:, : axes.shape[1]] @ axes.T / np.sqrt(len(axes))
+        effects = per_feature.reshape(len(per_feature), -1, len(self.prototypes_)).sum(axis=1)
+        names = ["effect"] if len(effects) == 1 else [f"effect_{label}" for label in self.classes_]
+        size = np.linalg.norm(effects, axis=0)
+        columns = {"row": self.prototype_rows_, **dict(zip(names, effects, strict=True))}
+        index = pd.MultiIndex.from_arrays([self.prototype_bags_, self._prototype_names], names=["bag", "instance"])
+        table = pd.DataFrame(columns | {"importance": size / (size.max() or 1)}, index)
+        return table.sort_values("importance", ascending=False, kind="stable")
+
+
+class MIPrototypes(PrototypeModel, LabelClassifier):
+    """The model to try first: logistic regression on how close a bag comes to each training instance.
+
+    A bag's closeness to a prototype c is the maximum or the mean of exp(−gamma·‖x − c‖²) over its instances. The
+    coefficients have a normal prior, and the Laplace evidence of the training labels chooses all three settings. It
+    takes any number of classes. Describing a bag by closeness to instances comes from MILES (Chen, Bi and Wang 2006).
+
+    Parameters
+    ----------
+    pooling : "max", "mean", "both" or "auto"
+    gamma : a number or "auto"; two typical instances are 1 apart
+    prior_scale : a number or "auto"; the prior's standard deviation of a typical bag's log-odds
+    max_prototypes : beyond this many distinct instances, the prototypes are a sample
+    inference, class_weight, pos_label, max_iter, tol : as in `MILogistic`
+    random_state : seeds any sample of prototypes or bags, and any draws
+
+    Attributes
+    ----------
+    prototypes_ : (prototypes, encoded features), in the features' own units
+    prototype_bags_, prototype_rows_ : the id of each one's training bag, and its position there
+    pooling_, gamma_, prior_scale_, log_evidence_ : the settings, and their evidence
+    params_, idata_ : "coef" refers to the principal axes of the closeness; `summary` has it per prototype
+    covariate_coef_, covariate_mean_, classes_, pos_label_, converged_ : as in `MILogistic`
+
+    Examples
+    --------
+    >>> import mi_prob as mi
+    >>> bags, y = mi.datasets.load_musk1()
+    >>> model = MIPrototypes().fit(bags, y)
+    >>> model.summary().columns.tolist(), len(model.prototypes_)
+    (['row', 'effect', 'importance'], 476)
+    """
+
+    _scales = tuple(2.0**power for power in range(-1, 7))
+    _evidence = staticmethod(evidence.of_classes)
+
+    def __init__(
+        self,
+        pooling: str = "auto",
+        *,
+        gamma: float | str = "auto",
+        prior_scale: float | str = "auto",
+        max_prototypes: int = 1500,
+        inference: Any = "map",
+        class_weight: Any = None,
+        pos_label: Any = None,
+        max_iter: int = 3000,
+        tol: float = 1e-8,
+        random_state: Any = 0,
+    ) -> None:
+        self.pooling = pooling
+        self.gamma = gamma
+        self.prior_scale = prior_scale
+        self.max_prototypes = max_prototypes
+        self.inference = inference
+        self.class_weight = class_weight
+        self.pos_label = pos_label
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _linear(self, training: Training, scale: float, hyper: Params, settings: Params) -> LinearProblem:
+        hyper = hyper | {"pooling": models.geometric, "prior": Ridge(0.5 / scale**2)}
+        return LogisticProblem.of(len(training.classes), hyper, **settings)
+
+
+class MIPrototypesRegressor(PrototypeModel, LabelRegressor):
+    """`MIPrototypes` for a measured label: ridge regression on a bag's closeness to each training instance.
+
+    Parameters
+    ----------
+    noise : "normal" or "student_t"; the settings are always chosen as for normal noise
+    prior_scale : a number or "auto"; the prior's standard deviation of a typical bag's value, over the noise's
+    pooling, gamma, max_prototypes, inference, max_iter, tol, random_state : as in `MIPrototypes`
+
+    Attributes
+    ----------
+    noise_scale_ : as in `MIRegression`; the others are as in `MIPrototypes`
+    """
+
+    _scales = tuple(2.0 ** (power / 2) for power in range(-4, 17))
+    _evidence = staticmethod(evidence.of_values)
+
+    def __init__(
+        self,
+        pooling: str = "auto",
+        *,
+        noise: str = "normal",
+        gamma: float | str = "auto",
+        prior_scale: float | str = "auto",
+        max_prototypes: int = 1500,
+        inference: Any = "map",
+        max_iter: int = 10_000,
+        tol: float = 1e-7,
+        random_state: Any = 0,
+    ) -> None:
+        self.pooling = pooling
+        self.noise = noise
+        self.gamma = gamma
+        self.prior_scale = prior_scale
+        self.max_prototypes = max_prototypes
+        self.inference = inference
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+
+    def _linear(self, training: Training, scale: float, hyper: Params, settings: Params) -> LinearProblem:
+        hyper = hyper | {"noise": check_noise(self.noise), "prior": Ridge(scale**-2.0)}
+        return RegressionProblem(models.regression, hyper, n_classes=None, **settings)
+
+    def _starts(self, problem: Problem, training: Training, folds: Sequence[Fold]) -> list[Params]:
+        return least_squares_starts(problem, training, folds)
+
+    def _publish(self) -> None:
+        super()._publish()
+        self.noise_scale_ = float(self.params_["noise_scale"])
+
+
+def _grid(value: Any, name: str, usual: tuple[float, ...]) -> tuple[float, ...]:
+    return usual if isinstance(value, str) and value == "auto" else (check_positive(value, f"{name}, unless 'auto',"),)

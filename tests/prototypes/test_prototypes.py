@@ -1,0 +1,108 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize, stats
+from scipy.spatial.distance import cdist
+from scipy.special import expit, log_expit
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.metrics import roc_auc_score
+
+import mi_prob as mi
+from mi_prob.prototypes import evidence
+from tests.support import standardise, toy_bags
+
+BAGS, Y = toy_bags()
+NEW = toy_bags(seed=1)[0]
+
+
+def closeness(gamma):
+    """The documented features of BAGS and of NEW, computed directly."""
+    _, mean, sd = standardise(BAGS)
+    squashed = [np.tanh((bag - mean) / sd / 2) for bag in BAGS + NEW]
+    points, share = np.vstack(squashed[:40]), np.hstack([[1 / 40 / len(bag)] * len(bag) for bag in BAGS])
+    typical = share @ cdist(points, points, "sqeuclidean") @ share
+    near = [np.exp(-gamma * cdist(bag, points, "sqeuclidean") / typical) for bag in squashed]
+    features = np.array([[*own.max(axis=0), *own.mean(axis=0)] for own in near])
+    spread = features[:40].std(axis=0).reshape(2, -1)
+    spread = np.hypot(spread, 0.3 * spread.mean(axis=1, keepdims=True)).ravel()
+    features = (features - features[:40].mean(axis=0)) / spread / np.sqrt(features.shape[1])
+    return features[:40], features[40:]
+
+
+@pytest.mark.parametrize("y", [Y, Y + (np.arange(40) % 4 == 0) * (2 - Y)], ids=["two classes", "three"])
+def test_it_is_logistic_regression_on_the_closeness(y):
+    train, new = closeness(2)
+    reference = LogisticRegression(C=9, tol=1e-10, max_iter=1000).fit(train, y)
+    model = mi.MIPrototypes("both", gamma=2, prior_scale=3).fit(BAGS, y)
+    assert_allclose(model.predict_proba(NEW), reference.predict_proba(new), atol=1e-4)
+    effects = reference.coef_.reshape(len(reference.coef_), 2, -1).sum(axis=1) / np.sqrt(train.shape[1])
+    assert_allclose(model.summary().sort_index().filter(like="effect").T, effects, atol=1e-5)
+
+
+def test_the_regressor_is_ridge_regression_on_the_closeness():
+    (train, new), y = closeness(1), np.array([bag[:, 0].max() for bag in BAGS])
+    model = mi.MIPrototypesRegressor("both", gamma=1, prior_scale=2).fit(BAGS, y)
+    assert_allclose(model.predict(NEW), Ridge(1 / 4).fit(train, y).predict(new), atol=1e-4)
+
+
+def test_the_evidence_of_classes_is_laplaces_in_the_coefficients():
+    design = np.column_stack([np.full(40, 5), 3 * closeness(2)[0]])
+
+    def energy(coef):
+        logit = design @ coef
+        return coef @ coef / 2 - log_expit((2 * Y - 1) * logit).sum(), coef - design.T @ (Y - expit(logit))
+
+    mode = optimize.minimize(energy, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B", tol=1e-14)
+    p = expit(design @ mode.x)
+    expected = -mode.fun - np.linalg.slogdet(np.eye(len(mode.x)) + design.T * p * (1 - p) @ design)[1] / 2
+    assert mi.MIPrototypes("both", gamma=2, prior_scale=3).fit(BAGS, Y).log_evidence_ == pytest.approx(
+        expected, abs=0.02
+    )
+
+
+def test_the_evidence_of_values_differs_from_a_normal_density_by_a_constant():
+    features, y = closeness(2)[0], np.array([bag[:, 0].max() for bag in BAGS])
+    gram, labels = features @ features.T, evidence.Labels(y, np.ones(40), np.empty((40, 0)))
+
+    def gap(scale):
+        def energy(log_variance):
+            return -stats.multivariate_normal(cov=np.exp(log_variance) * (scale**2 * gram + np.eye(40)) + 1e4).logpdf(y)
+
+        return evidence.of_values(gram, labels, [scale]).log_evidence + optimize.minimize_scalar(energy, (-3, 0)).fun
+
+    assert gap(0.5) == pytest.approx(gap(4), abs=1e-3)
+
+
+def test_prototypes_are_named_by_bag_and_row_and_come_from_training_bags():
+    names = [[f"c{row}" for row in range(len(bag))] for bag in BAGS]
+    bags = mi.Bags(BAGS, ids=[f"m{k}" for k in range(40)], instance_ids=names)
+    model = mi.MIPrototypes(max_prototypes=20).fit(bags, Y, sample_weight=np.arange(40) % 3)
+    owners = [int(name[1:]) for name in model.prototype_bags_]
+    assert len(owners) == 20
+    assert all(owner % 3 for owner in owners)
+    assert_array_equal(model.prototypes_, [BAGS[k][row] for k, row in zip(owners, model.prototype_rows_, strict=True)])
+    assert all(name == f"c{row}" for (_, name), row in model.summary().row.items())
+
+
+@pytest.mark.slow
+def test_a_posterior_is_as_wide_as_with_a_coefficient_per_prototype():
+    (train, new), y = closeness(16), np.array([bag[:, 0].max() for bag in BAGS])
+    model = mi.MIPrototypesRegressor("both", gamma=16, prior_scale=1, inference="nuts").fit(BAGS, y)
+    covariance = np.linalg.inv(train.T @ train + np.eye(train.shape[1]))
+    expected = np.mean(model.idata_.posterior["noise_scale"] ** 2).item() * (np.sum(new @ covariance * new, 1) + 1 / 40)
+    assert_allclose(model.predict_draws(NEW).std(axis=0), np.sqrt(expected), rtol=0.1)
+    assert model.sample_prior_predictive(draws=10).shape == (10, 40)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "simulate",
+    [mi.simulate.concepts, lambda n, **seed: mi.simulate.rectangles(n, [1, 2], "noisy_or", intercept=-6, **seed)],
+)
+def test_instance_scores_rank_the_hidden_positives_nearly_as_the_true_model_does(simulate):
+    train, test = simulate(500, random_state=0), simulate(1000, random_state=1)
+    scores = mi.MIPrototypes().fit(train.bags, train.y).predict_instances(test.bags)
+    ours, best = (
+        roc_auc_score(np.hstack(test.instance_labels), np.hstack(s)) for s in (scores, test.instance_probabilities)
+    )
+    assert ours > best - 0.05
