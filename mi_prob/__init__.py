@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from mi_prob import datasets, inference, models, simulate
+    from mi_prob import datasets, inference, models, plot, simulate
     from mi_prob.bags import Bags
     from mi_prob.batch import Batch
     from mi_prob.classic import (
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from mi_prob.inference import NUTS, SVI, Laplace
     from mi_prob.io import from_frame, from_images, read_bags, write_bags
     from mi_prob.models import AtLeast, HierarchicalNormal, Horseshoe, Learned, MostLikely
+    from mi_prob.persistence import load, save
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
 
@@ -84,8 +85,11 @@ __all__ = [
     "from_frame",
     "from_images",
     "inference",
+    "load",
     "models",
+    "plot",
     "read_bags",
+    "save",
     "simulate",
     "write_bags",
 ]
@@ -120,6 +124,7 @@ _NAMES_BY_MODULE = {
     "inference": ["NUTS", "SVI", "Laplace"],
     "io": ["from_frame", "from_images", "read_bags", "write_bags"],
     "models": ["AtLeast", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
+    "persistence": ["load", "save"],
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
 }

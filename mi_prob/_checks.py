@@ -75,6 +75,11 @@ def is_per_instance(y: Any) -> bool:
     return np.iterable(y) and np.ndim(next(iter(y), 0)) > 0
 
 
+def has_several_per_bag(y: Any) -> bool:
+    """Where either kind of labels is welcome, a column of them is one per bag."""
+    return is_per_instance(y) and any(np.size(own) > 1 for own in y)
+
+
 def one_array_per_bag(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """An array of arrays, so that it can be indexed by bags."""
     return np.fromiter(arrays, object, len(arrays))

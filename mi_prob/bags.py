@@ -13,12 +13,14 @@ from numpy.typing import ArrayLike
 
 from mi_prob._checks import align_by_id, check_one_per_bag, flatten_per_instance, preview
 from mi_prob._columns import Levels, columns_to_matrix, matrix_to_columns
+from mi_prob._html import card
 from mi_prob._stacking import stack_bags
 
 __all__ = ["Bags"]
 
 # Squares of larger values overflow, and a variance needs them.
 _LARGEST_VALUE = 1e150
+_SHOWN_BAGS, _SHOWN_FEATURES = 5, 6
 
 
 class Bags:
@@ -255,6 +257,18 @@ class Bags:
         if self.covariates is not None:
             parts.append(f"covariates {preview(self.covariates.columns)}")
         return f"Bags({', '.join(parts)})"
+
+    def _repr_html_(self) -> str:
+        if not len(self):
+            return card(repr(self))
+        first = self[:_SHOWN_BAGS]
+        means = pd.DataFrame(first.instances[:, :_SHOWN_FEATURES], columns=self.feature_names[:_SHOWN_FEATURES])
+        means = means.drop(columns=list(self.levels), errors="ignore")
+        table = means.groupby(np.repeat(np.arange(len(first)), first.sizes)).mean().add_prefix("mean ")
+        table.insert(0, "instances", first.sizes)
+        table.index = pd.Index(first.ids, name="bag")
+        note = f"The first {_count(len(first), 'bag')}; to_frame() has every instance."
+        return card(repr(self), pd.concat([table, first.covariates], axis=1), note)
 
 
 def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from html import escape
 from typing import Any
 
 from tqdm import tqdm
@@ -24,7 +25,35 @@ def part_of(report: Report, share: float) -> Report:
 @contextmanager
 def progress_bar(title: str, shown: bool | None) -> Iterator[Report]:
     """With `shown=None`, the bar appears in a terminal or a notebook only."""
-    shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if shown is None else shown
+    in_notebook = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    if in_notebook and shown is not False:
+        with _in_notebook(title) as report:
+            yield report
+        return
+    shown = sys.stderr.isatty() if shown is None else shown
     # The total is a little over 1, since shares add up with rounding.
     with tqdm(total=1 + 1e-9, desc=title, disable=not shown, leave=False, bar_format="{l_bar}{bar}| {elapsed}") as bar:
         yield bar.update
+
+
+@contextmanager
+def _in_notebook(title: str) -> Iterator[Report]:
+    """tqdm's text would stay behind in the cell as if it were a warning, and its widget needs a further package."""
+    from IPython.display import DisplayHandle
+
+    def bar(share: float) -> dict[str, str]:
+        return {"text/html": f'{escape(title)} <progress value="{share:.2f}"></progress>'}
+
+    handle, done = DisplayHandle(), 0.0
+
+    def report(share: float) -> None:
+        nonlocal done
+        done += share
+        if int(done * 50) > int((done - share) * 50):
+            handle.update(bar(done), raw=True)
+
+    handle.display(bar(0), raw=True)
+    try:
+        yield report
+    finally:
+        handle.update({"text/html": "", "text/plain": ""}, raw=True)

@@ -42,14 +42,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     # Imported only now, so that help is instant.
-    from mi_prob.cli import commands
+    from mi_prob.cli import commands, fitting
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
-            print(getattr(commands, options.command)(options), flush=True)
+            print(
+                getattr(fitting if options.command in ("fit", "predict") else commands, options.command)(options),
+                flush=True,
+            )
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (ValueError, OSError, ImportError) as error:

@@ -32,17 +32,32 @@ def build_parser() -> argparse.ArgumentParser:
     compare = add_command("compare", "rank models by cross-validation on the same folds")
     _add_data(compare)
     _add_list(compare, "--models", "NAME", f"{MODEL_HELP} (default: every pooling rule that fits the data)")
-    compare.add_argument(
-        "--ridge",
-        type=_number_or("auto", float),
-        help="the linear models' penalty, or auto (default: 2; auto in regression)",
-    )
-    compare.add_argument("--pos-label", metavar="CLASS", help="the positive class (default: the last in sorted order)")
+    _add_model_settings(compare)
     compare.add_argument("--cv", type=_number_or("loo", int), default=10, help="number of folds, or loo (default: 10)")
     compare.add_argument("--repeats", type=int, default=10, metavar="N", help="of the folds (default: 10)")
     compare.add_argument("--groups", metavar="COLUMN", help="keep bags that share this column's value in one fold")
     _add_list(compare, "--scoring", "NAME", "further scikit-learn scores, such as f1")
-    compare.add_argument("--seed", type=int, default=0, metavar="N", help="of the folds and the models (default: 0)")
+
+    fit = add_command("fit", "fit a model and save it")
+    _add_data(fit)
+    fit.add_argument("output", metavar="MODEL_FILE", help="such as model.miprob")
+    fit.add_argument("--model", metavar="NAME", help=f"{MODEL_HELP} (default: prototypes, or its like for the labels)")
+    fit.add_argument(
+        "--inference",
+        choices=("map", "laplace", "nuts", "svi"),
+        default="map",
+        help="all but map give intervals (default: map)",
+    )
+    _add_model_settings(fit)
+    fit.add_argument("--force", action="store_true", help="replace MODEL_FILE if it exists")
+
+    predict = add_command("predict", "write a saved model's predictions as CSV")
+    predict.add_argument("model_file", metavar="MODEL_FILE")
+    _add_data(predict, json=False)
+    predict.add_argument("--output", metavar="FILE", help="for the bags' predictions (default: print them)")
+    predict.add_argument("--instances", metavar="FILE", help="for the instances' scores")
+    predict.add_argument("--prob", type=float, default=0.9, help="of a posterior's intervals (default: 0.9)")
+    predict.add_argument("--force", action="store_true", help="replace files that exist")
 
     simulate = add_command("simulate", "write simulated bags to a file")
     simulate.add_argument("simulator", choices=SIMULATORS)
@@ -57,11 +72,19 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_data(parser: argparse.ArgumentParser) -> None:
+def _add_model_settings(parser: argparse.ArgumentParser) -> None:
+    purpose = "the linear models' penalty, or auto (default: 2; auto in regression)"
+    parser.add_argument("--ridge", type=_number_or("auto", float), help=purpose)
+    parser.add_argument("--pos-label", metavar="CLASS", help="the positive class (default: the last in sorted order)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="of all random choices (default: 0)")
+
+
+def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     parser.add_argument(
         "data", metavar="DATA", help=f"an ARFF, CSV, TSV, Parquet or xlsx file, or {' or '.join(DATASETS)}"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    if json:
+        parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     table = parser.add_argument_group("reading a file", "A COLUMN is a name, or a position from 0 (-1 is the last).")
     table.add_argument("--bag", metavar="COLUMN", help="bag ids (default: a column named bag or bag_id)")
     table.add_argument("--label", metavar="COLUMN", help="bag labels (default: a column named label or class)")

@@ -1,24 +1,22 @@
-"""What each subcommand does. Each returns the text to print."""
+"""The subcommands describe, compare and simulate. Each returns the text to print."""
 
 from __future__ import annotations
 
 import ast
 import inspect
-import json
 import re
 from argparse import Namespace
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import mi_prob as mi
 from mi_prob._checks import check_count, is_per_instance, preview
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import POOLINGS, REGRESSIONS, make_model, plain_name
-from mi_prob.cli.data import load, load_grouped, looks_measured, need_labels, positive_class
+from mi_prob.cli.data import check_new_file, load, load_grouped, looks_measured, need_labels, positive_class
+from mi_prob.cli.output import as_json, as_records, as_table
 
 _FORMATS = {
     "error": "{:.1%}",
@@ -47,12 +45,12 @@ def describe(options: Namespace) -> str:
     covariates = [] if bags.covariates is None else list(bags.covariates.columns)
     if options.json:
         facts = {"bags": len(bags), "instances": len(bags.instances), "features": bags.feature_names}
-        return _json(facts | {"nominal": bags.levels, "covariates": covariates, "classes": _records(table)})
+        return as_json(facts | {"nominal": bags.levels, "covariates": covariates, "classes": as_records(table)})
     lines = [f"{options.data}: {repr(bags).removeprefix('Bags(')[:-1]}", f"Features: {preview(bags.feature_names)}"]
     lines += [f"Nominal: {preview(bags.levels)}"] if bags.levels else []
     lines += ["No labels; name their column with --label."] if y is None else []
     cells = table.map(lambda value: f"{value:,.10g}").rename(columns=lambda name: name.replace("_", " "))
-    return "\n".join([*lines, "", _table(cells)])
+    return "\n".join([*lines, "", as_table(cells)])
 
 
 def compare(options: Namespace) -> str:
@@ -72,7 +70,7 @@ def compare(options: Namespace) -> str:
     if options.json:
         settings = {"data": options.data, "cv": options.cv, "repeats": repeats, "seed": options.seed}
         settings |= {"pos_label": pos_label} if loss == "error" else {}
-        return _json(settings | {f"baseline_{loss}": baseline, "models": _records(table)})
+        return as_json(settings | {f"baseline_{loss}": baseline, "models": as_records(table)})
     table.loc["(majority class)" if loss == "error" else "(mean)", loss] = baseline
     cells = table.apply(lambda column: column.map(_FORMATS.get(column.name, "{:.3f}").format, na_action="ignore"))
     cells = cells.dropna(axis=1, how="all").fillna("").rename(columns=_HEADINGS)
@@ -80,7 +78,7 @@ def compare(options: Namespace) -> str:
     if loss == "error":
         n_classes = 2 if options.instance_labels else len(np.unique(y))
         facts.append(f"positive class {pos_label!r}" if n_classes == 2 else f"{n_classes} classes")
-    lines = [f"{options.data}: {', '.join(facts)}", "", _table(cells)]
+    lines = [f"{options.data}: {', '.join(facts)}", "", as_table(cells)]
     lines += ["", "p: corrected resampled t-test of the error against the first model's."] if "p" in cells else []
     return "\n".join(lines)
 
@@ -96,8 +94,7 @@ def _usual_models(bags: Bags, y: np.ndarray, pos_label: Any) -> Sequence[str]:
 
 
 def simulate(options: Namespace) -> str:
-    if Path(options.output).expanduser().exists() and not options.force:
-        raise ValueError(f"{options.output} exists; pass --force to replace it.")
+    check_new_file(options.output, options)
     simulator = getattr(mi.simulate, options.simulator)
     known = [name for name in inspect.signature(simulator).parameters if name not in ("n_bags", "random_state")]
     settings = {}
@@ -115,24 +112,7 @@ def simulate(options: Namespace) -> str:
     mi.write_bags(options.output, sim.bags, sim.y)
     params = {name: values.tolist() for name, values in sim.params.items()}
     if options.json:
-        return _json({"file": options.output, "bags": len(sim.y), "params": params})
+        return as_json({"file": options.output, "bags": len(sim.y), "params": params})
     return "\n".join(
         [f"Wrote {sim.bags!r} to {options.output}", *(f"{name}: {value}" for name, value in params.items())]
     )
-
-
-def _table(cells: pd.DataFrame) -> str:
-    """Names to the left and figures to the right."""
-    rows = [[cells.index.name, *cells.columns], *([str(name), *row] for name, row in cells.iterrows())]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(
-        "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows
-    )
-
-
-def _records(table: pd.DataFrame) -> list[dict[str, Any]]:
-    return json.loads(table.reset_index().to_json(orient="records", double_precision=15))
-
-
-def _json(facts: dict[str, Any]) -> str:
-    return json.dumps(facts, indent=2, default=str)

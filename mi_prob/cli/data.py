@@ -13,7 +13,8 @@ import mi_prob as mi
 from mi_prob._checks import is_per_instance, preview
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DATASETS
-from mi_prob.io.frames import NameOrPosition
+from mi_prob.io.frames import USUAL_NAMES, IfPresent, NameOrPosition
+from mi_prob.io.paths import as_path
 
 # With more distinct numbers than this, a label is taken as measured.
 _MOST_CLASSES = 20
@@ -26,7 +27,10 @@ def load(options: Namespace, **changes: list[str]) -> tuple[Bags, np.ndarray | N
     reading["instance_labels"] = options.instance_labels or None
     for name in ("bag", "label", "instance_id", "covariates", "drop", "nominal"):
         given = changes.get(name, getattr(options, name)) or []
-        reading[name] = [NameOrPosition(column) for column in ([given] if isinstance(given, str) else given)] or None
+        listed = [given] if isinstance(given, str) else given
+        reading[name] = [each if isinstance(each, IfPresent) else NameOrPosition(each) for each in listed] or (
+            [] if name == "label" and name in changes else None
+        )
     reading = {name: value for name, value in reading.items() if value is not None}
     if Path(options.data).expanduser().is_file():
         return mi.read_bags(options.data, **reading)
@@ -53,6 +57,43 @@ def load_grouped(options: Namespace) -> tuple[Bags, np.ndarray | None, np.ndarra
         if len(found) > 1:
             raise ValueError(f"Bag {bag} is in more than one group: {preview(found)}.")
     return *load(options, drop=drop if column in covariates else [*drop, column]), np.concatenate(values)
+
+
+def load_like(options: Namespace, model: Any) -> Bags:
+    """Columns that the flags leave open get the roles that they had in training. Labels are not read."""
+    if not as_path(options.data).is_file():
+        return load(options)[0]
+    before = getattr(model, "_read_with", {})
+    encoding = getattr(
+        model[0] if hasattr(model, "steps") else getattr(model, "best_estimator_", model), "_encoding", None
+    )
+    features, covariates = (encoding.features, encoding.covariates) if encoding else (None, None)
+    known = {
+        "bag": [before.get("bag")],
+        "instance_id": [before.get("instance_id")],
+        "covariates": covariates.names if covariates else [],
+        "nominal": [*features.levels, *covariates.levels] if features and covariates and features.named else [],
+    }
+    changes: dict[str, list[str]] = {
+        flag: [IfPresent(name) for name in names if name] for flag, names in known.items() if not getattr(options, flag)
+    }
+    used = {name.lower() for name in (*features.names, *covariates.names)} if features and covariates else set()
+    labels = [options.label or before.get("label"), *(name for name in USUAL_NAMES["label"] if name not in used)]
+    unread = [IfPresent(name) for name in (*labels, *(before.get("drop") or ())) if name]
+    options.no_header |= before.get("no_header", False)
+    return load(options, **changes, drop=[*(options.drop or ()), *unread], label=[])[0]
+
+
+def check_new_file(path: str, options: Namespace) -> None:
+    """Before any long work."""
+    target = as_path(path)
+    inputs = [as_path(getattr(options, name)) for name in ("data", "model_file") if hasattr(options, name)]
+    if target.exists() and any(each.exists() and each.samefile(target) for each in inputs):
+        raise ValueError(f"{path} is an input of this command; write to another file.")
+    if target.exists() and not options.force:
+        raise ValueError(f"{path} exists; pass --force to replace it.")
+    if not target.resolve().parent.is_dir():
+        raise ValueError(f"Cannot write {path}: its folder does not exist.")
 
 
 def need_labels(y: np.ndarray | None, options: Namespace) -> np.ndarray:

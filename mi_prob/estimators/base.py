@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._checks import check_weights
 from mi_prob.bags import as_bags
 from mi_prob.estimators.training import Training
+from mi_prob.posterior.named import Effects
 from mi_prob.preparation import Dataset, Fold
 from mi_prob.progress import Report, part_of, silent
 
@@ -127,6 +128,12 @@ class BaseBagEstimator(BaseEstimator):
         self.encoded_feature_names_ = np.array(training.encoding.features.encoded_names, dtype=object)
         self._publish()
         return self
+
+    def _effects(self) -> Effects:
+        if not hasattr(self, "feature_importances_"):
+            raise ValueError(f"{type(self).__name__} does not weigh its features.")
+        draws = {"importance": self.feature_importances_[None]}
+        return Effects("Feature", list(self.encoded_feature_names_), "Importance, relative to the largest", draws)
 
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)

@@ -21,7 +21,7 @@ from mi_prob.inference.problem import Fit, Problem
 from mi_prob.inference.sites import Params, Space
 from mi_prob.models.labels import COVARIATE_RIDGE, diverse_density
 from mi_prob.models.pooling import Geometric, Learned, Pooling, arithmetic, for_prediction
-from mi_prob.posterior.named import spread_columns
+from mi_prob.posterior.named import Effects, spread_columns
 from mi_prob.preparation import Dataset, Fold
 from mi_prob.progress import silent
 
@@ -133,6 +133,14 @@ class DiverseDensity(LabelClassifier):
         self.covariate_coef_ = self.params_.get("covariate_coef", np.zeros(0))[None]
         self.covariate_mean_ = self._state.fit.fold.covariates.mean
         self.feature_importances_ = self._importances().max(axis=0)
+
+    def _effects(self) -> Effects:
+        fit = self._state.fit
+        if "scale" not in fit.params:
+            raise ValueError("With scaled=False, all features weigh the same.")
+        scales = np.abs(fit.params["scale"]) * (fit.fold.features.inverse_scale > 0)
+        series = {f"concept {k}": scales[:, k] for k in range(scales.shape[1])}
+        return Effects("Feature", list(self.encoded_feature_names_), "Standardised scale", series)
 
     def _importances(self) -> np.ndarray:
         return cast(RadialProblem, self._state.problem).importances(self._state.fit)

@@ -23,7 +23,7 @@ from mi_prob.inference.sites import Params, Space
 from mi_prob.models.distributions import Ridge, check_distribution
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
-from mi_prob.posterior.named import spread_columns
+from mi_prob.posterior.named import Effects, spread_columns
 from mi_prob.preparation import Fold
 from mi_prob.progress import Report, part_of
 
@@ -200,16 +200,29 @@ class LinearModel(LabelModel):
         """As scikit-learn has it."""
         return values[None] if len(self._order) == 2 else values[()]
 
-    def _standardised(self) -> dict[str, np.ndarray]:
+    def _standardised(self) -> Params:
+        return {name: draws.mean(axis=0) for name, draws in self._standardised_draws().items()}
+
+    def _standardised_draws(self) -> Params:
         """With 0 for a column that never varied, whatever the prior made of its coefficient."""
         problem, fit, _ = self._state
         assert isinstance(problem, LinearProblem)
         features = fit.fold.features
         scalings = {"coef": features, "quadratic_coef": features, "covariate_coef": fit.fold.covariates}
         return {
-            name: draws.mean(axis=0) * (scalings[name].inverse_scale > 0 if name in scalings else 1)
+            name: draws * (scalings[name].inverse_scale > 0 if name in scalings else 1)
             for name, draws in problem.on_standardised_features(fit.params).items()
         }
+
+    def _effects(self) -> Effects:
+        params, series = self._standardised_draws(), {}
+        for site, term in {"coef": "linear", "quadratic_coef": "square"}.items():
+            if site in params and params[site].ndim == 2:
+                series[term] = params[site]
+            elif site in params:
+                suffix = f", {term}" * bool(self.quadratic)
+                series |= {f"class {label}{suffix}": params[site][:, k] for k, label in enumerate(self.classes_)}
+        return Effects("Feature", list(self.encoded_feature_names_), "Standardised coefficient", series)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per parameter: its `kind`, its `estimate` in the data's units, `standardised`, and `importance`.

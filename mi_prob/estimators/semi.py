@@ -22,7 +22,7 @@ from mi_prob.inference.sites import Params
 from mi_prob.models.distributions import Ridge, check_positive_support
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.models.semi import MOST_VARYING, semi_mi
-from mi_prob.posterior.named import Axis, NamedDraws, spread_columns
+from mi_prob.posterior.named import Axis, Effects, NamedDraws, spread_columns
 from mi_prob.preparation import Dataset, Fold
 
 _MOST_BY_DEFAULT = 8
@@ -183,8 +183,13 @@ class SemiMILogistic(LabelModel):
         self.context_coef_ = params.get("context_coef", np.zeros((len(self.terms_), self.coef_.size)))
         self.covariate_coef_ = params.get("covariate_coef", np.zeros(0))[None]
         self.feature_mean_, self.covariate_mean_ = fold.features.mean, fold.covariates.mean
-        size = np.abs(self._state.fit.params["coef"].mean(axis=0)) * (fold.features.inverse_scale > 0)
+        size = np.abs(self._effects().draws["coef"].mean(axis=0))
         self.feature_importances_ = size / (size.max() or 1)
+
+    def _effects(self) -> Effects:
+        fit = self._state.fit
+        series = {"coef": fit.params["coef"] * (fit.fold.features.inverse_scale > 0)}
+        return Effects("Feature", list(self.encoded_feature_names_), "Standardised coefficient", series)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per parameter, in the data's units: the `estimate`, and with a posterior `sd`, `lower`, `upper`."""

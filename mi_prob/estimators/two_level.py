@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 
+from mi_prob.bags import Bags
 from mi_prob.estimators.families import Family, NaiveBayes, TwoLevel, TwoLevelSimple
 from mi_prob.estimators.generative import GenerativeClassifier
+from mi_prob.moments import Scaling, blocks
 
 
 class TLD(GenerativeClassifier):
@@ -35,6 +39,20 @@ class TLD(GenerativeClassifier):
 
     def _family(self) -> Family:
         return TwoLevel()
+
+    def _log_likelihood_over(self, bags: Bags, label: int, feature: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        """Of one feature under the class at this place in `classes_`, with the fit's a and b times these factors."""
+        (family, fold, fit), data, code = self._state.fitted, self._dataset(bags), self._order[label]
+        params = {name: np.full((len(a), 1), draws[:, code, feature].mean()) for name, draws in fit.params.items()}
+        params["log_a"] += np.log(a)[:, None]
+        params["log_b"] += np.log(b)[:, None]
+        fold = fold._replace(scaling=Scaling(*(part[[feature]] for part in fold.scaling)))
+        column = replace(data, features=data.features[:, [feature]])
+        parts = (column.part(*block) for block in blocks(column.sizes, 5000))
+        return np.sum(
+            [family.record(fold, params, part, ("feature_log_likelihood",))[0].sum(axis=(1, 2)) for part in parts],
+            axis=0,
+        )
 
     def _summary_columns(self, draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A bag's variance has an expectation only if b > 2."""

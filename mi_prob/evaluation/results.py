@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from mi_prob._html import card
 from mi_prob.splits import Split
 
 
@@ -42,6 +43,10 @@ class CVResult:
             f"majority class {self.baseline_error:.1%}; {len(self.splits)} folds)"
         )
 
+    def _repr_html_(self) -> str:
+        own = {"error": self.error, "error sd": self.error_sd, "AUC": self.auc, "log loss": self.log_loss}
+        return _card(self, own, "class shares", {"error": self.baseline_error, "log loss": self.baseline_log_loss})
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class CVRegressionResult:
@@ -68,3 +73,12 @@ class CVRegressionResult:
             f"CVRegressionResult(RMSE {self.rmse:.4g}{spread}, R² {self.r2:.3f}, MAE {self.mae:.4g}; "
             f"predicting the mean {self.baseline_rmse:.4g}; {len(self.splits)} folds)"
         )
+
+    def _repr_html_(self) -> str:
+        own = {"RMSE": self.rmse, "RMSE sd": self.rmse_sd, "R²": self.r2, "MAE": self.mae}
+        return _card(self, own, "training mean", {"RMSE": self.baseline_rmse})
+
+
+def _card(result: CVResult | CVRegressionResult, own: dict[str, float], name: str, baseline: dict[str, float]) -> str:
+    table = pd.DataFrame([own | result.further, baseline], ["model", name])
+    return card(f"Cross-validation: {len(result.splits)} folds in {result.seconds:.1f} s", table)

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mi_prob._checks import check_count, check_one_per_bag, is_per_instance
+from mi_prob._checks import check_count, check_one_per_bag, has_several_per_bag
 from mi_prob.bags import Bags, as_bags
 from mi_prob.io.arff import read_arff
 from mi_prob.io.arff_writer import format_arff
 from mi_prob.io.frames import Column, Columns
+from mi_prob.io.paths import as_path
 from mi_prob.io.tables import open_text, read_delimited, read_parquet, read_workbook, write_table
 
 
@@ -56,7 +57,7 @@ def read_bags(
     skip_rows : how many lines to pass over at the top, such as a title
     sheet : name or position of the sheet, if the workbook has several
     """
-    path = _as_path(path)
+    path = as_path(path, " For a DataFrame, use from_frame.")
     columns = {
         "bag": bag,
         "label": label,
@@ -108,8 +109,8 @@ def write_bags(path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = No
     A table gets the columns of `Bags.to_frame` and `label`, and also takes one array of labels per bag. In CSV and TSV,
     text that a spreadsheet would run as a formula gets an apostrophe in front, which `read_bags` takes off again.
     """
-    path, bags = _as_path(path), as_bags(bags)
-    per_instance = is_per_instance(y) and sum(map(np.size, y)) > len(bags)  # type: ignore[arg-type]
+    path, bags = as_path(path), as_bags(bags)
+    per_instance = has_several_per_bag(y)
     labels: Any = y if y is None or per_instance else check_one_per_bag(y, bags, "labels")
     separators = {".csv": ",", ".tsv": "\t", ".parquet": None}
     suffix = _format_of(path)
@@ -122,14 +123,6 @@ def write_bags(path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = No
         write_table(path, bags, labels, separators[suffix])
     else:
         raise ValueError(f"Cannot write {path.name}: the name must end in .arff, .csv, .tsv or .parquet.")
-
-
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise ValueError(
-            f"The first argument must be a path; got {type(path).__name__}. For a DataFrame, use from_frame."
-        )
-    return Path(path).expanduser()
 
 
 def _format_of(path: Path) -> str:

@@ -139,6 +139,10 @@ class NameOrPosition(str):
     """A column as typed on a command line: digits give a position unless a column has that name."""
 
 
+class IfPresent(NameOrPosition):
+    """A column that the table need not have."""
+
+
 class MissingColumnError(ValueError):
     """A table lacks a column that was asked for."""
 
@@ -150,6 +154,7 @@ def _find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashab
         raise ValueError(f"{option} takes names or positions of columns, not a {type(wanted).__name__} of values.")
     found = []
     for column in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
+        is_needed = not isinstance(column, IfPresent)
         if isinstance(column, NameOrPosition):
             column = int(column) if column not in names and re.fullmatch(r"-?\d+", column) else str(column)
         but_for_case = [name for name in names if isinstance(name, str) and name.lower() == str(column).lower()]
@@ -159,7 +164,7 @@ def _find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashab
             found.extend(but_for_case)
         elif isinstance(column, int | np.integer) and -len(names) <= column < len(names):
             found.append(names[column])
-        else:
+        elif is_needed:
             raise MissingColumnError(f"There is no column {column!r} for {option}=. The columns are {preview(names)}.")
     return list(dict.fromkeys(found))
 

@@ -140,10 +140,16 @@ def write_table(path: Path, bags: Bags, y: np.ndarray | None, sep: str | None) -
         frame.attrs["covariates"] = [] if bags.covariates is None else list(bags.covariates.columns)
         frame.to_parquet(path, index=False)
         return
+    write_delimited(frame, path, sep)
+
+
+def write_delimited(frame: pd.DataFrame, path: Path | None, sep: str) -> Any:
+    """Text stays text in a spreadsheet. Without a path, it returns the file's contents."""
+    frame = frame.copy(deep=False)
     for name, column in frame.items():
         if column.dtype.kind not in "biuf":
             frame[name] = column.astype(object).map(escape_formula)
-    frame.rename(columns=escape_formula).to_csv(path, sep=sep, index=False)
+    return frame.rename(columns=escape_formula).to_csv(path, sep=sep, index=False)
 
 
 def _require(module: str, extra: str) -> None:

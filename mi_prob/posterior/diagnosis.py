@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
+from mi_prob._html import card
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.settings import NUTS, Laplace
 from mi_prob.posterior import arviz
@@ -57,6 +58,13 @@ class Diagnosis:
         return "\n- ".join(("The posterior cannot be trusted.", *self.problems))
 
     def __repr__(self) -> str:
+        return "\n".join([self.verdict, *self._details()])
+
+    def _repr_html_(self) -> str:
+        worst = [] if self.parameters is None or self.ok else [self.parameters.nlargest(5, "r_hat")]
+        return card(self.verdict.splitlines()[0], *self.problems, *self._details(), *worst)
+
+    def _details(self) -> list[str]:
         if self.parameters is None:
             figures = f"Pareto k of the approximation {self.approximation_k:.2f}"
         else:
@@ -64,14 +72,14 @@ class Diagnosis:
                 f"R-hat at most {self.r_hat:.3f}, effective sample size at least {self.ess_bulk:,.0f} "
                 f"({self.ess_tail:,.0f} in the tails), {self.divergences} divergences"
             )
-        lines = [self.verdict, f"{self.method}: {figures}.", *self.notes]
+        lines = [f"{self.method}: {figures}.", *self.notes]
         if self.pareto_k is not None:
             high = int((self.pareto_k > HIGH_PARETO_K).sum())
             lines.append(
                 f"Leave-one-out: Pareto k is above {HIGH_PARETO_K} for {high} of {len(self.pareto_k)} bags."
                 + " So az.loo is unreliable here; cross-validate, or let compare_loo refit those bags." * bool(high)
             )
-        return "\n".join(lines)
+        return lines
 
 
 def diagnose(draws: NamedDraws, sampling: Sampling) -> Diagnosis:

@@ -18,6 +18,16 @@ class Axis(NamedTuple):
     """Which entries the model has, such as the features that vary."""
 
 
+class Effects(NamedTuple):
+    """What a plot of importance shows."""
+
+    noun: str
+    names: Sequence[Any]
+    quantity: str
+    draws: dict[str, np.ndarray]
+    """(draws, names) for each series, such as a class."""
+
+
 @dataclass(frozen=True)
 class NamedDraws:
     """Every array has a leading axis of draws, and `dims` names its other axes."""

@@ -28,7 +28,7 @@ from mi_prob.inference.sites import Params
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.models.regression import check_noise
-from mi_prob.posterior.named import Axis
+from mi_prob.posterior.named import Axis, Effects
 from mi_prob.preparation import Dataset, Fold
 from mi_prob.progress import Report
 from mi_prob.prototypes import evidence
@@ -144,6 +144,17 @@ class PrototypeModel(LabelModel):
         self.covariate_coef_ = coef[None] if len(self._order) == 2 else coef
         self.covariate_mean_ = self._state.fit.fold.covariates.mean
 
+    def _effects(self) -> Effects:
+        """Of the directions that the training bags span; in any other, a coefficient has only its prior."""
+        axes = cast(PrototypeProblem, self._state.problem).embedding.axes
+        per_prototype = axes.reshape(-1, len(self.prototypes_), axes.shape[1]).sum(axis=0) / np.sqrt(len(axes))
+        draws = self._state.in_user_units()["coef"][..., : axes.shape[1]] @ per_prototype.T
+        series = (
+            {"effect": draws} if draws.ndim == 2 else {f"class {c}": draws[:, k] for k, c in enumerate(self.classes_)}
+        )
+        names = [f"{bag}: {name}" for bag, name in zip(self.prototype_bags_, self._prototype_names, strict=True)]
+        return Effects("Prototype (bag: instance)", names, "Effect of one sd more closeness", series)
+
     def summary(self) -> pd.DataFrame:
         """One row per prototype, the most important first, indexed by its training `bag` and `instance`.
 
@@ -152,9 +163,7 @@ class PrototypeModel(LabelModel):
         effect's size over the largest. Similar prototypes share an effect, so each one's is small.
         """
         check_is_fitted(self)
-        axes = cast(PrototypeProblem, self._state.problem).embedding.axes
-        per_feature = np.atleast_2d(self.params_["coef"])[:, : axes.shape[1]] @ axes.T / np.sqrt(len(axes))
-        effects = per_feature.reshape(len(per_feature), -1, len(self.prototypes_)).sum(axis=1)
+        effects = np.array([draws.mean(axis=0) for draws in self._effects().draws.values()])
         names = ["effect"] if len(effects) == 1 else [f"effect_{label}" for label in self.classes_]
         size = np.linalg.norm(effects, axis=0)
         columns = {"row": self.prototype_rows_, **dict(zip(names, effects, strict=True))}

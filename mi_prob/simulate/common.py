@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mi_prob._checks import check_count
+from mi_prob._html import card
 from mi_prob.bags import Bags
 
 Sizes = int | tuple[int, int]
@@ -39,6 +41,10 @@ class Simulation:
         if self.expected is not None:
             return f"Simulation({self.bags!r}, y from {self.y.min():.3g} to {self.y.max():.3g})"
         return f"Simulation({self.bags!r}, class counts {np.bincount(np.hstack(self.y)).tolist()})"
+
+    def _repr_html_(self) -> str:
+        truth = {name: np.array2string(values, precision=3, threshold=20) for name, values in self.params.items()}
+        return card(repr(self), pd.DataFrame({"true value": truth}))
 
 
 def finite(value: Any, name: str, *dimensions: int) -> np.ndarray:

@@ -1,0 +1,124 @@
+"""The subcommands fit and predict."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_regressor
+
+import mi_prob as mi
+from mi_prob._checks import check_probability, is_per_instance, preview
+from mi_prob._routing import innermost
+from mi_prob.bags import Bags
+from mi_prob.cli.catalogue import make_model, plain_name
+from mi_prob.cli.data import check_new_file, load, load_like, looks_measured, need_labels, positive_class
+from mi_prob.cli.output import as_json
+from mi_prob.io.paths import as_path, replacing
+from mi_prob.io.tables import write_delimited
+
+_COLUMN_FLAGS = ("bag", "label", "instance_id", "drop", "no_header")
+
+
+def fit(options: Namespace) -> str:
+    check_new_file(options.output, options)
+    options.instance_labels |= plain_name(options.model or "") == "semi_mi"
+    bags, y = load(options)
+    y = need_labels(y, options)
+    usual = "semi_mi" if is_per_instance(y) else "regression_prototypes" if looks_measured(y) else "prototypes"
+    name = options.model or usual
+    model = make_model(name, options.ridge, options.seed, positive_class(y, options.pos_label))
+    if options.ridge is not None and not any(key.split("__")[-1] == "ridge" for key in model.get_params()):
+        raise ValueError(f"The model {name} takes no --ridge.")
+    if options.inference != "map":
+        if "inference" not in model.get_params():
+            raise ValueError(f"The model {name} has no posterior, so it takes no --inference.")
+        model.set_params(inference=options.inference)
+    model.fit(bags, y)
+    model._read_with = {flag: getattr(options, flag) for flag in _COLUMN_FLAGS}
+    mi.save(model, options.output)
+    facts = {"file": options.output, "model": name, "bags": len(bags), "converged": model.converged_}
+    facts |= {"pos_label": model.pos_label_} if len(getattr(model, "classes_", ())) == 2 else {}
+    if options.json:
+        return as_json(facts)
+    lines = [f"Fitted {name} to {len(bags):,} bags and wrote {options.output}"]
+    lines += [f"Positive class: {facts['pos_label']!r}"] if "pos_label" in facts else []
+    return "\n".join(lines + ([repr(model.diagnose())] if options.inference != "map" and model.converged_ else []))
+
+
+def predict(options: Namespace) -> str:
+    check_probability(options.prob, "--prob")
+    for path in filter(None, (options.output, options.instances)):
+        check_new_file(path, options)
+    if options.output and options.instances and Path(options.output).resolve() == Path(options.instances).resolve():
+        raise ValueError("--output and --instances name the same file.")
+    model = mi.load(options.model_file)
+    if not hasattr(model, "predict"):
+        raise ValueError(f"{options.model_file} holds a {type(model).__name__}, which predicts no labels.")
+    if options.instances and not hasattr(model, "predict_instances"):
+        raise ValueError(f"{type(model).__name__} does not score instances; leave out --instances.")
+    bags = load_like(options, model)
+    tables = {options.instances: _of_instances(model, bags, options.prob)} if options.instances else {}
+    if getattr(innermost(model), "_labels_instances", False):
+        tables[options.output] = _of_instances(model, bags, options.prob)
+    else:
+        tables[options.output] = _of_bags(model, bags, options.prob)
+    for path in filter(None, tables):
+        with replacing(as_path(path)) as draft:
+            write_delimited(tables[path], draft, ",")
+    if options.output is None:
+        return write_delimited(tables[None], None, ",").rstrip("\r\n")
+    return "\n".join(
+        f"Wrote {len(table):,} rows of {preview(table.columns)} to {path}" for path, table in tables.items()
+    )
+
+
+def _has_posterior(model: Any) -> bool:
+    return getattr(model, "_posterior", None) is not None
+
+
+def _of_bags(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
+    columns = {"bag": bags.ids, "prediction": model.predict(bags)}
+    ends = model.predict_interval(bags, prob) if _has_posterior(model) else None
+    if is_regressor(model) or not hasattr(model, "predict_proba"):
+        return pd.DataFrame(columns | _ends(ends))
+    proba = model.predict_proba(bags)
+    positive = proba[:, model.classes_.tolist().index(_positive(model))]
+    return pd.DataFrame(columns | _probabilities(model, positive if proba.shape[1] == 2 else proba, ends))
+
+
+def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
+    positions = np.concatenate([np.arange(size) for size in bags.sizes])
+    columns = {
+        "bag": np.repeat(bags.ids, bags.sizes),
+        "instance": positions if bags.instance_ids is None else bags.instance_ids,
+    }
+    if getattr(innermost(model), "_labels_instances", False):
+        columns["prediction"] = np.concatenate(model.predict(bags))
+        if not hasattr(model, "predict_instances"):
+            return pd.DataFrame(columns)
+    scores = np.concatenate(model.predict_instances(bags))
+    ends = np.concatenate(model.predict_instance_intervals(bags, prob)) if _has_posterior(model) else None
+    return pd.DataFrame(
+        columns | ({"score": scores} | _ends(ends) if is_regressor(model) else _probabilities(model, scores, ends))
+    )
+
+
+def _positive(model: Any) -> Any:
+    return getattr(innermost(model), "pos_label_", model.classes_.tolist()[-1])
+
+
+def _probabilities(model: Any, values: np.ndarray, ends: Any) -> dict[str, np.ndarray]:
+    if values.ndim == 1:
+        return {f"probability_{_positive(model)}": values} | _ends(ends)
+    columns: dict[str, np.ndarray] = {}
+    for k, label in enumerate(model.classes_):
+        columns |= {f"probability_{label}": values[:, k]} | _ends(None if ends is None else ends[:, k], f"_{label}")
+    return columns
+
+
+def _ends(ends: Any, suffix: str = "") -> dict[str, np.ndarray]:
+    return {} if ends is None else {f"lower{suffix}": ends[:, 0], f"upper{suffix}": ends[:, 1]}

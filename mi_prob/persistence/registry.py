@@ -1,0 +1,118 @@
+"""All that a saved file may name. Loading builds nothing else.
+
+The keys, and the fields of these classes, are part of the file format. A class may move or be renamed if its key
+stays, and may gain a field that has a default. Any other change needs a new format version and a migration.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from sklearn import calibration, ensemble, model_selection, multiclass, pipeline
+
+from mi_prob import classic, encoding, estimators, models, moments, preparation, prototypes
+from mi_prob.classic import apr, bagging, boosting, citation, distances, emdd, learners, wrapper
+from mi_prob.estimators import (
+    conjugate,
+    custom,
+    diverse_density,
+    families,
+    generative,
+    labels,
+    logistic,
+    numerical,
+    posterior,
+    regression,
+    semi,
+    training,
+)
+from mi_prob.inference import draws, point, problem, separable, settings
+from mi_prob.models import pooling, quadrature, shrinkage
+from mi_prob.posterior import diagnosis, named
+from mi_prob.prototypes import closeness, embedding
+from mi_prob.prototypes.estimators import PrototypeProblem
+
+# Saved as their parameters and their fitted attributes.
+ESTIMATORS: dict[str, Any] = {
+    name: getattr(package, name) for package in (estimators, classic, prototypes) for name in package.__all__
+}
+
+# Dataclasses and named tuples, saved as their fields.
+RECORDS: dict[str, Any] = {
+    "apr_box": apr._Box,
+    "at_least": pooling.AtLeast,
+    "arithmetic": pooling.Arithmetic,
+    "bagging_members": bagging._Members,
+    "boosting_ensemble": boosting._Ensemble,
+    "curvature": point.Curvature,
+    "dataset": preparation.Dataset,
+    "diagnosis": diagnosis.Diagnosis,
+    "embedding": embedding.Embedding,
+    "emdd_fitted": emdd._Fitted,
+    "encoding": encoding.Encoding,
+    "family_fit": families.FamilyFit,
+    "fit": problem.Fit,
+    "fitted": labels.Fitted,
+    "fold": preparation.Fold,
+    "generative_fitted": generative._Fitted,
+    "geometric": pooling.Geometric,
+    "hierarchical_normal": shrinkage.HierarchicalNormal,
+    "hierarchy": quadrature.Hierarchy,
+    "horseshoe": shrinkage.Horseshoe,
+    "laplace": settings.Laplace,
+    "learned": pooling.Learned,
+    "logistic_problem": logistic.LogisticProblem,
+    "most_likely": pooling.MostLikely,
+    "named_draws": named.NamedDraws,
+    "neighbours": citation._Neighbours,
+    "nuts": settings.NUTS,
+    "partly_centred": shrinkage._PartlyCentred,
+    "points": distances.Points,
+    "posterior": posterior.Posterior,
+    "prototype_problem": PrototypeProblem,
+    "prototypes": closeness.Prototypes,
+    "radial_problem": diverse_density.RadialProblem,
+    "regression_problem": regression.RegressionProblem,
+    "sampling": draws.Sampling,
+    "scaling": moments.Scaling,
+    "schema": encoding.Schema,
+    "semi_problem": semi.SemiProblem,
+    "separable_fit": separable.SeparableFit,
+    "separable_fold": separable.SeparableFold,
+    "svi": settings.SVI,
+    "training": training.Training,
+    "user_problem": custom._UserProblem,
+    "view": learners.View,
+    "wrapper_fitted": wrapper._Fitted,
+}
+
+# Saved as their attributes. scikit-learn's are those that can hold this library's estimators, which skops cannot.
+OBJECTS: dict[str, Any] = {
+    "beta_binomial": conjugate.BetaBinomial,
+    "gamma_poisson": conjugate.GammaPoisson,
+    "known_errors": conjugate.KnownErrors,
+    "naive_bayes": families.NaiveBayes,
+    "normal_normal": conjugate.NormalNormal,
+    "numerical": numerical.Numerical,
+    "two_level": families.TwoLevel,
+    "two_level_simple": families.TwoLevelSimple,
+    "sklearn_calibrated": calibration.CalibratedClassifierCV,
+    "sklearn_calibrated_part": calibration._CalibratedClassifier,
+    "sklearn_grid_search": model_selection.GridSearchCV,
+    "sklearn_one_vs_rest": multiclass.OneVsRestClassifier,
+    "sklearn_pipeline": pipeline.Pipeline,
+    "sklearn_random_search": model_selection.RandomizedSearchCV,
+    "sklearn_stacking": ensemble.StackingClassifier,
+    "sklearn_stacking_regressor": ensemble.StackingRegressor,
+    "sklearn_voting": ensemble.VotingClassifier,
+    "sklearn_voting_regressor": ensemble.VotingRegressor,
+}
+
+FUNCTIONS: dict[str, Any] = {
+    name: getattr(models, name)
+    for name in ("diverse_density", "logistic", "noisy_or", "regression", "semi_mi", "softmax")
+}
+
+
+def key_of(table: dict[str, Any], value: Any) -> str | None:
+    return next((key for key, known in table.items() if known is value), None)

@@ -1,0 +1,122 @@
+"""From a model to JSON and the arrays that it refers to. Whatever is not plain JSON becomes {"$": kind, ...}."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from numpyro.distributions import Distribution
+from sklearn.utils import Bunch
+
+from mi_prob.bags import Bags
+from mi_prob.inference.minimise import Status
+from mi_prob.persistence import priors
+from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, OBJECTS, RECORDS, key_of
+
+_SEQUENCES: dict[type, str] = {list: "list", tuple: "tuple", set: "set"}
+
+
+class Writer:
+    def __init__(self) -> None:
+        self.arrays: list[np.ndarray] = []
+        self.learners: list[Any] = []
+        self.own: dict[str, Any] = {}
+        """The user's own functions and objects, by the keyword under which `load` takes them."""
+        self._position: dict[int, int] = {}
+
+    def write(self, value: Any, name: str) -> Any:
+        """`name` is the parameter or key that holds the value."""
+        if value is None or type(value) in (bool, int, str) or (type(value) is float and math.isfinite(value)):
+            return value
+        kind, content = self._of_data(value, name) or self._of_library(value, name) or self._of_others(value, name)
+        return {"$": kind, **content}
+
+    def _all(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: self.write(value, name) for name, value in values.items()}
+
+    def _of_data(self, value: Any, name: str) -> tuple[str, dict[str, Any]] | None:
+        if type(value) is float:
+            return "float", {"text": repr(value)}
+        if type(value) in _SEQUENCES or isinstance(value, range):
+            inner = "likelihood" if name == "family" else name
+            return _SEQUENCES.get(type(value), "list"), {"items": [self.write(item, inner) for item in value]}
+        if isinstance(value, Mapping):
+            pairs = [
+                [self.write(key, name), self.write(item, key if isinstance(key, str) else name)]
+                for key, item in value.items()
+            ]
+            return "bunch" if isinstance(value, Bunch) else "dict", {"items": pairs}
+        if isinstance(value, np.ma.MaskedArray):
+            return "masked", self._all({"data": value.data, "mask": np.ma.getmaskarray(value)})
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            return "objects", {"shape": value.shape, "items": [self.write(item, name) for item in value.flat]}
+        if isinstance(value, np.ndarray | np.generic | jax.Array):
+            return "scalar" if isinstance(value, np.generic) else "array", {"index": self._keep(np.asarray(value))}
+        if isinstance(value, pd.Categorical):
+            return "categorical", self._all({"codes": value.codes, "categories": value.categories.to_numpy()})
+        if isinstance(value, pd.DataFrame):
+            columns = {key: each.array if each.dtype == "category" else each.to_numpy() for key, each in value.items()}
+            return "frame", self._all({"columns": columns, "index": value.index.to_numpy(), "name": value.index.name})
+        if isinstance(value, datetime.date):
+            return "time" if isinstance(value, datetime.datetime) else "date", {"text": value.isoformat()}
+        return None
+
+    def _of_library(self, value: Any, name: str) -> tuple[str, dict[str, Any]] | None:
+        if isinstance(value, Status):
+            return "status", {"name": value.name}
+        if isinstance(value, Bags):
+            parts = {part: getattr(value, part) for part in ("instances", "sizes", "levels", "instance_ids")}
+            covariates = None if value.covariates is None else value.covariates.reset_index(drop=True)
+            parts |= {"ids": value.ids, "feature_names": value.feature_names, "covariates": covariates}
+            return "bags", {"has_ids": value.has_ids, "has_names": value.has_feature_names, "parts": self._all(parts)}
+        if key := key_of(ESTIMATORS, type(value)):
+            params = value.get_params(deep=False)
+            state = {part: kept for part, kept in value.__getstate__().items() if part not in params}
+            return "estimator", {"type": key, "params": self._all(params), "state": self._all(state)}
+        if key := key_of(RECORDS, type(value)):
+            fields = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
+            return "record", {"type": key, "fields": self._all({field: getattr(value, field) for field in fields})}
+        if key := key_of(OBJECTS, type(value)):
+            return "object", {"type": key, "state": self._all(vars(value))}
+        if key := key_of(FUNCTIONS, value):
+            return "function", {"name": key}
+        return None
+
+    def _of_others(self, value: Any, name: str) -> tuple[str, dict[str, Any]]:
+        if key := key_of(priors.NAMED, value):
+            return "numpyro", {"name": key}
+        if (key := key_of(priors.NAMED, type(value))) and (
+            arguments := priors.constructor_arguments(value)
+        ) is not None:
+            return "numpyro", {"name": key, "arguments": self._all(arguments)}
+        if isinstance(value, tuple(ESTIMATORS.values())):
+            raise ValueError(
+                f"{type(value).__name__} is your own subclass, and a saved model holds no code. Use pickle."
+            )
+        is_own = inspect.isclass(value) or isinstance(value, Distribution) or callable(value)
+        if is_own and not type(value).__module__.startswith("sklearn."):
+            return "own", {"keyword": self._keyword(value, name)}
+        self.learners.append(value)
+        return "skops", {"index": len(self.learners) - 1}
+
+    def _keep(self, array: np.ndarray) -> int:
+        """The training bags are held in several places, and are stored once."""
+        if id(array) not in self._position:
+            self._position[id(array)] = len(self.arrays)
+            self.arrays.append(array)
+        return self._position[id(array)]
+
+    def _keyword(self, value: Any, name: str) -> str:
+        if known := next((keyword for keyword, other in self.own.items() if other is value or other == value), None):
+            return known
+        taken = {*self.own, "trusted"}
+        keyword = next(each for each in (name, *(f"{name}_{k}" for k in range(2, len(taken) + 2))) if each not in taken)
+        self.own[keyword] = value
+        return keyword

@@ -1,0 +1,22 @@
+"""Plots of bags, models and results. Each takes `ax`, draws on a new figure without one, and returns the axes."""
+
+from mi_prob.plot.curves import boosting, learning_curve, recovery
+from mi_prob.plot.data import bags, densities
+from mi_prob.plot.fitted import importance, instance_scores
+from mi_prob.plot.results import calibration, comparison
+from mi_prob.plot.two_level import cut_point, shrinkage, tld_likelihood
+
+__all__ = [
+    "bags",
+    "boosting",
+    "calibration",
+    "comparison",
+    "cut_point",
+    "densities",
+    "importance",
+    "instance_scores",
+    "learning_curve",
+    "recovery",
+    "shrinkage",
+    "tld_likelihood",
+]

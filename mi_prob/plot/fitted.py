@@ -1,0 +1,124 @@
+"""What a fitted model found: the instances and the features that mattered."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from sklearn.base import is_regressor
+
+from mi_prob._checks import check_count, preview
+from mi_prob.bags import as_bags
+from mi_prob.plot import style
+from mi_prob.posterior.named import interval
+
+
+def instance_scores(
+    model: Any,
+    bags: Any,
+    y: Any = None,
+    ax: Axes | None = None,
+    *,
+    max_bags: int = 20,
+    label: Any = None,
+    prob: float = 0.9,
+) -> Axes:
+    """A row per bag with its instances' scores, and a bar at the bag's own prediction.
+
+    Rows run from the highest prediction to the lowest, spread over all bags. Each bag's top instance is named if
+    instances have ids, and has an interval if there is a posterior. With more than two classes, `label` picks one.
+    """
+    style.need(model, "predict_instances", "instance_scores", "MIPrototypes")
+    data, column = as_bags(bags), _column_of(model, label)
+    of_bags = None if getattr(model, "_labels_instances", False) else _bag_predictions(model, data, column)
+    ranking = [-own.mean() for own in model.predict_instances(data)] if of_bags is None else -of_bags
+    order = np.argsort(ranking, kind="stable")[style.spread_over(len(data), check_count(max_bags, "max_bags"))]
+    shown = data[order]
+    scores = [own if column is None else own[:, column] for own in model.predict_instances(shown)]
+    ends = (
+        model.predict_instance_intervals(shown, prob)
+        if getattr(model, "_posterior", None) and hasattr(model, "predict_instance_intervals")
+        else None
+    )
+    what = (
+        "Predicted y"
+        if is_regressor(model)
+        else f"Probability of {model.pos_label_ if column is None else model.classes_[column]}"
+    )
+    ax = style.axes(ax, what, "Bag", shown.ids)
+    flat, rows = np.concatenate(scores), np.repeat(np.arange(len(order)), shown.sizes)
+    for group in style.instance_groups(data, y):
+        group = group._replace(members=group.members[data._rows(order)])
+        name = f"instance, {group.label}" if group.label else "instance"
+        ax.scatter(
+            flat[group.members],
+            rows[group.members],
+            22,
+            color=group.colour,
+            marker=group.marker,
+            alpha=0.6,
+            linewidths=0,
+            label=name,
+            zorder=3,
+        )
+    if of_bags is not None:
+        ax.scatter(of_bags[order], range(len(order)), 110, color="black", marker="|", label="bag", zorder=4)
+    for row, own in enumerate(scores):
+        top = own.argmax()
+        if ends is not None:
+            low, high = ends[row][top] if column is None else ends[row][top, column]
+            ax.plot(
+                [low, high],
+                [row, row],
+                color=style.GREY,
+                linewidth=1,
+                label=None if row else f"{prob:.0%} interval of the top one",
+            )
+        if shown.instance_ids is not None:
+            name = style.plain(shown.split(shown.instance_ids)[row][top], 20)
+            ax.annotate(
+                name, (1.01, row), xycoords=("axes fraction", "data"), va="center", fontsize="x-small", color=style.GREY
+            )
+    style.legend(ax)
+    return ax
+
+
+def _column_of(model: Any, label: Any) -> int | None:
+    classes = getattr(model, "classes_", np.zeros(0)).tolist()
+    if len(classes) <= 2:
+        if label not in (None, getattr(model, "pos_label_", None)):
+            raise ValueError("label= chooses among three or more classes; two-class scores are those of pos_label_.")
+        return None
+    if label is not None and label not in classes:
+        raise ValueError(f"label={label!r} is not among the classes {preview(classes)}.")
+    return classes.index(model.pos_label_ if label is None else label)
+
+
+def _bag_predictions(model: Any, data: Any, column: int | None) -> np.ndarray:
+    if is_regressor(model):
+        return model.predict(data)
+    return model.predict_proba(data)[:, model.classes_.tolist().index(model.pos_label_) if column is None else column]
+
+
+def importance(model: Any, ax: Axes | None = None, *, top: int = 15, prob: float = 0.9) -> Axes:
+    """The features that matter most, with intervals if the model has a posterior of them.
+
+    A linear model shows its standardised coefficients, Diverse Density its standardised scales, a two-level model how
+    well each feature separates the classes, and a prototype model the effects of its prototypes.
+    """
+    style.need(model, "_effects", "importance", "MILogistic")
+    effects = model._effects()
+    means = {name: draws.mean(axis=0) for name, draws in effects.draws.items()}
+    order = np.argsort(-np.linalg.norm(list(means.values()), axis=0), kind="stable")[: check_count(top, "top")]
+    has_spread = any(len(draws) > 1 for draws in effects.draws.values())
+    xlabel = effects.quantity + f", with {prob:.0%} intervals" * has_spread
+    ax = style.axes(ax, xlabel, effects.noun, [effects.names[k] for k in order])
+    ax.axvline(0, color=style.GREY, linewidth=0.8)
+    for position, (name, draws) in enumerate(effects.draws.items()):
+        rows, look = np.arange(len(order)) + 0.7 * ((position + 0.5) / len(means) - 0.5), style.look(position)
+        if has_spread:
+            ax.hlines(rows, *interval(draws[:, order], prob).T, color=look["color"], linewidth=1.5)
+        ax.scatter(means[name][order], rows, 24, label=style.plain(name) if len(means) > 1 else None, zorder=3, **look)
+    style.legend(ax)
+    return ax

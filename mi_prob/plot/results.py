@@ -1,0 +1,91 @@
+"""The results of cross-validation and comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+from scipy import stats
+
+from mi_prob._checks import check_count, is_per_instance
+from mi_prob.plot import style
+
+# The figure's column: its error bar's column and meaning, the axis's label, and the baseline's.
+_FIGURES = {
+    "error": ("error_sd", "sd over repeats", "Cross-validated error", "majority class"),
+    "rmse": ("rmse_sd", "sd over repeats", "Cross-validated RMSE", "predicting the mean"),
+    "elpd_diff": ("diff_se", "standard error", "Leave-one-out log density below the best", ""),
+}
+
+
+def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The table from `compare` or `compare_loo`, best first, with error bars. Lower is better.
+
+    The spread over repeats shows only how much the folds matter; `p_value` says whether models differ.
+    """
+    figure = next((name for name in _FIGURES if name in getattr(table, "columns", ())), None)
+    if figure is None:
+        raise ValueError("plot.comparison takes the table that mi.compare or mi.compare_loo returns.")
+    spread, meaning, xlabel, baseline = _FIGURES[figure]
+    names = [
+        f"{name}{'' if ok else ' (unreliable)'}"
+        for name, ok in table.get("reliable", pd.Series(True, table.index)).items()
+    ]
+    ax = style.axes(ax, xlabel + f" ± {meaning}" * bool(table[spread].notna().any()), "Model", names)
+    ax.errorbar(
+        table[figure], range(len(table)), xerr=table[spread].fillna(0), linestyle="", capsize=3, **style.look(0)
+    )
+    if f"baseline_{figure}" in table:
+        ax.axvline(table[f"baseline_{figure}"].iloc[0], color=style.GREY, linestyle="--", linewidth=1, label=baseline)
+        ax.set_xlim(left=0)
+    if figure == "error":
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    style.legend(ax)
+    return ax
+
+
+def calibration(predictions: Any, y: Any, ax: Axes | None = None, *, bins: int = 6) -> Axes:
+    """How often a class comes true, against its predicted probability, in bins of equally many bags.
+
+    `predictions` is a `CVResult`, the `predict_proba` of bags that the model was not fitted to, or a dict of such by
+    name. Two classes show the second, and more show each bag's most probable. Bars are 90% binomial intervals.
+    """
+    named = predictions if isinstance(predictions, Mapping) else {None: predictions}
+    labels = np.concatenate(list(y)) if is_per_instance(y) else np.asarray(y)
+    curves = {name: _claims(each, labels) for name, each in named.items()}
+    what = next(iter(curves.values()))[2]
+    ax = style.axes(ax, f"Predicted probability of {what}", "Share of cases in which it is true")
+    ax.plot([0, 1], [0, 1], color=style.GREY, linestyle="--", linewidth=1, label="calibrated")
+    for position, (name, (claimed, is_true, _)) in enumerate(curves.items()):
+        tested = ~np.isnan(claimed)
+        repeats, claimed, is_true = tested.sum() / tested.any(axis=0).sum(), claimed[tested], is_true[tested]
+        edges = np.quantile(claimed, np.linspace(0, 1, check_count(bins, "bins") + 1)[1:-1])
+        table = pd.DataFrame({"claimed": claimed, "share": is_true}).groupby(np.digitize(claimed, edges))
+        means, counts = table.mean(), table.size() / repeats  # Repeats test the same bags again.
+        ends = stats.beta(means.share * counts + 0.5, (1 - means.share) * counts + 0.5).interval(0.9)
+        look = style.look(position)
+        ax.vlines(means.claimed, *ends, color=look["color"], alpha=0.5, linewidth=1)
+        ax.plot(means.claimed, means.share, label="observed" if name is None else style.plain(name), **look)
+    style.legend(ax)
+    return ax
+
+
+def _claims(predictions: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+    """(repeats, cases): a probability and whether its class is the true one; and which class that is."""
+    classes = getattr(predictions, "classes", np.unique(labels))
+    values = getattr(predictions, "probabilities", predictions)
+    values = np.vstack(values) if isinstance(values, list) and np.ndim(values[0]) == 2 else np.asarray(values)
+    if values.ndim == 1:
+        values = np.column_stack([1 - values, values])
+    if values.dtype.kind != "f" or values.shape[-2:] != (len(labels), len(classes)) or np.isnan(values).all():
+        raise ValueError(
+            f"plot.calibration takes a classifier's CVResult or probabilities of shape ({len(labels)}, {len(classes)})."
+        )
+    values = values.reshape(-1, *values.shape[-2:])
+    if len(classes) == 2:
+        return values[..., 1], np.broadcast_to(labels == classes[1], values.shape[:2]), f"class {classes[1]}"
+    return values.max(axis=2), classes[values.argmax(axis=2)] == labels, "the most probable class"

@@ -1,0 +1,112 @@
+"""The one look of all plots. It is set on each axes, and never on matplotlib as a whole."""
+
+from __future__ import annotations
+
+from collections.abc import Sized
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from sklearn.utils.validation import check_is_fitted
+
+from mi_prob._checks import check_one_per_bag, flatten_per_instance, has_several_per_bag, preview
+from mi_prob.bags import Bags
+
+# Okabe and Ito's palette. Markers differ too, so that colour is never the only cue.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+MARKERS = "os^DvPX*"
+GREY = "#666666"
+SEQUENTIAL = "cividis"
+_MOST_CLASSES = 20
+
+
+class Group(NamedTuple):
+    """A class, or all bags if there are no labels."""
+
+    label: str | None
+    members: np.ndarray
+    colour: str
+    marker: str
+
+
+def look(position: int) -> dict[str, Any]:
+    return {"color": COLOURS[position % len(COLOURS)], "marker": MARKERS[position % len(MARKERS)]}
+
+
+def axes(ax: Axes | None, xlabel: str, ylabel: str, rows: Any = None) -> Axes:
+    """With `rows`, their names run down the vertical axis."""
+    if ax is None:
+        height = 4.0 if rows is None else max(2.0, 1.0 + 0.26 * len(rows))
+        ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.set(xlabel=plain(xlabel), ylabel=plain(ylabel))
+    if rows is not None:
+        ax.set_yticks(range(len(rows)), [plain(name, 40) for name in rows])
+        ax.set_ylim(len(rows) - 0.4, -0.6)
+        ax.grid(axis="y", color="#EEEEEE")
+        ax.set_axisbelow(True)
+    return ax
+
+
+def legend(ax: Axes, extra: Any = ()) -> None:
+    """Above the axes, where it hides nothing. `extra` are (label, line settings)."""
+    handles = ax.get_legend_handles_labels()[0] + [Line2D([], [], label=label, **line) for label, line in extra]
+    if handles:
+        columns = max(1, 70 // (max(len(str(handle.get_label())) for handle in handles) + 6))
+        place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2, "ncols": columns}
+        ax.legend(handles=handles, frameon=False, fontsize="small", columnspacing=1.2, **place)
+
+
+def plain(name: Any, most: int = 200) -> str:
+    """A user's name as text: matplotlib reads $ as mathematics, and hides a label that begins with _."""
+    text = str(name) if len(str(name)) <= most else str(name)[: most - 1] + "…"
+    return " " * text.startswith("_") + text.replace("$", r"\$")
+
+
+def groups(bags: Sized, y: Any) -> list[Group]:
+    if y is None:
+        return [Group(None, np.ones(len(bags), bool), COLOURS[0], MARKERS[0])]
+    labels = check_one_per_bag(y, bags, "labels")
+    classes = np.unique(labels).tolist()
+    if len(classes) > _MOST_CLASSES and labels.dtype.kind in "iuf":
+        ends = np.unique(np.quantile(labels, [0, 1 / 3, 2 / 3, 1]))
+        third, shades = np.digitize(labels, ends[1:-1]), ("#56B4E9", "#0072B2", "#000000")
+        return [
+            Group(f"y from {low:.3g} to {high:.3g}", third == k, shades[k], MARKERS[k])
+            for k, (low, high) in enumerate(pairwise(ends))
+        ]
+    return [Group(plain(f"class {label}"), labels == label, *look(k).values()) for k, label in enumerate(classes)]
+
+
+def instance_groups(bags: Bags, y: Any) -> list[Group]:
+    """With members per instance, by the instances' own labels or else their bags'."""
+    if has_several_per_bag(y):
+        return groups(bags.instances, flatten_per_instance(y, bags.sizes, "y"))
+    return [group._replace(members=np.repeat(group.members, bags.sizes)) for group in groups(bags, y)]
+
+
+def numeric_column(names: Any, feature: Any, levels: Any = ()) -> int:
+    """The position of a feature that is given by name or position."""
+    names = list(names)
+    if isinstance(feature, int | np.integer) and -len(names) <= feature < len(names):
+        feature = names[feature]
+    if feature not in names:
+        raise ValueError(f"There is no feature {feature!r}; the features are {preview(names)}.")
+    if feature in levels:
+        raise ValueError(f"The feature {feature!r} is nominal; choose a numeric one.")
+    return names.index(feature)
+
+
+def spread_over(count: int, most: int) -> np.ndarray:
+    """Up to `most` positions, evenly spaced."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+
+
+def need(model: Any, attribute: str, plot: str, example: str) -> None:
+    if hasattr(model, "fit"):
+        check_is_fitted(model)
+    if not hasattr(model, attribute):
+        raise ValueError(f"plot.{plot} takes a fitted model such as {example}; got {type(model).__name__}.")

@@ -1,0 +1,112 @@
+"""A small fitted model of every kind. `python -m tests.persistence.cases` saves those that have no file yet.
+
+The saved files stand for what users have on their disks. Never write one anew to make a test pass.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from sklearn.decomposition import PCA
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import mi_prob as mi
+from mi_prob.persistence.archive import VERSION
+from tests.support import toy_bags
+
+SAVED = Path(__file__).with_name("saved")
+
+ARRAYS, CODES = toy_bags(24)
+PLAIN, Y = mi.Bags(ARRAYS), np.array(["no", "yes"])[CODES]
+RICH = mi.Bags(
+    [pd.DataFrame({"a": bag[:, 0], "b": bag[:, 1], "kind": np.where(bag[:, 2] > 0, "p", "q")}) for bag in ARRAYS],
+    ids=[f"m{k}" for k in range(24)],
+    instance_ids=[[f"c{k}" for k in range(len(bag))] for bag in ARRAYS],
+    covariates={"age": np.arange(24.0) % 7, "site": ["n", "s", "s"] * 8},
+)
+VALUES = np.array([bag[:, 0].max() for bag in ARRAYS])
+COUNTS, FLAGS = (mi.Bags([1.0 * f(bag[:, :1]) for bag in ARRAYS]) for f in (lambda x: np.round(x**2), lambda x: x > 0))
+NUTS, LAPLACE = mi.NUTS(draws=20, warmup=30, chains=2), mi.Laplace(50)
+
+
+def own_rule(log_p, log_not_p, batch):
+    return batch.segment_sum(log_p), mi.models.log_complement(batch.segment_sum(log_p))
+
+
+def own_model(batch, y=None):
+    coef = numpyro.sample("coef", dist.Normal(0, 1).expand([batch.n_features]).to_event(1))
+    numpyro.sample("y", dist.Bernoulli(logits=batch.segment_sum(batch.dot(coef))), obs=y)
+
+
+OWN = {"own_rule": {"pooling": own_rule}, "own_model": {"model": own_model}}
+
+CASES = {
+    "logistic": (mi.MILogistic(mi.AtLeast(2), prior=dist.StudentT(3, 0, 1), pos_label="no"), RICH, Y),
+    "logistic_nuts": (mi.MILogistic("learned", prior=mi.HierarchicalNormal(), inference=NUTS), RICH, Y),
+    "logistic_svi": (mi.MILogistic("most_likely", prior=mi.Horseshoe(), inference=mi.SVI(20, 50)), PLAIN, Y),
+    "softmax": (mi.MILogistic(), PLAIN, np.arange(24) % 3),
+    "own_rule": (mi.MILogistic(own_rule), PLAIN, Y),
+    "own_model": (mi.BagClassifier(own_model), PLAIN, Y),
+    "diverse_density": (mi.DiverseDensity(), PLAIN, Y),
+    "prototypes": (mi.MIPrototypes(max_prototypes=10, inference=LAPLACE), RICH, Y),
+    "prototypes_regressor": (mi.MIPrototypesRegressor(max_prototypes=10), PLAIN, VALUES),
+    "regression": (mi.MIRegression("sum", ridge=1, inference=LAPLACE), PLAIN, VALUES),
+    "bag_regressor": (mi.BagRegressor(), PLAIN, VALUES),
+    "semi_mi": (mi.SemiMILogistic("intercept"), PLAIN, [bag[:, 0] > bag[:, 1] for bag in ARRAYS]),
+    "tld": (mi.TLD(priors={"b": dist.Gamma(4, 1)}, inference=LAPLACE), PLAIN, Y),
+    "tld_simple": (mi.TLDSimple(), PLAIN, Y),
+    "naive_bayes": (mi.BagNaiveBayes(), PLAIN, Y),
+    "empirical_bayes": (mi.EmpiricalBayes("gamma_poisson", inference=LAPLACE), COUNTS, None),
+    "empirical_bayes_pair": (mi.EmpiricalBayes((dist.LogNormal(0, 1), dist.Poisson)), COUNTS, None),
+    "meta_analysis": (mi.EmpiricalBayes(), PLAIN, None),
+    "empirical_bayes_classifier": (mi.EmpiricalBayesClassifier(), PLAIN, Y),
+    "beta_binomial": (mi.EmpiricalBayesClassifier("beta_binomial"), FLAGS, Y),
+    "wrapper": (mi.MIWrapper(), PLAIN, Y),
+    "adaboost": (mi.MIAdaBoost(LogisticRegression(), 2), PLAIN, Y),
+    "citation_knn": (mi.CitationKNN(), PLAIN, Y),
+    "apr": (mi.IteratedAPR(), PLAIN, Y),
+    "emdd": (mi.EMDD(2), PLAIN, Y),
+    "bagging": (mi.MIBagging(mi.CitationKNN(), 2, oob_score=True), PLAIN, Y),
+    "pipeline": (make_pipeline(mi.InstanceTransformer(PCA(2)), mi.BagSummary(), LogisticRegression()), PLAIN, Y),
+}
+
+
+def extras(name):
+    return {"standard_errors": 0.5} if name == "meta_analysis" else {}
+
+
+def fit(name):
+    model, bags, y = CASES[name]
+    # These posteriors are far too short to pass their diagnostics.
+    with warnings.catch_warnings(action="ignore"):
+        return model.fit(bags, y, **extras(name))
+
+
+def outputs(name, model):
+    """All that the model says of five bags, as flat lists of numbers."""
+    bags, found = CASES[name][1][:5], {}
+    methods = ["predict_proba" if hasattr(model, "classes_") else "predict", "predict_instances"]
+    methods += ["predict_draws", "predict_instance_intervals"] if getattr(model, "_posterior", None) else []
+    if isinstance(model, mi.EmpiricalBayes):
+        methods = ["transform"]
+    for method in methods:
+        if hasattr(model, method) and (name, method) != ("own_model", "predict_instances"):
+            found[method] = np.hstack([np.ravel(part) for part in getattr(model, method)(bags, **extras(name))])[:30]
+    if hasattr(model, "summary"):
+        found["summary"] = np.nan_to_num(model.summary().select_dtypes("number").to_numpy(float)).sum(axis=0)
+    return {key: values.tolist() for key, values in found.items()}
+
+
+if __name__ == "__main__":
+    folder = SAVED / f"format{VERSION}"
+    folder.mkdir(parents=True, exist_ok=True)
+    for name in CASES:
+        if not (path := folder / f"{name}.miprob").exists():
+            model = fit(name)
+            path.with_suffix(".json").write_text(json.dumps(outputs(name, model)) + "\n")
+            mi.save(model, path)
