@@ -3,10 +3,17 @@
 Names load on first use, so that reading a file or asking the command for help does not wait for JAX.
 """
 
+import sys
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 __version__ = "0.1.0"
+
+if "ipykernel" in sys.modules:
+    # NumPyro imports this, which in a notebook without ipywidgets warns of progress bars that are never used.
+    with warnings.catch_warnings(action="ignore"):
+        import_module("tqdm.auto")
 
 if TYPE_CHECKING:
     from mi_prob import datasets, inference, models, plot, simulate

@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# Squares of larger values overflow, and a variance needs them.
+_LARGEST_VALUE = 1e150
+
 
 def preview(values: Iterable[Any], limit: int = 8) -> str:
     """The first few values, for a message."""
@@ -48,7 +51,8 @@ def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
         array = array[:, 0]
     if array.ndim != 1 or (array.dtype == object and any(np.ndim(value) for value in array[:1])):
         count = sum(np.size(value) for value in np.atleast_1d(array))
-        raise ValueError(f"Got {count} {what} in shape {array.shape} for {n_bags} bags; give one value per bag.")
+        advice = " SemiMILogistic takes a label for each instance." * (what == "labels")
+        raise ValueError(f"Got {count} {what} for {n_bags} bags; give one value per bag, not an array.{advice}")
     if len(array) != n_bags:
         raise ValueError(f"Got {len(array)} {what} for {n_bags} bags; give one per bag, not one per instance.")
     if (missing := pd.isna(array)).any():
@@ -101,7 +105,7 @@ def check_values(y: Any, bags: Sized) -> np.ndarray:
     if labels.dtype.kind not in "biuf":
         raise ValueError(f"Regression needs numbers as labels; got {preview(pd.unique(labels), 3)}. Use a classifier.")
     values = labels.astype(float)
-    if not (bounded := np.abs(values) < 1e150).all():
+    if not (bounded := np.abs(values) <= _LARGEST_VALUE).all():
         raise ValueError(
             f"The label at position {bounded.argmin()} is {values[bounded.argmin()]:g}; it must be finite."
         )
@@ -155,3 +159,16 @@ def check_not_negative(value: Any, name: str) -> float:
     if not isinstance(value, Real) or isinstance(value, bool) or not 0 <= float(value) < np.inf:
         raise ValueError(f"{name} must be a finite number that is not negative; got {value!r}.")
     return float(value)
+
+
+def first_huge_cell(matrix: np.ndarray) -> tuple[int, int] | None:
+    extremes = [np.fmin.reduce(matrix, axis=None, initial=0), np.fmax.reduce(matrix, axis=None, initial=0)]
+    if max(abs(float(extreme)) for extreme in extremes) <= _LARGEST_VALUE:
+        return None
+    row, column = np.argwhere(np.abs(matrix) > np.float64(_LARGEST_VALUE))[0]
+    return row, column
+
+
+def huge_message(bag: Any, where: str, value: float) -> str:
+    what = "infinity" if np.isinf(value) else f"{value:g}, which is beyond ±{_LARGEST_VALUE:g},"
+    return f"Bag {bag} holds {what} in {where}. Use NaN for a missing value."

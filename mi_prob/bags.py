@@ -11,15 +11,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mi_prob._checks import align_by_id, check_one_per_bag, flatten_per_instance, preview
+from mi_prob._checks import align_by_id, check_one_per_bag, first_huge_cell, flatten_per_instance, huge_message, preview
 from mi_prob._columns import Levels, columns_to_matrix, matrix_to_columns
 from mi_prob._html import card
 from mi_prob._stacking import stack_bags
+from mi_prob.moments import blocks
+from mi_prob.stored import StoredRows, rows_of, select_bags
 
 __all__ = ["Bags"]
 
-# Squares of larger values overflow, and a variance needs them.
-_LARGEST_VALUE = 1e150
 _SHOWN_BAGS, _SHOWN_FEATURES = 5, 6
 
 
@@ -47,8 +47,8 @@ class Bags:
     array([[4., 5.]])
     """
 
-    instances: np.ndarray
-    """All instances, bag after bag, as one read-only matrix. A nominal feature holds codes that index `levels`."""
+    _instances: Any
+    """A matrix or `StoredRows`."""
     sizes: np.ndarray
     ids: np.ndarray
     has_ids: bool
@@ -72,7 +72,7 @@ class Bags:
         covariates: Any = None,
     ) -> None:
         if isinstance(bags, Bags):
-            stacked = (bags.instances, bags.sizes, bags.feature_names if bags.has_feature_names else None, bags.levels)
+            stacked = (bags._instances, bags.sizes, bags.feature_names if bags.has_feature_names else None, bags.levels)
             ids = bags.ids if ids is None and bags.has_ids else ids
             if covariates is None and bags.covariates is not None:
                 covariates = bags.covariates.reset_index(drop=True)
@@ -103,7 +103,8 @@ class Bags:
     ) -> Bags:
         """Wrap a matrix whose first `sizes[0]` rows are the first bag, and so on. A float matrix is not copied."""
         bags = cls.__new__(cls)
-        bags._fill(np.asarray(instances), np.asarray(sizes), ids, feature_names, levels or {}, instance_ids, covariates)
+        matrix: Any = instances if isinstance(instances, StoredRows) else np.asarray(instances)
+        bags._fill(matrix, np.asarray(sizes), ids, feature_names, levels or {}, instance_ids, covariates)
         return bags
 
     def _fill(
@@ -120,7 +121,7 @@ class Bags:
             raise ValueError(f"Instances must form a matrix with at least one feature; got shape {instances.shape}.")
         if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or sizes.sum() != len(instances):
             raise ValueError(f"sizes must be whole numbers that add up to the {len(instances)} instances.")
-        self.instances = _read_only(instances if instances.dtype == np.float32 else instances.astype(float, copy=False))
+        self._instances = _read_only(instances if instances.dtype in (np.float32, float) else instances.astype(float))
         self._set_sizes(sizes.astype(np.int64))
         self.ids = np.arange(len(sizes)) if ids is None else check_one_per_bag(ids, sizes, "ids")
         self.has_ids = ids is not None
@@ -140,9 +141,9 @@ class Bags:
     def _check_values(self) -> None:
         if (self.sizes < 1).any():
             raise ValueError(f"Bag {self.ids[np.argmin(self.sizes)]} is empty; every bag needs at least one instance.")
-        if cell := _first_huge_cell(self.instances):
+        if not self.on_disk and (cell := first_huge_cell(self.instances)):
             bag = self.ids[np.searchsorted(self._offsets, cell[0], side="right") - 1]
-            raise ValueError(_huge_message(bag, f"feature {self.feature_names[cell[1]]!r}", self.instances[cell]))
+            raise ValueError(huge_message(bag, f"feature {self.feature_names[cell[1]]!r}", self.instances[cell]))
         for name, values in self.levels.items():
             if name not in self.feature_names:
                 raise ValueError(f"levels names {name!r}, which is not among {preview(self.feature_names)}.")
@@ -151,19 +152,38 @@ class Bags:
                 raise ValueError(f"Nominal feature {name!r} needs distinct levels and codes 0 to {len(values) - 1}.")
 
     @property
+    def instances(self) -> np.ndarray:
+        """All instances, bag after bag, as one read-only matrix. A nominal feature holds codes that index `levels`.
+
+        For bags on disk, each use reads them all.
+        """
+        return _read_only(self._instances[:]) if self.on_disk else self._instances
+
+    @property
+    def on_disk(self) -> bool:
+        """Whether the instances are read from their files as they are needed."""
+        return isinstance(self._instances, StoredRows)
+
+    def load(self) -> Bags:
+        """The same bags, in memory."""
+        loaded = copy.copy(self)
+        loaded._instances = self.instances
+        return loaded
+
+    @property
     def shape(self) -> tuple[int]:
         """`(number of bags,)`. With it scikit-learn's splitters keep the container's type."""
         return (len(self),)
 
     @property
     def n_features(self) -> int:
-        return self.instances.shape[1]
+        return self._instances.shape[1]
 
     def __len__(self) -> int:
         return len(self.sizes)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return iter(self.split(self.instances))
+        return (self[position] for position in range(len(self)))
 
     def __getitem__(self, key: Any) -> Any:
         """One bag's matrix for an integer; a `Bags` for a slice, a list of positions or a mask."""
@@ -171,16 +191,15 @@ class Bags:
             key = key[0]
         if isinstance(key, int | np.integer):
             position = range(len(self))[key]
-            return self.instances[self._offsets[position] : self._offsets[position + 1]]
+            return self._instances[self._offsets[position] : self._offsets[position + 1]]
         if isinstance(key, str | tuple):
             raise IndexError(f"Bags take positions, not {key!r}. To select by id, use bags[bags.ids == the_id].")
         chosen = np.arange(len(self))[key]
         subset = copy.copy(self)
         subset._set_sizes(self.sizes[chosen])
-        rows = self._rows(chosen)
-        subset.instances = _read_only(self.instances[rows])
+        subset._instances = _read_only(select_bags(self._instances, self._offsets, self.sizes, chosen))
         subset.ids = self.ids[chosen]
-        subset.instance_ids = None if self.instance_ids is None else self.instance_ids[rows]
+        subset.instance_ids = None if self.instance_ids is None else self.instance_ids[self._rows(chosen)]
         subset.covariates = None if self.covariates is None else self.covariates.iloc[chosen]
         return subset
 
@@ -189,8 +208,8 @@ class Bags:
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
         """Cut an array with one entry per instance into one array per bag."""
-        if len(values) != len(self.instances):
-            raise ValueError(f"Got {len(values)} values for {len(self.instances)} instances.")
+        if len(values) != len(self._instances):
+            raise ValueError(f"Got {len(values)} values for {len(self._instances)} instances.")
         return [values[start:stop] for start, stop in zip(self._offsets[:-1], self._offsets[1:], strict=True)]
 
     def to_frame(self, **columns: Any) -> pd.DataFrame:
@@ -230,7 +249,8 @@ class Bags:
             labels = check_one_per_bag(y, self, "labels")
             groups = [(label, labels == label) for label in np.unique(labels).tolist()]
         groups.append(("all", np.ones(len(self), dtype=bool)))
-        missing = np.add.reduceat(np.isnan(self.instances).sum(axis=1), self._offsets[:-1])
+        per_row = [np.isnan(self._instances[rows]).sum(axis=1) for _, rows in blocks(self.sizes, 2**14)]
+        missing = np.add.reduceat(np.concatenate(per_row), self._offsets[:-1])
         rows = [
             {
                 "bags": members.sum(),
@@ -250,12 +270,13 @@ class Bags:
         low, high = self.sizes.min(), self.sizes.max()
         parts = [
             _count(len(self), "bag"),
-            _count(len(self.instances), "instance"),
+            _count(len(self._instances), "instance"),
             f"{low:,} per bag" if low == high else f"{low:,} to {high:,} per bag",
             _count(self.n_features, "feature") + (f" ({len(self.levels)} nominal)" if self.levels else ""),
         ]
         if self.covariates is not None:
             parts.append(f"covariates {preview(self.covariates.columns)}")
+        parts += ["on disk"] * self.on_disk
         return f"Bags({', '.join(parts)})"
 
     def _repr_html_(self) -> str:
@@ -271,11 +292,6 @@ class Bags:
         return card(repr(self), pd.concat([table, first.covariates], axis=1), note)
 
 
-def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """All rows of the bags that begin at `offsets`."""
-    return np.arange(sizes.sum()) + np.repeat(offsets - (np.cumsum(sizes) - sizes), sizes)
-
-
 def as_bags(bags: Any) -> Bags:
     """Whatever an estimator was given as its bags, as a `Bags` that holds at least one."""
     bags = bags if isinstance(bags, Bags) else Bags(bags)
@@ -288,7 +304,9 @@ def _count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _read_only(array: np.ndarray) -> np.ndarray:
+def _read_only(array: Any) -> Any:
+    if isinstance(array, StoredRows):
+        return array
     view = array.view()
     view.flags.writeable = False
     return view
@@ -314,19 +332,6 @@ def _check_covariates(covariates: Any, bags: Bags) -> pd.DataFrame | None:
     index = pd.Index(ids, name="bag")
     names = _check_names([name if isinstance(name, str) else f"u{name}" for name in frame.columns], frame.shape[1])
     matrix, levels = columns_to_matrix(frame.set_axis(names, axis=1))
-    if cell := _first_huge_cell(matrix):
-        raise ValueError(_huge_message(ids[cell[0]], f"covariate {names[cell[1]]!r}", matrix[cell]))
+    if cell := first_huge_cell(matrix):
+        raise ValueError(huge_message(ids[cell[0]], f"covariate {names[cell[1]]!r}", matrix[cell]))
     return matrix_to_columns(matrix, names, levels).set_axis(index) if names else None
-
-
-def _first_huge_cell(matrix: np.ndarray) -> tuple[int, int] | None:
-    extremes = [np.fmin.reduce(matrix, axis=None, initial=0), np.fmax.reduce(matrix, axis=None, initial=0)]
-    if max(abs(float(extreme)) for extreme in extremes) <= _LARGEST_VALUE:
-        return None
-    row, column = np.argwhere(np.abs(matrix) > np.float64(_LARGEST_VALUE))[0]
-    return row, column
-
-
-def _huge_message(bag: Any, where: str, value: float) -> str:
-    what = "infinity" if np.isinf(value) else f"{value:g}, which is beyond ±{_LARGEST_VALUE:g},"
-    return f"Bag {bag} holds {what} in {where}. Use NaN for a missing value."

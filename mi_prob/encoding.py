@@ -85,7 +85,7 @@ class Encoding:
 
     def encode(self, bags: Bags) -> tuple[np.ndarray, np.ndarray]:
         """The (instances, features) and (bags, covariates) matrices. Plain numeric features are not copied."""
-        return self.features.encode(bags.instances, _feature_schema(bags)), self.covariates.encode(*_covariates(bags))
+        return self.features.encode(bags._instances, _feature_schema(bags)), self.covariates.encode(*_covariates(bags))
 
 
 def _spelling(level: object) -> str:

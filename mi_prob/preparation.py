@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+import pandas as pd
 
-from mi_prob.bags import Bags, as_bags, rows_of
+from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Batch, Columns
 from mi_prob.encoding import Encoding
-from mi_prob.moments import Moments, Scaling
+from mi_prob.moments import Moments, Scaling, blocks
+from mi_prob.stored import rows_of, select_bags
 
+_CELLS_PER_BLOCK = 2**21
 _FEWEST_BAGS = 64
 _FEWEST_ROWS = 256
 
@@ -43,6 +48,7 @@ class Dataset:
     """Bags in a model's numeric columns."""
 
     features: np.ndarray
+    """Or `StoredRows`, for which only rows can be asked."""
     covariates: np.ndarray
     sizes: np.ndarray
     precision: np.ndarray | None = None
@@ -72,6 +78,15 @@ class Dataset:
     def ends(self) -> np.ndarray:
         return np.cumsum(self.sizes)
 
+    def kinds(self) -> np.ndarray:
+        """A number for each bag, in order of first appearance, which bags with the same features share."""
+        digests = [
+            blake2b(np.ascontiguousarray(bag).data).digest()
+            for _, block in self.in_blocks()
+            for bag in block.split(block.features)
+        ]
+        return pd.factorize(np.array(digests, object))[0]
+
     def sum_per_bag(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.offsets)
 
@@ -79,15 +94,26 @@ class Dataset:
         return np.split(per_instance, self.offsets[1:])
 
     def select(self, bags: np.ndarray) -> Dataset:
+        """Features on disk stay there."""
         sizes = self.sizes[bags]
-        rows = rows_of(self.offsets[bags], sizes)
-        return Dataset(self.features[rows], self.covariates[bags], sizes, self._precision(rows))
-
-    def _precision(self, rows: Any) -> np.ndarray | None:
-        return None if self.precision is None else self.precision[rows]
+        precision = None if self.precision is None else self.precision[rows_of(self.offsets[bags], sizes)]
+        return Dataset(
+            select_bags(self.features, self.offsets, self.sizes, bags), self.covariates[bags], sizes, precision
+        )
 
     def part(self, bags: slice, rows: slice) -> Dataset:
-        return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags], self._precision(rows))
+        """In memory."""
+        precision = None if self.precision is None else self.precision[rows]
+        return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags], precision)
+
+    def in_blocks(self, most_rows: int = 2**18) -> Iterator[tuple[slice, Dataset]]:
+        """Runs of whole bags, small enough to copy."""
+        most_rows = min(most_rows, _CELLS_PER_BLOCK // max(self.features.shape[1], 1))
+        return ((bags, self.part(bags, rows)) for bags, rows in blocks(self.sizes, most_rows))
+
+    def map_blocks(self, function: Callable[[Dataset], np.ndarray]) -> np.ndarray:
+        """For a result with a row per bag or per instance."""
+        return np.concatenate([function(block) for _, block in self.in_blocks()])
 
 
 class Layout:
@@ -105,16 +131,17 @@ class Layout:
         bag_means: bool = False,
     ) -> None:
         """With `bag_means`, each bag shrinks to one row that any linear function takes to the bag's mean."""
+        features = None if bag_means else np.asarray(data.features)  # Before any pass over bags that are on disk.
         self.origins = origins or (data.moments.origin(), data.covariate_moments.origin())
         sizes = np.ones_like(data.sizes) if bag_means else data.sizes
         self.sizes = sizes if filler is None else _with_filler(sizes, filler)
         n_rows = int(self.sizes.sum())
-        if bag_means:
+        if features is None:
             observed = data.moments.count / data.sizes[:, None]
             means = _padded((data.moments.mean - self.origins[0]) * observed, n_rows)
             self._features = jax.device_put((means, None if (observed == 1).all() else _padded(1 - observed, n_rows)))
         else:
-            self._features = _centred(data.features, self.origins[0], n_rows)
+            self._features = _centred(features, self.origins[0], n_rows)
         self._covariates = _centred(data.covariates, self.origins[1], len(self.sizes))
         self._segments = jax.device_put((np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes), self.sizes))
 

@@ -35,7 +35,7 @@ class BagStatistics:
         """Prepare numeric bags for calling a model yourself, in the data's own units."""
         bags = as_bags(bags)
         ones = np.ones(bags.n_features)
-        return BagStatistics(*Moments.of(bags.instances, bags.sizes), np.ones(len(bags)), 0 * ones, ones)
+        return BagStatistics(*Moments.of(bags._instances, bags.sizes), np.ones(len(bags)), 0 * ones, ones)
 
     @property
     def n_features(self) -> int:

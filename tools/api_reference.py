@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from itertools import pairwise
 from pathlib import Path
 
 import mi_prob as mi
@@ -31,16 +32,13 @@ def markdown(value):
     """From the docstring's numpydoc sections."""
     lines, in_example = [], False
     text = re.sub(r"(?m)^Examples\n-+\n", "", inspect.cleandoc(value.__doc__ or ""))
-    for line in re.sub(r"(?m)^(\w+)\n-+$", r"\1:\n", text).splitlines():
+    for previous, line in pairwise(["", *re.sub(r"(?m)^(\w+)\n-+$", r"\1:\n", text).splitlines()]):
         if line.startswith(">>>") != in_example and (not in_example or not line):
             lines.append("```" if in_example else "```pycon")
             in_example = not in_example
         if not in_example and lines and lines[-1].startswith("- `") and line.startswith("    "):
-            lines[-1] += (
-                f"{'' if lines[-1][-1] in '.:' else '.'} {line.strip()}"
-                if line.strip()[0].isupper()
-                else f" {line.strip()}"
-            )
+            ends_first_line = previous[0] != " " and lines[-1][-1] not in ".:"
+            lines[-1] += "." * ends_first_line + " " + line.strip()
         elif not in_example and (entry := re.fullmatch(r"(\w+(?:, \w+)*) :(.*)|(\w+_(?:, \w+_)+)", line)):
             lines.append(f"- `{entry[1] or entry[3]}`{':' * bool(entry[1])}{entry[2] or ''}")
         else:

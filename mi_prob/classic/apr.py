@@ -143,7 +143,7 @@ class IteratedAPR(PlainClassifier):
         return _Box(features, lower, upper, widths, sample.scaling)
 
     def _depths(self, data: Dataset) -> np.ndarray:
-        return self._state.depths(standardised(data.features, self._state.scaling))
+        return data.map_blocks(lambda part: self._state.depths(standardised(part.features, self._state.scaling)))
 
     def _log_proba(self, data: Dataset) -> np.ndarray:
         return two_class_log_proba(np.maximum.reduceat(self._depths(data), data.offsets))

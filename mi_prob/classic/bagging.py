@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count
+from mi_prob._parallel import run_jobs
 from mi_prob._routing import final_step, fit_with, with_group_folds
 from mi_prob.bags import Bags, as_bags
 from mi_prob.classic.learners import parts_of, seeded
@@ -106,9 +106,7 @@ class MIBagging(BaseBagClassifier):
             (seeded(base, rng).set_params(**positive), *_bootstrap(training.y, fold.weights, rng)) for _ in range(count)
         ]
         labels = training.labels(training.y)
-        models = Parallel(self.n_jobs)(
-            delayed(_fit_member)(*plan, training.bags, labels, training.groups) for plan in plans
-        )
+        models = list(run_jobs(_fit_member, (training.bags, labels, training.groups), plans, self.n_jobs))
         members = _Members(models, [sample for _, sample, _ in plans], self.voting == "soft", None)
         if self.oob_score:
             members = members._replace(oob=_out_of_bag(members, training, labels, fold.weights))
@@ -156,8 +154,9 @@ def _bootstrap(y: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> 
     return np.sort(np.concatenate(drawn)), in_sample
 
 
-def _fit_member(model: Any, sample: np.ndarray, weights: np.ndarray, bags: Bags, y: np.ndarray, groups: Any) -> Any:
+def _fit_member(data: tuple[Bags, np.ndarray, Any], model: Any, sample: np.ndarray, weights: np.ndarray) -> Any:
     """Weights stand for copies in our own estimators. Another's might drop them, and so learn from every bag."""
+    bags, y, groups = data
     try:
         if isinstance(model, BaseBagClassifier):
             return fit_with(model, bags, y, sample_weight=weights, groups=groups)

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from hashlib import blake2b
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
 from mi_prob.estimators.training import Training, need_a_varying_feature, refuse_covariates
@@ -35,11 +33,10 @@ class Sample(NamedTuple):
 
     def without_copies(self) -> tuple[Dataset, np.ndarray]:
         """The distinct bags, and for each the (bags, classes) weight of its labels."""
-        digests = [blake2b(np.ascontiguousarray(bag).data).digest() for bag in self.data.split(self.data.features)]
-        kind_of, kinds = pd.factorize(np.array(digests, object))
-        weights = np.zeros((len(kinds), self.y.max() + 1))
+        kind_of = self.data.kinds()
+        weights = np.zeros((kind_of.max() + 1, self.y.max() + 1))
         np.add.at(weights, (kind_of, self.y), self.weights)
-        has_copies = len(kinds) < len(kind_of)
+        has_copies = len(weights) < len(kind_of)
         return self.data.select(np.unique(kind_of, return_index=True)[1]) if has_copies else self.data, weights
 
 
@@ -47,6 +44,11 @@ class PlainClassifier(BaseBagClassifier):
     """A subclass fits one fold at a time, so cross-validation spreads the folds over joblib's workers."""
 
     _batches_folds = False
+
+    def _check_training(self, bags: Any, y: Any, groups: Any) -> Training:
+        training = super()._check_training(bags, y, groups)
+        np.asarray(training.data.features)  # Bags on disk refuse this.
+        return training
 
     def _fit_one(self, training: Training, fold: Fold) -> Outcome:
         raise NotImplementedError

@@ -40,7 +40,7 @@ class _Ensemble(NamedTuple):
             yield log_odds
 
     def instance_log_odds(self, data: Dataset) -> np.ndarray:
-        return reduce(lambda _, later: later, self.stages(data))
+        return data.map_blocks(lambda part: reduce(lambda _, later: later, self.stages(part)))
 
 
 class MIAdaBoost(PlainClassifier):

@@ -87,6 +87,9 @@ class CitationKNN(PlainClassifier):
         return Outcome(_Neighbours(points, scaling, votes, reach, min(n_references, len(votes)), rank), None)
 
     def _log_proba(self, data: Dataset) -> np.ndarray:
+        return data.map_blocks(self._log_vote_shares)
+
+    def _log_vote_shares(self, data: Dataset) -> np.ndarray:
         known, scaling, votes, reach, n_references, rank = self._state
         parts, totals = [block for _, block in known.in_blocks()], []
         for _, block in Points(standardised(data.features, scaling), data.sizes).in_blocks():

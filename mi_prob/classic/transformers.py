@@ -60,7 +60,9 @@ class BagSummary(TransformerMixin, BaseEstimator):
             if statistic == "std":
                 return np.sqrt(variance)
             extreme = {"min": np.fmin, "max": np.fmax}.get(statistic)
-            values = mean if extreme is None else extreme.reduceat(data.features, data.offsets)
+            values = (
+                mean if extreme is None else data.map_blocks(lambda part: extreme.reduceat(part.features, part.offsets))
+            )
             return np.where(count > 0, values, self._fold.features.mean)
 
         covariates = np.where(np.isnan(data.covariates), self._fold.covariates.mean, data.covariates)
@@ -129,7 +131,7 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         return self
 
     def _instances(self, bags: Bags) -> Any:
-        schema, values = self._encoding.features, self._encoding.encode(bags)[0]
+        schema, values = self._encoding.features, np.asarray(self._encoding.encode(bags)[0])
         return pd.DataFrame(values, columns=schema.encoded_names) if schema.named else values
 
 

@@ -86,7 +86,9 @@ class MIWrapper(PlainClassifier):
         return Outcome(_Fitted(learner, view, pooling), None)
 
     def _instance_probabilities(self, data: Dataset) -> np.ndarray:
-        return instance_probabilities(self._state.learner, self._state.view(data.features))
+        return data.map_blocks(
+            lambda part: instance_probabilities(self._state.learner, self._state.view(part.features))
+        )
 
     def _log_proba(self, data: Dataset) -> np.ndarray:
         probabilities = self._instance_probabilities(data)

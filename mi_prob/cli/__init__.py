@@ -67,12 +67,24 @@ def _say(level: str, message: object) -> None:
     print(f"mi-prob: {level}: {_with_flags(' '.join(str(message).split()))}", file=sys.stderr)
 
 
+_IN_THE_COMMAND = {
+    "header=False": "--no-header",
+    "in_memory=True": "--in-memory",
+    "instance_labels=True": "--instance-labels",
+    "such as MIRegression": "such as regression_prototypes or regression_mean",
+}
+_KEYWORDS = (
+    "bag|labels?|instance_id|covariates|drop|nominal|"
+    "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference"
+)
+
+
 def _with_flags(message: str) -> str:
     """The library's messages name keyword arguments; the command's users need its flags."""
-    keywords = "bag|label|instance_id|covariates|drop|nominal|sep|decimal|encoding|skip_rows|sheet|ridge|cv|pos_label"
-    message = message.replace("header=False", "--no-header").replace("instance_labels=True", "--instance-labels")
+    for text, flag in _IN_THE_COMMAND.items():
+        message = message.replace(text, flag)
     return re.sub(
-        rf"\b({keywords})=(?:\[([^\]]*)\]|('[^']*'|\d+))?",
+        rf"\b({_KEYWORDS})=(?:\[([^\]]*)\]|('[^']*'|\d+))?",
         lambda match: f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip(),
         message,
     )

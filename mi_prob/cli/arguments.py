@@ -81,7 +81,9 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
 
 def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     parser.add_argument(
-        "data", metavar="DATA", help=f"an ARFF, CSV, TSV, Parquet or xlsx file, or {' or '.join(DATASETS)}"
+        "data",
+        metavar="DATA",
+        help=f"an ARFF, CSV, TSV, Parquet or xlsx file, a folder of .npy or .h5 files, or {' or '.join(DATASETS)}",
     )
     if json:
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
@@ -99,6 +101,12 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     table.add_argument("--decimal", metavar="CHAR", help="the decimal mark (default: detected)")
     table.add_argument("--encoding", help="of a text file (default: UTF-8)")
     table.add_argument("--sheet", help="of a workbook")
+    folder = parser.add_argument_group("reading a folder")
+    folder.add_argument(
+        "--labels", metavar="FILE", help="a table with a row per bag (default: labels.csv in the folder)"
+    )
+    folder.add_argument("--dataset", metavar="NAME", help="the matrix in each HDF5 file (default: features)")
+    folder.add_argument("--in-memory", action="store_true", default=None, help="load the bags even beyond 2 GiB")
 
 
 def _add_list(parser: Any, flag: str, metavar: str, purpose: str) -> None:

@@ -40,6 +40,8 @@ def plain_name(name: str) -> str:
 def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) -> Any:
     plain = plain_name(name)
     if plain.startswith("bagged_"):
+        if "regression" in plain or "semi_mi" in plain:
+            raise ValueError(f"There is no model {name!r}: bagging is for classifiers of bags.")
         return mi.MIBagging(make_model(plain.removeprefix("bagged_"), ridge, seed, pos_label), random_state=seed)
     if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS)}|at_least_(\d+))", plain):
         model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], quadratic=bool(match[1]))
@@ -49,6 +51,8 @@ def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) 
         model = getattr(mi, class_name)()
     else:
         raise ValueError(f"There is no model {name!r}. Choose from {MODEL_HELP}.")
+    if plain == "semi_mi" and ridge == "auto":
+        raise ValueError("semi_mi takes a number for --ridge.")
     settings = {"ridge": ridge, "random_state": seed, "pos_label": pos_label}
     return model.set_params(
         **{key: value for key, value in settings.items() if key in model.get_params() and value is not None}

@@ -44,7 +44,7 @@ def describe(options: Namespace) -> str:
     table = bags.describe(y if y is not None and not is_per_instance(y) and len(set(y.tolist())) <= 20 else None)
     covariates = [] if bags.covariates is None else list(bags.covariates.columns)
     if options.json:
-        facts = {"bags": len(bags), "instances": len(bags.instances), "features": bags.feature_names}
+        facts = {"bags": len(bags), "instances": int(bags.sizes.sum()), "features": bags.feature_names}
         return as_json(facts | {"nominal": bags.levels, "covariates": covariates, "classes": as_records(table)})
     lines = [f"{options.data}: {repr(bags).removeprefix('Bags(')[:-1]}", f"Features: {preview(bags.feature_names)}"]
     lines += [f"Nominal: {preview(bags.levels)}"] if bags.levels else []
@@ -80,6 +80,8 @@ def compare(options: Namespace) -> str:
         facts.append(f"positive class {pos_label!r}" if n_classes == 2 else f"{n_classes} classes")
     lines = [f"{options.data}: {', '.join(facts)}", "", as_table(cells)]
     lines += ["", "p: corrected resampled t-test of the error against the first model's."] if "p" in cells else []
+    if not names and not options.instance_labels:
+        lines.append(f"For the best prediction, also try --models {'regression_' * (loss == 'rmse')}prototypes.")
     return "\n".join(lines)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,10 @@ _MOST_CLASSES = 20
 
 
 def load(options: Namespace, **changes: list[str]) -> tuple[Bags, np.ndarray | None]:
-    reading = {name: getattr(options, name) for name in ("sep", "decimal", "encoding", "skip_rows", "sheet")}
+    reading = {
+        name: getattr(options, name)
+        for name in ("sep", "decimal", "encoding", "skip_rows", "sheet", "labels", "dataset", "in_memory")
+    }
     reading["sep"] = "\t" if options.sep in (r"\t", "tab") else options.sep
     reading["header"] = False if options.no_header else None
     reading["instance_labels"] = options.instance_labels or None
@@ -32,7 +34,7 @@ def load(options: Namespace, **changes: list[str]) -> tuple[Bags, np.ndarray | N
             [] if name == "label" and name in changes else None
         )
     reading = {name: value for name, value in reading.items() if value is not None}
-    if Path(options.data).expanduser().is_file():
+    if _is_path(options.data):
         return mi.read_bags(options.data, **reading)
     if options.data.lower() not in DATASETS:
         raise ValueError(f"There is no file {options.data!r}, and the bundled data sets are {', '.join(DATASETS)}.")
@@ -44,6 +46,8 @@ def load(options: Namespace, **changes: list[str]) -> tuple[Bags, np.ndarray | N
 def load_grouped(options: Namespace) -> tuple[Bags, np.ndarray | None, np.ndarray]:
     """The groups are names, so a first reading takes them as it would instance ids: as written."""
     column, covariates, drop = options.groups, options.covariates or [], options.drop or []
+    if as_path(options.data).is_dir():
+        return *load(options), load(options, label=[column], covariates=[])[1]  # type: ignore[return-value]
     others = {"covariates": covariates, "drop": [*drop, *filter(None, [options.instance_id])]}
     try:
         named, _ = load(options, instance_id=[column], **{k: [c for c in v if c != column] for k, v in others.items()})
@@ -59,9 +63,14 @@ def load_grouped(options: Namespace) -> tuple[Bags, np.ndarray | None, np.ndarra
     return *load(options, drop=drop if column in covariates else [*drop, column]), np.concatenate(values)
 
 
+def _is_path(data: str) -> bool:
+    """A folder that happens to be called musk1 does not hide the bundled set."""
+    return as_path(data).is_file() or (as_path(data).is_dir() and data.lower() not in DATASETS)
+
+
 def load_like(options: Namespace, model: Any) -> Bags:
     """Columns that the flags leave open get the roles that they had in training. Labels are not read."""
-    if not as_path(options.data).is_file():
+    if not _is_path(options.data):
         return load(options)[0]
     before = getattr(model, "_read_with", {})
     encoding = getattr(
@@ -77,6 +86,8 @@ def load_like(options: Namespace, model: Any) -> Bags:
     changes: dict[str, list[str]] = {
         flag: [IfPresent(name) for name in names if name] for flag, names in known.items() if not getattr(options, flag)
     }
+    if as_path(options.data).is_dir():
+        return load(options, **{flag: changes[flag] for flag in changes.keys() & {"bag", "covariates"}}, label=[])[0]
     used = {name.lower() for name in (*features.names, *covariates.names)} if features and covariates else set()
     labels = [options.label or before.get("label"), *(name for name in USUAL_NAMES["label"] if name not in used)]
     unread = [IfPresent(name) for name in (*labels, *(before.get("drop") or ())) if name]

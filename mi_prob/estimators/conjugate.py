@@ -28,7 +28,7 @@ class Conjugate(Family):
         raise NotImplementedError
 
     def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
-        self.check(data.features)
+        self.check(data)
         params, (count, mean, _) = fitted.draws(), data.moments
         if fitted.n_draws == 1:
             posterior = self.posterior(params, count, mean)
@@ -98,6 +98,13 @@ class KnownErrors(NormalNormal):
 
 
 class _Counts(Conjugate):
+    def check(self, data: Dataset) -> None:
+        for _, block in data.in_blocks():
+            self._check_values(block.features)
+
+    def _check_values(self, values: np.ndarray) -> None:
+        raise NotImplementedError
+
     def scaling(self, standardising: Scaling) -> Scaling:
         return Scaling(0 * standardising.mean, 1.0 * (standardising.inverse_scale > 0))
 
@@ -109,7 +116,7 @@ class BetaBinomial(_Counts):
     model = staticmethod(beta_binomial)
     unknowns = ("alpha", "beta")
 
-    def check(self, values: np.ndarray) -> None:
+    def _check_values(self, values: np.ndarray) -> None:
         if (wrong := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
             raise ValueError(f"The beta_binomial family takes one 0 or 1 per instance; found {values[wrong][0]:g}.")
 
@@ -128,7 +135,7 @@ class GammaPoisson(_Counts):
     model = staticmethod(gamma_poisson)
     unknowns = ("shape", "rate")
 
-    def check(self, values: np.ndarray) -> None:
+    def _check_values(self, values: np.ndarray) -> None:
         if (wrong := (values < 0) | (values % 1 > 0)).any():
             raise ValueError(f"The gamma_poisson family takes counts; found {values[wrong][0]:g}.")
 
@@ -142,4 +149,6 @@ class GammaPoisson(_Counts):
         return rng.poisson(np.minimum(n * theta, 1e18)) / n
 
     def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
-        return -data.sum_per_bag(special.gammaln(np.nan_to_num(data.features.astype(float)) + 1))
+        return -data.map_blocks(
+            lambda part: part.sum_per_bag(special.gammaln(np.nan_to_num(part.features.astype(float)) + 1))
+        )

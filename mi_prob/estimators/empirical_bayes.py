@@ -118,7 +118,7 @@ class EmpiricalBayes(WithPosterior, TransformerMixin, BaseEstimator):
                 raise ValueError("standard_errors need family='normal'.")
             family = KnownErrors()
         data, weights = _dataset(bags, Encoding.of(bags), standard_errors), check_weights(sample_weight, bags)
-        family.check(data.features)
+        family.check(data)
         if type(family) is NormalNormal and (data.moments.count[weights > 0] <= 1).all(axis=0).any():
             raise ValueError(
                 "With one value per bag, the variances within and between bags cannot be told apart. "

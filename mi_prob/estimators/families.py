@@ -59,7 +59,7 @@ class Family:
         elif prior.shape():
             raise ValueError("The prior of 'm' must be of one number; it holds for every class and feature.")
 
-    def check(self, values: np.ndarray) -> None:
+    def check(self, data: Dataset) -> None:
         """Refuse values outside the model's support."""
 
     def scaling(self, standardising: Scaling) -> Scaling:
@@ -148,7 +148,7 @@ class FamilyFit(NamedTuple):
 
     def passes(self, data: Dataset, *names: str) -> Iterator[list[np.ndarray]]:
         """The model's named sites for a few draws at a time, as (draws, classes, bags, features) arrays."""
-        self.family.check(data.features)
+        self.family.check(data)
         n_classes, n_features = self.fit.converged.shape
         step = 2 ** int(np.log2(max(1, _CELLS_PER_PASS // (n_classes * n_features * max(64, len(data.sizes))))))
         step = min(step, self.n_draws, 256)

@@ -92,7 +92,7 @@ class GenerativeClassifier(BayesianClassifier):
         if len(training.classes) > 2 and self.cut_point not in ("empirical", 0):
             raise ValueError("A cut_point other than 0 needs two classes.")
         family, moments = self._family().with_priors(self.priors), training.data.moments
-        family.check(training.data.features)
+        family.check(training.data)
         prepared = [family.fold(moments, training.y, fold.weights, fold.features) for fold in folds]
         fits = family.fit(training.data, training.y, prepared, solver_of(self), report)
         return [self._outcome(training, fitted) for fitted in fits]

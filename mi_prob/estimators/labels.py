@@ -158,18 +158,21 @@ class LabelModel(BayesianEstimator):
         return Fitted(*sampling.sample_prior(replace(problem, seed=seed), training.data, training.y, fold, count), {})
 
     def _log_likelihood(self, bags: np.ndarray) -> np.ndarray:
-        return self._log_density(self._state.fit, bags)
+        return self._log_density(self._state, bags)
 
-    def _log_density(self, fit: Fit, bags: np.ndarray) -> np.ndarray:
+    def _log_density(self, state: Fitted, bags: np.ndarray) -> np.ndarray:
         """(draws, bags), of these training bags' labels in their own units."""
         assert self._training is not None
+        # Importance sampling needs the very likelihood that was sampled.
+        problem, fit = replace(state.problem, predictive_hyper={}), state.fit
         data, y = self._training.data.select(bags), fit.fold.standardised(self._training.y[bags])
-        values = prediction.predict(self._as_fitted(), fit, data, Query(readouts.log_density), y).bags
-        return values - np.log(fit.fold.target_unit)
+        return prediction.predict(problem, fit, data, Query(readouts.log_density), y).bags - np.log(
+            fit.fold.target_unit
+        )
 
-    def _as_fitted(self) -> Problem:
-        """Importance sampling needs the very likelihood that was sampled."""
-        return replace(self._state.problem, predictive_hyper={})
+    def _refit(self, training: Training, fold: Fold, method: Method) -> Fitted:
+        [fit] = self._fit_problem(self._state.problem, method, training, [fold], silent)
+        return self._state._replace(fit=fit)
 
     def _label_evidence(self) -> LabelEvidence:
         posterior, training = self._need_posterior("compare_loo"), self._training
@@ -178,12 +181,12 @@ class LabelModel(BayesianEstimator):
         members = np.flatnonzero(posterior.used)
 
         def refit(position: int) -> tuple[float, bool]:
-            bag, problem = members[position], self._as_fitted()
+            bag = members[position]
             fold = training.fold(posterior.weights * (np.arange(len(training.y)) != bag))
-            [fit] = self._fit_problem(problem, posterior.sampling.method, training, [fold], silent)
-            assert fit.sampling is not None
-            diagnosis = diagnose(self._named_draws(training, Fitted(problem, fit, {})), fit.sampling)
-            return logsumexp(self._log_density(fit, np.array([bag])), b=1 / fit.n_draws), diagnosis.ok
+            state = self._refit(training, fold, posterior.sampling.method)
+            assert state.fit.sampling is not None
+            diagnosis = diagnose(self._named_draws(training, state), state.fit.sampling)
+            return logsumexp(self._log_density(state, np.array([bag])), b=1 / state.fit.n_draws), diagnosis.ok
 
         return LabelEvidence(
             training.bags[members],

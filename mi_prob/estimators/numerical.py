@@ -63,7 +63,8 @@ class Numerical(Family):
         )
         self.by_em, self.theta_size, self.unknowns = by_em, size, tuple(self.init)
 
-    def check(self, values: np.ndarray) -> None:
+    def check(self, data: Dataset) -> None:
+        values = np.asarray(data.features)
         with jax.enable_x64(True):
             prior = self.hierarchy.prior(self.init)
             family = self.hierarchy.likelihood(prior.support.feasible_like(np.zeros(prior.shape())))
@@ -166,7 +167,7 @@ class Numerical(Family):
         return [np.stack(per_feature, axis=2) * fold.scaling.inverse_scale]
 
     def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
-        self.check(data.features)
+        self.check(data)
         # Quantiles need closer nodes than an integral does, unless the nodes of many draws mix.
         fineness = 1 if fitted.n_draws > 1 else 2 if self.hierarchy.prior(self.init).event_dim else 8
         step = max(1, fitted.n_draws // _DRAWS_FOR_BAGS[self.theta_size])

@@ -15,6 +15,7 @@ from mi_prob.posterior import Diagnosis, arviz
 from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.named import NamedDraws, coordinate
 from mi_prob.preparation import Dataset
+from mi_prob.stored import are_same
 
 _CELLS_PER_BLOCK = 2**21
 # How independent problems' statistics make those of one joint draw.
@@ -50,7 +51,7 @@ class Posterior(NamedTuple):
         def arrays(each: Dataset) -> tuple[np.ndarray, ...]:
             return each.sizes, each.features, each.covariates, np.ones(0) if each.precision is None else each.precision
 
-        return all(np.array_equal(a, b, equal_nan=True) for a, b in zip(arrays(self.data), arrays(data), strict=True))
+        return all(are_same(a, b) for a, b in zip(arrays(self.data), arrays(data), strict=True))
 
 
 class WithPosterior:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -42,7 +43,13 @@ class Training:
     @classmethod
     def of_classes(cls, bags: Any, y: Any, pos_label: Any, groups: Any) -> Training:
         bags = as_bags(bags)
-        return cls._of(bags, *_with_positive_last(*check_classes(y, bags)[1:], pos_label), groups)
+        _, classes, codes = check_classes(y, bags)
+        if len(classes) > max(10, 0.7 * len(bags)):
+            warnings.warn(
+                f"The {len(bags)} bags have {len(classes)} classes. If the labels are measured, use a regressor.",
+                stacklevel=4,
+            )
+        return cls._of(bags, *_with_positive_last(classes, codes, pos_label), groups)
 
     @classmethod
     def of_instance_classes(cls, bags: Any, y: Any, pos_label: Any, groups: Any) -> Training:

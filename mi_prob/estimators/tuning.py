@@ -37,7 +37,11 @@ def inner_loss(
     for first in range(0, len(folds), per_pass):
         outer = range(first, min(first + per_pass, len(folds)))
         inner = [(k, weights) for k in outer for weights in inner_weights(training, folds[k].weights, seed)]
-        repeated = [fold for _, weights in inner for fold in [training.fold(weights)] * len(grid)]
+        repeated = [
+            fold
+            for k, weights in inner
+            for fold in [training.data.fold(weights)._replace(target=folds[k].target)] * len(grid)
+        ]
         problem = problem_with(np.tile(grid, len(inner)))
         fits = engine.fit_folds(problem, training.data, training.y, repeated, part_of(report, len(outer) / len(folds)))
         predicted = np.split(predict_folds(problem, fits, training.data).bags, len(inner))

@@ -18,6 +18,7 @@ from mi_prob.splits import Split, make_splits
 Scorers = dict[str, str | Callable[..., float]]
 
 FOLD_COLUMNS = ("repeat", "fold", "n_train", "n_test")
+_OF_TWO_CLASSES = ("f1", "jaccard", "precision", "recall", "roc_auc")
 _RESERVED = {*FOLD_COLUMNS, "p_value", "seconds"}
 _OF_CLASSES = {"error", "error_sd", "auc", "log_loss", "baseline_error"}
 # Not "r2", which as a named scorer means just what the standard column does.
@@ -59,6 +60,8 @@ def plan(
     if len(regresses) > 1:
         raise ValueError("Classifiers and regressors cannot be ranked together; compare each kind on its own.")
     strata, per_instance = None, any(getattr(innermost(model), "_labels_instances", False) for model in models)
+    if per_instance and any(_labels_bags(innermost(model)) for model in models):
+        raise ValueError("Models of bags' labels and of instances' labels cannot be ranked together.")
     if regresses.pop():
         classes, labels = np.zeros(0), check_values(y, bags)
         truth = labels
@@ -70,8 +73,15 @@ def plan(
         strata = labels
     groups = None if groups is None else check_one_per_bag(groups, bags, "groups")
     scorers = _check_scoring(scoring, _RESERVED | (_OF_CLASSES if len(classes) else _OF_VALUES))
+    if len(classes) > 2 and (binary := [each for each in scorers.values() if each in _OF_TWO_CLASSES]):
+        instead = "roc_auc_ovr" if binary[0] == "roc_auc" else f"{binary[0]}_macro"
+        raise ValueError(f"The scorer {binary[0]!r} is for two classes; use {instead!r}.")
     splits = make_splits(cv, repeats, bags, labels, strata, groups, random_state)
     return Experiment(bags, labels, classes, truth, groups, splits, scorers, per_instance)
+
+
+def _labels_bags(model: Any) -> bool:
+    return hasattr(model, "_fit_folds") and not getattr(model, "_labels_instances", False)
 
 
 def _check_scoring(scoring: Any, reserved: set[str]) -> Scorers:

@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.metrics import get_scorer
-from sklearn.utils.parallel import Parallel, delayed
 
+from mi_prob._parallel import cluster_size, run_jobs
 from mi_prob._routing import fit_with
 from mi_prob.bags import Bags
 from mi_prob.evaluation.experiment import Experiment
+from mi_prob.progress import Report, silent
 from mi_prob.splits import Split
 
 
@@ -35,23 +36,45 @@ class Tested:
     """Higher means more likely: (bags,) for the second of two classes, else (bags, classes)."""
 
 
-def run_folds(
-    estimator: Any, experiment: Experiment, n_jobs: int | None, report: Callable[[float], Any]
-) -> Iterator[tuple[Tested, dict[str, float]]]:
+Scored = tuple[Tested, dict[str, float]]
+
+
+def run_folds(estimator: Any, experiment: Experiment, n_jobs: int | None, report: Report) -> Iterator[Scored]:
     """Each fold's predictions and its further scores."""
-    bags, y, splits = experiment.bags, experiment.y, experiment.splits
-    batched = None
-    if hasattr(estimator, "_fit_folds"):
-        batched = estimator._fit_folds(bags, y, [train for train, _ in splits], experiment.groups, report)
-    if batched is None:
-        jobs = (delayed(_run_fold)(estimator, experiment, split) for split in splits)
-        for result in Parallel(n_jobs, return_as="generator")(jobs):
-            report(1 / len(splits))
-            yield result
+    splits, workers = experiment.splits, cluster_size()
+    if (batched := _as_batch(experiment, estimator, splits, report)) is None:
+        parts = [[split] for split in splits]
+    elif workers:
+        # Few parts, since a batch runs the faster the larger it is.
+        parts = [
+            splits[part[0] : part[-1] + 1] for part in np.array_split(range(len(splits)), min(workers, len(splits)))
+        ]
+    else:
+        yield from batched
         return
+    for scored in run_jobs(_run_part, experiment, [(estimator, part) for part in parts], n_jobs):
+        report(len(scored) / len(splits))
+        yield from scored
+
+
+def _run_part(experiment: Experiment, estimator: Any, splits: list[Split]) -> list[Scored]:
+    return list(
+        _as_batch(experiment, estimator, splits, silent) or (_run_fold(estimator, experiment, each) for each in splits)
+    )
+
+
+def _as_batch(experiment: Experiment, estimator: Any, splits: list[Split], report: Report) -> Iterator[Scored] | None:
+    """Nothing is fitted until the result is read."""
+    if not hasattr(estimator, "_fit_folds"):
+        return None
+    batched = estimator._fit_folds(
+        experiment.bags, experiment.y, [train for train, _ in splits], experiment.groups, report
+    )
     read = of_values if experiment.is_regression else _of_log_proba
-    for (values, fitted), (_, test) in zip(batched, splits, strict=True):
-        yield read(values[test]), _own_scores(cache(fitted), experiment, test)
+    return batched and (
+        (read(values[test]), _own_scores(cache(fitted), experiment, test))
+        for (values, fitted), (_, test) in zip(batched, splits, strict=True)
+    )
 
 
 def of_values(predicted: np.ndarray) -> Tested:
@@ -63,7 +86,7 @@ def _of_log_proba(values: np.ndarray) -> Tested:
     return Tested(values.argmax(axis=1), np.exp(values), ranking)
 
 
-def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> tuple[Tested, dict[str, float]]:
+def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> Scored:
     train, test = split
     groups = None if experiment.groups is None else experiment.groups[train]
     model = fit_with(clone(estimator), experiment.bags[train], experiment.y[train], groups=groups)

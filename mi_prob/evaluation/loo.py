@@ -13,13 +13,16 @@ from scipy.special import logsumexp, softmax
 
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 from mi_prob.progress import progress_bar
+from mi_prob.stored import are_same
+
+_EVEN_WEIGHTS = 0.1
 
 
 def compare_loo(models: Mapping[str, Any], *, refit: bool = False, progress: bool | None = None) -> pd.DataFrame:
     """Rank a dict of named posteriors, fitted to the same bags, by leave-one-out predictive density of the labels.
 
-    The estimate is by Pareto-smoothed importance sampling, which fails for a bag with a Pareto k above 0.7.
-    `refit=True` fits the model again without each such bag, at the cost of one fit for each.
+    The estimate is by Pareto-smoothed importance sampling, which fails for a bag with a Pareto k above 0.7, unless its
+    weights hardly vary. `refit=True` fits the model again without each such bag, at the cost of one fit each.
 
     Returns one row per name, best first, with the columns
 
@@ -112,6 +115,8 @@ def _feature_difference(one: Any, other: Any) -> str | None:
     def agree(first: int, second: int) -> bool:
         return np.array_equal(one.instances[:, first], other.instances[:, second], equal_nan=True)
 
+    if one.on_disk or other.on_disk:
+        return None if are_same(one._instances, other._instances) else "the bags' files"
     if not (one.has_feature_names and other.has_feature_names) and one.n_features != other.n_features:
         shared = any(agree(*pair) for pair in np.ndindex(one.n_features, other.n_features))
         return None if shared else "all their features, which have no names,"
@@ -124,7 +129,10 @@ def _feature_difference(one: Any, other: Any) -> str | None:
 
 def _assess(name: str, evidence: Any, refit: bool, progress: bool | None) -> tuple[np.ndarray, dict[str, Any]]:
     elpd, pareto_k = evidence.leave_one_out
-    high, trusted = np.flatnonzero(pareto_k > HIGH_PARETO_K), evidence.is_trusted
+    # A label that every draw is nearly sure of has a heavy tail too, but of weights that are all about the same.
+    weights = softmax(-evidence.log_likelihood, axis=0)
+    is_uneven = weights.std(axis=0) > _EVEN_WEIGHTS * weights.mean(axis=0)
+    high, trusted = np.flatnonzero((pareto_k > HIGH_PARETO_K) & is_uneven), evidence.is_trusted
     if refit and len(high):
         with progress_bar(f"Refitting {name}", progress) as report:
             for bag in high:

@@ -18,7 +18,7 @@ from mi_prob.inference.minimise import Status
 from mi_prob.inference.problem import Fit, Problem, lanes_for, stack_folds
 from mi_prob.inference.readouts import INSTANCE_LOGIT, Readout, Recorded
 from mi_prob.inference.sites import Params, run
-from mi_prob.moments import Scaling, blocks
+from mi_prob.moments import Scaling
 from mi_prob.preparation import Dataset, Fold, Layout
 
 _CELLS_PER_PASS = 2**21
@@ -52,7 +52,7 @@ def predict(
     """Every draw's prediction. `y` is on the model's scale."""
     parts = [
         _join(list(_of_block(problem, fit, block, query, None if y is None else y[bags], [seed, bags.start])))
-        for bags, block in _blocks(data)
+        for bags, block in data.in_blocks()
     ]
     return _join(parts, axis=1)
 
@@ -78,7 +78,7 @@ def mean_log_proba(problem: Problem, fit: Fit, data: Dataset) -> np.ndarray:
     """(bags, classes): the log of the mean probability over the draws."""
     totals = [
         logsumexp([logsumexp(part.bags, axis=0) for part in _of_block(problem, fit, block)], axis=0)
-        for _, block in _blocks(data)
+        for _, block in data.in_blocks()
     ]
     return np.concatenate(totals) - np.log(fit.n_draws)
 
@@ -87,7 +87,7 @@ def mean_over_draws(
     problem: Problem, fit: Fit, data: Dataset, query: Query, pick: Callable[[Prediction], np.ndarray]
 ) -> np.ndarray:
     totals = [
-        sum(pick(part).sum(axis=0) for part in _of_block(problem, fit, block, query)) for _, block in _blocks(data)
+        sum(pick(part).sum(axis=0) for part in _of_block(problem, fit, block, query)) for _, block in data.in_blocks()
     ]
     return np.concatenate(totals) / fit.n_draws
 
@@ -97,7 +97,7 @@ def summarise_instances(
 ) -> np.ndarray:
     """Apply `summary` to the site's (draws, instances, ...) values. A bag too large for all draws gets every k-th."""
     parts = []
-    for _, block in _blocks(data, _CELLS_FOR_QUANTILES // fit.n_draws):
+    for _, block in data.in_blocks(_CELLS_FOR_QUANTILES // fit.n_draws):
         kept = max(_FEWEST_FOR_QUANTILES, _CELLS_FOR_QUANTILES // len(block.features))
         thinned = {name: values[:: max(1, fit.n_draws // kept)] for name, values in fit.params.items()}
         parts.append(summary(predict(problem, fit._replace(params=thinned), block, Query(instances=site)).instances))
@@ -113,20 +113,16 @@ def predict_folds(problem: Problem, fits: Sequence[Fit], data: Dataset, instance
     return _join(list(_in_passes(problem, batch, None, params, data, usual(problem, instances), [0])))
 
 
-def _blocks(data: Dataset, most_rows: int = _CELLS_PER_PASS) -> Iterator[tuple[slice, Dataset]]:
-    most_rows = min(most_rows, _CELLS_PER_PASS // max(data.features.shape[1], 8))
-    return ((bags, data.part(bags, rows)) for bags, rows in blocks(data.sizes, most_rows))
-
-
 def _of_block(
     problem: Problem, fit: Fit, block: Dataset, query: Query | None = None, y: Any = None, seed: Any = (0,)
 ) -> Iterator[Prediction]:
-    block = problem.prepare(block)
+    block, query = problem.prepare(block), query or usual(problem)
+    origins = (fit.fold.features.mean, fit.fold.covariates.mean)
     with jax.enable_x64(True):
-        layout = Layout(block, 1, (fit.fold.features.mean, fit.fold.covariates.mean))
+        layout = Layout(block, 1, origins, bag_means=problem.bag_means and not query.instances)
     batch = layout.batch(fit.fold._replace(weights=np.ones(len(block.sizes))))
     labels = None if y is None else layout.labels(y)
-    return _in_passes(problem, batch, labels, fit.params, block, query or usual(problem), seed)
+    return _in_passes(problem, batch, labels, fit.params, block, query, seed)
 
 
 def _in_passes(

@@ -81,7 +81,9 @@ def sample_prior(problem: Problem, data: Dataset, y: np.ndarray, fold: Fold, cou
     """Also returns the problem with the number of classes that its model turns out to have."""
     with jax.enable_x64(True):
         smallest = data.sizes.argmin()
-        one_bag = Layout(data.select(np.array([smallest])), 1)
+        one_bag = Layout(
+            data.part(slice(smallest, smallest + 1), slice(data.offsets[smallest], data.ends[smallest])), 1
+        )
         batch = one_bag.batch(fold._replace(weights=fold.weights.sum(keepdims=True)))
         call = Call.of(problem.model, batch, one_bag.labels(y[[smallest]]), problem.hyper)
         space = find_space(call)

@@ -23,7 +23,10 @@ OBSERVATION = "y"
 FEATURES = "x"
 """A model of the features given the class has this per-bag site instead."""
 
-NOT_FINITE = "The model's log density or its gradient is not finite at the start; check the model and its priors."
+NOT_FINITE = (
+    "The model's log density or its gradient is not finite at the start; check the model, its priors, "
+    "and that it can give every value in the data."
+)
 
 Params = dict[str, Any]
 Site = dict[str, Any]

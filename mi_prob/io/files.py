@@ -7,6 +7,7 @@ import csv
 import gzip
 import os
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,8 @@ from mi_prob._checks import check_count, check_one_per_bag, has_several_per_bag
 from mi_prob.bags import Bags, as_bags
 from mi_prob.io.arff import read_arff
 from mi_prob.io.arff_writer import format_arff
-from mi_prob.io.frames import Column, Columns
+from mi_prob.io.folders import read_folder
+from mi_prob.io.frames import ALL_OTHERS, Column, Columns
 from mi_prob.io.paths import as_path
 from mi_prob.io.tables import open_text, read_delimited, read_parquet, read_workbook, write_table
 
@@ -38,11 +40,15 @@ def read_bags(
     encoding: str = "utf-8-sig",
     skip_rows: int = 0,
     sheet: str | int | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    dataset: str | None = None,
+    in_memory: bool | None = None,
 ) -> tuple[Bags, np.ndarray | None]:
-    """Read bags from a file. Returns the bags and their labels, or None if the file has none.
+    """Read bags from a file or a folder. Returns the bags and their labels, or None if there are none.
 
     `.arff` is read as ARFF, `.parquet` as Parquet, `.xlsx` as a workbook and anything else as delimited text. ARFF and
-    text may be gzipped (`.gz`). A table has one row per instance.
+    text may be gzipped (`.gz`). A table has one row per instance. A folder has one `.npy` or `.h5` file per bag, named
+    by its id, and the options for tables then apply to its table of labels.
 
     Parameters
     ----------
@@ -56,6 +62,9 @@ def read_bags(
     encoding : of a text file
     skip_rows : how many lines to pass over at the top, such as a title
     sheet : name or position of the sheet, if the workbook has several
+    labels : for a folder, a table with a row per bag; default labels.csv in the folder, if there is one
+    dataset : the matrix's name in each HDF5 file; default "features", or the only matrix
+    in_memory : whether to load a folder's bags or leave them on disk; by default they are loaded up to 2 GiB
     """
     path = as_path(path, " For a DataFrame, use from_frame.")
     columns = {
@@ -79,6 +88,23 @@ def read_bags(
     if sep is not None and len(sep) != 1:
         raise ValueError(f"sep must be one character; got {sep!r}.")
     table: dict[str, Any] = {"header": header, "decimal": decimal, "skip_rows": skip_rows}
+    read = partial(_read_file, table=table, sep=sep, encoding=encoding, sheet=sheet)
+    if not path.is_dir():
+        if labels is not None or dataset is not None or in_memory is False:
+            raise ValueError(f"labels=, dataset= and in_memory=False are for a folder, which {path} is not.")
+        return read(path, columns)
+    if instance_labels or instance_id is not None or drop:
+        raise ValueError("A folder's table has one row per bag, and only its bag=, label= and covariates= are read.")
+    of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": []})
+    table_path = None if labels is None else as_path(labels)
+    return read_folder(
+        path, table_path, of_table, dataset, in_memory, any(each not in (None, []) for each in (label, covariates))
+    )
+
+
+def _read_file(
+    path: Path, columns: dict[str, Any], table: dict[str, Any], sep: str | None, encoding: str, sheet: Any
+) -> tuple[Bags, np.ndarray | None]:
     try:
         match _format_of(path):
             case ".arff":
@@ -88,8 +114,10 @@ def read_bags(
                 return read_parquet(path, columns)
             case ".xlsx" | ".xlsm":
                 return read_workbook(path, columns, sheet=sheet, **table)
-            case ".xls" | ".ods" | ".mat" | ".json" | ".npy" | ".npz" | ".zip" as suffix:
-                raise ValueError(f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet or xlsx.")
+            case ".xls" | ".ods" | ".mat" | ".json" | ".npy" | ".npz" | ".h5" | ".zip" as suffix:
+                raise ValueError(
+                    f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet, xlsx, or a folder of arrays."
+                )
             case _:
                 return read_delimited(path, columns, sep=sep, encoding=encoding, **table)
     except UnicodeError:

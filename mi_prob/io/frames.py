@@ -17,6 +17,9 @@ from mi_prob.bags import Bags
 Column = str | int
 Columns = Column | Sequence[Column] | None
 
+# As `drop`: a table of bags has no features, and its columns without a role are not read.
+ALL_OTHERS: Any = object()
+
 USUAL_NAMES = {"bag": ("bag", "bag_id"), "label": ("label", "class"), "instance_id": ("instance", "instance_id")}
 
 
@@ -103,7 +106,13 @@ def assign_roles(
 ) -> Roles:
     if repeated := [name for name, count in pd.Series(names, dtype=object).value_counts().items() if count > 1]:
         raise ValueError(f"Column names must differ; repeated: {preview(repeated)}.")
-    asked = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
+    asked = {
+        "bag": bag,
+        "label": label,
+        "instance_id": instance_id,
+        "covariates": covariates,
+        "drop": None if drop is ALL_OTHERS else drop,
+    }
     chosen = {option: _find_columns(names, wanted, option) for option, wanted in asked.items()}
     taken: dict[Hashable, str] = {}
     for option, columns in chosen.items():
@@ -122,8 +131,8 @@ def assign_roles(
             taken.update(dict.fromkeys(chosen[option], option))
     if not chosen["bag"]:
         raise MissingColumnError(f"Name the column of bag ids with bag=. The columns are {preview(names)}.")
-    features = [name for name in names if name not in taken]
-    if not features:
+    features = [name for name in names if name not in taken and drop is not ALL_OTHERS]
+    if not features and drop is not ALL_OTHERS:
         raise ValueError(f"No column is left for features among {preview(names)}.")
     single = {option: next(iter(chosen[option]), None) for option in USUAL_NAMES}
     return Roles(
@@ -182,13 +191,15 @@ def group_rows(
     order, sizes = np.argsort(bag_of_row, kind="stable"), np.bincount(bag_of_row)
     ids = frame[roles.bag].to_numpy()[order[np.cumsum(sizes) - sizes]]
     frame = frame.astype(dict.fromkeys(roles.nominal, "category")) if roles.nominal else frame
-    instances, levels = columns_to_matrix(frame[roles.features].iloc[order])
+    instances, levels = (
+        columns_to_matrix(frame[roles.features].iloc[order]) if roles.features else (np.zeros((len(frame), 1)), {})
+    )
     covariates = {str(name): _one_value_per_bag(frame[name], bag_of_row, ids) for name in roles.covariates}
     bags = Bags.from_flat(
         instances,
         sizes,
         ids=ids,
-        feature_names=[str(name) for name in roles.features],
+        feature_names=[str(name) for name in roles.features] or None,
         levels=levels,
         instance_ids=None if roles.instance_id is None else frame[roles.instance_id].to_numpy()[order],
         covariates=covariates or None,

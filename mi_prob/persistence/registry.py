@@ -10,7 +10,7 @@ from typing import Any
 
 from sklearn import calibration, ensemble, model_selection, multiclass, pipeline
 
-from mi_prob import classic, encoding, estimators, models, moments, preparation, prototypes
+from mi_prob import classic, encoding, estimators, models, moments, preparation, prototypes, stored
 from mi_prob.classic import apr, bagging, boosting, citation, distances, emdd, learners, wrapper
 from mi_prob.estimators import (
     conjugate,
@@ -79,6 +79,7 @@ RECORDS: dict[str, Any] = {
     "semi_problem": semi.SemiProblem,
     "separable_fit": separable.SeparableFit,
     "separable_fold": separable.SeparableFold,
+    "stored_rows": stored.StoredRows,
     "svi": settings.SVI,
     "training": training.Training,
     "user_problem": custom._UserProblem,

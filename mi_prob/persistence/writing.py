@@ -72,7 +72,9 @@ class Writer:
         if isinstance(value, Status):
             return "status", {"name": value.name}
         if isinstance(value, Bags):
-            parts = {part: getattr(value, part) for part in ("instances", "sizes", "levels", "instance_ids")}
+            parts = {"instances": value._instances} | {
+                part: getattr(value, part) for part in ("sizes", "levels", "instance_ids")
+            }
             covariates = None if value.covariates is None else value.covariates.reset_index(drop=True)
             parts |= {"ids": value.ids, "feature_names": value.feature_names, "covariates": covariates}
             return "bags", {"has_ids": value.has_ids, "has_names": value.has_feature_names, "parts": self._all(parts)}

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator, NullLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator, NullLocator
 from sklearn.base import clone
 
 from mi_prob._checks import check_count, check_one_per_bag, preview
@@ -103,7 +103,7 @@ def learning_curve(
         mean, sd = (np.nan_to_num([getattr(result, part) for result in own]) for part in (figure, f"{figure}_sd"))
         _band(ax, counts, mean, mean - sd, mean + sd, name, position)
     if figure == "error":
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        style.in_percent(ax.yaxis)
     style.legend(ax)
     return ax
 
@@ -139,7 +139,7 @@ def boosting(model: Any, bags: Any, y: Any, ax: Axes | None = None, *, test: Any
         )
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
-    ax.yaxis.set_major_formatter(PercentFormatter(1))
+    style.in_percent(ax.yaxis)
     style.legend(ax)
     return ax
 

@@ -64,7 +64,7 @@ def bags(
     rows_of_bags = [data._rows(np.array([k])) for k in shown]
     rows = np.concatenate([own[style.spread_over(len(own), _MOST_POINTS_PER_BAG)] for own in rows_of_bags])
     for group in groups:
-        across, up = plane.project(data.instances[rows[group.members[rows]]]).T
+        across, up = plane.project(data._instances[rows[group.members[rows]]]).T
         ax.scatter(across, up, 14, color=group.colour, marker=group.marker, alpha=0.75, linewidths=0, label=group.label)
     for k, own in zip(shown, rows_of_bags, strict=True) if boxes is not False else ():
         points = plane.project(data[k] if boxes is True else np.asarray(boxes[k]))
@@ -77,7 +77,7 @@ def bags(
 
 def _plane(data: Bags, features: Any) -> _Plane:
     numeric = np.array([name not in data.levels for name in data.feature_names])
-    scaling = Moments.of(data.instances, data.sizes).scaling(np.ones(len(data)))
+    scaling = Moments.of(data._instances, data.sizes).scaling(np.ones(len(data)))
     if features is not None and (isinstance(features, str) or np.size(features) != 2):
         raise ValueError(f"features must be two names or positions; got {features!r}.")
     if features is None and numeric.sum() < 2:
@@ -89,7 +89,7 @@ def _plane(data: Bags, features: Any) -> _Plane:
         origin = np.where(inward.any(axis=1), 0, scaling.mean)
         return _Plane(origin, inward, inward.T, scaling.mean, [data.feature_names[column] for column in columns])
     scaling = scaling._replace(inverse_scale=scaling.inverse_scale * numeric)
-    sample = scaling.apply(data.instances[style.spread_over(len(data.instances), 5000)])
+    sample = scaling.apply(data._instances[style.spread_over(len(data._instances), 5000)])
     variances, directions = (part[..., ::-1] for part in np.linalg.eigh(sample.T @ sample))
     shares, first = variances / (variances.sum() or 1), directions[:, :2]
     sd = np.divide(1, scaling.inverse_scale, out=np.zeros(data.n_features), where=scaling.inverse_scale > 0)
@@ -129,16 +129,18 @@ def densities(bags: Any, y: Any = None, feature: Any = 0, ax: Axes | None = None
     """Each bag's kernel density of one feature, given by name or position, and in bold each class's mean density."""
     data = as_bags(bags)
     column = style.numeric_column(data.feature_names, feature, data.levels)
-    values = [own[~np.isnan(own)] for own in data.split(data.instances[:, column].astype(float))]
+    values = [own[~np.isnan(own)] for own in (bag[:, column].astype(float) for bag in data)]
     observed, everything = np.array([len(own) > 0 for own in values]), np.concatenate(values)
     if not len(everything) or not np.ptp(everything):
         raise ValueError(f"The feature {data.feature_names[column]!r} never varies, so it has no density.")
-    # One spread for all bags, since a small bag's own is mostly chance.
     spread = np.sqrt(np.mean([own.var() for own in values if len(own) > 1] or [0])) or everything.std() / 3
-    grid = np.linspace(everything.min() - 2 * spread, everything.max() + 2 * spread, 300)
+    margin = 2 * max(spread, *(own.std() for own in values if len(own)))
+    grid = np.linspace(everything.min() - margin, everything.max() + margin, 300)
 
     def density(own: np.ndarray) -> np.ndarray:
-        width = max(spread * len(own) ** -0.2, grid[1] - grid[0])
+        # A small bag's own spread is mostly chance, so the usual one counts as a further instance.
+        own_spread = np.sqrt(own.var() + spread**2 / len(own))
+        width = max(own_spread * len(own) ** -0.2, grid[1] - grid[0])
         kernels = np.exp(-(((grid[:, None] - own[style.spread_over(len(own), 1000)]) / width) ** 2) / 2)
         return kernels.mean(axis=1) / width / np.sqrt(2 * np.pi)
 

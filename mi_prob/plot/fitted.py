@@ -44,7 +44,7 @@ def instance_scores(
     what = (
         "Predicted y"
         if is_regressor(model)
-        else f"Probability of {model.pos_label_ if column is None else model.classes_[column]}"
+        else f"Probability of class {model.pos_label_ if column is None else model.classes_[column]}"
     )
     ax = style.axes(ax, what, "Bag", shown.ids)
     flat, rows = np.concatenate(scores), np.repeat(np.arange(len(order)), shown.sizes)
@@ -76,7 +76,7 @@ def instance_scores(
                 label=None if row else f"{prob:.0%} interval of the top one",
             )
         if shown.instance_ids is not None:
-            name = style.plain(shown.split(shown.instance_ids)[row][top], 20)
+            name = "top: " + style.plain(shown.split(shown.instance_ids)[row][top], 20)
             ax.annotate(
                 name, (1.01, row), xycoords=("axes fraction", "data"), va="center", fontsize="x-small", color=style.GREY
             )

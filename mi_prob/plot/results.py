@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.ticker import PercentFormatter
 from scipy import stats
 
-from mi_prob._checks import check_count, is_per_instance
+from mi_prob._checks import check_count, is_per_instance, preview
 from mi_prob.plot import style
 
 # The figure's column: its error bar's column and meaning, the axis's label, and the baseline's.
@@ -43,20 +42,21 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         ax.axvline(table[f"baseline_{figure}"].iloc[0], color=style.GREY, linestyle="--", linewidth=1, label=baseline)
         ax.set_xlim(left=0)
     if figure == "error":
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        style.in_percent(ax.xaxis)
     style.legend(ax)
     return ax
 
 
-def calibration(predictions: Any, y: Any, ax: Axes | None = None, *, bins: int = 6) -> Axes:
+def calibration(predictions: Any, y: Any, ax: Axes | None = None, *, bins: int = 6, label: Any = None) -> Axes:
     """How often a class comes true, against its predicted probability, in bins of equally many bags.
 
     `predictions` is a `CVResult`, the `predict_proba` of bags that the model was not fitted to, or a dict of such by
-    name. Two classes show the second, and more show each bag's most probable. Bars are 90% binomial intervals.
+    name. It shows the class `label`; by default the second of two, and of more each bag's most probable. Bars are 90%
+    binomial intervals.
     """
     named = predictions if isinstance(predictions, Mapping) else {None: predictions}
     labels = np.concatenate(list(y)) if is_per_instance(y) else np.asarray(y)
-    curves = {name: _claims(each, labels) for name, each in named.items()}
+    curves = {name: _claims(each, labels, label) for name, each in named.items()}
     what = next(iter(curves.values()))[2]
     ax = style.axes(ax, f"Predicted probability of {what}", "Share of cases in which it is true")
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle="--", linewidth=1, label="calibrated")
@@ -74,7 +74,7 @@ def calibration(predictions: Any, y: Any, ax: Axes | None = None, *, bins: int =
     return ax
 
 
-def _claims(predictions: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, str]:
+def _claims(predictions: Any, labels: np.ndarray, label: Any) -> tuple[np.ndarray, np.ndarray, str]:
     """(repeats, cases): a probability and whether its class is the true one; and which class that is."""
     classes = getattr(predictions, "classes", np.unique(labels))
     values = getattr(predictions, "probabilities", predictions)
@@ -86,6 +86,9 @@ def _claims(predictions: Any, labels: np.ndarray) -> tuple[np.ndarray, np.ndarra
             f"plot.calibration takes a classifier's CVResult or probabilities of shape ({len(labels)}, {len(classes)})."
         )
     values = values.reshape(-1, *values.shape[-2:])
-    if len(classes) == 2:
-        return values[..., 1], np.broadcast_to(labels == classes[1], values.shape[:2]), f"class {classes[1]}"
+    if label is not None and label not in classes.tolist():
+        raise ValueError(f"label={label!r} is not among the classes {preview(classes)}.")
+    if label is not None or len(classes) == 2:
+        k = 1 if label is None else classes.tolist().index(label)
+        return values[..., k], np.broadcast_to(labels == classes[k], values.shape[:2]), f"class {classes[k]}"
     return values.max(axis=2), classes[values.argmax(axis=2)] == labels, "the most probable class"

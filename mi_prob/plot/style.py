@@ -55,9 +55,13 @@ def legend(ax: Axes, extra: Any = ()) -> None:
     """Above the axes, where it hides nothing. `extra` are (label, line settings)."""
     handles = ax.get_legend_handles_labels()[0] + [Line2D([], [], label=label, **line) for label, line in extra]
     if handles:
-        columns = max(1, 70 // (max(len(str(handle.get_label())) for handle in handles) + 6))
+        columns = max(1, 88 // (max(len(str(handle.get_label())) for handle in handles) + 6))
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2, "ncols": columns}
         ax.legend(handles=handles, frameon=False, fontsize="small", columnspacing=1.2, **place)
+
+
+def in_percent(axis: Any) -> None:
+    axis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
 
 
 def plain(name: Any, most: int = 200) -> str:
@@ -84,7 +88,7 @@ def groups(bags: Sized, y: Any) -> list[Group]:
 def instance_groups(bags: Bags, y: Any) -> list[Group]:
     """With members per instance, by the instances' own labels or else their bags'."""
     if has_several_per_bag(y):
-        return groups(bags.instances, flatten_per_instance(y, bags.sizes, "y"))
+        return groups(bags._instances, flatten_per_instance(y, bags.sizes, "y"))
     return [group._replace(members=np.repeat(group.members, bags.sizes)) for group in groups(bags, y)]
 
 

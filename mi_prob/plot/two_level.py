@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm, to_rgba
+from matplotlib.ticker import LogLocator, NullLocator
 
 from mi_prob._checks import check_count, check_one_per_bag, preview
 from mi_prob.bags import as_bags
@@ -81,6 +82,10 @@ def tld_likelihood(
     ax.figure.colorbar(filled, ax=ax, label="Log-likelihood below its maximum", format="%g")
     ax.plot(a, b, "o", color="white", markeredgecolor="black", label=f"fit: a = {a:.3g}, b = {b:.3g}")
     ax.set(xscale="log", yscale="log")
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axis.set_major_formatter("{x:g}")
+        axis.set_minor_locator(NullLocator())
     style.legend(ax)
     return ax
 

@@ -77,7 +77,7 @@ class Diagnosis:
             high = int((self.pareto_k > HIGH_PARETO_K).sum())
             lines.append(
                 f"Leave-one-out: Pareto k is above {HIGH_PARETO_K} for {high} of {len(self.pareto_k)} bags."
-                + " So az.loo is unreliable here; cross-validate, or let compare_loo refit those bags." * bool(high)
+                + " az.loo will warn; compare_loo says whether it matters, and can refit those bags." * bool(high)
             )
         return lines
 

@@ -14,7 +14,7 @@ from mi_prob.prototypes.evidence import Evidence
 
 POOLINGS = {"both": ("max", "mean"), "max": ("max",), "mean": ("mean",)}
 
-_BAGS_PER_BLOCK = 512
+_ROWS_PER_BLOCK = 1024
 _MOST_AXES = 511
 _LEAST_SHARE_OF_SPREAD = 0.3
 
@@ -33,6 +33,13 @@ class Embedding(NamedTuple):
     scaling: Scaling
     axes: np.ndarray
     """(closeness features, axes)"""
+    spreads: np.ndarray
+    """The training bags' standard deviation along each axis."""
+
+    @property
+    def variances(self) -> np.ndarray:
+        """Of each column."""
+        return np.pad(self.spreads**2, (0, self.width - len(self.spreads)))
 
     @property
     def width(self) -> int:
@@ -41,8 +48,7 @@ class Embedding(NamedTuple):
 
     def embed(self, data: Dataset) -> Dataset:
         rows, n_axes = np.zeros((len(data.sizes), self.width)), self.axes.shape[1]
-        for bags in np.split(np.arange(len(rows)), range(_BAGS_PER_BLOCK, len(rows), _BAGS_PER_BLOCK)):
-            block = data.part(slice(bags[0], bags[-1] + 1), slice(data.offsets[bags[0]], data.ends[bags[-1]]))
+        for bags, block in data.in_blocks(_ROWS_PER_BLOCK):
             nearest, [mean] = self.prototypes.closeness(block, [self.gamma])
             features = self.scaling.apply(np.hstack(_parts(self.pooling, np.exp(-self.gamma * nearest), mean)))
             rows[bags, :n_axes] = along = features @ self.axes
@@ -78,7 +84,9 @@ def best_embedding(
     features, scaling = np.hstack(parts), Scaling(centre, inverse_scale / np.sqrt(len(parts)))
     _, lengths, axes = np.linalg.svd(np.sqrt(share)[:, None] * scaling.apply(features), full_matrices=False)
     count = min(int(np.sum(lengths > 1e-6)), _MOST_AXES)
-    return Embedding(prototypes, gamma, pooling, scaling, np.ascontiguousarray(axes[:count].T)), evidence
+    return Embedding(
+        prototypes, gamma, pooling, scaling, np.ascontiguousarray(axes[:count].T), lengths[:count]
+    ), evidence
 
 
 def _parts(pooling: str, largest: np.ndarray, mean: np.ndarray) -> list[np.ndarray]:

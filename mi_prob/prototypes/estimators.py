@@ -28,9 +28,9 @@ from mi_prob.inference.sites import Params
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.models.regression import check_noise
-from mi_prob.posterior.named import Axis, Effects
+from mi_prob.posterior.named import Axis, Effects, spread_columns
 from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report
+from mi_prob.progress import Report, silent
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.closeness import Prototypes, sample_by_weight
 from mi_prob.prototypes.embedding import POOLINGS, Embedding, best_embedding
@@ -96,17 +96,15 @@ class PrototypeModel(LabelModel):
             np.random.default_rng(as_seed(self.random_state)),
         )
         need_a_varying_feature(fold)
-        bags = np.flatnonzero(fold.weights)
-        # A rare class keeps its few bags.
-        chance = 1 / np.bincount(training.y[bags])[training.y[bags]] if len(training.classes) else np.ones(len(bags))
-        bags = bags[sample_by_weight(chance, _MOST_BAGS_FOR_SETTINGS, rng)]
+        bags, weights, usual_weight = _bags_for_settings(training, fold, rng)
         data = training.data if len(bags) == len(training.y) else training.data.select(bags)
-        weights = fold.weights[bags]
         prototypes, rows = Prototypes.choose(data, weights, fold.features, most, rng)
         labels = evidence.Labels(fold.standardised(training.y[bags]), weights, fold.covariates.apply(data.covariates))
         poolings = list(POOLINGS) if self.pooling == "auto" else [self.pooling]
         evidence_of = partial(self._evidence, labels=labels, scales=scales)
         embedding, found = best_embedding(prototypes, data, weights, gammas, poolings, evidence_of)
+        if len(scales) > 1:
+            found = found._replace(scale=found.scale / usual_weight**0.5)
         owners = np.searchsorted(data.ends, rows, side="right")
         positions, owners = rows - data.offsets[owners], bags[owners]
         names = training.bags.instance_ids
@@ -118,6 +116,10 @@ class PrototypeModel(LabelModel):
         }
         return embedding, found, origins
 
+    def _refit(self, training: Training, fold: Fold, method: Method) -> Fitted:
+        """The bag that is left out must not choose the settings or lend its instances."""
+        return self._fit_outcomes(training, [fold], silent)[0].state
+
     def _scored_as(self, data: Dataset) -> Dataset:
         """Each instance as a bag of its own."""
         count = len(data.features)
@@ -125,7 +127,9 @@ class PrototypeModel(LabelModel):
 
     def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> Fitted:
         if training is not getattr(self, "_training", None):
-            raise ValueError("The labels choose this model's prior. Fit a posterior, and leave out the bags.")
+            raise ValueError(
+                "The labels choose this model's prior. It is known only for the training bags of a posterior."
+            )
         problem = cast(PrototypeProblem, self._state.problem)
         data, linear = problem.prepare(training.data.select(np.array([0]))), replace(problem.linear, seed=seed)
         return Fitted(problem, sample_prior(linear, data, training.y, problem.embedding.fold(fold), count)[1], {})
@@ -145,28 +149,32 @@ class PrototypeModel(LabelModel):
         self.covariate_mean_ = self._state.fit.fold.covariates.mean
 
     def _effects(self) -> Effects:
-        """Of the directions that the training bags span; in any other, a coefficient has only its prior."""
         axes = cast(PrototypeProblem, self._state.problem).embedding.axes
         per_prototype = axes.reshape(-1, len(self.prototypes_), axes.shape[1]).sum(axis=0) / np.sqrt(len(axes))
-        draws = self._state.in_user_units()["coef"][..., : axes.shape[1]] @ per_prototype.T
+        outside = np.sqrt(np.maximum(1 / len(self.prototypes_) - np.sum(per_prototype**2, axis=1), 0))
+        coef = self._state.in_user_units()["coef"]
+        # Outside the axes an effect has only its prior, as the last coefficient does.
+        draws = coef[..., : axes.shape[1]] @ per_prototype.T + (coef[..., -1:] - coef[..., -1:].mean(axis=0)) * outside
         series = (
             {"effect": draws} if draws.ndim == 2 else {f"class {c}": draws[:, k] for k, c in enumerate(self.classes_)}
         )
         names = [f"{bag}: {name}" for bag, name in zip(self.prototype_bags_, self._prototype_names, strict=True)]
         return Effects("Prototype (bag: instance)", names, "Effect of one sd more closeness", series)
 
-    def summary(self) -> pd.DataFrame:
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per prototype, the most important first, indexed by its training `bag` and `instance`.
 
         `row` is its position in that bag. `effect` is what a standard deviation more of closeness to it adds to the
         log-odds of `pos_label_`, or to y; with more classes there is one such column for each. `importance` is the
-        effect's size over the largest. Similar prototypes share an effect, so each one's is small.
+        effect's size over the largest. Similar prototypes share an effect, so each one's is small. A posterior
+        adds an `sd` and an equal-tailed interval. The covariates' effects are in `covariate_coef_`.
         """
         check_is_fitted(self)
-        effects = np.array([draws.mean(axis=0) for draws in self._effects().draws.values()])
-        names = ["effect"] if len(effects) == 1 else [f"effect_{label}" for label in self.classes_]
-        size = np.linalg.norm(effects, axis=0)
-        columns = {"row": self.prototype_rows_, **dict(zip(names, effects, strict=True))}
+        series, columns = list(self._effects().draws.values()), {"row": self.prototype_rows_}
+        for k, draws in enumerate(series):
+            name = "effect" if len(series) == 1 else f"effect_{self.classes_[k]}"
+            columns |= {name: draws.mean(axis=0), **spread_columns(draws, prob, f"{name}_" * (len(series) > 1))}
+        size = np.linalg.norm([draws.mean(axis=0) for draws in series], axis=0)
         index = pd.MultiIndex.from_arrays([self.prototype_bags_, self._prototype_names], names=["bag", "instance"])
         table = pd.DataFrame(columns | {"importance": size / (size.max() or 1)}, index)
         return table.sort_values("importance", ascending=False, kind="stable")
@@ -254,6 +262,7 @@ class MIPrototypesRegressor(PrototypeModel, LabelRegressor):
 
     _scales = tuple(2.0 ** (power / 2) for power in range(-4, 17))
     _evidence = staticmethod(evidence.of_values)
+    _uncertainty: np.ndarray
 
     def __init__(
         self,
@@ -288,6 +297,44 @@ class MIPrototypesRegressor(PrototypeModel, LabelRegressor):
     def _publish(self) -> None:
         super()._publish()
         self.noise_scale_ = float(self.params_["noise_scale"])
+
+    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+        [outcome], weights = super()._fit_outcomes(training, folds, report), folds[0].weights
+        problem, _, chosen = outcome.state
+        # The axes are uncorrelated in training, so each coefficient's variance, over the noise's, is its own.
+        precision = chosen["prior_scale_"] ** -2 + weights.sum() * problem.embedding.variances
+        chosen["_uncertainty"] = np.append(1 / precision, 1 / weights.sum())
+        return [outcome]
+
+    def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
+        """(bags, 2): the equal-tailed interval of a new measurement of y, noise included.
+
+        A point estimate widens the noise's interval by the coefficients' uncertainty, as for normal noise.
+        """
+        ends = super().predict_interval(bags, prob)
+        if self._posterior is not None:
+            return ends
+        rows, middle = self._state.problem.prepare(self._dataset(bags)).features, ends.mean(axis=1, keepdims=True)
+        return middle + (ends - middle) * np.sqrt(1 + rows**2 @ self._uncertainty[:-1] + self._uncertainty[-1])[:, None]
+
+
+def _bags_for_settings(
+    training: Training, fold: Fold, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Their positions, their weights up to 1, and the weight that 1 stands for.
+
+    To the evidence, a bag that counts twice is a label confirmed without noise, and it would reward learning each
+    bag by heart. So copies are merged, and no bag counts for more than a typical one.
+    """
+    bags = np.flatnonzero(fold.weights)
+    # A rare class keeps its few bags.
+    chance = 1 / np.bincount(training.y[bags])[training.y[bags]] if len(training.classes) else np.ones(len(bags))
+    bags = bags[sample_by_weight(chance, _MOST_BAGS_FOR_SETTINGS, rng)]
+    data = training.data if len(bags) == len(training.y) else training.data.select(bags)
+    keys = np.column_stack([data.kinds(), training.y[bags], np.nan_to_num(data.covariates)])
+    _, first, kind_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    weights, order = np.bincount(kind_of.ravel(), fold.weights[bags]), np.argsort(first)
+    return bags[first[order]], np.minimum(weights[order] / np.median(weights), 1), float(weights.mean())
 
 
 def _grid(value: Any, name: str, usual: tuple[float, ...]) -> tuple[float, ...]:

@@ -16,13 +16,13 @@ from scipy.special import expit
 from mi_prob.models.labels import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 
 _MOST_NEWTON_STEPS = 50
-# A few dozen bags are often separable by chance, and then the evidence alone favours far too large a scale.
+# A few dozen bags can often be fitted exactly by chance, and then the evidence alone favours far too large a scale.
 _USUAL_SCALE, _SD_OF_LOG_SCALE = 4.0, 1.5
 
 
 class Evidence(NamedTuple):
     merit: float
-    """The log evidence, plus any log prior of the scale."""
+    """The log evidence, plus the log prior of the scale."""
     log_evidence: float
     scale: float
 
@@ -44,7 +44,7 @@ def of_classes(gram: np.ndarray, labels: Labels, scales: Sequence[float]) -> Evi
         covariance = scale**2 * gram + fixed
         found = [laplace(covariance, target, mode, weights) for target, mode in zip(targets, modes, strict=True)]
         total, modes = sum(value for value, _ in found), [mode for _, mode in found]
-        merit = total - (np.log(scale / _USUAL_SCALE) / _SD_OF_LOG_SCALE) ** 2 / 2
+        merit = total + _log_prior(scale)
         if merit < best.merit - 1:
             break
         best = max(best, Evidence(merit, total, scale))
@@ -97,4 +97,8 @@ def of_values(gram: np.ndarray, labels: Labels, scales: Sequence[float]) -> Evid
     errors = np.sum((axes.T @ residual(root[:, 0] * y)) ** 2 / inflation, axis=1)
     count = max(weights.sum() - fixed.shape[1], 1)
     values = -(count * np.log(errors / count + 1e-300) + np.log(inflation).sum(axis=1)) / 2
-    return Evidence(float(values.max()), float(values.max()), scales[int(values.argmax())])
+    return max(Evidence(value + _log_prior(s), value, s) for value, s in zip(values.tolist(), scales, strict=True))
+
+
+def _log_prior(scale: float) -> float:
+    return -(float(np.log(scale / _USUAL_SCALE) / _SD_OF_LOG_SCALE) ** 2) / 2

@@ -156,7 +156,7 @@ def test_three_classes_are_refused_with_advice(estimator):
         (BAGS, np.ones(40), "one class"),
         (BAGS, None, "no labels"),
         (BAGS, np.zeros(137), "137 labels for 40 bags"),
-        (BAGS, [np.zeros(len(bag)) for bag in BAGS], f"{sum(map(len, BAGS))} labels .* 40 bags"),
+        (BAGS, [np.zeros(len(bag)) for bag in BAGS], f"{sum(map(len, BAGS))} labels for 40 bags.*SemiMI"),
         (BAGS, ["a", "b"] * 19 + ["a", np.nan], "missing, the first at position 39"),
         (BAGS, np.linspace(0, 1, 40), "continuous"),
     ],

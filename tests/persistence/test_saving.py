@@ -46,7 +46,7 @@ def test_files_of_every_release_say_what_they_did(path, tmp_path):
 def test_the_saved_files_cover_all_that_a_file_may_name():
     text = "".join(zipfile.Path(path, "model.json").read_text() for path in FILES)
     keys = [*registry.ESTIMATORS, *registry.RECORDS, *(key for key in registry.OBJECTS if "sklearn" not in key)]
-    assert [key for key in keys if f'"type": "{key}"' not in text] == []
+    assert [key for key in keys if f'"type": "{key}"' not in text] == ["stored_rows"]  # It holds paths.
 
 
 @pytest.mark.slow

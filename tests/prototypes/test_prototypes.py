@@ -43,6 +43,9 @@ def test_the_regressor_is_ridge_regression_on_the_closeness():
     (train, new), y = closeness(1), np.array([bag[:, 0].max() for bag in BAGS])
     model = mi.MIPrototypesRegressor("both", gamma=1, prior_scale=2).fit(BAGS, y)
     assert_allclose(model.predict(NEW), Ridge(1 / 4).fit(train, y).predict(new), atol=1e-4)
+    covariance = np.linalg.inv(train.T @ train + np.eye(train.shape[1]) / 4)
+    sd = model.noise_scale_ * np.sqrt(1 + 1 / 40 + np.sum(new @ covariance * new, axis=1))
+    assert_allclose(np.ptp(model.predict_interval(NEW), axis=1), 2 * stats.norm.ppf(0.95) * sd, rtol=1e-3)
 
 
 def test_the_evidence_of_classes_is_laplaces_in_the_coefficients():
@@ -82,6 +85,16 @@ def test_prototypes_are_named_by_bag_and_row_and_come_from_training_bags():
     assert all(owner % 3 for owner in owners)
     assert_array_equal(model.prototypes_, [BAGS[k][row] for k, row in zip(owners, model.prototype_rows_, strict=True)])
     assert all(name == f"c{row}" for (_, name), row in model.summary().row.items())
+
+
+def test_weights_and_copies_do_not_make_it_learn_bags_by_heart():
+    y = np.array([bag[:, 0].mean() for bag in BAGS]) + np.random.default_rng(0).normal(0, 0.5, 40)
+    plain = mi.MIPrototypesRegressor().fit(BAGS, y)
+    heavy = mi.MIPrototypesRegressor().fit(BAGS, y, sample_weight=np.full(40, 3))
+    copied = mi.MIPrototypesRegressor().fit(BAGS + BAGS[:3], [*y, *y[:3]])
+    assert_allclose(heavy.predict(NEW), plain.predict(NEW), atol=0.02)
+    assert copied.gamma_ == plain.gamma_
+    assert 0.3 < copied.noise_scale_ < 0.7
 
 
 @pytest.mark.slow

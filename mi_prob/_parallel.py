@@ -1,0 +1,49 @@
+"""Jobs that share one large argument, on whichever joblib backend the user has chosen."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from joblib import parallel_config
+from joblib.parallel import get_active_backend
+from sklearn.utils.parallel import Parallel, delayed
+
+# NumPyro's handlers share one stack, so a worker's threads must take turns.
+_ONE_AT_A_TIME = threading.Lock()
+
+
+def cluster_size() -> int:
+    """The number of workers under joblib's Dask backend, and otherwise 0."""
+    client = _dask_client()
+    return 0 if client is None else max(1, len(client.nthreads()))
+
+
+def run_jobs(function: Callable[..., Any], shared: Any, jobs: Sequence[tuple[Any, ...]], n_jobs: Any) -> Iterator[Any]:
+    """`function(shared, *job)` for each job, in order."""
+    if (client := _dask_client()) is None:
+        yield from Parallel(n_jobs, return_as="generator")(delayed(function)(shared, *job) for job in jobs)
+        return
+    # Every worker gets its copy at once, so that the data outlives any one of them.
+    [sent] = client.scatter([shared], broadcast=True, hash=False)
+    done = Parallel(n_jobs=-1, batch_size=1)(delayed(_on_worker)(function, sent, job) for job in jobs)
+    for result, caught in done:
+        for message, category in caught:
+            warnings.warn(message, category, stacklevel=2)
+        yield result
+
+
+def _dask_client() -> Any:
+    return getattr(get_active_backend()[0], "client", None)
+
+
+def _on_worker(function: Callable[..., Any], shared: Any, job: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type]]]:
+    """Warnings travel back with the result. A job inside a job runs in place, as it would otherwise wait for itself."""
+    # With a single thread in the cluster, joblib runs jobs in the caller, where the data is still a future.
+    shared = shared.result() if type(shared).__name__ == "Future" else shared
+    with _ONE_AT_A_TIME, parallel_config(backend="sequential"), warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", UserWarning)
+        result = function(shared, *job)
+    return result, [(str(each.message), each.category) for each in caught if issubclass(each.category, UserWarning)]

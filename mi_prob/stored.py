@@ -1,0 +1,127 @@
+"""Instances that stay on disk, one file per bag, and are read a few bags at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NoReturn
+
+import numpy as np
+
+from mi_prob._checks import first_huge_cell, huge_message, preview
+
+SUFFIXES = (".npy", ".h5", ".hdf5")
+
+_NEEDS_MEMORY = (
+    "This needs all instances in memory, but the bags are on disk. If they fit, use bags.load() or read them with "
+    "in_memory=True. On disk, use MIPrototypes, geometric pooling, inference='svi', a two-level model or BagSummary."
+)
+
+
+@dataclass(frozen=True, eq=False)
+class StoredRows:
+    """It stands in for the matrix of all instances. Indexing by rows reads them; any other use is refused."""
+
+    files: tuple[str, ...]
+    sizes: np.ndarray
+    n_columns: int
+    is_float32: bool
+    dataset: str | None
+    """Its name in an HDF5 file."""
+    ndim = 2
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self), self.n_columns
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.float32 if self.is_float32 else np.float64)
+
+    @cached_property
+    def _ends(self) -> np.ndarray:
+        return np.cumsum(self.sizes)
+
+    def __len__(self) -> int:
+        return int(self._ends[-1]) if self.files else 0
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise ValueError(_NEEDS_MEMORY)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        if isinstance(key, tuple):
+            raise ValueError(_NEEDS_MEMORY)
+        rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.asarray(key)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        owners, values = (
+            np.searchsorted(self._ends, rows, side="right"),
+            np.empty((len(rows), self.n_columns), self.dtype),
+        )
+        starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
+        for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
+            bag = owners[start]
+            values[start:stop] = self._read(bag)[rows[start:stop] - (self._ends[bag] - self.sizes[bag])]
+        return values
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+    def select(self, bags: np.ndarray) -> StoredRows:
+        return replace(self, files=tuple(self.files[bag] for bag in bags), sizes=self.sizes[bags])
+
+    def _read(self, bag: int) -> np.ndarray:
+        """The latest bag is kept, since blocks of rows ask for it many times in a row."""
+        latest = vars(self).get("_latest")
+        if latest is None or latest[0] != bag:
+            path = Path(self.files[bag])
+            with opened(path, self.dataset) as stored:
+                if stored.shape != (self.sizes[bag], self.n_columns):
+                    raise ValueError("It has changed since the folder was read.")
+                latest = vars(self)["_latest"] = (bag, np.array(stored, self.dtype))
+            if cell := first_huge_cell(latest[1]):
+                del vars(self)["_latest"]
+                raise ValueError(huge_message(path.name, f"column {cell[1]}", latest[1][cell]))
+        return latest[1]
+
+
+def select_bags(matrix: Any, offsets: np.ndarray, sizes: np.ndarray, bags: np.ndarray) -> Any:
+    """These bags' rows. What is on disk stays there."""
+    return matrix.select(bags) if isinstance(matrix, StoredRows) else matrix[rows_of(offsets[bags], sizes[bags])]
+
+
+def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """All rows of the bags that begin at `offsets`."""
+    return np.arange(sizes.sum()) + np.repeat(offsets - (np.cumsum(sizes) - sizes), sizes)
+
+
+def are_same(first: Any, second: Any) -> bool:
+    """Of two matrices. Those on disk are compared by their files, and so differ from any in memory."""
+    if isinstance(first, StoredRows) or isinstance(second, StoredRows):
+        return all(getattr(first, part, 0) == getattr(second, part, 0) for part in ("files", "dataset"))
+    return np.array_equal(first, second, equal_nan=True)
+
+
+@contextmanager
+def opened(path: Path, dataset: str | None) -> Iterator[Any]:
+    """A file's array, not yet read. Any error inside gets the file's name."""
+    try:
+        if path.suffix.lower() == ".npy":
+            yield np.lib.format.open_memmap(path, "r")
+        else:
+            import h5py
+
+            with h5py.File(path) as file:
+                yield file[dataset or _the_matrix(file)]
+    except (OSError, ValueError, KeyError, EOFError) as error:
+        raise ValueError(f"{path.name}: {error}") from None
+
+
+def _the_matrix(file: Any) -> str:
+    names: list[str] = []
+    file.visititems(lambda name, item: names.append(name) if getattr(item, "ndim", 0) == 2 else None)
+    if "features" not in names and len(names) != 1:
+        raise ValueError(f"It holds the matrices [{preview(names)}]; name the features' with dataset=.")
+    return "features" if "features" in names else names[0]

@@ -1,0 +1,85 @@
+"""On a real cluster of two worker processes on loopback."""
+
+import os
+from pathlib import Path
+
+import joblib
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+
+import mi_prob as mi
+from tests.support import toy_bags
+
+pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")]
+
+BAGS, Y = toy_bags()
+
+
+@pytest.fixture(scope="module")
+def client():
+    settings = {"n_workers": 2, "threads_per_worker": 2, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**settings) as cluster, Client(cluster) as client:
+        yield client
+
+
+def on_and_off_the_cluster(run):
+    with joblib.parallel_config(backend="dask"):
+        remote = run()
+    return remote, run()
+
+
+def test_compare_gives_the_results_of_one_process(client):
+    models = {
+        "batched": mi.MILogistic(),
+        "plain": mi.CitationKNN(),
+        "nested": mi.MIBagging(mi.CitationKNN(), 2, n_jobs=2),
+    }
+    remote, local = on_and_off_the_cluster(lambda: mi.compare(models, BAGS, Y, cv=4, repeats=2).drop(columns="seconds"))
+    assert remote.index.equals(local.index)
+    assert_allclose(remote, local, atol=1e-6)
+
+
+def test_bagging_gives_the_results_of_one_process(client):
+    remote, local = on_and_off_the_cluster(lambda: mi.MIBagging(n_estimators=6).fit(BAGS, Y).predict_proba(BAGS))
+    assert_allclose(remote, local, atol=1e-12)
+
+
+def test_a_workers_warnings_reach_the_user(client):
+    with joblib.parallel_config(backend="dask"), pytest.warns(ConvergenceWarning, match="iteration limit"):
+        mi.cross_validate(mi.MILogistic(max_iter=1), BAGS, Y, cv=4, repeats=2)
+
+
+def test_each_worker_gets_the_data_once(client, tmp_path):
+    class Counted(mi.Bags):
+        def __copy__(self):
+            return mi.Bags(self)
+
+        def __setstate__(self, state):
+            vars(self).update(state)
+            with Path(tmp_path, str(os.getpid())).open("a") as file:
+                file.write("x")
+
+    with joblib.parallel_config(backend="dask"):
+        result = mi.cross_validate(mi.CitationKNN(), Counted(BAGS), Y, scoring=lambda *_: os.getpid())
+    assert result.scores.score.nunique() == 2
+    assert [Path(tmp_path, str(pid)).read_text() for pid in result.scores.score.unique()] == ["x", "x"]
+
+
+def test_a_worker_that_dies_midway_changes_nothing(client, tmp_path):
+    def stop_one_worker(model, bags, y):
+        (tmp_path / f"fold {np.random.default_rng().integers(2**62)}").touch()
+        if len(list(tmp_path.iterdir())) >= 10:
+            try:
+                (tmp_path / "stopped").mkdir()
+            except FileExistsError:
+                return 0
+            os._exit(1)
+        return 0
+
+    with joblib.parallel_config(backend="dask"):
+        remote = mi.cross_validate(mi.CitationKNN(), BAGS, Y, repeats=4, scoring=stop_one_worker)
+    assert (tmp_path / "stopped").is_dir()
+    assert_array_equal(remote.probabilities, mi.cross_validate(mi.CitationKNN(), BAGS, Y, repeats=4).probabilities)
