@@ -2,9 +2,12 @@
 
 import json
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
+
+import numpy as np
 
 import mi_prob as mi
 
@@ -38,3 +41,17 @@ def run_weka(bags, y, splits, classifier, *options):
         seconds, done = timed(lambda: subprocess.run(command, capture_output=True, text=True, check=True))
     # Some classifiers print reports of their own before ours.
     return json.loads(done.stdout.splitlines()[-1]) | {"process_seconds": seconds}
+
+
+def in_new_process(script, *arguments):
+    """Run a script that prints one line of JSON, so that its memory is its own."""
+    done = subprocess.run([sys.executable, script, *map(str, arguments)], stdout=subprocess.PIPE, text=True, check=True)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def large_bags(n_instances, n_features, dtype=float):
+    """Bags of 100 instances, made without any temporary copy. A positive bag has ten instances that are shifted."""
+    rng = np.random.default_rng(0)
+    instances, y = rng.standard_normal((n_instances, n_features), dtype), np.arange(n_instances // 100) % 2
+    instances.reshape(len(y), 100, -1)[1::2, :10, :2] += 1
+    return mi.Bags.from_flat(instances, np.full(len(y), 100)), y

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-_BLOCK_CELLS = 2**18
+_BLOCK_CELLS = 2**17
 
 
 class Scaling(NamedTuple):
@@ -35,22 +35,28 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, matrix: np.ndarray, sizes: np.ndarray, precision: np.ndarray | None = None) -> Moments:
         """With `precision`, each value counts that many times."""
+        from scipy import sparse  # Reading bags does not need it.
+
         moments = cls(*np.zeros((3, len(sizes), matrix.shape[1])))
         for bags, rows in blocks(sizes, _BLOCK_CELLS // max(matrix.shape[1], 1)):
-            starts = np.cumsum(sizes[bags]) - sizes[bags]
-            values = matrix[rows].astype(float)
-            missing = np.isnan(values)
+            counts, values = sizes[bags], matrix[rows].astype(float)
+            starts, missing = np.cumsum(counts) - counts, np.isnan(values)
+            is_plain = precision is None and not missing.any()
             # Measured from one of its own values, a constant bag is exactly zero and a feature near 1e9 cannot cancel.
-            anchor = np.nan_to_num(np.fmin.reduceat(values, starts) if missing.any() else values[starts])
-            weight = ~missing if precision is None else np.where(missing, 0, precision[rows])
-            count = np.add.reduceat(weight, starts, dtype=float)
+            anchor = values[starts] if is_plain else np.nan_to_num(np.fmin.reduceat(values, starts))
+            weight = None if is_plain else np.where(missing, 0, 1.0 if precision is None else precision[rows])
+            # A sparse product adds up rows several times faster than reduceat does.
+            members = sparse.csr_array((np.ones(len(values)), np.arange(len(values)), np.append(starts, len(values))))
+            count = counts[:, None] if weight is None else members @ weight
             divisor = np.where(count > 0, count, 1)
-            values -= np.repeat(anchor, sizes[bags], axis=0)
-            values[missing] = 0
-            mean = np.add.reduceat(values * weight, starts) / divisor
-            values -= np.repeat(mean, sizes[bags], axis=0)
+            values -= np.repeat(anchor, counts, axis=0)
+            if weight is not None:
+                values[missing] = 0
+            mean = members @ (values if weight is None else values * weight) / divisor
+            values -= np.repeat(mean, counts, axis=0)
+            values *= values
             moments.count[bags], moments.mean[bags] = count, anchor + mean
-            moments.variance[bags] = np.add.reduceat(values**2 * weight, starts) / divisor
+            moments.variance[bags] = members @ (values if weight is None else values * weight) / divisor
         return moments
 
     def origin(self) -> np.ndarray:
@@ -60,13 +66,22 @@ class Moments(NamedTuple):
 
     def scaling(self, weights: np.ndarray) -> Scaling:
         """Every bag counts `weights` times whatever its size, and the variance divides by their sum less 1."""
-        used = weights > 0
-        share = weights[used, None] * (self.count[used] > 0)
-        total, means = share.sum(axis=0), self.mean[used]
-        anchor = means[np.argmax(share > 0, axis=0), np.arange(len(total))]
+        if not self.mean.shape[1]:
+            return Scaling(np.zeros(0), np.zeros(0))
+        used = np.flatnonzero(weights > 0)
+        own, observed, gaps = weights[used], self.count[used] > 0, self.mean[used]
+        is_complete = observed.all()
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            return own @ (values if is_complete else np.where(observed, values, 0))
+
+        total = np.full(gaps.shape[1], own.sum()) if is_complete else own @ observed
+        anchor = gaps[0].copy() if is_complete else gaps[observed.argmax(axis=0), np.arange(len(total))]
         divisor = np.where(total > 0, total, 1)
-        mean = anchor + (share * (means - anchor)).sum(axis=0) / divisor
-        squares = (share * (self.variance[used] + (means - mean) ** 2)).sum(axis=0)
+        gaps -= anchor
+        shift = summed(gaps) / divisor
+        gaps -= shift
+        mean, squares = anchor + shift, summed(np.square(gaps, out=gaps)) + own @ self.variance[used]
         deviation = np.sqrt(squares / np.where(total < 2, divisor, total - 1))
         # Differences in the last bits, as between 0.3 and 0.1 + 0.2, are rounding; scaling would blow them up.
         varies = deviation > 4 * np.finfo(float).eps * np.abs(mean)

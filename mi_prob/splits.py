@@ -39,6 +39,8 @@ def make_splits(
     if isinstance(cv, int | np.integer):
         _check_fold_count(check_count(cv, "cv", least=2), y, groups)
         splits = stratified_splits(y, groups, int(cv), repeats, random_state)
+        if groups is None:
+            return splits
     elif isinstance(cv, str):
         if cv != "loo":
             raise ValueError(f"cv must be a number of folds, 'loo' or a splitter; got {cv!r}.")

@@ -29,11 +29,11 @@ def of_classes(tested: Tested, codes: np.ndarray) -> dict[str, float]:
 
 def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
     """The share of positive–negative pairs in the right order, a tie counting half. NaN without any pair."""
-    negatives = np.sort(scores[~positive])
-    pairs = len(negatives) * positive.sum()
+    negatives, positives = np.sort(scores[~positive]), scores[positive]
+    pairs = len(negatives) * len(positives)
     if not pairs or np.isnan(scores).any():
         return np.nan
-    below = np.searchsorted(negatives, scores[positive], "left") + np.searchsorted(negatives, scores[positive], "right")
+    below = negatives.searchsorted(positives, "left") + negatives.searchsorted(positives, "right")
     return float(below.sum() / 2 / pairs)
 
 

@@ -5,33 +5,55 @@ The bounded step is that of Byrd, Lu, Nocedal and Zhu (1995) with the projection
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 
 class History(NamedTuple):
-    """The latest steps s and changes of gradient y, oldest first. An empty slot has `rho` = 1/(s·y) set to 0."""
+    """The latest steps s and changes of gradient y. An empty slot has `rho` = 1/(s·y) set to 0.
+
+    It is a ring, since shifting it at every step would cost more than a small model's gradient.
+    """
 
     s: Array
     y: Array
     rho: Array
+    n_added: Any = 0
+
+    def slot(self, age: Any) -> Array:
+        """Age 0 is the newest."""
+        return (self.n_added - 1 - age) % len(self.rho)
+
+    def pair(self, age: Any) -> tuple[Array, Array, Array]:
+        s, y, rho = (lax.dynamic_index_in_dim(part, self.slot(age), keepdims=False) for part in self[:3])
+        return s, y, rho
+
+    def add(self, s: Array, y: Array, rho: Array, wanted: Array) -> History:
+        parts = (
+            lax.dynamic_update_index_in_dim(part, jnp.where(wanted, new, oldest), self.slot(-1), 0)
+            for part, new, oldest in zip(self[:3], (s, y, rho), self.pair(-1), strict=True)
+        )
+        return History(*parts, self.n_added + wanted)  # type: ignore[call-arg]
 
 
 def unbounded_direction(history: History, theta: Array, gradient: Array) -> Array:
     """−B⁻¹g by the two-loop recursion, where B is θI updated by the history."""
+    count, ages = jnp.minimum(history.n_added, len(history.rho)), jnp.arange(len(history.rho))
 
-    def backward(q: Array, pair: History) -> tuple[Array, Array]:
-        alpha = pair.rho * jnp.sum(pair.s * q)
-        return q - alpha * pair.y, alpha
+    def backward(age: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        (q, alphas), (s, y, rho) = carry, history.pair(age)
+        alpha = rho * jnp.sum(s * q)
+        return q - alpha * y, jnp.where(ages == age, alpha, alphas)
 
-    def forward(r: Array, slot: tuple[History, Array]) -> tuple[Array, None]:
-        pair, alpha = slot
-        return r + (alpha - pair.rho * jnp.sum(pair.y * r)) * pair.s, None
+    q, alphas = lax.fori_loop(0, count, backward, (-gradient, jnp.zeros_like(history.rho)))
 
-    q, alphas = lax.scan(backward, -gradient, history, reverse=True)
-    return lax.scan(forward, q / theta, (history, alphas))[0]
+    def forward(done: Array, r: Array) -> Array:
+        s, y, rho = history.pair(age := count - 1 - done)
+        return r + (alphas[age] - rho * jnp.sum(y * r)) * s
+
+    return lax.fori_loop(0, count, forward, q / theta)
 
 
 def bounded_direction(history: History, theta: Array, x: Array, gradient: Array, lower: Array, upper: Array) -> Array:
@@ -56,11 +78,11 @@ def _low_rank_form(history: History, theta: Array) -> tuple[Array, Array]:
     signs = jnp.repeat(jnp.array([1, -1], history.s.dtype), memory)
 
     def add_pair(slot: Array, basis: Array) -> Array:
-        s = history.s[slot]
+        s, y, rho = history.pair(memory - 1 - slot)
         image = theta * s + (signs * (basis @ s)) @ basis
         curvature = s @ image
-        usable = (history.rho[slot] > 0) & (curvature > 0)
-        added = jnp.where(usable, history.y[slot] * jnp.sqrt(history.rho[slot]), 0)
+        usable = (rho > 0) & (curvature > 0)
+        added = jnp.where(usable, y * jnp.sqrt(rho), 0)
         removed = jnp.where(usable, image * lax.rsqrt(curvature), 0)
         basis = lax.dynamic_update_index_in_dim(basis, added, slot, 0)
         return lax.dynamic_update_index_in_dim(basis, removed, slot + memory, 0)

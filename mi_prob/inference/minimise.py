@@ -157,7 +157,9 @@ def init(x0: Array, bounds: Bounds, memory: int) -> State:
     slots = jnp.zeros((memory, len(x)), x.dtype)
     status = count if bounds is None else jnp.where(jnp.all(bounds[0] <= bounds[1]), count, int(Status.INVALID_START))
     search = line_search.start(infinity, -jnp.ones_like(infinity), infinity)
-    return State(x, infinity, zeros, History(slots, slots, slots[:, 0]), zeros, search, count, count, count, status)
+    return State(
+        x, infinity, zeros, History(slots, slots, slots[:, 0], count), zeros, search, count, count, count, status
+    )
 
 
 def step(
@@ -173,7 +175,7 @@ def step(
     """
     trial = _along(state.x, state.direction, state.search.step, bounds)
     value, gradient = evaluate(trial)
-    is_first = state.n_eval == 0
+    is_first, had_no_history = state.n_eval == 0, state.history.pair(0)[2] == 0
     finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
     search, verdict = line_search.update(state.search, jnp.where(finite, value, jnp.inf), gradient @ state.direction)
     moved = is_first | verdict.accepted
@@ -192,7 +194,7 @@ def step(
         (is_first & ~finite, Status.INVALID_START),
         (jnp.max(jnp.abs(_projected_gradient(x, gradient, bounds))) <= stopping.gtol, Status.SMALL_GRADIENT),
         ((n_stalls >= _STALLS_TO_STOP) & verdict.wolfe, Status.SMALL_DECREASE),
-        ((n_stalls >= _STALLS_TO_STOP) | (verdict.failed & (state.history.rho[-1] == 0)), Status.LINE_SEARCH_FAILED),
+        ((n_stalls >= _STALLS_TO_STOP) | (verdict.failed & had_no_history), Status.LINE_SEARCH_FAILED),
         (n_iter >= stopping.max_iter, Status.ITERATION_LIMIT),
     ]
     status = state.status
@@ -223,10 +225,7 @@ def _projected_gradient(x: Array, gradient: Array, bounds: Bounds) -> Array:
 def _remember(history: History, s: Array, y: Array, wanted: Array) -> History:
     curvature = s @ y
     convex = curvature > jnp.finfo(s.dtype).eps * jnp.sqrt((s @ s) * (y @ y))
-    pushed = History(
-        *(jnp.concatenate([old[1:], new[None]]) for old, new in zip(history, (s, y, 1 / curvature), strict=True))
-    )
-    return select(wanted & convex, pushed, history)
+    return history.add(s, y, 1 / curvature, wanted & convex)
 
 
 def _begin_search(
@@ -237,7 +236,7 @@ def _begin_search(
     # θ is the curvature in the directions that the history has not seen. s·y/s·s is the lower of the two usual
     # estimates, and saves a quarter of the steps when a penalty makes most directions equally flat. With no history,
     # θ puts the first trial one unit away.
-    s, y, rho = (part[-1] for part in history)
+    s, y, rho = history.pair(0)
     theta = jnp.where(rho > 0, 1 / (rho * (s @ s)) if flat_rest else rho * (y @ y), length)
     steepest = -projected / jnp.where(length > 0, length, 1)
     if bounds is None:

@@ -117,7 +117,11 @@ def _advance(
     def step(task: Task, state: State, bounds: minimise.Bounds) -> State:
         evaluate = jax.value_and_grad(partial(space.negative_log_density, task.call))
         stepped = minimise.step(state, evaluate, bounds, task.stopping, curvature.flat_rest)
-        return minimise.select(state.status == int(Status.RUNNING), stepped, state)
+        # A lane that has stopped has no use for its history, and keeping that too would copy it.
+        kept = minimise.select(
+            state.status == int(Status.RUNNING), *(s._replace(history=None) for s in (stepped, state))
+        )  # type: ignore[arg-type]
+        return kept._replace(history=stepped.history)
 
     def goes_on(carry: tuple[Array, State]) -> Array:
         trip, state = carry

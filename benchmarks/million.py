@@ -1,0 +1,52 @@
+"""A million instances of 100 features in 10,000 bags: the cost of a gradient, and of whole fits."""
+
+import json
+import statistics
+import sys
+from functools import partial
+
+import jax
+import numpy as np
+from harness import in_new_process, large_bags, peak_megabytes, timed
+
+import mi_prob as mi
+from mi_prob.inference.calls import Call
+from mi_prob.inference.sites import find_space
+from mi_prob.preparation import Layout
+
+MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned", "geometric")}
+MODELS["TLD"] = mi.TLD()
+
+
+def gradient_over_products(model, bags, y):
+    """The medians of alternating runs, on the very arrays and function that a fit uses."""
+    training = model._check_training(bags, y, None)
+    problem, matrix, coef = model._problem(training, sampled=False), bags.instances, np.full(100, 0.01)
+    with jax.enable_x64(True):
+        layout = Layout(training.data, 2, bag_means=problem.bag_means)
+        batch = jax.device_put(layout.batch(training.fold(np.ones(len(y)))))
+        call = Call.of(problem.model, batch, layout.labels(y), problem.hyper)
+        space = find_space(call)
+        evaluate = partial(jax.jit(jax.value_and_grad(space.negative_log_density, 1)), call, np.full(space.size, 0.01))
+        jobs = (lambda: jax.block_until_ready(evaluate()), lambda: (matrix @ coef) @ matrix)
+        # Each runs a few times in a row, since the other's idle threads go on spinning for a while.
+        times = [[min(timed(job)[0] for _ in range(4)) for job in jobs] for _ in range(5)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+if len(sys.argv) > 1:
+    model, (bags, y) = MODELS[sys.argv[1]], large_bags(10**6, 100)
+    found = {"seconds": timed(lambda: model.fit(bags, y))[0], "peak": peak_megabytes()}
+    if isinstance(model, mi.MILogistic):
+        found["gradient"] = gradient_over_products(model, bags, y)
+    print(json.dumps(found))
+else:
+    print(f"The data takes {8e8 / 2**20:.0f} MB.")
+    for name in MODELS:
+        found = in_new_process(__file__, name)
+        ours, bare = found.get("gradient", (np.nan, np.nan))
+        print(
+            f"| {name} | {1000 * ours:.0f} ms | {1000 * bare:.0f} ms | {ours / bare:.2f} | {found['seconds']:.1f} s "
+            f"| {found['peak']:,.0f} MB |",
+            flush=True,
+        )
