@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 
-from harness import run_weka, timed
+from harness import peak_megabytes, run_weka, timed
 
 import mi_prob as mi
 
@@ -21,7 +21,8 @@ with tempfile.TemporaryDirectory() as cache:
         timed(lambda: subprocess.run(command, check=True, capture_output=True, env=environment))[0] for _ in "12"
     )
 print(
-    f"mi_prob: {compiled:.2f} s compiled; process {first:.1f} s, then {again:.1f} s; error {result.error:.2%}",
+    f"mi_prob: {compiled:.2f} s compiled; process {first:.1f} s, then {again:.1f} s; error {result.error:.2%}; "
+    f"peak {peak_megabytes():.0f} MB",
     flush=True,
 )
 

@@ -9,6 +9,7 @@ import re
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 
 from mi_prob.cli.arguments import build_parser
@@ -17,7 +18,7 @@ from mi_prob.cli.arguments import build_parser
 def run() -> int:
     """The command as a process of its own, which may change what a library must not."""
     # Importing and tracing make millions of long-lived objects, which the collector would go through again and again.
-    gc.set_threshold(200_000)
+    gc.set_threshold(2_000_000)
     _keep_compiled_code()
     status = main()
     gc.freeze()
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         parser.print_help()
         return 0
     # Imported only now, so that help is instant.
-    from mi_prob.cli import commands, fitting
+    commands = import_module(f"{__name__}.{'fitting' if options.command in ('fit', 'predict') else 'commands'}")
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -50,7 +51,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say("warning", message)
             print(
-                getattr(fitting if options.command in ("fit", "predict") else commands, options.command)(options),
+                getattr(commands, options.command)(options),
                 flush=True,
             )
     except BrokenPipeError:
