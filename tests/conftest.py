@@ -6,6 +6,8 @@ import pytest
 
 import mi_prob as mi
 
+os.environ.setdefault("MPLBACKEND", "agg")
+
 
 def pytest_configure(config):
     # The quick tests spend nearly all their time compiling, for data that takes no time to run.

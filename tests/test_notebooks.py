@@ -24,7 +24,7 @@ def test_it_is_stored_small_and_with_clean_outputs(path):
     assert not re.search(r"[\"' ]/(home|tmp|root|Users)/", path.read_text(encoding="utf-8"))
 
 
-@pytest.mark.notebooks
+@pytest.mark.examples
 @pytest.mark.filterwarnings("ignore")  # The client's own. A notebook's warnings are among its outputs.
 @every_notebook
 def test_it_runs_from_top_to_bottom_without_a_warning(path, tmp_path):
