@@ -11,7 +11,7 @@ from harness import in_new_process, large_bags, peak_megabytes, timed
 
 import mi_prob as mi
 from mi_prob.inference.calls import Call
-from mi_prob.inference.sites import find_space
+from mi_prob.inference.tracing import find_space
 from mi_prob.preparation import Layout
 
 MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned", "geometric")}

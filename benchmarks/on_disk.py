@@ -11,7 +11,7 @@ from harness import peak_megabytes, timed
 
 import mi_prob as mi
 
-CAP, N_BAGS, SIZE, N_FEATURES = 1.5 * 2**30, 1400, 5000, 128
+CAP, N_BAGS, SIZE, N_FEATURES = 2.5 * 2**30, 1400, 8000, 128
 
 if len(sys.argv) == 1:
     with tempfile.TemporaryDirectory() as folder:
@@ -36,7 +36,7 @@ else:
     models = {
         "TLD": mi.TLD(),
         "MILogistic, geometric": mi.MILogistic("geometric"),
-        "MILogistic, arithmetic, SVI": mi.MILogistic(inference=mi.SVI(1500, 50, max_instances=40_000, full_rank=False)),
+        "MILogistic, arithmetic, SVI": mi.MILogistic(inference=mi.SVI(1000, 50, max_instances=64_000, full_rank=False)),
     }
     for name, model in models.items():
         fitting, _ = timed(lambda model=model: model.fit(bags[:1200], y[:1200]))

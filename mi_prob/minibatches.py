@@ -29,7 +29,7 @@ class Minibatches:
         groups = np.split(order, self._cuts(self.data.sizes[order]))
         for bags in groups:
             origins = (self.fold.features.mean, self.fold.covariates.mean)
-            layout = Layout(self.data.select(bags).part(slice(None), slice(None)), self.shape, origins)
+            layout = Layout(self.data.select(bags).load(), self.shape, origins)
             weights = self.fold.weights[bags] * len(groups)
             yield layout.batch(self.fold._replace(weights=weights)), layout.labels(self.fold.standardised(self.y[bags]))
 

@@ -58,6 +58,10 @@ class Dataset:
     def of(cls, bags: Bags, encoding: Encoding) -> Dataset:
         return cls(*encoding.encode(bags), bags.sizes)
 
+    @classmethod
+    def plain(cls, features: np.ndarray, sizes: np.ndarray) -> Dataset:
+        return cls(features, np.empty((len(sizes), 0)), sizes)
+
     @cached_property
     def moments(self) -> Moments:
         return Moments.of(self.features, self.sizes, self.precision)
@@ -101,10 +105,17 @@ class Dataset:
             select_bags(self.features, self.offsets, self.sizes, bags), self.covariates[bags], sizes, precision
         )
 
+    def subset(self, ascending: np.ndarray) -> Dataset:
+        """As `select` for distinct bags in their order, without a copy if they are all."""
+        return self if len(ascending) == len(self.sizes) else self.select(ascending)
+
     def part(self, bags: slice, rows: slice) -> Dataset:
         """In memory."""
         precision = None if self.precision is None else self.precision[rows]
         return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags], precision)
+
+    def load(self) -> Dataset:
+        return self.part(slice(None), slice(None))
 
     def in_blocks(self, most_rows: int = 2**18) -> Iterator[tuple[slice, Dataset]]:
         """Runs of whole bags, small enough to copy."""

@@ -29,7 +29,8 @@ def test_the_api_reference_is_up_to_date():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for target, heading in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
-        assert (path := page.parent / (target or page.name)).exists()
+        path = page.parent / (target or page.name)
+        assert path.exists()
         if heading:
             titles = re.findall(r"(?m)^#+ (.*)", path.read_text(encoding="utf-8"))
             assert heading in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]

@@ -26,7 +26,7 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, training: Training, fold: Fold) -> Sample:
         used = np.flatnonzero(fold.weights)
-        data = training.data if len(used) == len(training.y) else training.data.select(used)
+        data = training.data.subset(used)
         need_a_varying_feature(fold)
         groups = None if training.groups is None else training.groups[used]
         return cls(data, training.y[used], fold.weights[used], fold.features, groups)
@@ -36,8 +36,7 @@ class Sample(NamedTuple):
         kind_of = self.data.kinds()
         weights = np.zeros((kind_of.max() + 1, self.y.max() + 1))
         np.add.at(weights, (kind_of, self.y), self.weights)
-        has_copies = len(weights) < len(kind_of)
-        return self.data.select(np.unique(kind_of, return_index=True)[1]) if has_copies else self.data, weights
+        return self.data.subset(np.unique(kind_of, return_index=True)[1]), weights
 
 
 class PlainClassifier(BaseBagClassifier):

@@ -7,6 +7,8 @@ from scipy import optimize
 from scipy.special import ndtr, ndtri
 from sklearn.utils import gen_batches
 
+from mi_prob.stored import rows_of
+
 # Costs that differ by less are tied, whatever rounding made of them.
 _TIE = 1e-9
 _SEEDS = 4
@@ -72,7 +74,7 @@ def _revisit(instances: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, chos
             return
         counts = sizes[bags[movable]]
         owner = np.repeat(movable, counts)
-        rows = np.arange(len(owner)) + np.repeat(offsets[bags[movable]] - (np.cumsum(counts) - counts), counts)
+        rows = rows_of(offsets[bags[movable]], counts)
         gains = now[owner]
         for part in gen_batches(len(rows), _ROWS_PER_PASS):
             beyond = outside(instances[rows[part]], lower[owner[part]], upper[owner[part]])

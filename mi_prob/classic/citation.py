@@ -8,7 +8,7 @@ import numpy as np
 
 from mi_prob._checks import check_count
 from mi_prob.classic.base import PlainClassifier, Sample, standardised
-from mi_prob.classic.distances import Points, bag_distances, nearest_others
+from mi_prob.classic.distances import bag_distances, in_blocks, nearest_others
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.training import Training
 from mi_prob.moments import Scaling
@@ -20,7 +20,7 @@ _TIE = 1e-7
 
 
 class _Neighbours(NamedTuple):
-    points: Points
+    points: Dataset
     scaling: Scaling
     votes: np.ndarray
     """(bags, classes)"""
@@ -82,7 +82,7 @@ class CitationKNN(PlainClassifier):
         varies = sample.scaling.inverse_scale > 0
         spread = np.fmax.reduce(data.features).astype(float) - np.fmin.reduce(data.features)
         scaling = Scaling(sample.scaling.mean, varies / np.where(varies, spread, 1))
-        points = Points(standardised(data.features, scaling), data.sizes)
+        points = Dataset.plain(standardised(data.features, scaling), data.sizes)
         reach = nearest_others(points, min(n_citers, len(votes)), rank) if n_citers else np.full(len(votes), -np.inf)
         return Outcome(_Neighbours(points, scaling, votes, reach, min(n_references, len(votes)), rank), None)
 
@@ -91,8 +91,8 @@ class CitationKNN(PlainClassifier):
 
     def _log_vote_shares(self, data: Dataset) -> np.ndarray:
         known, scaling, votes, reach, n_references, rank = self._state
-        parts, totals = [block for _, block in known.in_blocks()], []
-        for _, block in Points(standardised(data.features, scaling), data.sizes).in_blocks():
+        parts, totals = [block for _, block in in_blocks(known)], []
+        for _, block in in_blocks(Dataset.plain(standardised(data.features, scaling), data.sizes)):
             distances = np.hstack([bag_distances(block, part, rank) for part in parts])
             radius = np.partition(distances, n_references - 1, axis=1)[:, [n_references - 1]]
             totals.append((1.0 * (distances <= radius + _TIE) + (distances <= reach + _TIE)) @ votes)

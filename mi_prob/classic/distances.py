@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple
-
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from mi_prob.moments import blocks
+from mi_prob.preparation import Dataset
 
 _ROWS_PER_BLOCK = 512
 _MOST_CELLS = 2**21
@@ -16,33 +13,24 @@ _MOST_CELLS = 2**21
 _ROUNDING = 1e-12
 
 
-class Points(NamedTuple):
-    """Bags of scaled instances."""
-
-    instances: np.ndarray
-    sizes: np.ndarray
-
-    @property
-    def offsets(self) -> np.ndarray:
-        return np.cumsum(self.sizes) - self.sizes
-
-    def in_blocks(self) -> Iterator[tuple[slice, Points]]:
-        for bags, rows in blocks(self.sizes, _ROWS_PER_BLOCK):
-            yield bags, Points(self.instances[rows], self.sizes[bags])
-
-    def each(self) -> list[np.ndarray]:
-        return np.split(self.instances, self.offsets[1:])
+def in_blocks(points: Dataset) -> list[tuple[slice, Dataset]]:
+    return list(points.in_blocks(_ROWS_PER_BLOCK))
 
 
-def bag_distances(first: Points, second: Points, rank: int | None) -> np.ndarray:
+def bag_distances(first: Dataset, second: Dataset, rank: int | None) -> np.ndarray:
     """(bags, bags) for two blocks. Each instance has a distance to the other bag's nearest.
 
     The bags' distance is the larger of their `rank`-th smallest such, or without a rank the mean of all.
     """
-    if len(first.instances) * len(second.instances) > _MOST_CELLS:
-        return np.array([[_of_large(one, other, rank) for other in second.each()] for one in first.each()])
-    norms = [np.einsum("ij,ij->i", each.instances, each.instances) for each in (first, second)]
-    squares = first.instances @ (-2 * second.instances).T
+    if len(first.features) * len(second.features) > _MOST_CELLS:
+        return np.array(
+            [
+                [_of_large(one, other, rank) for other in second.split(second.features)]
+                for one in first.split(first.features)
+            ]
+        )
+    norms = [np.einsum("ij,ij->i", each.features, each.features) for each in (first, second)]
+    squares = first.features @ (-2 * second.features).T
     squares += norms[1]
     to_second = np.minimum.reduceat(squares, second.offsets, axis=1) + norms[0][:, None]
     if rank == 1:
@@ -52,9 +40,9 @@ def bag_distances(first: Points, second: Points, rank: int | None) -> np.ndarray
     return _combine(_root(to_second, first), first, _root(to_first, first), second, rank)
 
 
-def nearest_others(points: Points, count: int, rank: int | None) -> np.ndarray:
+def nearest_others(points: Dataset, count: int, rank: int | None) -> np.ndarray:
     """Each bag's distance to its `count`-th nearest other bag, or infinity if there are too few."""
-    nearest, parts = np.full((len(points.sizes), count), np.inf), list(points.in_blocks())
+    nearest, parts = np.full((len(points.sizes), count), np.inf), in_blocks(points)
 
     def offer(bags: slice, distances: np.ndarray) -> None:
         nearest[bags] = np.partition(np.hstack([nearest[bags], distances]), count - 1, axis=1)[:, :count]
@@ -69,28 +57,26 @@ def nearest_others(points: Points, count: int, rank: int | None) -> np.ndarray:
     return nearest.max(axis=1)
 
 
-def _root(squares: np.ndarray, like: Points) -> np.ndarray:
-    return np.sqrt(np.where(squares > _ROUNDING * like.instances.shape[1], squares, 0))
+def _root(squares: np.ndarray, like: Dataset) -> np.ndarray:
+    return np.sqrt(np.where(squares > _ROUNDING * like.features.shape[1], squares, 0))
 
 
 def _combine(
-    to_second: np.ndarray, first: Points, to_first: np.ndarray, second: Points, rank: int | None
+    to_second: np.ndarray, first: Dataset, to_first: np.ndarray, second: Dataset, rank: int | None
 ) -> np.ndarray:
     """From each block's (instances, the other's bags) distances."""
     if rank is None:
         totals = np.add.reduceat(to_second, first.offsets) + np.add.reduceat(to_first, second.offsets).T
         return totals / (first.sizes[:, None] + second.sizes)
 
-    def ranked(distances: np.ndarray, own: Points) -> np.ndarray:
-        return np.array(
-            [np.sort(part, axis=0)[min(rank, len(part)) - 1] for part in np.split(distances, own.offsets[1:])]
-        )
+    def ranked(distances: np.ndarray, own: Dataset) -> np.ndarray:
+        return np.array([np.sort(part, axis=0)[min(rank, len(part)) - 1] for part in own.split(distances)])
 
     return np.maximum(ranked(to_second, first), ranked(to_first, second).T)
 
 
 def _of_large(one: np.ndarray, other: np.ndarray, rank: int | None) -> float:
-    first, second = (Points(bag, np.array([len(bag)])) for bag in (one, other))
+    first, second = (Dataset.plain(bag, np.array([len(bag)])) for bag in (one, other))
     if len(one) * len(other) <= _MOST_CELLS:
         return bag_distances(first, second, rank).item()
 

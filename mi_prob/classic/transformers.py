@@ -46,6 +46,7 @@ class BagSummary(TransformerMixin, BaseEstimator):
             raise ValueError(f"statistics must be some of {preview(_STATISTICS)}, each once; got {self.statistics!r}.")
         bags = as_bags(bags)
         self._chosen, self._encoding, self.n_features_in_ = chosen, Encoding.of(bags), bags.n_features
+        _record_names(self, bags)
         self._fold = Dataset.of(bags, self._encoding).fold(np.ones(len(bags)))
         return self
 
@@ -103,6 +104,7 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
             raise ValueError(f"transformer must be a scikit-learn transformer, such as PCA(20); got {transformer!r}.")
         bags = as_bags(bags)
         self._encoding = Encoding.of(bags)
+        _record_names(self, bags)
         labels = None if y is None else np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
         self.transformer_, self.n_features_in_ = clone(transformer).fit(self._instances(bags), labels), bags.n_features
         return self
@@ -133,6 +135,12 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     def _instances(self, bags: Bags) -> Any:
         schema, values = self._encoding.features, np.asarray(self._encoding.encode(bags)[0])
         return pd.DataFrame(values, columns=schema.encoded_names) if schema.named else values
+
+
+def _record_names(transformer: Any, bags: Bags) -> None:
+    vars(transformer).pop("feature_names_in_", None)
+    if bags.has_feature_names:
+        transformer.feature_names_in_ = np.array(bags.feature_names, dtype=object)
 
 
 def _has_nameless_step(transformer: Any) -> bool:

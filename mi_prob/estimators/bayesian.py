@@ -15,7 +15,6 @@ from mi_prob.estimators.posterior import Posterior, WithPosterior
 from mi_prob.estimators.training import Training
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.settings import resolve_inference
-from mi_prob.posterior.diagnosis import diagnose, with_problem
 from mi_prob.posterior.named import NamedDraws, interval
 from mi_prob.preparation import Dataset, Fold
 from mi_prob.progress import Report, progress_bar, silent
@@ -52,9 +51,8 @@ class BayesianEstimator(WithPosterior, BaseBagEstimator):
             [(state, trouble, _)] = self._fit_outcomes(training, folds, own if report is silent else report)
         draws, sampling = self._named_draws(training, state), self._sampling(state)
         assert sampling is not None
-        diagnosis = with_problem(diagnose(draws, sampling), trouble)
-        posterior = Posterior(draws, sampling, diagnosis, training.data, training.bags.ids, folds[0].weights)
-        return [Outcome(state, None if diagnosis.ok else diagnosis.verdict, posterior)]
+        posterior = Posterior.of(draws, sampling, trouble, training.data, training.bags.ids, folds[0].weights)
+        return [Outcome(state, posterior.trouble, posterior)]
 
     def _adopt(self, training: Training, outcome: Outcome) -> Self:
         self._keep(outcome.posterior)

@@ -27,6 +27,7 @@ from mi_prob.progress import silent
 
 # When many bags tie for the largest, trying all their instances would cost the square of the data.
 _MOST_FROM_LARGEST = 256
+_MOST_STARTS_TIMES_INSTANCES = 1e9
 _STARTS_PER_FURTHER_CONCEPT = 64
 _SCREENING_STEPS, _SURVIVORS = 10, 4
 _SURVIVORS_FOR_CHAINS = 16
@@ -169,6 +170,12 @@ class RadialProblem(Problem):
     def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
         rng = np.random.default_rng(self.seed)
         positive = (y == 1) & (fold.weights > 0)
+        count = data.sizes[positive].sum()
+        if self.candidates == "all" and count * float(len(data.features)) > _MOST_STARTS_TIMES_INSTANCES:
+            raise ValueError(
+                f"starts='all' takes at most {_MOST_STARTS_TIMES_INSTANCES:.0e} starts × instances, and these have "
+                f"{count:,} × {len(data.features):,}. Give a number, such as starts=64."
+            )
         if self.candidates == "largest":
             first = _instances(data, positive & (data.sizes == data.sizes[positive].max()), fold)
         else:

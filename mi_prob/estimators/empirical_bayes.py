@@ -26,8 +26,6 @@ from mi_prob.estimators.numerical import Numerical
 from mi_prob.estimators.posterior import Posterior, WithPosterior
 from mi_prob.inference.separable import SeparableFold
 from mi_prob.inference.sites import FEATURES
-from mi_prob.posterior.diagnosis import diagnose, with_problem
-from mi_prob.posterior.named import spread_columns
 from mi_prob.preparation import Dataset
 from mi_prob.progress import progress_bar
 
@@ -99,9 +97,8 @@ class EmpiricalBayes(WithPosterior, TransformerMixin, BaseEstimator):
         self._keep(None)
         if sampling := fitted.fit.sampling:
             draws = fitted.named_draws(bags.feature_names, None, 0)
-            diagnosis = with_problem(diagnose(draws, sampling), trouble)
-            self._keep(Posterior(draws, sampling, diagnosis, data, bags.ids, fold.weights))
-            trouble = None if diagnosis.ok else diagnosis.verdict
+            self._keep(posterior := Posterior.of(draws, sampling, trouble, data, bags.ids, fold.weights))
+            trouble = posterior.trouble
         if trouble:
             warnings.warn(trouble, ConvergenceWarning, stacklevel=2)
         self.params_ = {name: values[0] for name, values in fitted.params().items() if name not in fold.hyper}
@@ -179,9 +176,7 @@ class EmpiricalBayes(WithPosterior, TransformerMixin, BaseEstimator):
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per entry of δ and feature: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
         check_is_fitted(self)
-        entries = self._fitted.named_draws(self._encoding.features.names, None, 0).entries()
-        table = pd.DataFrame({"estimate": entries.mean(), **spread_columns(entries.to_numpy(), prob)})
-        return table.rename_axis("parameter")
+        return self._fitted.named_draws(self._encoding.features.names, None, 0).summary(prob)
 
     def sample_posterior_predictive(
         self, bags: Any = None, random_state: Any = None, standard_errors: Any = None

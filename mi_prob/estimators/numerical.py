@@ -20,7 +20,7 @@ from mi_prob.inference.calls import Call, Varying, take
 from mi_prob.inference.minimise import Status, Stopping
 from mi_prob.inference.point import Curvature, Estimates, Task, maximise
 from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold, Solver, as_fits
-from mi_prob.inference.sites import find_space
+from mi_prob.inference.tracing import find_space
 from mi_prob.models.quadrature import (
     NODES,
     Expectations,

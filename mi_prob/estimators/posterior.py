@@ -13,6 +13,7 @@ from mi_prob.estimators.training import as_seed
 from mi_prob.inference.draws import Sampling
 from mi_prob.posterior import Diagnosis, arviz
 from mi_prob.posterior.arviz import LeaveOneOut
+from mi_prob.posterior.diagnosis import diagnose, with_problem
 from mi_prob.posterior.named import NamedDraws, coordinate
 from mi_prob.preparation import Dataset
 from mi_prob.stored import are_same
@@ -37,6 +38,22 @@ class Posterior(NamedTuple):
     data: Dataset
     ids: np.ndarray
     weights: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        draws: NamedDraws,
+        sampling: Sampling,
+        trouble: str | None,
+        data: Dataset,
+        ids: np.ndarray,
+        weights: np.ndarray,
+    ) -> Posterior:
+        return cls(draws, sampling, with_problem(diagnose(draws, sampling), trouble), data, ids, weights)
+
+    @property
+    def trouble(self) -> str | None:
+        return None if self.diagnosis.ok else self.diagnosis.verdict
 
     @property
     def used(self) -> np.ndarray:

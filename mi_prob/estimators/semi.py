@@ -22,7 +22,7 @@ from mi_prob.inference.sites import Params
 from mi_prob.models.distributions import Ridge, check_positive_support
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.models.semi import MOST_VARYING, semi_mi
-from mi_prob.posterior.named import Axis, Effects, NamedDraws, spread_columns
+from mi_prob.posterior.named import Axis, Effects, NamedDraws
 from mi_prob.preparation import Dataset, Fold
 
 _MOST_BY_DEFAULT = 8
@@ -197,9 +197,7 @@ class SemiMILogistic(LabelModel):
         labels = {"feature": self.encoded_feature_names_, "term": self.terms_}
         labels["covariate"] = np.array(self._encoding.covariates.encoded_names)
         axes = {name: Axis(values) for name, values in labels.items()}
-        entries = NamedDraws.of(self._state.in_user_units(), _DIMS, axes).entries()
-        table = pd.DataFrame({"estimate": entries.mean(), **spread_columns(entries.to_numpy(), prob)})
-        return table.rename_axis("parameter")
+        return NamedDraws.of(self._state.in_user_units(), _DIMS, axes).summary(prob)
 
 
 @dataclass(frozen=True)

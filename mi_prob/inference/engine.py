@@ -12,7 +12,8 @@ from mi_prob.inference.calls import Call, Varying, narrow, take
 from mi_prob.inference.minimise import Stopping
 from mi_prob.inference.point import Estimates, Task, maximise
 from mi_prob.inference.problem import Fit, Problem, lanes_for, stack_folds
-from mi_prob.inference.sites import Params, Space, find_space
+from mi_prob.inference.sites import Params, Space
+from mi_prob.inference.tracing import find_space
 from mi_prob.preparation import Dataset, Fold, Layout
 from mi_prob.progress import Report, part_of, silent
 

@@ -70,7 +70,7 @@ def predict_unscaled(
     ones, problem = np.ones(instances.shape[1]), Problem(model, hyper, hyper.get("n_classes", 2))
     fold = Fold(np.ones(len(sizes)), Scaling(0 * ones, ones), Scaling(ones[:0], ones[:0]))
     fit = Fit({name: values[None] for name, values in params.items()}, fold, np.nan, Status.SMALL_GRADIENT, 0)
-    data = Dataset(instances, np.empty((len(sizes), 0)), sizes)
+    data = Dataset.plain(instances, sizes)
     return predict(problem, fit, data, query or usual(problem, INSTANCE_LOGIT), seed=seed)
 
 

@@ -17,7 +17,8 @@ from mi_prob.inference.engine import check_space, find_optima
 from mi_prob.inference.minimise import Status
 from mi_prob.inference.problem import Fit, Problem, lanes_for
 from mi_prob.inference.settings import NUTS, SVI, Laplace, Method
-from mi_prob.inference.sites import Params, Space, find_space
+from mi_prob.inference.sites import Params, Space
+from mi_prob.inference.tracing import find_space
 from mi_prob.minibatches import Minibatches
 from mi_prob.preparation import Dataset, Fold, Layout
 from mi_prob.progress import Report, part_of
@@ -81,9 +82,7 @@ def sample_prior(problem: Problem, data: Dataset, y: np.ndarray, fold: Fold, cou
     """Also returns the problem with the number of classes that its model turns out to have."""
     with jax.enable_x64(True):
         smallest = data.sizes.argmin()
-        one_bag = Layout(
-            data.part(slice(smallest, smallest + 1), slice(data.offsets[smallest], data.ends[smallest])), 1
-        )
+        one_bag = Layout(data.select(np.array([smallest])).load(), 1)
         batch = one_bag.batch(fold._replace(weights=fold.weights.sum(keepdims=True)))
         call = Call.of(problem.model, batch, one_bag.labels(y[[smallest]]), problem.hyper)
         space = find_space(call)

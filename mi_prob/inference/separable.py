@@ -16,7 +16,8 @@ from mi_prob.inference.draws import Sampling
 from mi_prob.inference.minimise import Stopping, has_converged
 from mi_prob.inference.point import Curvature, Estimates, Task, maximise
 from mi_prob.inference.settings import NUTS, SVI, Method
-from mi_prob.inference.sites import Params, find_space, run
+from mi_prob.inference.sites import Params, run
+from mi_prob.inference.tracing import find_space
 from mi_prob.moments import Moments, Scaling
 from mi_prob.preparation import size_class
 from mi_prob.progress import Report, part_of

@@ -11,7 +11,7 @@ from typing import Any
 from sklearn import calibration, ensemble, model_selection, multiclass, pipeline
 
 from mi_prob import classic, encoding, estimators, models, moments, preparation, prototypes, stored
-from mi_prob.classic import apr, bagging, boosting, citation, distances, emdd, learners, wrapper
+from mi_prob.classic import apr, bagging, boosting, citation, emdd, learners, wrapper
 from mi_prob.estimators import (
     conjugate,
     custom,
@@ -67,7 +67,6 @@ RECORDS: dict[str, Any] = {
     "neighbours": citation._Neighbours,
     "nuts": settings.NUTS,
     "partly_centred": shrinkage._PartlyCentred,
-    "points": distances.Points,
     "posterior": posterior.Posterior,
     "prototype_problem": PrototypeProblem,
     "prototypes": closeness.Prototypes,

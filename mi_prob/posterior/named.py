@@ -66,6 +66,11 @@ class NamedDraws:
         ]
         return pd.DataFrame(np.hstack([draws.reshape(len(draws), -1) for draws in self.values.values()]), columns=names)
 
+    def summary(self, prob: float) -> pd.DataFrame:
+        entries = self.entries()
+        table = pd.DataFrame({"estimate": entries.mean(), **spread_columns(entries.to_numpy(), prob)})
+        return table.rename_axis("parameter")
+
 
 def coordinate(labels: Any) -> np.ndarray:
     """Labels of a type that netCDF can hold."""

@@ -97,7 +97,7 @@ class PrototypeModel(LabelModel):
         )
         need_a_varying_feature(fold)
         bags, weights, usual_weight = _bags_for_settings(training, fold, rng)
-        data = training.data if len(bags) == len(training.y) else training.data.select(bags)
+        data = training.data.subset(bags)
         prototypes, rows = Prototypes.choose(data, weights, fold.features, most, rng)
         labels = evidence.Labels(fold.standardised(training.y[bags]), weights, fold.covariates.apply(data.covariates))
         poolings = list(POOLINGS) if self.pooling == "auto" else [self.pooling]
@@ -330,7 +330,7 @@ def _bags_for_settings(
     # A rare class keeps its few bags.
     chance = 1 / np.bincount(training.y[bags])[training.y[bags]] if len(training.classes) else np.ones(len(bags))
     bags = bags[sample_by_weight(chance, _MOST_BAGS_FOR_SETTINGS, rng)]
-    data = training.data if len(bags) == len(training.y) else training.data.select(bags)
+    data = training.data.subset(bags)
     keys = np.column_stack([data.kinds(), training.y[bags], np.nan_to_num(data.covariates)])
     _, first, kind_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
     weights, order = np.bincount(kind_of.ravel(), fold.weights[bags]), np.argsort(first)

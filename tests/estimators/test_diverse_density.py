@@ -48,3 +48,9 @@ def test_geometric_pooling_does_not_stay_on_its_start():
         sim = mi.simulate.concepts(80, scales=0.25, pooling="geometric", sizes=(3, 12), random_state=seed)
         truth = -stats.bernoulli.logpmf(sim.y, sim.probabilities).sum()
         assert mi.DiverseDensity("geometric").fit(sim.bags, sim.y).objective_ < truth
+
+
+@pytest.mark.parametrize("model", [mi.DiverseDensity(starts="all"), mi.EMDD("all")], ids=repr)
+def test_a_start_at_every_instance_is_refused_on_large_data(model):
+    with pytest.raises(ValueError, match=r"30,000 × 60,000.*starts=64"):
+        model.fit(np.random.default_rng(0).normal(size=(2, 30_000, 1)), [0, 1])

@@ -1,0 +1,142 @@
+"""Trace a model once to find its unknowns, and refuse what the engine would get wrong."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import biject_to, constraints
+from numpyro.ops.provenance import eval_provenance
+
+from mi_prob.batch import Batch
+from mi_prob.inference.calls import Call
+from mi_prob.inference.sites import OBSERVATION, Params, Site, Space, Unknown, innermost, run, with_values
+
+
+def find_space(call: Call) -> Space:
+    """Trace the model once per shape of its arguments, without computing anything."""
+    return _trace_space.eval_shape(call)
+
+
+@jax.jit
+def _trace_space(call: Call) -> Space:
+    unknowns: list[Unknown] = []
+    size = 0
+
+    def value_of(site: Site) -> Array:
+        nonlocal size
+        support = site["fn"].support
+        if support.is_discrete:
+            raise ValueError(f"The site {site['name']!r} is discrete and not observed; sum it out in the model.")
+        transform = biject_to(support)
+        shape = transform.inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"]))
+        unknowns.append(Unknown(site["name"], _kind(innermost(support)), tuple(shape), size))
+        size += math.prod(shape)
+        return transform(jnp.zeros(shape))
+
+    trace = handlers.trace(with_values(call, value_of)).get_trace()
+    if not isinstance(call.batch, Batch):
+        return Space(tuple(unknowns), (), None)
+    _check_sites(trace, call.batch.weights.shape, size)
+    _check_unknowns_are_shared(call, unknowns)
+    values = {unknown.name: trace[unknown.name]["value"] for unknown in unknowns}
+    if call.batch.n_covariates:
+        _check_covariates_are_used(call, values)
+    _check_only_labels_are_observed(call, values, trace)
+    label = trace[OBSERVATION]["fn"]
+    n_outcomes = len(label.enumerate_support(expand=False)) if label.has_enumerate_support else None
+    return Space(tuple(unknowns), _hierarchical_scales(call, values, unknowns), n_outcomes, _derived(call, values))
+
+
+def _derived(call: Call, values: Params) -> tuple[str, ...]:
+    def recorded(batch: Any, y: Any, unknowns: Params) -> Params:
+        sites = run(replace(call, batch=batch, y=y), unknowns)
+        return {name: site["value"] for name, site in sites.items() if site["type"] == "deterministic"}
+
+    sources = eval_provenance(recorded, batch=call.batch, y=call.y, unknowns=values)
+    return tuple(name for name, inputs in sources.items() if inputs == {"unknowns"})
+
+
+def _check_sites(trace: dict[str, Site], per_bag: tuple[int, ...], size: int) -> None:
+    if params := [name for name, site in trace.items() if site["type"] == "param"]:
+        raise ValueError(f"Declare {params[0]!r} with numpyro.sample and a prior; param sites are not fitted.")
+    if OBSERVATION not in trace or not trace[OBSERVATION].get("is_observed"):
+        raise ValueError(f"The model must end with numpyro.sample({OBSERVATION!r}, distribution, obs=y).")
+    if (shape := trace[OBSERVATION]["fn"].batch_shape) != per_bag:
+        raise ValueError(
+            f"The distribution of {OBSERVATION!r} must have one entry per bag, batch shape (batch.n_bags,), which is "
+            f"{per_bag} with filler; it has {shape}. Pool the instances with the batch's segment reductions."
+        )
+    if not size:
+        raise ValueError("The model has no unknowns to fit; declare them with numpyro.sample.")
+
+
+def _check_unknowns_are_shared(call: Call, unknowns: list[Unknown]) -> None:
+    """A bag's place in a batch means nothing, so an unknown for each bag or instance would be given to others."""
+    batch = call.batch
+    if not any({batch.n_bags, batch.n_instances} & set(unknown.shape) for unknown in unknowns):
+        return
+    shapes = {unknown.name: unknown.shape for unknown in unknowns}
+
+    def value_of(site: Site) -> Array:
+        transform = biject_to(site["fn"].support)
+        shape = tuple(transform.inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"])))
+        if shape != shapes.get(site["name"]):
+            raise ValueError(
+                f"The site {site['name']!r} has an entry for each bag or instance, which a new bag would lack. "
+                "Unknowns must be shared by all bags; integrate this one out in the model."
+            )
+        return transform(jnp.zeros(shape))
+
+    with_values(replace(call, batch=batch._with_another_bag(), y=None), value_of)()
+
+
+def _check_only_labels_are_observed(call: Call, values: Params, trace: dict[str, Site]) -> None:
+    """Bag weights reach the site "y" alone, so any other term in the data would be fitted to held-out bags too."""
+    others = [name for name, site in trace.items() if site.get("is_observed") and name != OBSERVATION]
+
+    def log_terms(batch: Any, y: Any) -> Params:
+        sites = run(replace(call, batch=batch, y=y), values)
+        return {name: sites[name]["fn"].log_prob(sites[name]["value"]) for name in others}
+
+    for name, sources in (eval_provenance(log_terms, batch=call.batch, y=call.y) if others else {}).items():
+        if sources:
+            raise ValueError(
+                f'The site {name!r} depends on the data, but only "y" is weighted by folds; put the term there.'
+            )
+
+
+def _check_covariates_are_used(call: Call, values: Params) -> None:
+    def log_likelihood(covariates: Any) -> Array:
+        site = run(replace(call, batch=replace(call.batch, covariate_columns=covariates)), values)[OBSERVATION]
+        return site["fn"].log_prob(site["value"])
+
+    if not eval_provenance(log_likelihood, covariates=call.batch.covariate_columns):
+        raise ValueError(
+            "The bags have covariates, but the model never uses batch.covariates. Use them or leave them out."
+        )
+
+
+def _hierarchical_scales(call: Call, values: Params, unknowns: list[Unknown]) -> tuple[str, ...]:
+    scales = [unknown.name for unknown in unknowns[:-1] if unknown.kind != "free"]
+    if not scales:
+        return ()
+
+    def log_priors(**params: Array) -> Params:
+        sites = handlers.trace(handlers.substitute(call, params)).get_trace()
+        return {name: sites[name]["fn"].log_prob(value) for name, value in params.items()}
+
+    parents = eval_provenance(log_priors, **values)
+    return tuple(scale for scale in scales if any(scale in parents[name] for name in values if name != scale))
+
+
+def _kind(support: constraints.Constraint) -> Literal["free", "bounded", "transformed"]:
+    if support is constraints.real:
+        return "free"
+    closed = isinstance(support, constraints.greater_than_eq | constraints.less_than_eq | constraints.interval)
+    return "bounded" if closed and not isinstance(support, constraints.open_interval) else "transformed"
