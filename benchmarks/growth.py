@@ -1,7 +1,7 @@
 """Time and memory of fitting and predicting 100,000 and 1,000,000 instances of 10 features, and of reading them.
 
 Arguments: the jobs to run, by default all. Each size runs in a process of its own, after a first run on 4,000
-instances. The time leaves out compiling, and the memory is what the job adds to the peak, the data included.
+instances. The time leaves out compiling, and the memory is the process's peak.
 """
 
 import json
@@ -47,14 +47,14 @@ if sys.argv[1:2] == ["--one"]:
     name, n_instances, folder = sys.argv[2:]
     warnings.filterwarnings("ignore", "The posterior cannot be trusted")
     run(name, 4000, folder)
-    compiling, before = [], peak_megabytes()
+    compiling = []
     jax.monitoring.register_event_duration_secs_listener(
         lambda event, seconds, **_: compiling.append(
             seconds * (event.endswith(("mlir_module_duration", "backend_compile_duration")))
         )
     )
     seconds = run(name, int(n_instances), folder)
-    print(json.dumps([seconds - sum(compiling), peak_megabytes() - before, peak_megabytes()]))
+    print(json.dumps([seconds - sum(compiling), peak_megabytes()]))
 else:
     for name in sys.argv[1:] or [*MODELS, "Reading a CSV"]:
         with tempfile.TemporaryDirectory() as folder:
@@ -63,9 +63,9 @@ else:
             small, large = (
                 np.array(in_new_process(__file__, "--one", name, count, folder)) for count in (10**5, 10**6)
             )
-        ratios = large / np.maximum(small, 1e-9)
+        ratios = large / small
         print(
-            f"| {name} | {small[0]:.2f} | {large[0]:.1f} | {ratios[0]:.1f} | {small[1]:.0f} | {large[1]:.0f} "
-            f"| {small[2]:,.0f} | {large[2]:,.0f} | {ratios[2]:.1f} |",
+            f"| {name} | {small[0]:.2f} s | {large[0]:.1f} s | {ratios[0]:.1f} "
+            f"| {small[1]:,.0f} MB | {large[1]:,.0f} MB | {ratios[1]:.1f} |",
             flush=True,
         )

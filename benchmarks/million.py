@@ -15,7 +15,7 @@ from mi_prob.inference.tracing import find_space
 from mi_prob.preparation import Layout
 
 MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned", "geometric")}
-MODELS["TLD"] = mi.TLD()
+MODELS |= {"TLD": mi.TLD(), "at_least_2": mi.MILogistic(mi.AtLeast(2))}
 
 
 def gradient_over_products(model, bags, y):
