@@ -11,6 +11,7 @@ import pandas as pd
 
 # Squares of larger values overflow, and a variance needs them.
 _LARGEST_VALUE = 1e150
+_MOST_CLASSES = 20
 
 
 def preview(values: Iterable[Any], limit: int = 8) -> str:
@@ -110,6 +111,12 @@ def check_values(y: Any, bags: Sized) -> np.ndarray:
             f"The label at position {bounded.argmin()} is {values[bounded.argmin()]:g}; it must be finite."
         )
     return values
+
+
+def looks_measured(y: np.ndarray) -> bool:
+    """For where no model says whether labels are classes."""
+    distinct = np.unique(y) if y.dtype.kind in "iuf" else np.zeros(0)
+    return len(distinct) > _MOST_CLASSES or (len(distinct) > 2 and bool((distinct % 1).any()))
 
 
 def _as_classes(labels: np.ndarray, owners: str, least: int = 2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -52,6 +52,17 @@ def innermost(estimator: Any) -> Any:
     return innermost(last.estimator) if _is_search(last) else last
 
 
+def final_with_bags(estimator: Any, bags: Any) -> tuple[Any, Any]:
+    """The fitted estimator at the end of any pipelines and searches, and the bags as it gets them, if any."""
+    if hasattr(estimator, "best_estimator_"):
+        return final_with_bags(estimator.best_estimator_, bags)
+    if not hasattr(estimator, "steps"):
+        return estimator, bags
+    return final_with_bags(
+        estimator[-1], estimator[:-1].transform(bags) if bags is not None and len(estimator) > 1 else bags
+    )
+
+
 def _is_search(estimator: Any) -> bool:
     return hasattr(estimator, "_run_search")
 

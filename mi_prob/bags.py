@@ -49,6 +49,8 @@ class Bags:
 
     _instances: Any
     """A matrix or `StoredRows`."""
+    _roles: Any = None
+    """What each column was for, if the bags come from a table."""
     sizes: np.ndarray
     ids: np.ndarray
     has_ids: bool
@@ -283,9 +285,9 @@ class Bags:
         if not len(self):
             return card(repr(self))
         first = self[:_SHOWN_BAGS]
-        means = pd.DataFrame(first.instances[:, :_SHOWN_FEATURES], columns=self.feature_names[:_SHOWN_FEATURES])
-        means = means.drop(columns=list(self.levels), errors="ignore")
-        table = means.groupby(np.repeat(np.arange(len(first)), first.sizes)).mean().add_prefix("mean ")
+        names = self.feature_names[:_SHOWN_FEATURES]
+        table = pd.DataFrame([pd.DataFrame(bag[:, :_SHOWN_FEATURES], columns=names).mean() for bag in first])
+        table = table.drop(columns=list(self.levels), errors="ignore").add_prefix("mean ")
         table.insert(0, "instances", first.sizes)
         table.index = pd.Index(first.ids, name="bag")
         note = f"The first {_count(len(first), 'bag')}; to_frame() has every instance."

@@ -61,8 +61,8 @@ class Schema:
         if given_levels is not None:
             # A file gives the level 1 as text and a DataFrame as 1 or 1.0; they are the same level.
             exact = {level: code for code, level in enumerate(given_levels)}
-            loose = {_spelling(level): code for level, code in exact.items() if level not in levels}
-            codes = np.array([exact.get(level, loose.get(_spelling(level), -1)) for level in levels])
+            loose = {spelling(level): code for level, code in exact.items() if level not in levels}
+            codes = np.array([exact.get(level, loose.get(spelling(level), -1)) for level in levels])
         elif not given.named or missing.all():
             codes = np.arange(len(levels))
         else:
@@ -88,7 +88,7 @@ class Encoding:
         return self.features.encode(bags._instances, _feature_schema(bags)), self.covariates.encode(*_covariates(bags))
 
 
-def _spelling(level: object) -> str:
+def spelling(level: object) -> str:
     return str(level).removesuffix(".0")
 
 

@@ -17,7 +17,8 @@ SUFFIXES = (".npy", ".h5", ".hdf5")
 
 _NEEDS_MEMORY = (
     "This needs all instances in memory, but the bags are on disk. If they fit, use bags.load() or read them with "
-    "in_memory=True. On disk, use MIPrototypes, geometric pooling, inference='svi', a two-level model or BagSummary."
+    "in_memory=True. On disk, use MIPrototypes, a two-level model, BagSummary, geometric pooling without quadratic "
+    "terms, or inference='svi' with a fixed ridge and one start."
 )
 
 

@@ -1,9 +1,12 @@
 import io
+import warnings
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.model_selection import GridSearchCV
 
 import mi_prob as mi
 from mi_prob.cli import main
@@ -68,3 +71,61 @@ def test_what_a_model_cannot_do_is_named(tmp_path, capsys):
         capsys, "predict", SAVED / "format1/citation_knn.miprob", "musk1", "--instances", tmp_path / "s"
     )
     assert "damaged" in run(capsys, "predict", __file__, "musk1")
+
+
+@pytest.mark.parametrize("header", [True, False])
+def test_columns_given_by_position(header, tmp_path, capsys):
+    table, data, model = (
+        PLAIN.to_frame(active=Y).rename(columns={"bag": "molecule"}),
+        tmp_path / "a.csv",
+        tmp_path / "m",
+    )
+    table.to_csv(data, index=False, header=header)
+    flags = ["--bag", 0, "--drop", 1, "--label", 2, "--model", "citation_knn", *["--no-header"] * (not header)]
+    assert "Fitted" in run(capsys, "fit", data, model, *flags)
+    unlabelled = table.drop(columns="active")
+    if header:
+        unlabelled.insert(0, "dose", "5 mg")
+    for new in (table, unlabelled):
+        new.to_csv(data, index=False, header=header)
+        found = pd.read_csv(io.StringIO(run(capsys, "predict", model, data)))
+        assert_allclose(found.probability_yes, mi.CitationKNN().fit(PLAIN, Y).predict_proba(PLAIN)[:, 1])
+    if header:
+        mi.write_bags(tmp_path / "a.arff", PLAIN, Y)
+        assert pd.read_csv(io.StringIO(run(capsys, "predict", model, tmp_path / "a.arff"))).equals(found)
+
+
+def test_a_search_keeps_its_positive_class_and_a_new_level_is_reported(tmp_path, capsys):
+    bags = mi.Bags(RICH.to_frame()[["a", "kind"]].iloc[rows] for rows in RICH.split(np.arange(RICH.sizes.sum())))
+    mi.save(GridSearchCV(mi.CitationKNN(pos_label="no"), {"n_citers": [1]}, cv=2).fit(bags, Y), tmp_path / "m")
+    (tmp_path / "a.csv").write_text("bag,a,kind\nx,1,P\n")
+    with warnings.catch_warnings(action="default"):
+        assert main(["predict", str(tmp_path / "m"), str(tmp_path / "a.csv")]) == 0
+    captured = capsys.readouterr()
+    assert "probability_no" in captured.out
+    assert "count as none: 'P'" in captured.err
+
+
+def test_a_folder_is_read_from_the_same_dataset_and_may_gain_files(tmp_path, capsys):
+    def write(name, bag):
+        with h5py.File(tmp_path / f"{name}.h5", "w") as file:
+            file["features"], file["normed"] = -bag, bag
+
+    for k, bag in enumerate(PLAIN):
+        write(f"{k:02}", bag)
+    pd.DataFrame({"slide": [f"{k:02}" for k in range(24)], "label": Y}).to_csv(tmp_path / "labels.csv", index=False)
+    run(capsys, "fit", tmp_path, tmp_path / "m", "--bag", "slide", "--dataset", "normed", "--model", "citation_knn")
+    write("new", PLAIN[0])
+    found = pd.read_csv(io.StringIO(run(capsys, "predict", tmp_path / "m", tmp_path)))
+    assert_allclose(found.probability_yes, mi.CitationKNN().fit(PLAIN, Y).predict_proba([*PLAIN, PLAIN[0]])[:, 1])
+    assert "is an input" in run(
+        capsys, "predict", tmp_path / "m", tmp_path, "--output", tmp_path / "labels.csv", "--force"
+    )
+
+
+@pytest.mark.parametrize("model", sorted(SAVED.glob("format*/command.model")), ids=lambda path: path.parent.name)
+def test_a_file_from_fit_in_any_release_still_knows_its_columns(model, tmp_path, capsys):
+    """It was fitted to PLAIN and Y with --bag molecule --label active --model citation_knn."""
+    PLAIN.to_frame().rename(columns={"bag": "molecule"}).to_csv(tmp_path / "a.csv", index=False)
+    found = pd.read_csv(io.StringIO(run(capsys, "predict", model, tmp_path / "a.csv")))
+    assert_allclose(found.probability_yes, mi.CitationKNN().fit(PLAIN, Y).predict_proba(PLAIN)[:, 1])

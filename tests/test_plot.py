@@ -98,6 +98,13 @@ def test_true_probabilities_are_calibrated():
     assert labelled(ax, "timid").get_ydata()[0] < 0.12
 
 
+def test_a_result_brings_its_labels_and_its_positive_class():
+    result = mi.cross_validate(mi.CitationKNN(pos_label="no"), PLAIN, Y, 2, 1)
+    ax = drawn(mi.plot.calibration, result, bins=1)
+    assert ax.get_xlabel().endswith("class no")
+    assert_allclose(labelled(ax, "observed").get_xydata(), [[result.probabilities[..., 0].mean(), 0.5]])
+
+
 def test_the_two_level_plots():
     model = saved("tld")
     ax = drawn(mi.plot.cut_point, model, PLAIN, Y)

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._checks import check_count
 from mi_prob._parallel import run_jobs
-from mi_prob._routing import final_step, fit_with, with_group_folds
+from mi_prob._routing import final_step, final_with_bags, fit_with, with_group_folds
 from mi_prob.bags import Bags, as_bags
 from mi_prob.classic.learners import parts_of, seeded
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
@@ -181,9 +181,8 @@ def _vote(members: _Members, bags: Bags, classes: np.ndarray, may_vote: np.ndarr
 
 
 def _instance_scores(model: Any, bags: Bags) -> list[np.ndarray]:
-    if not hasattr(model, "steps"):
-        return model.predict_instances(bags)
-    return _instance_scores(model[-1], model[:-1].transform(bags) if len(model) > 1 else bags)
+    final, seen = final_with_bags(model, bags)
+    return final.predict_instances(seen)
 
 
 def _opinion(model: Any, bags: Bags, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

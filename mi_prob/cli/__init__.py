@@ -76,7 +76,7 @@ _IN_THE_COMMAND = {
 }
 _KEYWORDS = (
     "bag|labels?|instance_id|covariates|drop|nominal|"
-    "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference"
+    "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference|trusted"
 )
 
 

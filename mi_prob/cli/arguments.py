@@ -57,6 +57,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", metavar="FILE", help="for the bags' predictions (default: print them)")
     predict.add_argument("--instances", metavar="FILE", help="for the instances' scores")
     predict.add_argument("--prob", type=float, default=0.9, help="of a posterior's intervals (default: 0.9)")
+    _add_list(predict, "--trusted", "NAME", "further code that a wrapped estimator may use, as the error lists it")
     predict.add_argument("--force", action="store_true", help="replace files that exist")
 
     simulate = add_command("simulate", "write simulated bags to a file")

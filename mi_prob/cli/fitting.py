@@ -11,16 +11,15 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 import mi_prob as mi
-from mi_prob._checks import check_probability, is_per_instance, preview
-from mi_prob._routing import innermost
+from mi_prob._checks import check_probability, is_per_instance, looks_measured, preview
+from mi_prob._routing import final_with_bags
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import make_model, plain_name
-from mi_prob.cli.data import check_new_file, load, load_like, looks_measured, need_labels, positive_class
+from mi_prob.cli.data import check_new_file, load, need_labels, positive_class
+from mi_prob.cli.like_training import load_like, remember
 from mi_prob.cli.output import as_json
 from mi_prob.io.paths import as_path, replacing
 from mi_prob.io.tables import write_delimited
-
-_COLUMN_FLAGS = ("bag", "label", "instance_id", "drop", "no_header")
 
 
 def fit(options: Namespace) -> str:
@@ -38,7 +37,7 @@ def fit(options: Namespace) -> str:
             raise ValueError(f"The model {name} has no posterior, so it takes no --inference.")
         model.set_params(inference=options.inference)
     model.fit(bags, y)
-    model._read_with = {flag: getattr(options, flag) for flag in _COLUMN_FLAGS}
+    model._read_with = remember(bags, options)
     mi.save(model, options.output)
     facts = {"file": options.output, "model": name, "bags": len(bags), "converged": model.converged_}
     facts |= {"pos_label": model.pos_label_} if len(getattr(model, "classes_", ())) == 2 else {}
@@ -52,20 +51,23 @@ def fit(options: Namespace) -> str:
 def predict(options: Namespace) -> str:
     check_probability(options.prob, "--prob")
     for path in filter(None, (options.output, options.instances)):
+        if as_path(path).suffix.lower() in (".arff", ".parquet", ".tsv", ".xls", ".xlsx"):
+            raise ValueError(f"Predictions are written as CSV, so {path} should end in .csv.")
         check_new_file(path, options)
     if options.output and options.instances and Path(options.output).resolve() == Path(options.instances).resolve():
         raise ValueError("--output and --instances name the same file.")
-    model = mi.load(options.model_file)
-    if not hasattr(model, "predict"):
-        raise ValueError(f"{options.model_file} holds a {type(model).__name__}, which predicts no labels.")
-    if options.instances and not hasattr(model, "predict_instances"):
-        raise ValueError(f"{type(model).__name__} does not score instances; leave out --instances.")
-    bags = load_like(options, model)
-    tables = {options.instances: _of_instances(model, bags, options.prob)} if options.instances else {}
-    if getattr(innermost(model), "_labels_instances", False):
-        tables[options.output] = _of_instances(model, bags, options.prob)
+    whole = mi.load(options.model_file, trusted=options.trusted or ())
+    if not hasattr(whole, "predict"):
+        raise ValueError(f"{options.model_file} holds a {type(whole).__name__}, which predicts no labels.")
+    if options.instances and not hasattr(final_with_bags(whole, None)[0], "predict_instances"):
+        raise ValueError(f"{type(whole).__name__} does not score instances; leave out --instances.")
+    bags = load_like(options, whole)
+    model, seen = final_with_bags(whole, bags)
+    tables = {options.instances: _of_instances(model, seen, options.prob)} if options.instances else {}
+    if getattr(model, "_labels_instances", False):
+        tables[options.output] = _of_instances(model, seen, options.prob)
     else:
-        tables[options.output] = _of_bags(model, bags, options.prob)
+        tables[options.output] = _of_bags(model, seen, bags.ids, options.prob)
     for path in filter(None, tables):
         with replacing(as_path(path)) as draft:
             write_delimited(tables[path], draft, ",")
@@ -80,8 +82,8 @@ def _has_posterior(model: Any) -> bool:
     return getattr(model, "_posterior", None) is not None
 
 
-def _of_bags(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
-    columns = {"bag": bags.ids, "prediction": model.predict(bags)}
+def _of_bags(model: Any, bags: Any, ids: np.ndarray, prob: float) -> pd.DataFrame:
+    columns = {"bag": ids, "prediction": model.predict(bags)}
     ends = model.predict_interval(bags, prob) if _has_posterior(model) else None
     if is_regressor(model) or not hasattr(model, "predict_proba"):
         return pd.DataFrame(columns | _ends(ends))
@@ -96,10 +98,8 @@ def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
         "bag": np.repeat(bags.ids, bags.sizes),
         "instance": positions if bags.instance_ids is None else bags.instance_ids,
     }
-    if getattr(innermost(model), "_labels_instances", False):
+    if getattr(model, "_labels_instances", False):
         columns["prediction"] = np.concatenate(model.predict(bags))
-        if not hasattr(model, "predict_instances"):
-            return pd.DataFrame(columns)
     scores = np.concatenate(model.predict_instances(bags))
     ends = np.concatenate(model.predict_instance_intervals(bags, prob)) if _has_posterior(model) else None
     return pd.DataFrame(
@@ -108,7 +108,7 @@ def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
 
 
 def _positive(model: Any) -> Any:
-    return getattr(innermost(model), "pos_label_", model.classes_.tolist()[-1])
+    return getattr(model, "pos_label_", model.classes_.tolist()[-1])
 
 
 def _probabilities(model: Any, values: np.ndarray, ends: Any) -> dict[str, np.ndarray]:

@@ -116,13 +116,19 @@ def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarr
     return {name: scorer(model(), experiment.bags[test], experiment.y[test]) for name, scorer in scorers.items()}
 
 
+def positive_class(estimator: Any, experiment: Experiment) -> Any:
+    """Any `pos_label` within the estimator, or the last class."""
+    given = [value for key, value in estimator.get_params().items() if key.split("__")[-1] == "pos_label"]
+    classes = experiment.classes.tolist()
+    return next((label for label in classes if label in given), classes[-1])
+
+
 def named_scores(estimator: Any, experiment: Experiment, tested: Tested, test: np.ndarray) -> dict[str, float]:
     """From the scorers given by name, which need only predictions. NaN for a single bag."""
     names = {name: scorer for name, scorer in experiment.scorers.items() if isinstance(scorer, str)}
     if not names or len(test) == 1:
         return dict.fromkeys(names, np.nan)
-    positive = [value for key, value in estimator.get_params().items() if key.split("__")[-1] == "pos_label"]
-    flipped = len(experiment.classes) == 2 and experiment.classes[0] in positive
+    flipped = len(experiment.classes) == 2 and positive_class(estimator, experiment) == experiment.classes[0]
     truth = experiment.truth[experiment.cases(test)]
     replay = _ReplayValues(tested) if experiment.is_regression else _Replay(tested, flipped)
     return {name: get_scorer(scorer)(replay, truth, 1 - truth if flipped else truth) for name, scorer in names.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -35,6 +36,9 @@ class CVResult:
     """(repeats, bags, classes); NaN where a bag was not tested. Labelled instances take the place of bags."""
     classes: np.ndarray
     seconds: float
+    labels: np.ndarray
+    """The true class of each row of `probabilities`."""
+    pos_label: Any
 
     def __repr__(self) -> str:
         spread = "" if np.isnan(self.error_sd) else f" ± {self.error_sd:.1%}"

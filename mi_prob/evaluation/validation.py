@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from mi_prob.evaluation import metrics
 from mi_prob.evaluation.experiment import FOLD_COLUMNS, Experiment, plan
-from mi_prob.evaluation.folds import Tested, named_scores, of_values, run_folds
+from mi_prob.evaluation.folds import Tested, named_scores, of_values, positive_class, run_folds
 from mi_prob.evaluation.results import CVRegressionResult, CVResult
 from mi_prob.progress import progress_bar
 from mi_prob.splits import Split, number_repeats
@@ -95,6 +95,7 @@ def evaluate(
         figures = (mean["rmse"], float(pooled.rmse.std()), mean["r2"], mean["mae"], baseline["rmse"])
         return CVRegressionResult(*figures, predictions=predictions, **shared)
     figures = (mean["error"], float(pooled.error.std()), mean["auc"], mean["log_loss"], baseline["error"])
+    shared |= {"labels": experiment.classes[experiment.truth], "pos_label": positive_class(model, experiment)}
     return CVResult(*figures, baseline["log_loss"], probabilities=predictions, classes=experiment.classes, **shared)
 
 

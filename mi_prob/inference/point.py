@@ -25,6 +25,7 @@ from mi_prob.progress import Report, silent
 
 # Control returns to Python this often, for the progress bar and for Ctrl-C.
 _TRIPS_PER_ROUND = 40
+_NO_HISTORY: Any = None
 
 
 class Task(NamedTuple):
@@ -118,9 +119,8 @@ def _advance(
         evaluate = jax.value_and_grad(partial(space.negative_log_density, task.call))
         stepped = minimise.step(state, evaluate, bounds, task.stopping, curvature.flat_rest)
         # A lane that has stopped has no use for its history, and keeping that too would copy it.
-        kept = minimise.select(
-            state.status == int(Status.RUNNING), *(s._replace(history=None) for s in (stepped, state))
-        )  # type: ignore[arg-type]
+        new, old = (each._replace(history=_NO_HISTORY) for each in (stepped, state))
+        kept = minimise.select(state.status == int(Status.RUNNING), new, old)
         return kept._replace(history=stepped.history)
 
     def goes_on(carry: tuple[Array, State]) -> Array:

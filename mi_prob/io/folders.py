@@ -14,7 +14,7 @@ from mi_prob.bags import Bags
 from mi_prob.stored import SUFFIXES, StoredRows, opened
 
 _MOST_BYTES_BY_DEFAULT = 2 * 2**30
-_TABLE_NAMES = {f"labels{suffix}" for suffix in (".csv", ".tsv", ".xlsx", ".parquet")}
+TABLE_NAMES = {f"labels{suffix}" for suffix in (".csv", ".tsv", ".xlsx", ".parquet")}
 
 
 def read_folder(
@@ -23,30 +23,38 @@ def read_folder(
     read_table: Callable[[Path], Any],
     dataset: str | None,
     in_memory: bool | None,
-    needs_table: bool,
+    needs_table: bool | None,
 ) -> tuple[Bags, np.ndarray | None]:
-    """`read_table` gives the ids and covariates as bags without features, and the labels."""
+    """`read_table` gives the ids and covariates as bags without features, and the labels.
+
+    With `needs_table=None`, a table is used if the folder has one.
+    """
     entries = [path for path in sorted(folder.absolute().iterdir()) if not path.name.startswith(".")]
     paths = [path for path in entries if path.suffix.lower() in SUFFIXES]
     if not paths:
         raise ValueError(f"The folder {folder} holds no .npy or .h5 file; it needs one per bag.")
     if repeated := [stem for stem, count in Counter(path.stem for path in paths).items() if count > 1]:
         raise ValueError(f"Several files in {folder} are named {preview(repeated)}; keep one per bag.")
-    if table is None and len(tables := [path for path in entries if path.name.lower() in _TABLE_NAMES]):
+    if (
+        table is None
+        and needs_table is not False
+        and len(tables := [path for path in entries if path.name.lower() in TABLE_NAMES])
+    ):
         if len(tables) > 1:
             raise ValueError(f"Choose among {preview(path.name for path in tables)} with labels=.")
         table = tables[0]
     if table is None and needs_table:
         raise ValueError("Reading labels or covariates needs a table: put labels.csv in the folder, or pass labels=.")
-    y, covariates = None, None
+    y, covariates, roles = None, None, None
     if table is not None:
         listed, y = read_table(table)
-        paths = _in_order_of(listed.ids, paths, table)
+        paths, roles = _in_order_of(listed.ids, paths, table), listed._roles
         covariates = None if listed.covariates is None else listed.covariates.reset_index(drop=True)
     rows = _inspect(paths, dataset)
     bags = Bags.from_flat(rows, rows.sizes, ids=[path.stem for path in paths], covariates=covariates)
     if in_memory is None:
         in_memory = len(rows) * rows.n_columns * rows.dtype.itemsize <= _MOST_BYTES_BY_DEFAULT
+    bags._roles = roles
     return bags.load() if in_memory else bags, y
 
 

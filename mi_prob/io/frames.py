@@ -34,6 +34,8 @@ class Roles:
     features: list[Hashable]
     nominal: list[Hashable]
     instance_labels: bool
+    columns: list[Hashable]
+    """All of them, in order."""
 
     def with_covariates(self, names: Collection[Hashable]) -> Roles:
         """Those of `names` that have no other role are covariates, as their file says."""
@@ -104,6 +106,10 @@ def assign_roles(
     nominal: Columns,
     instance_labels: bool,
 ) -> Roles:
+    if callable(drop):
+        # The command's way to choose the roles once the columns are known.
+        given = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "nominal": nominal}
+        return assign_roles(names, **drop(names, given), instance_labels=instance_labels)
     if repeated := [name for name, count in pd.Series(names, dtype=object).value_counts().items() if count > 1]:
         raise ValueError(f"Column names must differ; repeated: {preview(repeated)}.")
     asked = {
@@ -113,7 +119,7 @@ def assign_roles(
         "covariates": covariates,
         "drop": None if drop is ALL_OTHERS else drop,
     }
-    chosen = {option: _find_columns(names, wanted, option) for option, wanted in asked.items()}
+    chosen = {option: find_columns(names, wanted, option) for option, wanted in asked.items()}
     taken: dict[Hashable, str] = {}
     for option, columns in chosen.items():
         if option in USUAL_NAMES and len(columns) > 1:
@@ -139,8 +145,9 @@ def assign_roles(
         **single,
         covariates=chosen["covariates"],
         features=features,
-        nominal=_find_columns(names, nominal, "nominal"),
+        nominal=find_columns(names, nominal, "nominal"),
         instance_labels=instance_labels,
+        columns=names,
     )
 
 
@@ -148,22 +155,17 @@ class NameOrPosition(str):
     """A column as typed on a command line: digits give a position unless a column has that name."""
 
 
-class IfPresent(NameOrPosition):
-    """A column that the table need not have."""
-
-
 class MissingColumnError(ValueError):
     """A table lacks a column that was asked for."""
 
 
-def _find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashable]:
+def find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashable]:
     if wanted is None:
         return []
     if isinstance(wanted, pd.Series | np.ndarray):
         raise ValueError(f"{option} takes names or positions of columns, not a {type(wanted).__name__} of values.")
     found = []
     for column in [wanted] if isinstance(wanted, str | int | np.integer) else wanted:
-        is_needed = not isinstance(column, IfPresent)
         if isinstance(column, NameOrPosition):
             column = int(column) if column not in names and re.fullmatch(r"-?\d+", column) else str(column)
         but_for_case = [name for name in names if isinstance(name, str) and name.lower() == str(column).lower()]
@@ -173,7 +175,7 @@ def _find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashab
             found.extend(but_for_case)
         elif isinstance(column, int | np.integer) and -len(names) <= column < len(names):
             found.append(names[column])
-        elif is_needed:
+        else:
             raise MissingColumnError(f"There is no column {column!r} for {option}=. The columns are {preview(names)}.")
     return list(dict.fromkeys(found))
 
@@ -206,6 +208,7 @@ def group_rows(
     )
     # Positions are not names: a file without a header may hold its features at other positions than the next one.
     bags.has_feature_names = not all(isinstance(name, int | np.integer) for name in roles.features)
+    bags._roles = roles
     if roles.label is None or frame[roles.label].isna().all():
         return bags, None
     if roles.instance_labels:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import sys
+import warnings
 from collections.abc import Sequence
+from importlib import import_module
 from typing import Any
 
 # Beyond skops's own list: what these modules define is trees, splitters, scorers and the like.
@@ -26,6 +28,7 @@ _KNOWN_MODULES = {
     "sklearn.neighbors._kd_tree",
     "sklearn.neural_network._stochastic_optimizers",
     "sklearn.tree._tree",
+    "sklearn.utils._metadata_requests",
 }
 
 
@@ -36,7 +39,15 @@ class NeedsUserError(ValueError):
 def dump_learners(learners: list[Any]) -> bytes:
     import skops.io
 
-    return skops.io.dumps(learners)
+    data = skops.io.dumps(learners)
+    unknown = [name for name in skops.io.get_untrusted_types(data=data) if not _is_known(name)]
+    if ours := [name for name in unknown if name.startswith("mi_prob.")]:
+        raise ValueError(f"{ours[0].split('.')[-1]} is inside an estimator that a saved model cannot hold. Use pickle.")
+    if nameless := [name for name in unknown if not _can_be_found(name)]:
+        raise ValueError(f"The model uses {nameless[0]}, which no file can refer to. Define it at the top of a module.")
+    if unknown:
+        warnings.warn(f"Loading this model will need trusted={unknown!r}.", stacklevel=3)
+    return data
 
 
 def load_learners(data: bytes, trusted: Sequence[str]) -> list[Any]:
@@ -44,10 +55,16 @@ def load_learners(data: bytes, trusted: Sequence[str]) -> list[Any]:
 
     names = skops.io.get_untrusted_types(data=data)
     if unknown := [name for name in names if name not in trusted and not _is_known(name)]:
-        raise NeedsUserError(
-            f"The wrapped estimator uses code that is not known to be safe. If you trust it, pass trusted={unknown!r}."
-        )
+        raise NeedsUserError(f"It uses code that is not known to be safe. If you trust that, pass trusted={unknown!r}.")
+    for name in names:
+        if not _can_be_found(name):
+            raise NeedsUserError(f"It uses {name}, which is not defined here.")
     return skops.io.loads(data, trusted=names)
+
+
+def _can_be_found(name: str) -> bool:
+    module, _, attribute = name.rpartition(".")
+    return hasattr(import_module(module), attribute)
 
 
 def _is_known(name: str) -> bool:

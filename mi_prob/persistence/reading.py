@@ -47,6 +47,8 @@ class Reader:
                 return pd.Categorical.from_codes(self.read(node["codes"]), self.read(node["categories"]))
             case "frame":
                 return pd.DataFrame(self.read(node["columns"]), pd.Index(self.read(node["index"]), name=node["name"]))
+            case "interval":
+                return pd.Interval(self.read(node["left"]), self.read(node["right"]), node["closed"])
             case "time":
                 return pd.Timestamp(node["text"])
             case "date":

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from sklearn import calibration, ensemble, model_selection, multiclass, pipeline
+from sklearn import calibration, compose, ensemble, model_selection, multiclass, pipeline
+from sklearn.metrics import _scorer
 
 from mi_prob import classic, encoding, estimators, models, moments, preparation, prototypes, stored
 from mi_prob.classic import apr, bagging, boosting, citation, emdd, learners, wrapper
@@ -98,6 +99,12 @@ OBJECTS: dict[str, Any] = {
     "two_level_simple": families.TwoLevelSimple,
     "sklearn_calibrated": calibration.CalibratedClassifierCV,
     "sklearn_calibrated_part": calibration._CalibratedClassifier,
+    "sklearn_fixed_threshold": model_selection.FixedThresholdClassifier,
+    "sklearn_one_vs_one": multiclass.OneVsOneClassifier,
+    "sklearn_own_score": _scorer._PassthroughScorer,
+    "sklearn_target": compose.TransformedTargetRegressor,
+    "sklearn_tuned_threshold": model_selection.TunedThresholdClassifierCV,
+    "sklearn_union": pipeline.FeatureUnion,
     "sklearn_grid_search": model_selection.GridSearchCV,
     "sklearn_one_vs_rest": multiclass.OneVsRestClassifier,
     "sklearn_pipeline": pipeline.Pipeline,

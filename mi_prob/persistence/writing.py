@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
-import inspect
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -64,6 +63,8 @@ class Writer:
         if isinstance(value, pd.DataFrame):
             columns = {key: each.array if each.dtype == "category" else each.to_numpy() for key, each in value.items()}
             return "frame", self._all({"columns": columns, "index": value.index.to_numpy(), "name": value.index.name})
+        if isinstance(value, pd.Interval):
+            return "interval", self._all({"left": value.left, "right": value.right, "closed": value.closed})
         if isinstance(value, datetime.date):
             return "time" if isinstance(value, datetime.datetime) else "date", {"text": value.isoformat()}
         return None
@@ -102,8 +103,9 @@ class Writer:
             raise ValueError(
                 f"{type(value).__name__} is your own subclass, and a saved model holds no code. Use pickle."
             )
-        is_own = inspect.isclass(value) or isinstance(value, Distribution) or callable(value)
-        if is_own and not type(value).__module__.startswith("sklearn."):
+        # skops can name NumPy's functions and scikit-learn's scorers.
+        is_known = isinstance(value, np.ufunc) or type(value).__module__.startswith("sklearn.")
+        if (callable(value) or isinstance(value, Distribution)) and not is_known:
             return "own", {"keyword": self._keyword(value, name)}
         self.learners.append(value)
         return "skops", {"index": len(self.learners) - 1}

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from sklearn.base import is_regressor
 
 from mi_prob._checks import check_count, preview
+from mi_prob._routing import final_with_bags
 from mi_prob.bags import as_bags
 from mi_prob.plot import style
 from mi_prob.posterior.named import interval
@@ -27,10 +28,12 @@ def instance_scores(
     """A row per bag with its instances' scores, and a bar at the bag's own prediction.
 
     Rows run from the highest prediction to the lowest, spread over all bags. Each bag's top instance is named if
-    instances have ids, and has an interval if there is a posterior. With more than two classes, `label` picks one.
+    instances have ids, and has an interval if there is a posterior. With more than two classes, `label` picks one, by
+    default the last.
     """
+    model, data = final_with_bags(model, as_bags(bags))
     style.need(model, "predict_instances", "instance_scores", "MIPrototypes")
-    data, column = as_bags(bags), _column_of(model, label)
+    column = _column_of(model, label)
     of_bags = None if getattr(model, "_labels_instances", False) else _bag_predictions(model, data, column)
     ranking = [-own.mean() for own in model.predict_instances(data)] if of_bags is None else -of_bags
     order = np.argsort(ranking, kind="stable")[style.spread_over(len(data), check_count(max_bags, "max_bags"))]
@@ -106,13 +109,20 @@ def importance(model: Any, ax: Axes | None = None, *, top: int = 15, prob: float
 
     A linear model shows its standardised coefficients, Diverse Density its standardised scales, a two-level model how
     well each feature separates the classes, and a prototype model the effects of its prototypes.
+    Covariates are left out; `summary()` or `covariate_coef_` has them.
     """
+    model = final_with_bags(model, None)[0]
     style.need(model, "_effects", "importance", "MILogistic")
     effects = model._effects()
     means = {name: draws.mean(axis=0) for name, draws in effects.draws.items()}
     order = np.argsort(-np.linalg.norm(list(means.values()), axis=0), kind="stable")[: check_count(top, "top")]
     has_spread = any(len(draws) > 1 for draws in effects.draws.values())
-    xlabel = effects.quantity + f", with {prob:.0%} intervals" * has_spread
+    is_signed = len(getattr(model, "classes_", ())) == 2 and any((values < 0).any() for values in means.values())
+    xlabel = (
+        effects.quantity
+        + (f" for class {model.pos_label_}" if is_signed else "")
+        + f", with {prob:.0%} intervals" * has_spread
+    )
     ax = style.axes(ax, xlabel, effects.noun, [effects.names[k] for k in order])
     ax.axvline(0, color=style.GREY, linewidth=0.8)
     for position, (name, draws) in enumerate(effects.draws.items()):

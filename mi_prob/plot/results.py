@@ -47,16 +47,20 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def calibration(predictions: Any, y: Any, ax: Axes | None = None, *, bins: int = 6, label: Any = None) -> Axes:
+def calibration(predictions: Any, y: Any = None, ax: Axes | None = None, *, bins: int = 6, label: Any = None) -> Axes:
     """How often a class comes true, against its predicted probability, in bins of equally many bags.
 
-    `predictions` is a `CVResult`, the `predict_proba` of bags that the model was not fitted to, or a dict of such by
-    name. It shows the class `label`; by default the second of two, and of more each bag's most probable. Bars are 90%
-    binomial intervals.
+    `predictions` is a `CVResult`, or a dict of them by name. It may also be `predict_proba` of bags that the model was
+    not fitted to, with their `y` in the same order. It shows the class `label`; by default the positive one of two,
+    and of more each bag's most probable. Bars are 90% binomial intervals.
     """
     named = predictions if isinstance(predictions, Mapping) else {None: predictions}
-    labels = np.concatenate(list(y)) if is_per_instance(y) else np.asarray(y)
-    curves = {name: _claims(each, labels, label) for name, each in named.items()}
+    label = (
+        next((each.pos_label for each in named.values() if len(getattr(each, "classes", ())) == 2), None)
+        if label is None
+        else label
+    )
+    curves = {name: _claims(each, y, label) for name, each in named.items()}
     what = next(iter(curves.values()))[2]
     ax = style.axes(ax, f"Predicted probability of {what}", "Share of cases in which it is true")
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle="--", linewidth=1, label="calibrated")
@@ -74,13 +78,17 @@ def calibration(predictions: Any, y: Any, ax: Axes | None = None, *, bins: int =
     return ax
 
 
-def _claims(predictions: Any, labels: np.ndarray, label: Any) -> tuple[np.ndarray, np.ndarray, str]:
+def _claims(predictions: Any, y: Any, label: Any) -> tuple[np.ndarray, np.ndarray, str]:
     """(repeats, cases): a probability and whether its class is the true one; and which class that is."""
-    classes = getattr(predictions, "classes", np.unique(labels))
+    if y is None and not hasattr(predictions, "labels"):
+        raise ValueError("plot.calibration takes a classifier's CVResult, or probabilities and y.")
+    labels = getattr(predictions, "labels", None)
+    labels = (np.concatenate(list(y)) if is_per_instance(y) else np.asarray(y)) if labels is None else labels
+    classes = np.unique(labels)
     values = getattr(predictions, "probabilities", predictions)
     values = np.vstack(values) if isinstance(values, list) and np.ndim(values[0]) == 2 else np.asarray(values)
     if values.ndim == 1:
-        values = np.column_stack([1 - values, values])
+        values = np.column_stack([1 - values, values][:: -1 if label == classes[0] else 1])
     if values.dtype.kind != "f" or values.shape[-2:] != (len(labels), len(classes)) or np.isnan(values).all():
         raise ValueError(
             f"plot.calibration takes a classifier's CVResult or probabilities of shape ({len(labels)}, {len(classes)})."

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_one_per_bag, flatten_per_instance, has_several_per_bag, preview
+from mi_prob._checks import check_one_per_bag, flatten_per_instance, has_several_per_bag, looks_measured, preview
 from mi_prob.bags import Bags
 
 # Okabe and Ito's palette. Markers differ too, so that colour is never the only cue.
@@ -20,7 +20,7 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 MARKERS = "os^DvPX*"
 GREY = "#666666"
 SEQUENTIAL = "cividis"
-_MOST_CLASSES = 20
+_LONGEST_NAME = 36
 
 
 class Group(NamedTuple):
@@ -40,11 +40,12 @@ def axes(ax: Axes | None, xlabel: str, ylabel: str, rows: Any = None) -> Axes:
     """With `rows`, their names run down the vertical axis."""
     if ax is None:
         height = 4.0 if rows is None else max(2.0, 1.0 + 0.26 * len(rows))
-        ax = pyplot.subplots(figsize=(6.4, height), layout="constrained")[1]
+        longest = 0 if rows is None else max(len(plain(name, _LONGEST_NAME)) for name in rows)
+        ax = pyplot.subplots(figsize=(6.4 + 0.09 * max(longest - 6, 0), height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     ax.set(xlabel=plain(xlabel), ylabel=plain(ylabel))
     if rows is not None:
-        ax.set_yticks(range(len(rows)), [plain(name, 40) for name in rows])
+        ax.set_yticks(range(len(rows)), [plain(name, _LONGEST_NAME) for name in rows])
         ax.set_ylim(len(rows) - 0.4, -0.6)
         ax.grid(axis="y", color="#EEEEEE")
         ax.set_axisbelow(True)
@@ -55,7 +56,8 @@ def legend(ax: Axes, extra: Any = ()) -> None:
     """Above the axes, where it hides nothing. `extra` are (label, line settings)."""
     handles = ax.get_legend_handles_labels()[0] + [Line2D([], [], label=label, **line) for label, line in extra]
     if handles:
-        columns = max(1, 88 // (max(len(str(handle.get_label())) for handle in handles) + 6))
+        inches = min(ax.bbox.width / ax.figure.dpi, 5)
+        columns = max(1, int(17 * inches) // (max(len(str(handle.get_label())) for handle in handles) + 6))
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2, "ncols": columns}
         ax.legend(handles=handles, frameon=False, fontsize="small", columnspacing=1.2, **place)
 
@@ -66,7 +68,7 @@ def in_percent(axis: Any) -> None:
 
 def plain(name: Any, most: int = 200) -> str:
     """A user's name as text: matplotlib reads $ as mathematics, and hides a label that begins with _."""
-    text = str(name) if len(str(name)) <= most else str(name)[: most - 1] + "…"
+    text = str(name) if len(str(name)) <= most else f"{str(name)[: most // 3]}…{str(name)[most // 3 + 1 - most :]}"
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
@@ -75,14 +77,17 @@ def groups(bags: Sized, y: Any) -> list[Group]:
         return [Group(None, np.ones(len(bags), bool), COLOURS[0], MARKERS[0])]
     labels = check_one_per_bag(y, bags, "labels")
     classes = np.unique(labels).tolist()
-    if len(classes) > _MOST_CLASSES and labels.dtype.kind in "iuf":
+    if looks_measured(labels):
         ends = np.unique(np.quantile(labels, [0, 1 / 3, 2 / 3, 1]))
         third, shades = np.digitize(labels, ends[1:-1]), ("#56B4E9", "#0072B2", "#000000")
         return [
             Group(f"y from {low:.3g} to {high:.3g}", third == k, shades[k], MARKERS[k])
             for k, (low, high) in enumerate(pairwise(ends))
         ]
-    return [Group(plain(f"class {label}"), labels == label, *look(k).values()) for k, label in enumerate(classes)]
+    return [
+        Group(plain(f"class {label}", _LONGEST_NAME), labels == label, *look(k).values())
+        for k, label in enumerate(classes)
+    ]
 
 
 def instance_groups(bags: Bags, y: Any) -> list[Group]:

@@ -120,5 +120,8 @@ def shrinkage(
     ax.hlines(rows, table.lower, table.upper, color=style.COLOURS[0], linewidth=1.5)
     ax.scatter(table.observed, rows, 24, marker="x", color=style.COLOURS[1], label="observed mean", zorder=3)
     ax.scatter(table["mean"], rows, 24, label=f"estimate, {prob:.0%} interval", zorder=4, **style.look(0))
+    if (table.upper - table.lower).max() < 0.02 * (table.observed.max() - table.observed.min()) > np.ptp(table["mean"]):
+        note = "The fit found no difference between bags. inference='nuts' gives wider intervals."
+        ax.set_xlabel(f"{ax.get_xlabel()}\n{note}", fontsize="small")
     style.legend(ax)
     return ax

@@ -11,10 +11,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
 import mi_prob as mi
@@ -80,6 +80,9 @@ def test_a_posterior_comes_back_whole():
         mi.MIWrapper(KNeighborsClassifier()),
         mi.MIAdaBoost(n_estimators=2),
         GridSearchCV(mi.CitationKNN(), {"n_citers": [1, 2]}, cv=StratifiedKFold(2), scoring="roc_auc"),
+        GridSearchCV(mi.CitationKNN(), {"n_citers": [1, 2]}, cv=2),
+        TunedThresholdClassifierCV(mi.CitationKNN(), cv=2),
+        make_pipeline(make_union(mi.BagSummary("min"), mi.BagSummary("max")), LogisticRegression()),
         OneVsRestClassifier(mi.CitationKNN()),
         CalibratedClassifierCV(mi.CitationKNN(), cv=2),
     ],
@@ -118,8 +121,12 @@ def test_a_file_cannot_name_other_code(tmp_path):
     with pytest.raises(ValueError, match="damaged"):
         mi.load(rewritten(tmp_path, lambda text: text.replace('"converged_"', '"predict"')))
     model = mi.MIWrapper(make_pipeline(FunctionTransformer(np.tanh), LogisticRegression())).fit(PLAIN, Y)
+    model.estimator_[0].func = lambda x: x
+    with pytest.raises(ValueError, match="no file can refer to"):
+        mi.save(model, tmp_path / "model")
     model.estimator_[0].func = json.dumps
-    mi.save(model, tmp_path / "model")
+    with pytest.warns(UserWarning, match="will need trusted"):
+        mi.save(model, tmp_path / "model")
     with pytest.raises(ValueError, match=r"trusted=\['json.dumps'\]"):
         mi.load(tmp_path / "model")
     assert mi.load(tmp_path / "model", trusted=["json.dumps"]).estimator_[0].func is json.dumps

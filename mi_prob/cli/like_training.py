@@ -1,0 +1,100 @@
+"""Read new bags the way that a saved model's training bags were read."""
+
+from __future__ import annotations
+
+import warnings
+from argparse import Namespace
+from functools import partial
+from typing import Any
+
+from mi_prob._checks import preview
+from mi_prob.bags import Bags
+from mi_prob.cli.data import load, names_a_path
+from mi_prob.encoding import Encoding, spelling
+from mi_prob.io.frames import USUAL_NAMES, find_columns
+from mi_prob.io.paths import as_path
+
+
+def remember(bags: Bags, options: Namespace) -> dict[str, Any]:
+    """What `load_like` needs beside the model's own features and covariates."""
+    known = {"dataset": options.dataset, "no_header": options.no_header}
+    return known | ({} if bags._roles is None else vars(bags._roles))
+
+
+def load_like(options: Namespace, model: Any) -> Bags:
+    """Flags come first, and then the roles that the columns had in training. Labels are not read."""
+    if not names_a_path(options.data):
+        return load(options)[0]
+    before, encoding = getattr(model, "_read_with", {}), _encoding_of(model)
+    covariates = encoding.covariates.names if encoding else []
+    if as_path(options.data).is_dir():
+        options.dataset = options.dataset or before.get("dataset")
+        bag = options.bag or (before.get("bag") if covariates or options.labels else None)
+        return load(options, bag=bag, label=[], covariates=options.covariates or covariates or None)[0]
+    if before.get("no_header") and not options.bag:
+        options.no_header, options.bag = True, str(before["bag"])
+        adjust = partial(_by_position, before)
+    else:
+        adjust = partial(_by_name, before, encoding)
+    bags = load(options, adjust=adjust)[0]
+    if encoding:
+        _warn_of_new_levels(encoding, bags)
+    return bags
+
+
+def _encoding_of(model: Any) -> Encoding | None:
+    if hasattr(model, "steps") or hasattr(model, "best_estimator_"):
+        return _encoding_of(model[0] if hasattr(model, "steps") else model.best_estimator_)
+    return getattr(model, "_encoding", None)
+
+
+def _by_name(
+    before: dict[str, Any], encoding: Encoding | None, names: list[Any], given: dict[str, Any]
+) -> dict[str, Any]:
+    roles = {
+        role: find_columns(names, given[role], role) for role in ("bag", "instance_id", "covariates", "nominal", "drop")
+    }
+    needed = [*encoding.features.names, *encoding.covariates.names] if encoding else []
+    named = [name for role in roles.values() for name in role]
+    free = [name for name in names if name not in named and str(name) not in needed]
+    for role in ("bag", "instance_id"):
+        usual = [name for name in free if str(name).lower() in USUAL_NAMES[role]]
+        roles[role] = roles[role] or [name for name in free if name == before.get(role)] or usual[:1]
+    if encoding:
+        levels = {*encoding.features.levels, *encoding.covariates.levels}
+        roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in encoding.covariates.names]
+        roles["nominal"] = roles["nominal"] or [name for name in names if str(name) in levels]
+    spare = [
+        name
+        for name in names
+        if str(name) not in needed and name not in (*roles["bag"], *roles["instance_id"], *roles["covariates"])
+    ]
+    if not (encoding and encoding.features.named):
+        # Without names to go by, every column is a feature unless it is known to be something else.
+        labels = [*find_columns(names, given["label"], "label"), before.get("label")]
+        spare = [name for name in spare if name in labels or str(name).lower() in USUAL_NAMES["label"]]
+    return given | roles | {"label": [], "drop": [*roles["drop"], *spare]}
+
+
+def _by_position(before: dict[str, Any], names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """A file without a header has the training file's columns, with or without the label's."""
+    kept = [name for name in before["columns"] if len(names) == len(before["columns"]) or name != before["label"]]
+    if len(kept) != len(names):
+        raise ValueError(
+            f"It has {len(names)} columns, but the training file had {len(before['columns'])}, label included."
+        )
+    roles = {role: [kept.index(name) for name in before[role]] for role in ("covariates", "nominal") if not given[role]}
+    roles |= {role: [kept.index(before[role])] for role in ("bag", "instance_id") if before[role] is not None}
+    used = [before["bag"], before["instance_id"], *before["covariates"], *before["features"]]
+    return given | roles | {"label": [], "drop": [k for k, name in enumerate(kept) if name not in used]}
+
+
+def _warn_of_new_levels(encoding: Encoding, bags: Bags) -> None:
+    found = Encoding.of(bags)
+    for known, given in ((encoding.features, found.features), (encoding.covariates, found.covariates)):
+        for name in known.levels.keys() & given.levels.keys():
+            seen = set(map(spelling, known.levels[name]))
+            if new := [level for level in given.levels[name] if spelling(level) not in seen]:
+                warnings.warn(
+                    f"{name!r} has levels that training lacked, which count as none: {preview(new)}.", stacklevel=2
+                )
