@@ -97,9 +97,8 @@ def read_bags(
         raise ValueError("A folder's table has one row per bag, and only its bag=, label= and covariates= are read.")
     of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": []})
     table_path = None if labels is None else as_path(labels)
-    needs_table = (
-        True if any(each not in (None, []) for each in (label, covariates)) else None if label is None else False
-    )
+    names_columns = any(np.size(each) for each in (label, covariates) if each is not None)
+    needs_table = None if label is None and not names_columns else names_columns
     return read_folder(path, table_path, of_table, dataset, in_memory, needs_table)
 
 

@@ -31,7 +31,7 @@ from mi_prob.inference import draws, point, problem, separable, settings
 from mi_prob.models import pooling, quadrature, shrinkage
 from mi_prob.posterior import diagnosis, named
 from mi_prob.prototypes import closeness, embedding
-from mi_prob.prototypes.estimators import PrototypeProblem
+from mi_prob.prototypes.base import PrototypeProblem
 
 # Saved as their parameters and their fitted attributes.
 ESTIMATORS: dict[str, Any] = {

@@ -315,10 +315,8 @@ def awkward_frames(nominal):
     return tables
 
 
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.slow] * (name in ("diverse density", "EM-DD"))) for name in ESTIMATORS],
-)
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", ESTIMATORS)
 def test_batched_folds_equal_separate_fits_and_do_not_leak(name):
     estimator, traits = ESTIMATORS[name]
     tables = awkward_frames("nominal" in traits)

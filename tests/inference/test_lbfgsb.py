@@ -44,7 +44,7 @@ def solve_both_ways(function, problems):
         yield problem, [jax.device_get(alone(*problem)), jax.tree.map(lambda leaf: leaf[index], batch)]  # noqa: B023
 
 
-@pytest.mark.parametrize("size", [2, 8, 30])
+@pytest.mark.parametrize("size", [2, 8, pytest.param(30, marks=pytest.mark.thorough)])
 def test_strictly_convex_problems_reach_scipys_minimum_and_active_set(size):
     evaluate = jax.jit(jax.value_and_grad(convex))
     for (x0, lower, upper, *terms), results in solve_both_ways(convex, random_problems(size, 40)):

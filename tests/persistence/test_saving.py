@@ -49,7 +49,7 @@ def test_the_saved_files_cover_all_that_a_file_may_name():
     assert [key for key in keys if f'"type": "{key}"' not in text] == ["stored_rows"]  # It holds paths.
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_a_new_process_gets_the_same_from_fresh_fits(tmp_path):
     expected = {}
     for name in CASES:

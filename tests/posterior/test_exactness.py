@@ -99,7 +99,7 @@ def test_svi_has_the_means_of_nuts_with_correlated_features():
         assert_allclose(table.sd / exact.sd, 1, atol=0.15)
 
 
-@pytest.mark.slow
+@pytest.mark.thorough
 def test_calibration_holds_for_the_right_models_and_fails_for_a_wrong_one():
     assert assess(logistic_ranks(20, "noisy_or", "noisy_or"), n_tests=9).passes.all()
     assert assess(tld_ranks(20), n_tests=9).passes.all()
