@@ -17,7 +17,6 @@ from scipy.stats import qmc
 from mi_prob.batch import Batch
 from mi_prob.models.distributions import BagLabel, sample_array
 from mi_prob.models.labels import INTERCEPT_PRIOR_SD, covariate_effect
-from mi_prob.models.logspace import log_probabilities
 
 MOST_VARYING = 15
 _POINTS = 32
@@ -156,6 +155,6 @@ def _points(size: int) -> np.ndarray:
 def _marginal_logit(logit: Array, sd: Array) -> Array:
     """The log-odds of E σ(logit + sd·e), for standard normal e."""
     nodes = np.linspace(-6, 6, 61)
-    sides = log_probabilities(logit[:, None] + sd[:, None] * nodes)
-    log_p, log_not_p = (jax.nn.logsumexp(side - nodes**2 / 2, axis=1) for side in sides)
-    return log_p - log_not_p
+    odds = jnp.exp(jnp.clip(logit[:, None] + sd[:, None] * nodes, -60, 60))
+    against = np.exp(-(nodes**2) / 2) / (1 + odds)
+    return jnp.log(jnp.sum(odds * against, axis=1) / jnp.sum(against, axis=1))

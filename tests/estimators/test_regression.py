@@ -94,7 +94,7 @@ def test_recovery_and_coverage(pooling, df):
     train, test = (
         mi.simulate.regression(n, pooling=pooling, df=df, random_state=k) for k, n in enumerate([1000, 2000])
     )
-    model = mi.MIRegression(pooling, noise="student_t" if df else "normal", inference=mi.NUTS(500, chains=2))
+    model = mi.MIRegression(pooling, noise="student_t" if df else "normal", inference=mi.NUTS(2500, chains=2))
     table = model.fit(train.bags, train.y).summary()
     truth = {"x0": 1, "x1": 2} | {name: float(value) for name, value in train.params.items() if name != "coef"}
     assert all(abs(table.estimate[name] - value) < 3.5 * table.sd[name] for name, value in truth.items())

@@ -63,7 +63,7 @@ def test_labelled_instances_go_through_a_file(tmp_path):
 @pytest.mark.slow
 def test_recovery_and_a_better_log_loss_than_plain_logistic_regression():
     train, test = (mi.simulate.semi_mi(1000, bag_sd=[1, 0.7, 0.5], random_state=seed) for seed in (0, 1))
-    model = mi.SemiMILogistic(inference="laplace").fit(train.bags, train.y)
+    model = mi.SemiMILogistic(inference=mi.Laplace(400)).fit(train.bags, train.y)
     table = model.summary()
     for name, truth in train.params.items():
         rows = table[table.index.str.split("[").str[0] == name]
@@ -72,6 +72,6 @@ def test_recovery_and_a_better_log_loss_than_plain_logistic_regression():
     plain = LogisticRegression().fit(train.bags.instances, np.hstack(train.y)).predict_proba(test.bags.instances)
     assert log_loss(np.hstack(test.y), np.vstack(model.predict_proba(test.bags))) < log_loss(np.hstack(test.y), plain)
     assert [own.shape for own in model.sample_posterior_predictive(test.bags[:2])] == [
-        (2000, n) for n in test.bags.sizes[:2]
+        (400, n) for n in test.bags.sizes[:2]
     ]
     assert mi.compare_loo({"semi": model}).p_loo.item() == pytest.approx(len(table), rel=0.3)
