@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from enum import EnumType
 from itertools import pairwise
 from pathlib import Path
 
@@ -63,6 +64,8 @@ def documented_fields(cls):
 
 
 def entry(name, value, explained):
+    if isinstance(value, EnumType):
+        return [f"### `{name}`", markdown(value), ", ".join(f"`{member.name}`" for member in value)]
     if not inspect.isclass(value):
         return [f"### `{name}`", f"`{name}{signature(value)}`", markdown(value)]
     is_result = not hasattr(value, "fit") and value.__name__ in (
