@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data folder is absent")
@@ -27,6 +28,11 @@ def standardise(bags):
     mean = np.mean([bag.mean(axis=0) for bag in bags], axis=0)
     sd = np.sqrt(sum(((bag - mean) ** 2).mean(axis=0) for bag in bags) / (len(bags) - 1))
     return [(bag - mean) / sd for bag in bags], mean, sd
+
+
+def logistic_regression(features, y, prior_variance):
+    """A weight stands in for C, which newer versions of scikit-learn have renamed."""
+    return LogisticRegression(tol=1e-10, max_iter=1000).fit(features, y, np.full(len(y), prior_variance))
 
 
 @contextmanager

@@ -11,12 +11,11 @@ from scipy.special import expit, logit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import VotingClassifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import RepeatedStratifiedKFold, StratifiedGroupKFold, cross_val_predict, cross_val_score
 from sklearn.multiclass import OneVsRestClassifier
 
 import mi_prob as mi
-from tests.support import compilations, standardise, toy_bags
+from tests.support import compilations, logistic_regression, standardise, toy_bags
 
 BAGS, Y = toy_bags()
 MINIMA = {
@@ -80,7 +79,7 @@ def test_new_ridges_and_prior_parameters_do_not_compile():
 def test_on_one_instance_bags_it_is_logistic_regression(ridge):
     bags = [bag[:1] for bag in BAGS]
     scaled, mean, sd = standardise(bags)
-    theirs = LogisticRegression(C=1 / (2 * ridge) if ridge else 1e12, tol=1e-10).fit(np.vstack(scaled), Y)
+    theirs = logistic_regression(np.vstack(scaled), Y, 1 / (2 * ridge) if ridge else 1e12)
     ours = mi.MILogistic("noisy_or", ridge=ridge).fit(bags, Y)
     assert_allclose(ours.coef_, theirs.coef_ / sd, atol=1e-5)
     assert_allclose(ours.intercept_, theirs.intercept_ - theirs.coef_ @ (mean / sd), atol=1e-5)

@@ -3,10 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 import mi_prob as mi
-from tests.support import standardise, toy_bags
+from tests.support import logistic_regression, standardise, toy_bags
 
 COEF = np.array([[1.0, 0.0], [-0.5, 1.0], [-0.5, -1.0]])
 BAGS = toy_bags()[0]
@@ -15,7 +14,7 @@ Y = np.array(["b", "c", "a"])[np.digitize([bag[:, 0].mean() + bag[0, 1] for bag 
 
 def test_geometric_pooling_is_multinomial_regression_on_the_bag_means():
     means = np.array([bag.mean(axis=0) for bag in standardise(BAGS)[0]])
-    reference = LogisticRegression(C=1 / 4, tol=1e-10).fit(means, Y)
+    reference = logistic_regression(means, Y, 1 / 4)
     model = mi.MILogistic("geometric").fit(BAGS, Y)
     assert_allclose(model.predict_proba(BAGS), reference.predict_proba(means), atol=1e-5)
     assert_allclose(model.summary().loc["b"].standardised[1:], reference.coef_[1], atol=1e-4)

@@ -4,12 +4,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 from scipy.spatial.distance import cdist
 from scipy.special import expit, log_expit
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 import mi_prob as mi
 from mi_prob.prototypes import evidence
-from tests.support import standardise, toy_bags
+from tests.support import logistic_regression, standardise, toy_bags
 
 BAGS, Y = toy_bags()
 NEW = toy_bags(seed=1)[0]
@@ -32,7 +32,7 @@ def closeness(gamma):
 @pytest.mark.parametrize("y", [Y, Y + (np.arange(40) % 4 == 0) * (2 - Y)], ids=["two classes", "three"])
 def test_it_is_logistic_regression_on_the_closeness(y):
     train, new = closeness(2)
-    reference = LogisticRegression(C=9, tol=1e-10, max_iter=1000).fit(train, y)
+    reference = logistic_regression(train, y, 9)
     model = mi.MIPrototypes("both", gamma=2, prior_scale=3).fit(BAGS, y)
     assert_allclose(model.predict_proba(NEW), reference.predict_proba(new), atol=1e-4)
     effects = reference.coef_.reshape(len(reference.coef_), 2, -1).sum(axis=1) / np.sqrt(train.shape[1])
