@@ -60,7 +60,11 @@ def test_a_new_process_gets_the_same_from_fresh_fits(tmp_path):
         "print(json.dumps({n: outputs(n, mi.load(f'{sys.argv[1]}/{n}', **OWN.get(n, {}))) for n in CASES}))"
     )
     done = subprocess.run([sys.executable, "-c", code, tmp_path], cwd=Path(__file__).parents[2], capture_output=True)
-    assert json.loads(done.stdout) == expected
+    found = json.loads(done.stdout)
+    for name in CASES:
+        # A summary adds up draws, and a loaded array may lie in memory in another order.
+        assert_allclose(found[name].pop("summary", 0), expected[name].pop("summary", 0), rtol=1e-13)
+    assert found == expected
 
 
 @pytest.mark.arviz
