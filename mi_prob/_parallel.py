@@ -26,9 +26,10 @@ def run_jobs(function: Callable[..., Any], shared: Any, jobs: Sequence[tuple[Any
     if (client := _dask_client()) is None:
         yield from Parallel(n_jobs, return_as="generator")(delayed(function)(shared, *job) for job in jobs)
         return
-    # Every worker gets its copy at once, so that the data outlives any one of them.
-    [sent] = client.scatter([shared], broadcast=True, hash=False)
-    done = Parallel(n_jobs=-1, batch_size=1)(delayed(_on_worker)(function, sent, job) for job in jobs)
+    from mi_prob._cluster import on_every_worker
+
+    with on_every_worker(client, shared) as key:
+        done = Parallel(n_jobs=-1, batch_size=1)(delayed(_on_worker)(function, key, job) for job in jobs)
     for result, caught in done:
         for message, category in caught:
             warnings.warn(message, category, stacklevel=2)
@@ -39,11 +40,11 @@ def _dask_client() -> Any:
     return getattr(get_active_backend()[0], "client", None)
 
 
-def _on_worker(function: Callable[..., Any], shared: Any, job: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type]]]:
+def _on_worker(function: Callable[..., Any], key: str, job: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type]]]:
     """Warnings travel back with the result. A job inside a job runs in place, as it would otherwise wait for itself."""
-    # With a single thread in the cluster, joblib runs jobs in the caller, where the data is still a future.
-    shared = shared.result() if type(shared).__name__ == "Future" else shared
+    from mi_prob._cluster import SHARED
+
     with _ONE_AT_A_TIME, parallel_config(backend="sequential"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        result = function(shared, *job)
+        result = function(SHARED[key], *job)
     return result, [(str(each.message), each.category) for each in caught if issubclass(each.category, UserWarning)]

@@ -26,6 +26,7 @@ LAYERS = [
     "bags",
     "_stacking stored",
     "_checks _columns _html _parallel _routing moments progress __init__",
+    "_cluster",
 ]
 LEVELS = {part: level for level, row in enumerate(LAYERS) for part in row.split()}
 
