@@ -14,13 +14,13 @@ from scipy import stats
 from scipy.special import expit
 
 import mi_prob as mi
+from mi_prob._support.progress import silent
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.moments import Scaling
 from mi_prob.estimators.families import TwoLevel
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.sampling import sample_posterior
 from mi_prob.inference.separable import Solver
-from mi_prob.moments import Scaling
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import silent
 
 FAMILY_WISE_LEVEL = 0.01
 THIN, KEPT, BINS = 8, 99, 10

@@ -10,9 +10,9 @@ import numpy as np
 from harness import in_new_process, large_bags, peak_megabytes, timed
 
 import mi_prob as mi
+from mi_prob.batch.layout import Layout
 from mi_prob.inference.calls import Call
 from mi_prob.inference.tracing import find_space
-from mi_prob.preparation import Layout
 
 MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned", "geometric")}
 MODELS |= {"TLD": mi.TLD(), "at_least_2": mi.MILogistic(mi.AtLeast(2))}

@@ -11,8 +11,8 @@ from harness import timed
 from scipy import optimize, special
 
 import mi_prob as mi
+from mi_prob.batch.moments import Moments
 from mi_prob.estimators.families import TwoLevel
-from mi_prob.moments import Moments
 
 BOUNDS = [*np.log([(1e-4, 1e4), (0.1, 1e3), (1e-4, 1e4)]), (None, None)]
 

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import mi_prob as mi
-from mi_prob.moments import Moments
+from mi_prob.batch.moments import Moments
 from tests.support import standardise, toy_bags
 
 pytestmark = pytest.mark.usefixtures("x64")

@@ -9,13 +9,13 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_not_negative, check_probability
+from mi_prob._support.checks import check_not_negative, check_probability
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.moments import Scaling
 from mi_prob.classic import boxes
 from mi_prob.classic.base import PlainClassifier, Sample, standardised, two_class_log_proba
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.training import Training
-from mi_prob.moments import Scaling
-from mi_prob.preparation import Dataset, Fold
 
 # Positive bags × their instances × features, with which one growth's time rises.
 _MOST_WORK = 2e9

@@ -11,16 +11,16 @@ from sklearn.base import is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_count
-from mi_prob._parallel import run_jobs
-from mi_prob._routing import final_step, final_with_bags, fit_with, with_group_folds
+from mi_prob._support.checks import check_count
+from mi_prob._support.parallel import run_jobs
+from mi_prob._support.progress import Report
+from mi_prob._support.routing import final_step, final_with_bags, fit_with, with_group_folds
 from mi_prob.bags import Bags, as_bags
+from mi_prob.batch.dataset import Fold
 from mi_prob.classic.learners import parts_of, seeded
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
 from mi_prob.estimators.logistic import MILogistic
 from mi_prob.estimators.training import Training, as_seed
-from mi_prob.preparation import Fold
-from mi_prob.progress import Report
 
 # The members' mean probability counts as less than one further vote, so it can break a tie and do no more.
 _TIE_BREAKER = 0.5

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mi_prob._support.progress import Report
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.moments import Scaling
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
 from mi_prob.estimators.training import Training, need_a_varying_feature, refuse_covariates
-from mi_prob.moments import Scaling
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report
 
 
 class Sample(NamedTuple):

@@ -14,13 +14,13 @@ from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample, two_class_log_proba
 from mi_prob.classic.learners import View, fit_weighted, for_codes, seeded
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.training import Training, as_seed
 from mi_prob.estimators.tuning import inner_weights
-from mi_prob.preparation import Dataset, Fold
 
 _NO_BETTER_THAN_CHANCE = "The first learner was no better than chance, so every bag gets even odds. Try a stronger one."
 

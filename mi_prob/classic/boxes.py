@@ -7,7 +7,7 @@ from scipy import optimize
 from scipy.special import ndtr, ndtri
 from sklearn.utils import gen_batches
 
-from mi_prob.stored import rows_of
+from mi_prob.bags.stored import rows_of
 
 # Costs that differ by less are tied, whatever rounding made of them.
 _TIE = 1e-9

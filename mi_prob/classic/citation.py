@@ -6,13 +6,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.moments import Scaling
 from mi_prob.classic.base import PlainClassifier, Sample, standardised
 from mi_prob.classic.distances import bag_distances, in_blocks, nearest_others
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.training import Training
-from mi_prob.moments import Scaling
-from mi_prob.preparation import Dataset, Fold
 
 _MOST_INSTANCES = 250_000
 # Distances that differ by less are tied, whatever rounding made of them.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from mi_prob.preparation import Dataset
+from mi_prob.batch.dataset import Dataset
 
 _ROWS_PER_BLOCK = 512
 _MOST_CELLS = 2**21

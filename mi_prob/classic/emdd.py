@@ -12,7 +12,10 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_count, check_not_negative, check_positive
+from mi_prob._support.checks import check_count, check_not_negative, check_positive
+from mi_prob._support.progress import Report
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.layout import size_class
 from mi_prob.estimators.base import BaseBagClassifier, Outcome
 from mi_prob.estimators.diverse_density import RadialProblem, check_starts
 from mi_prob.estimators.training import Training, as_seed, refuse_covariates
@@ -25,8 +28,6 @@ from mi_prob.inference.readouts import INSTANCE_LOGIT
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.labels import diverse_density, diverse_density_of_picks
 from mi_prob.models.pooling import MostLikely
-from mi_prob.preparation import Dataset, Fold, size_class
-from mi_prob.progress import Report
 
 # Starts × instances whose probabilities are held at once.
 _CELLS_PER_PASS = 2**22

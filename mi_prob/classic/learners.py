@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.special import expit, softmax
 from sklearn.base import clone, is_classifier
 
-from mi_prob._checks import preview
-from mi_prob._routing import fit_keyword, fit_with, with_group_folds
+from mi_prob._support.checks import preview
+from mi_prob._support.routing import fit_keyword, fit_with, with_group_folds
+from mi_prob.batch.moments import Scaling
 from mi_prob.classic.base import Sample, standardised
 from mi_prob.estimators.training import Training
-from mi_prob.moments import Scaling
 
 
 class View(NamedTuple):

@@ -12,10 +12,10 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_one_per_bag, preview
+from mi_prob._support.checks import check_one_per_bag, preview
 from mi_prob.bags import Bags, as_bags
-from mi_prob.encoding import Encoding
-from mi_prob.preparation import Dataset
+from mi_prob.batch.dataset import Dataset
+from mi_prob.batch.encoding import Encoding
 
 _STATISTICS = ("mean", "min", "max", "std", "size")
 

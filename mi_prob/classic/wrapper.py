@@ -9,6 +9,7 @@ from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.svm import SVC
 
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample
 from mi_prob.classic.learners import View, fit_weighted, for_codes, instance_probabilities, seeded
 from mi_prob.estimators.base import Outcome
@@ -16,7 +17,6 @@ from mi_prob.estimators.training import Training, as_seed
 from mi_prob.inference.prediction import predict_unscaled
 from mi_prob.models import logistic
 from mi_prob.models.pooling import Learned, Pooling, for_prediction, resolve_pooling
-from mi_prob.preparation import Dataset, Fold
 
 # A support vector machine's time grows at least with the square of this.
 _MOST_FOR_SVM = 20_000

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import mi_prob as mi
-from mi_prob._checks import check_count, is_per_instance, looks_measured, preview
+from mi_prob._support.checks import check_count, is_per_instance, looks_measured, preview
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import POOLINGS, REGRESSIONS, make_model, plain_name
 from mi_prob.cli.data import check_new_file, load, load_grouped, need_labels, positive_class

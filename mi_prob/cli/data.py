@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 import mi_prob as mi
-from mi_prob._checks import is_per_instance, preview
+from mi_prob._support.checks import is_per_instance, preview
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DATASETS
 from mi_prob.io.folders import TABLE_NAMES

@@ -11,8 +11,8 @@ import pandas as pd
 from sklearn.base import is_regressor
 
 import mi_prob as mi
-from mi_prob._checks import check_probability, is_per_instance, looks_measured, preview
-from mi_prob._routing import final_with_bags
+from mi_prob._support.checks import check_probability, is_per_instance, looks_measured, preview
+from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import make_model, plain_name
 from mi_prob.cli.data import check_new_file, load, need_labels, positive_class

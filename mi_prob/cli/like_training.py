@@ -7,10 +7,10 @@ from argparse import Namespace
 from functools import partial
 from typing import Any
 
-from mi_prob._checks import preview
+from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
+from mi_prob.batch.encoding import Encoding, spelling
 from mi_prob.cli.data import load, names_a_path
-from mi_prob.encoding import Encoding, spelling
 from mi_prob.io.frames import USUAL_NAMES, find_columns
 from mi_prob.io.paths import as_path
 

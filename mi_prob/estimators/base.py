@@ -13,12 +13,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_weights
+from mi_prob._support.checks import check_weights
+from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.bags import as_bags
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.training import Training
 from mi_prob.posterior.named import Effects
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report, part_of, silent
 
 # Folds × bags that are fitted in one go, which bounds the memory of leave-one-out.
 _WEIGHTS_PER_PASS = 2**21

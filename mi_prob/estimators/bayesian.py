@@ -8,16 +8,16 @@ from typing import Any, Self
 
 import numpy as np
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
+from mi_prob._support.progress import Report, progress_bar, silent
 from mi_prob.bags import Bags, as_bags
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.base import BaseBagClassifier, BaseBagEstimator, Outcome
 from mi_prob.estimators.posterior import Posterior, WithPosterior
 from mi_prob.estimators.training import Training
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.settings import resolve_inference
 from mi_prob.posterior.named import NamedDraws, interval
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report, progress_bar, silent
 
 
 class BayesianEstimator(WithPosterior, BaseBagEstimator):

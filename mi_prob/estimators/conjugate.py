@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
+from mi_prob.batch.dataset import Dataset
+from mi_prob.batch.moments import Moments, Scaling
 from mi_prob.estimators.families import Arrays, ClassMoments, Family, FamilyFit
 from mi_prob.inference.separable import SeparableFold
 from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
-from mi_prob.moments import Moments, Scaling
 from mi_prob.posterior.named import interval
-from mi_prob.preparation import Dataset
 
 _CELLS_PER_PASS = 2**21
 _GOLDEN_RATIO = (1 + 5**0.5) / 2

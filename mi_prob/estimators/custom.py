@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.labels import LabelClassifier, LabelModel, flat_names
 from mi_prob.estimators.regressor import LabelRegressor
 from mi_prob.estimators.training import Training
@@ -18,7 +19,6 @@ from mi_prob.inference.problem import Problem
 from mi_prob.inference.sites import Params
 from mi_prob.models import logistic, regression
 from mi_prob.posterior.named import spread_columns
-from mi_prob.preparation import Dataset, Fold
 
 
 class _UserModel(LabelModel):

@@ -12,7 +12,9 @@ from numpyro.distributions import Distribution
 from scipy.optimize import linear_sum_assignment
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_count, check_positive
+from mi_prob._support.checks import check_count, check_positive
+from mi_prob._support.progress import silent
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.labels import LabelClassifier, check_pooling
 from mi_prob.estimators.linear import covariates_in_user_units
 from mi_prob.estimators.training import Training
@@ -22,8 +24,6 @@ from mi_prob.inference.sites import Params, Space
 from mi_prob.models.labels import COVARIATE_RIDGE, diverse_density
 from mi_prob.models.pooling import Geometric, Learned, Pooling, arithmetic, for_prediction
 from mi_prob.posterior.named import Effects, spread_columns
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import silent
 
 # When many bags tie for the largest, trying all their instances would cost the square of the data.
 _MOST_FROM_LARGEST = 256

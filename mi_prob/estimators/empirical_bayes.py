@@ -16,9 +16,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_count, check_one_per_bag, check_probability, check_weights, preview
+from mi_prob._support.checks import check_count, check_one_per_bag, check_probability, check_weights, preview
+from mi_prob._support.progress import progress_bar
 from mi_prob.bags import Bags, as_bags
-from mi_prob.encoding import Encoding
+from mi_prob.batch.dataset import Dataset
+from mi_prob.batch.encoding import Encoding
 from mi_prob.estimators.conjugate import BetaBinomial, GammaPoisson, KnownErrors, NormalNormal
 from mi_prob.estimators.families import Family
 from mi_prob.estimators.generative import GenerativeClassifier, refuse_nominal_and_covariates, solver_of
@@ -26,8 +28,6 @@ from mi_prob.estimators.numerical import Numerical
 from mi_prob.estimators.posterior import Posterior, WithPosterior
 from mi_prob.inference.separable import SeparableFold
 from mi_prob.inference.sites import FEATURES
-from mi_prob.preparation import Dataset
-from mi_prob.progress import progress_bar
 
 _CLOSED_FORMS = {"normal": NormalNormal, "beta_binomial": BetaBinomial, "gamma_poisson": GammaPoisson}
 

@@ -8,15 +8,15 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from numpyro.distributions import biject_to
 
-from mi_prob._checks import preview
+from mi_prob._support.checks import preview
+from mi_prob._support.progress import Report
+from mi_prob.batch.dataset import Dataset
+from mi_prob.batch.moments import Moments, Scaling
 from mi_prob.inference import separable
 from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold, Solver
 from mi_prob.models.distributions import check_distribution, check_positive_support
 from mi_prob.models.two_level import VARIANCE_FLOOR, two_level, two_level_simple
-from mi_prob.moments import Moments, Scaling
 from mi_prob.posterior.named import Axis, NamedDraws
-from mi_prob.preparation import Dataset
-from mi_prob.progress import Report
 
 Arrays = dict[str, np.ndarray]
 

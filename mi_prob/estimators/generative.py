@@ -12,8 +12,10 @@ import pandas as pd
 from scipy.special import log_softmax
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_one_per_bag, preview
+from mi_prob._support.checks import check_one_per_bag, preview
+from mi_prob._support.progress import Report
 from mi_prob.bags import Bags, as_bags
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.bayesian import BayesianClassifier
 from mi_prob.estimators.cut_point import empirical_cut_point
@@ -24,8 +26,6 @@ from mi_prob.inference.separable import Solver
 from mi_prob.inference.settings import resolve_inference
 from mi_prob.inference.sites import FEATURES
 from mi_prob.posterior.named import NamedDraws, spread_columns
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report
 
 
 class _Fitted(NamedTuple):

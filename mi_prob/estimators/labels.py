@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit, logsumexp
 
-from mi_prob._checks import preview
+from mi_prob._support.checks import preview
+from mi_prob._support.progress import Report, silent
 from mi_prob.bags import Bags
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.bayesian import BayesianClassifier, BayesianEstimator
 from mi_prob.estimators.training import Training, as_seed, solver_limits
@@ -26,8 +28,6 @@ from mi_prob.models.pooling import Pooling, positives_needed, resolve_pooling
 from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.diagnosis import diagnose
 from mi_prob.posterior.named import Axis, NamedDraws, interval
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report, silent
 
 
 class Fitted(NamedTuple):

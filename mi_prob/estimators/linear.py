@@ -11,7 +11,9 @@ import pandas as pd
 from numpyro.distributions import Distribution
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_not_negative
+from mi_prob._support.checks import check_not_negative
+from mi_prob._support.progress import Report, part_of
+from mi_prob.batch.dataset import Fold
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.labels import Fitted, LabelModel, flat_names, solver_trouble
 from mi_prob.estimators.training import Training
@@ -24,8 +26,6 @@ from mi_prob.models.distributions import Ridge, check_distribution
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
 from mi_prob.posterior.named import Effects, spread_columns
-from mi_prob.preparation import Fold
-from mi_prob.progress import Report, part_of
 
 _SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
 _TARGET_ACCEPT = {HierarchicalNormal: 0.95, Horseshoe: 0.99}

@@ -10,7 +10,8 @@ import numpy as np
 from numpyro.distributions import Distribution, constraints
 from scipy.special import log_expit
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.labels import LabelClassifier, check_pooling
 from mi_prob.estimators.linear import LinearModel, LinearProblem
 from mi_prob.estimators.training import Training
@@ -31,7 +32,6 @@ from mi_prob.models.pooling import (
     resolve_pooling,
 )
 from mi_prob.models.shrinkage import Shrinkage
-from mi_prob.preparation import Dataset, Fold
 
 _PROBE_RIDGE = 1e-4
 _NO_MLE = (

@@ -15,6 +15,9 @@ import numpyro.distributions as dist
 from jax import lax
 from numpyro.distributions import Distribution, biject_to, constraints
 
+from mi_prob._support.progress import Report
+from mi_prob.batch.dataset import Dataset
+from mi_prob.batch.moments import Moments, Scaling
 from mi_prob.estimators.families import Arrays, Family, FamilyFit
 from mi_prob.inference.calls import Call, Varying, take
 from mi_prob.inference.minimise import Status, Stopping
@@ -30,9 +33,6 @@ from mi_prob.models.quadrature import (
     marginal,
     place_nodes,
 )
-from mi_prob.moments import Moments, Scaling
-from mi_prob.preparation import Dataset
-from mi_prob.progress import Report
 
 _CURVATURE = Curvature(memory=10)
 # By the dimension of θ: over how many draws of δ the bags' posteriors are mixed.

@@ -9,14 +9,14 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from mi_prob.bags.stored import are_same
+from mi_prob.batch.dataset import Dataset
 from mi_prob.estimators.training import as_seed
 from mi_prob.inference.draws import Sampling
 from mi_prob.posterior import Diagnosis, arviz
 from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.diagnosis import diagnose, with_problem
 from mi_prob.posterior.named import NamedDraws, coordinate
-from mi_prob.preparation import Dataset
-from mi_prob.stored import are_same
 
 _CELLS_PER_BLOCK = 2**21
 # How independent problems' statistics make those of one joint draw.

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpyro.distributions import Distribution
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.linear import LinearModel, LinearProblem
 from mi_prob.estimators.regressor import LabelRegressor
 from mi_prob.estimators.training import Training
@@ -22,7 +23,6 @@ from mi_prob.models.distributions import ClosedExponential, Ridge, check_positiv
 from mi_prob.models.pooling import Learned
 from mi_prob.models.regression import LEAST_NOISE, ScorePooling, check_noise, regression, resolve_score_pooling
 from mi_prob.models.shrinkage import Shrinkage
-from mi_prob.preparation import Dataset, Fold
 
 _MOST_TUNING_STEPS = 150
 _IN_UNITS_OF_Y = ("intercept", "offset", "coef", "quadratic_coef", "covariate_coef", "noise_scale")

@@ -9,13 +9,13 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from mi_prob.bags import Bags
+from mi_prob.bags.stored import blocks
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.labels import Fitted, LabelModel
 from mi_prob.estimators.training import Training
 from mi_prob.inference import prediction, readouts
 from mi_prob.inference.prediction import Query
-from mi_prob.moments import blocks
 from mi_prob.posterior.named import interval
-from mi_prob.preparation import Dataset, Fold
 
 _REPLICATES = 8000
 _BAGS_PER_PASS = 255

@@ -11,8 +11,9 @@ import pandas as pd
 from numpyro.distributions import Distribution
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_instance_classes, check_positive, check_weights, one_array_per_bag, preview
+from mi_prob._support.checks import check_instance_classes, check_positive, check_weights, one_array_per_bag, preview
 from mi_prob.bags import Bags, as_bags
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.labels import Fitted, LabelModel
 from mi_prob.estimators.linear import covariates_in_user_units
 from mi_prob.estimators.training import Training
@@ -23,7 +24,6 @@ from mi_prob.models.distributions import Ridge, check_positive_support
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.models.semi import MOST_VARYING, semi_mi
 from mi_prob.posterior.named import Axis, Effects, NamedDraws
-from mi_prob.preparation import Dataset, Fold
 
 _MOST_BY_DEFAULT = 8
 _DIMS = {

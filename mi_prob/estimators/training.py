@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mi_prob._checks import (
+from mi_prob._support.checks import (
     check_classes,
     check_count,
     check_instance_classes,
@@ -21,9 +21,9 @@ from mi_prob._checks import (
     preview,
 )
 from mi_prob.bags import Bags, as_bags
-from mi_prob.encoding import Encoding
-from mi_prob.moments import Moments
-from mi_prob.preparation import Dataset, Fold
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.encoding import Encoding
+from mi_prob.batch.moments import Moments
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from mi_prob._support.progress import Report, part_of
+from mi_prob._support.splits import stratified_splits
+from mi_prob.batch.dataset import Fold
 from mi_prob.estimators.training import Training
 from mi_prob.inference import engine
 from mi_prob.inference.prediction import predict_folds
 from mi_prob.inference.problem import Fit, Problem
-from mi_prob.preparation import Fold
-from mi_prob.progress import Report, part_of
-from mi_prob.splits import stratified_splits
 
 _INNER_FOLDS = 5
 _WEIGHTS_PER_PASS = 2**21

@@ -7,9 +7,10 @@ from dataclasses import replace
 import numpy as np
 
 from mi_prob.bags import Bags
+from mi_prob.bags.stored import blocks
+from mi_prob.batch.moments import Scaling
 from mi_prob.estimators.families import Family, NaiveBayes, TwoLevel, TwoLevelSimple
 from mi_prob.estimators.generative import GenerativeClassifier
-from mi_prob.moments import Scaling, blocks
 
 
 class TLD(GenerativeClassifier):

@@ -10,10 +10,16 @@ import numpy as np
 from sklearn.base import is_regressor
 from sklearn.metrics import get_scorer
 
-from mi_prob._checks import check_classes, check_instance_classes, check_one_per_bag, check_values, one_array_per_bag
-from mi_prob._routing import innermost
+from mi_prob._support.checks import (
+    check_classes,
+    check_instance_classes,
+    check_one_per_bag,
+    check_values,
+    one_array_per_bag,
+)
+from mi_prob._support.routing import innermost
+from mi_prob._support.splits import Split, make_splits
 from mi_prob.bags import Bags, as_bags
-from mi_prob.splits import Split, make_splits
 
 Scorers = dict[str, str | Callable[..., float]]
 

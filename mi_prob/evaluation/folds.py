@@ -16,12 +16,12 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.metrics import get_scorer
 
-from mi_prob._parallel import cluster_size, run_jobs
-from mi_prob._routing import fit_with
+from mi_prob._support.parallel import cluster_size, run_jobs
+from mi_prob._support.progress import Report, silent
+from mi_prob._support.routing import fit_with
+from mi_prob._support.splits import Split
 from mi_prob.bags import Bags
 from mi_prob.evaluation.experiment import Experiment
-from mi_prob.progress import Report, silent
-from mi_prob.splits import Split
 
 
 @dataclass(frozen=True)

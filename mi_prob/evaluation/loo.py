@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import optimize
 from scipy.special import logsumexp, softmax
 
+from mi_prob._support.progress import progress_bar
+from mi_prob.bags.stored import are_same
 from mi_prob.posterior.arviz import HIGH_PARETO_K
-from mi_prob.progress import progress_bar
-from mi_prob.stored import are_same
 
 _EVEN_WEIGHTS = 0.1
 

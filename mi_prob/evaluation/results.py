@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._html import card
-from mi_prob.splits import Split
+from mi_prob._support.html import card
+from mi_prob._support.splits import Split
 
 
 @dataclass(frozen=True, repr=False, eq=False)

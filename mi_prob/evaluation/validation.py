@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from mi_prob._support.progress import progress_bar
+from mi_prob._support.splits import Split, number_repeats
 from mi_prob.evaluation import metrics
 from mi_prob.evaluation.experiment import FOLD_COLUMNS, Experiment, plan
 from mi_prob.evaluation.folds import Tested, named_scores, of_values, positive_class, run_folds
 from mi_prob.evaluation.results import CVRegressionResult, CVResult
-from mi_prob.progress import progress_bar
-from mi_prob.splits import Split, number_repeats
 
 
 def cross_validate(

@@ -12,11 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from mi_prob._support.progress import Report
 from mi_prob.inference import normal, nuts
 from mi_prob.inference.calls import Call
 from mi_prob.inference.settings import NUTS, Laplace, Method
 from mi_prob.inference.sites import Params, Space, draw_from_prior
-from mi_prob.progress import Report
 
 
 class Sampling(NamedTuple):

@@ -8,14 +8,15 @@ from typing import Any
 import jax
 import numpy as np
 
+from mi_prob._support.progress import Report, part_of, silent
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.layout import Layout
 from mi_prob.inference.calls import Call, Varying, narrow, take
 from mi_prob.inference.minimise import Stopping
 from mi_prob.inference.point import Estimates, Task, maximise
 from mi_prob.inference.problem import Fit, Problem, lanes_for, stack_folds
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.tracing import find_space
-from mi_prob.preparation import Dataset, Fold, Layout
-from mi_prob.progress import Report, part_of, silent
 
 # In every standardised parameter.
 _SAME_MODE = 0.2

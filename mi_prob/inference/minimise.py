@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
 from mi_prob.inference import line_search
 from mi_prob.inference.directions import History, bounded_direction, room, unbounded_direction
 

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mi_prob._support.progress import Report
 from mi_prob.inference.calls import Call
 from mi_prob.inference.settings import SVI
 from mi_prob.inference.sites import NOT_FINITE, Space
-from mi_prob.progress import Report
 
 _MOST_FOR_LAPLACE = 5000
 _MOST_FOR_FULL_RANK = 500

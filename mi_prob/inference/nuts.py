@@ -19,10 +19,10 @@ from jax import Array, lax
 from joblib import cpu_count
 from numpyro.infer.hmc import hmc
 
+from mi_prob._support.progress import Report
 from mi_prob.inference.calls import Call
 from mi_prob.inference.settings import NUTS
 from mi_prob.inference.sites import NOT_FINITE, Space
-from mi_prob.progress import Report
 
 # Control returns to Python about this often, for the progress bar and for Ctrl-C.
 _SECONDS_PER_ROUND = 0.3

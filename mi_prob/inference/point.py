@@ -16,12 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from mi_prob._support.progress import Report, silent
+from mi_prob.batch.layout import size_class
 from mi_prob.inference import minimise
 from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
 from mi_prob.inference.minimise import State, Status, Stopping
 from mi_prob.inference.sites import Params, Space
-from mi_prob.preparation import size_class
-from mi_prob.progress import Report, silent
 
 # Control returns to Python this often, for the progress bar and for Ctrl-C.
 _TRIPS_PER_ROUND = 40

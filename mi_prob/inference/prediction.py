@@ -12,14 +12,15 @@ import numpy as np
 from jax import Array
 from scipy.special import logsumexp
 
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.layout import Layout
+from mi_prob.batch.moments import Scaling
 from mi_prob.inference import readouts
 from mi_prob.inference.calls import Call, Varying, map_problems, take, varying_leaves
 from mi_prob.inference.minimise import Status
 from mi_prob.inference.problem import Fit, Problem, lanes_for, stack_folds
 from mi_prob.inference.readouts import INSTANCE_LOGIT, Readout, Recorded
 from mi_prob.inference.sites import Params, run
-from mi_prob.moments import Scaling
-from mi_prob.preparation import Dataset, Fold, Layout
 
 _CELLS_PER_PASS = 2**21
 # Draws × instances that are held at once for quantiles.

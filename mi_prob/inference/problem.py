@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.minimise import Status
 from mi_prob.inference.point import Curvature
 from mi_prob.inference.sites import NOT_FINITE, Params, Space
-from mi_prob.preparation import Dataset, Fold
 
 # Instances × problems in one pass. A few dozen float64 arrays of this size are alive at a time.
 _CELLS_PER_PASS = 2**20

@@ -10,6 +10,10 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from mi_prob._support.progress import Report, part_of
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.layout import Layout
+from mi_prob.batch.minibatches import Minibatches
 from mi_prob.inference import draws, normal
 from mi_prob.inference.calls import Call
 from mi_prob.inference.draws import Draws
@@ -19,9 +23,6 @@ from mi_prob.inference.problem import Fit, Problem, lanes_for
 from mi_prob.inference.settings import NUTS, SVI, Laplace, Method
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.tracing import find_space
-from mi_prob.minibatches import Minibatches
-from mi_prob.preparation import Dataset, Fold, Layout
-from mi_prob.progress import Report, part_of
 
 # A chain in a mode this far below the best, in log density, would hold a share of the draws that it has no claim to.
 _NEGLIGIBLE = 5.0

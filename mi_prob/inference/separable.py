@@ -10,6 +10,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mi_prob._support.progress import Report, part_of
+from mi_prob.batch.layout import size_class
+from mi_prob.batch.moments import Moments, Scaling
+from mi_prob.batch.statistics import BagStatistics
 from mi_prob.inference import draws
 from mi_prob.inference.calls import Call, Varying, narrow, take
 from mi_prob.inference.draws import Sampling
@@ -18,10 +22,6 @@ from mi_prob.inference.point import Curvature, Estimates, Task, maximise
 from mi_prob.inference.settings import NUTS, SVI, Method
 from mi_prob.inference.sites import Params, run
 from mi_prob.inference.tracing import find_space
-from mi_prob.moments import Moments, Scaling
-from mi_prob.preparation import size_class
-from mi_prob.progress import Report, part_of
-from mi_prob.statistics import BagStatistics
 
 _CELLS_PER_PASS = 2**14
 _MOST_LANES = 64

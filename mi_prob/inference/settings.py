@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from mi_prob._checks import check_count, check_positive, check_probability
+from mi_prob._support.checks import check_count, check_positive, check_probability
 
 
 @dataclass(frozen=True)

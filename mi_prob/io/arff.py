@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._checks import preview
+from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.io.cells import as_labels
 from mi_prob.io.frames import assign_roles, group_rows

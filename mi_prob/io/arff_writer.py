@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._columns import matrix_to_columns
 from mi_prob.bags import Bags
+from mi_prob.bags.columns import matrix_to_columns
 from mi_prob.io.arff import IDS_COMMENT
 
 _ESCAPED = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "%": r"\%", "\n": r"\n", "\r": r"\r", "\t": r"\t"})

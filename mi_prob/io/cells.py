@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mi_prob._columns import locate
+from mi_prob.bags.columns import locate
 from mi_prob.io.frames import Roles
 
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mi_prob._checks import check_count, check_one_per_bag, has_several_per_bag
+from mi_prob._support.checks import check_count, check_one_per_bag, has_several_per_bag
 from mi_prob.bags import Bags, as_bags
 from mi_prob.io.arff import read_arff
 from mi_prob.io.arff_writer import format_arff

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from mi_prob._checks import preview
+from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.stored import SUFFIXES, StoredRows, opened
+from mi_prob.bags.stored import SUFFIXES, StoredRows, opened
 
 _MOST_BYTES_BY_DEFAULT = 2 * 2**30
 TABLE_NAMES = {f"labels{suffix}" for suffix in (".csv", ".tsv", ".xlsx", ".parquet")}

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._checks import one_array_per_bag, preview
-from mi_prob._columns import columns_to_matrix, locate
+from mi_prob._support.checks import one_array_per_bag, preview
 from mi_prob.bags import Bags
+from mi_prob.bags.columns import columns_to_matrix, locate
 
 Column = str | int
 Columns = Column | Sequence[Column] | None

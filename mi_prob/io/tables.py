@@ -15,7 +15,7 @@ from typing import IO, Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._checks import preview
+from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.io.cells import MISSING, clean_text, escape_formula, interpret
 from mi_prob.io.frames import USUAL_NAMES, MissingColumnError, Roles, assign_roles, from_frame, group_rows

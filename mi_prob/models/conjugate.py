@@ -14,8 +14,8 @@ import numpyro
 from jax import Array
 from jax.scipy.special import gammaln
 
+from mi_prob.batch.statistics import BagStatistics
 from mi_prob.models.two_level import VARIANCE_FLOOR, Positive, Priors, Unknowns, observe_features
-from mi_prob.statistics import BagStatistics
 
 # Beyond these bounds, the prior is as good as a point or as two spikes, and lnΓ differences lose their digits.
 _SHAPE = Positive(2, 2, 1e-3, 1e6)

@@ -11,7 +11,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
-from mi_prob.models.logspace import log_probabilities
+from mi_prob._support.logspace import log_probabilities
 
 
 class Ridge(dist.Distribution):

@@ -11,9 +11,9 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import Distribution
 
+from mi_prob._support.logspace import log_complement, log_probabilities
 from mi_prob.batch import Batch
 from mi_prob.models.distributions import BagLabel, sample_array
-from mi_prob.models.logspace import log_complement, log_probabilities
 from mi_prob.models.pooling import LogitRule, Pooling, arithmetic, geometric, resolve_pooling
 from mi_prob.models.shrinkage import Shrinkage, sample_coefficients
 

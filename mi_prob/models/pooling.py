@@ -20,10 +20,10 @@ import numpyro
 from jax import Array, lax
 from numpyro.distributions import Distribution
 
-from mi_prob._checks import check_count, preview
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.logspace import log_complement, log_probabilities
 from mi_prob.batch import Batch
 from mi_prob.models.distributions import ClosedExponential
-from mi_prob.models.logspace import log_complement, log_probabilities
 
 Pooling = Callable[[Array, Array, Batch], tuple[Array, Array]]
 

@@ -18,7 +18,7 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import Distribution
 
-from mi_prob._checks import check_positive
+from mi_prob._support.checks import check_positive
 from mi_prob.batch import Batch
 from mi_prob.models.distributions import check_positive_support, sample_array
 

@@ -20,8 +20,8 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
+from mi_prob.batch.statistics import BagStatistics
 from mi_prob.models.distributions import Ridge, sample_array
-from mi_prob.statistics import BagStatistics
 
 VARIANCE_FLOOR = 1e-4
 

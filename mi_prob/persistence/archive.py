@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mi_prob import __version__
-from mi_prob._checks import preview
+from mi_prob._support.checks import preview
 from mi_prob.io.paths import as_path, replacing
 from mi_prob.persistence.learners import NeedsUserError, dump_learners, load_learners
 from mi_prob.persistence.reading import Reader

@@ -11,7 +11,10 @@ from typing import Any
 from sklearn import calibration, compose, ensemble, model_selection, multiclass, pipeline
 from sklearn.metrics import _scorer
 
-from mi_prob import classic, encoding, estimators, models, moments, preparation, prototypes, stored
+from mi_prob import classic, estimators, models, prototypes
+from mi_prob.bags import stored
+from mi_prob.batch import dataset as preparation
+from mi_prob.batch import encoding, moments
 from mi_prob.classic import apr, bagging, boosting, citation, emdd, learners, wrapper
 from mi_prob.estimators import (
     conjugate,

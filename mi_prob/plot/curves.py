@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 from sklearn.base import clone
 
-from mi_prob._checks import check_count, check_one_per_bag, preview
+from mi_prob._support.checks import check_count, check_one_per_bag, preview
 from mi_prob.bags import as_bags
 from mi_prob.evaluation.experiment import Experiment, plan
 from mi_prob.evaluation.validation import evaluate

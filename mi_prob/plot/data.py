@@ -11,9 +11,9 @@ from matplotlib.colors import to_rgba
 from matplotlib.patches import Rectangle
 from sklearn.base import is_regressor
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
 from mi_prob.bags import Bags, as_bags
-from mi_prob.moments import Moments
+from mi_prob.batch.moments import Moments
 from mi_prob.plot import style
 
 _GRID = 70

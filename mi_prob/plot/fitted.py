@@ -8,8 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from sklearn.base import is_regressor
 
-from mi_prob._checks import check_count, preview
-from mi_prob._routing import final_with_bags
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import as_bags
 from mi_prob.plot import style
 from mi_prob.posterior.named import interval

@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import stats
 
-from mi_prob._checks import check_count, is_per_instance, preview
+from mi_prob._support.checks import check_count, is_per_instance, preview
 from mi_prob.plot import style
 
 # The figure's column: its error bar's column and meaning, the axis's label, and the baseline's.

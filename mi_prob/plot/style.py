@@ -12,7 +12,13 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._checks import check_one_per_bag, flatten_per_instance, has_several_per_bag, looks_measured, preview
+from mi_prob._support.checks import (
+    check_one_per_bag,
+    flatten_per_instance,
+    has_several_per_bag,
+    looks_measured,
+    preview,
+)
 from mi_prob.bags import Bags
 
 # Okabe and Ito's palette. Markers differ too, so that colour is never the only cue.

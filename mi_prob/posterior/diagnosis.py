@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp, softmax
 
-from mi_prob._html import card
+from mi_prob._support.html import card
 from mi_prob.inference.draws import Sampling
 from mi_prob.inference.settings import NUTS, Laplace
 from mi_prob.posterior import arviz

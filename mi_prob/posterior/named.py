@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mi_prob._checks import check_probability
+from mi_prob._support.checks import check_probability
 
 
 class Axis(NamedTuple):

@@ -12,7 +12,9 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
-from mi_prob._checks import check_count, check_positive, preview
+from mi_prob._support.checks import check_count, check_positive, preview
+from mi_prob._support.progress import Report, silent
+from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.labels import Fitted, LabelModel, solver_trouble
 from mi_prob.estimators.linear import LinearProblem
@@ -24,8 +26,6 @@ from mi_prob.inference.settings import Method, resolve_inference
 from mi_prob.inference.sites import Params
 from mi_prob.models.labels import COVARIATE_RIDGE
 from mi_prob.posterior.named import Axis, Effects, spread_columns
-from mi_prob.preparation import Dataset, Fold
-from mi_prob.progress import Report, silent
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.closeness import Prototypes, sample_by_weight
 from mi_prob.prototypes.embedding import POOLINGS, Embedding, best_embedding

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mi_prob.moments import Scaling
-from mi_prob.preparation import Dataset, Fold, size_class
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.layout import size_class
+from mi_prob.batch.moments import Scaling
 from mi_prob.prototypes.closeness import Prototypes
 from mi_prob.prototypes.evidence import Evidence
 
@@ -52,7 +53,8 @@ class Embedding(NamedTuple):
             nearest, [mean] = self.prototypes.closeness(block, [self.gamma])
             features = self.scaling.apply(np.hstack(_parts(self.pooling, np.exp(-self.gamma * nearest), mean)))
             rows[bags, :n_axes] = along = features @ self.axes
-            rows[bags, -1] = np.sqrt(np.maximum(np.sum(features**2, axis=1) - np.sum(along**2, axis=1), 0))
+            # The root of a difference of squared lengths would turn a rounding error of 1e-16 into one of 1e-8.
+            rows[bags, -1] = np.linalg.norm(features - along @ self.axes.T, axis=1)
         return Dataset(rows, data.covariates, np.ones_like(data.sizes))
 
     def fold(self, fold: Fold) -> Fold:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from mi_prob import models
+from mi_prob._support.progress import Report
+from mi_prob.batch.dataset import Fold
 from mi_prob.estimators.base import Outcome
 from mi_prob.estimators.labels import LabelClassifier
 from mi_prob.estimators.linear import LinearProblem
@@ -19,8 +21,6 @@ from mi_prob.inference.problem import Problem
 from mi_prob.inference.sites import Params
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.regression import check_noise
-from mi_prob.preparation import Fold
-from mi_prob.progress import Report
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.base import PrototypeModel
 

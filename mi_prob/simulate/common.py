@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._checks import check_count
-from mi_prob._html import card
+from mi_prob._support.checks import check_count
+from mi_prob._support.html import card
 from mi_prob.bags import Bags
 
 Sizes = int | tuple[int, int]

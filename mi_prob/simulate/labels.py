@@ -13,7 +13,7 @@ from scipy.special import expit
 from scipy.stats import qmc
 
 from mi_prob import models
-from mi_prob._checks import check_count, check_not_negative, check_positive
+from mi_prob._support.checks import check_count, check_not_negative, check_positive
 from mi_prob.bags import Bags
 from mi_prob.inference import readouts
 from mi_prob.inference.prediction import Query, predict_unscaled

@@ -10,8 +10,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import mi_prob as mi
+from mi_prob.bags.stored import StoredRows
 from mi_prob.cli import main
-from mi_prob.stored import StoredRows
 from tests.support import toy_bags
 
 ARRAYS, Y = toy_bags()

@@ -11,8 +11,8 @@ from scipy.special import expit, softmax
 
 import mi_prob as mi
 from benchmarks.calibration import assess, logistic_ranks, tld_ranks
-from mi_prob.minibatches import Minibatches
-from mi_prob.preparation import Dataset
+from mi_prob.batch.dataset import Dataset
+from mi_prob.batch.minibatches import Minibatches
 from tests.support import standardise
 
 SIM = mi.simulate.rectangles(150, [0.5], "noisy_or", intercept=-2, sizes=(1, 6), random_state=0)

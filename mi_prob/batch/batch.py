@@ -10,8 +10,6 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-__all__ = ["Batch"]
-
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class Batch:
     @staticmethod
     def from_bags(bags: Any, like: Any = None) -> Batch:
         """Prepare bags for calling a model yourself. For new bags, pass the training bags as `like`."""
-        from mi_prob.preparation import plain_batch  # It builds on this module.
+        from mi_prob.batch.layout import plain_batch  # It builds on this module.
 
         return plain_batch(bags, like)
 

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mi_prob.batch import Batch
-from mi_prob.preparation import Dataset, Fold, Layout, size_class
+from mi_prob.batch.batch import Batch
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.layout import Layout, size_class
 
 
 class Minibatches:

@@ -26,7 +26,7 @@ def run_jobs(function: Callable[..., Any], shared: Any, jobs: Sequence[tuple[Any
     if (client := _dask_client()) is None:
         yield from Parallel(n_jobs, return_as="generator")(delayed(function)(shared, *job) for job in jobs)
         return
-    from mi_prob._cluster import on_every_worker
+    from mi_prob._support.cluster import on_every_worker
 
     with on_every_worker(client, shared) as key:
         done = Parallel(n_jobs=-1, batch_size=1)(delayed(_on_worker)(function, key, job) for job in jobs)
@@ -42,7 +42,7 @@ def _dask_client() -> Any:
 
 def _on_worker(function: Callable[..., Any], key: str, job: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type]]]:
     """Warnings travel back with the result. A job inside a job runs in place, as it would otherwise wait for itself."""
-    from mi_prob._cluster import SHARED
+    from mi_prob._support.cluster import SHARED
 
     with _ONE_AT_A_TIME, parallel_config(backend="sequential"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._checks import check_one_per_bag, preview
-from mi_prob._columns import Levels, columns_to_matrix
+from mi_prob._support.checks import check_one_per_bag, preview
+from mi_prob.bags.columns import Levels, columns_to_matrix
 
 _DENSE_LIMIT_BYTES = 2**30
 

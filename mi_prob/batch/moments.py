@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+
+from mi_prob.bags.stored import blocks
 
 _BLOCK_CELLS = 2**17
 
@@ -86,13 +87,3 @@ class Moments(NamedTuple):
         # Differences in the last bits, as between 0.3 and 0.1 + 0.2, are rounding; scaling would blow them up.
         varies = deviation > 4 * np.finfo(float).eps * np.abs(mean)
         return Scaling(mean, np.divide(1, deviation, out=np.zeros_like(deviation), where=varies))
-
-
-def blocks(sizes: np.ndarray, most_rows: int) -> Iterator[tuple[slice, slice]]:
-    """Runs of whole bags with at most `most_rows` instances, or one larger bag, as slices of bags and of rows."""
-    offsets = np.concatenate([[0], np.cumsum(sizes)])
-    first = 0
-    while first < len(sizes):
-        stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + most_rows, side="right")) - 1)
-        yield slice(first, stop), slice(offsets[first], offsets[stop])
-        first = stop

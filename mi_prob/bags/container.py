@@ -11,14 +11,18 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mi_prob._checks import align_by_id, check_one_per_bag, first_huge_cell, flatten_per_instance, huge_message, preview
-from mi_prob._columns import Levels, columns_to_matrix, matrix_to_columns
-from mi_prob._html import card
-from mi_prob._stacking import stack_bags
-from mi_prob.moments import blocks
-from mi_prob.stored import StoredRows, rows_of, select_bags
-
-__all__ = ["Bags"]
+from mi_prob._support.checks import (
+    align_by_id,
+    check_one_per_bag,
+    first_huge_cell,
+    flatten_per_instance,
+    huge_message,
+    preview,
+)
+from mi_prob._support.html import card
+from mi_prob.bags.columns import Levels, columns_to_matrix, matrix_to_columns
+from mi_prob.bags.stacking import stack_bags
+from mi_prob.bags.stored import StoredRows, blocks, rows_of, select_bags
 
 _SHOWN_BAGS, _SHOWN_FEATURES = 5, 6
 

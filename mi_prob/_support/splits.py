@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.model_selection import LeaveOneGroupOut, LeaveOneOut, StratifiedGroupKFold, StratifiedKFold
 
-from mi_prob._checks import check_count
+from mi_prob._support.checks import check_count
 
 Split = tuple[np.ndarray, np.ndarray]
 

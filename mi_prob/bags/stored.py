@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mi_prob._checks import first_huge_cell, huge_message, preview
+from mi_prob._support.checks import first_huge_cell, huge_message, preview
 
 SUFFIXES = (".npy", ".h5", ".hdf5")
 
@@ -126,3 +126,13 @@ def _the_matrix(file: Any) -> str:
     if "features" not in names and len(names) != 1:
         raise ValueError(f"It holds the matrices [{preview(names)}]; name the features' with dataset=.")
     return "features" if "features" in names else names[0]
+
+
+def blocks(sizes: np.ndarray, most_rows: int) -> Iterator[tuple[slice, slice]]:
+    """Runs of whole bags with at most `most_rows` instances, or one larger bag, as slices of bags and of rows."""
+    offsets = np.concatenate([[0], np.cumsum(sizes)])
+    first = 0
+    while first < len(sizes):
+        stop = max(first + 1, int(np.searchsorted(offsets, offsets[first] + most_rows, side="right")) - 1)
+        yield slice(first, stop), slice(offsets[first], offsets[stop])
+        first = stop

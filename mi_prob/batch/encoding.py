@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mi_prob._checks import preview
-from mi_prob._columns import Levels, columns_to_matrix
+from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
+from mi_prob.bags.columns import Levels, columns_to_matrix
 
 
 @dataclass(frozen=True)

@@ -2,129 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from hashlib import blake2b
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 
-from mi_prob.bags import Bags, as_bags
-from mi_prob.batch import Batch, Columns
-from mi_prob.encoding import Encoding
-from mi_prob.moments import Moments, Scaling, blocks
-from mi_prob.stored import rows_of, select_bags
+from mi_prob.bags import as_bags
+from mi_prob.batch.batch import Batch, Columns
+from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch.encoding import Encoding
+from mi_prob.batch.moments import Scaling
 
-_CELLS_PER_BLOCK = 2**21
 _FEWEST_BAGS = 64
 _FEWEST_ROWS = 256
-
-
-class Fold(NamedTuple):
-    """A weighting of the bags and what was learned from it. Every array may have a leading axis of folds."""
-
-    weights: np.ndarray
-    features: Scaling
-    covariates: Scaling
-    target: Scaling | None = None
-    """Of a measured label that the model sees standardised."""
-
-    def standardised(self, y: np.ndarray) -> np.ndarray:
-        return y if self.target is None else (y - self.target.mean) * self.target.inverse_scale
-
-    def in_target_units(self, values: np.ndarray) -> np.ndarray:
-        return values if self.target is None else self.target.mean + values * self.target_unit
-
-    @property
-    def target_unit(self) -> float:
-        return 1.0 if self.target is None else 1 / self.target.inverse_scale.item()
-
-
-@dataclass(frozen=True)
-class Dataset:
-    """Bags in a model's numeric columns."""
-
-    features: np.ndarray
-    """Or `StoredRows`, for which only rows can be asked."""
-    covariates: np.ndarray
-    sizes: np.ndarray
-    precision: np.ndarray | None = None
-    """Each value's weight in its bag's moments."""
-
-    @classmethod
-    def of(cls, bags: Bags, encoding: Encoding) -> Dataset:
-        return cls(*encoding.encode(bags), bags.sizes)
-
-    @classmethod
-    def plain(cls, features: np.ndarray, sizes: np.ndarray) -> Dataset:
-        return cls(features, np.empty((len(sizes), 0)), sizes)
-
-    @cached_property
-    def moments(self) -> Moments:
-        return Moments.of(self.features, self.sizes, self.precision)
-
-    @cached_property
-    def covariate_moments(self) -> Moments:
-        return Moments.of(self.covariates, np.ones_like(self.sizes))
-
-    def fold(self, weights: np.ndarray) -> Fold:
-        return Fold(weights, self.moments.scaling(weights), self.covariate_moments.scaling(weights))
-
-    @cached_property
-    def offsets(self) -> np.ndarray:
-        """Each bag's first row."""
-        return self.ends - self.sizes
-
-    @cached_property
-    def ends(self) -> np.ndarray:
-        return np.cumsum(self.sizes)
-
-    def kinds(self) -> np.ndarray:
-        """A number for each bag, in order of first appearance, which bags with the same features share."""
-        digests = [
-            blake2b(np.ascontiguousarray(bag).data).digest()
-            for _, block in self.in_blocks()
-            for bag in block.split(block.features)
-        ]
-        return pd.factorize(np.array(digests, object))[0]
-
-    def sum_per_bag(self, values: np.ndarray) -> np.ndarray:
-        return np.add.reduceat(values, self.offsets)
-
-    def split(self, per_instance: np.ndarray) -> list[np.ndarray]:
-        return np.split(per_instance, self.offsets[1:])
-
-    def select(self, bags: np.ndarray) -> Dataset:
-        """Features on disk stay there."""
-        sizes = self.sizes[bags]
-        precision = None if self.precision is None else self.precision[rows_of(self.offsets[bags], sizes)]
-        return Dataset(
-            select_bags(self.features, self.offsets, self.sizes, bags), self.covariates[bags], sizes, precision
-        )
-
-    def subset(self, ascending: np.ndarray) -> Dataset:
-        """As `select` for distinct bags in their order, without a copy if they are all."""
-        return self if len(ascending) == len(self.sizes) else self.select(ascending)
-
-    def part(self, bags: slice, rows: slice) -> Dataset:
-        """In memory."""
-        precision = None if self.precision is None else self.precision[rows]
-        return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags], precision)
-
-    def load(self) -> Dataset:
-        return self.part(slice(None), slice(None))
-
-    def in_blocks(self, most_rows: int = 2**18) -> Iterator[tuple[slice, Dataset]]:
-        """Runs of whole bags, small enough to copy."""
-        most_rows = min(most_rows, _CELLS_PER_BLOCK // max(self.features.shape[1], 1))
-        return ((bags, self.part(bags, rows)) for bags, rows in blocks(self.sizes, most_rows))
-
-    def map_blocks(self, function: Callable[[Dataset], np.ndarray]) -> np.ndarray:
-        """For a result with a row per bag or per instance."""
-        return np.concatenate([function(block) for _, block in self.in_blocks()])
 
 
 class Layout:

@@ -1,0 +1,1 @@
+"""Checks, progress, folds and parallel work, which every other part may use."""
