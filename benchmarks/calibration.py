@@ -15,12 +15,10 @@ from scipy.special import expit
 
 import mi_prob as mi
 from mi_prob._support.progress import silent
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.moments import Scaling
-from mi_prob.estimators.families import TwoLevel
-from mi_prob.inference.problem import Problem
-from mi_prob.inference.sampling import sample_posterior
-from mi_prob.inference.separable import Solver
+from mi_prob.batch import Dataset, Fold, Scaling
+from mi_prob.generative.two_level import TwoLevel
+from mi_prob.inference.engine import LabelTarget, Problem, Solver
+from mi_prob.outcomes import Classes
 
 FAMILY_WISE_LEVEL = 0.01
 THIN, KEPT, BINS = 8, 99, 10
@@ -51,8 +49,8 @@ def logistic_ranks(replications, simulated, fitted):
         truth = rng.normal([-1, 0, 0])
         x = np.repeat(rng.normal(size=(len(SIZES), 2)), SIZES, axis=0) + rng.normal(size=(SIZES.sum(), 2))
         y = rng.binomial(1, bag_probability(truth[0] + x @ truth[1:], simulated))
-        problem = Problem(mi.models.logistic, hyper, seed=seed)
-        params = sample_posterior(problem, SETTINGS, dataset(x), y, fold, {}, silent).params
+        target = LabelTarget(Problem(mi.models.logistic, hyper, Classes()), Solver(seed=seed), dataset(x), y)
+        params = SETTINGS._infer(target, [fold], silent)[0].params
         values = np.vstack([truth, np.column_stack([params["intercept"], params["coef"]])[::THIN]])
         fit = [stats.bernoulli.logpmf(y, bag_probability(row[0] + x @ row[1:], fitted)).sum() for row in values]
         rows.append(rank_of_first(np.column_stack([values, fit])))
@@ -70,8 +68,8 @@ def tld_ranks(replications, divisor=2):
     priors = {"a": dist.LogNormal(1.5, 0.5), "b": dist.LogNormal(2, 0.5), "w": dist.LogNormal(0, 0.5)}
     family, y = TwoLevel().with_priors(priors | {"m": dist.Normal(0, 2)}), np.zeros(len(SIZES), int)
     fold = family.fold(data.moments, y, np.ones(len(SIZES)), unscaled(replications))
-    [fitted] = family.fit(data, y, [fold], Solver(500, 1e-7, SETTINGS), silent)
-    truth, draws = {"a": a, "b": b, "w": w, "m": m}, fitted.draws()
+    [fitted] = family.fit(SETTINGS, Solver(500, 1e-7), data, y, [fold], silent)
+    truth, draws = {"a": a, "b": b, "w": w, "m": m}, fitted.in_user_units()
     values = {name: np.vstack([truth[name], draws[name][::THIN, 0]]) for name in truth}
     values["log-likelihood"] = sum(student_t_log_density(bag, **values) for bag in np.split(data.features, OFFSETS[1:]))
     return pd.DataFrame({name: rank_of_first(column) for name, column in values.items()})

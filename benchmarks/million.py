@@ -11,7 +11,6 @@ from harness import in_new_process, large_bags, peak_megabytes, timed
 
 import mi_prob as mi
 from mi_prob.batch.layout import Layout
-from mi_prob.inference.calls import Call
 from mi_prob.inference.tracing import find_space
 
 MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned", "geometric")}
@@ -20,12 +19,11 @@ MODELS |= {"TLD": mi.TLD(), "at_least_2": mi.MILogistic(mi.AtLeast(2))}
 
 def gradient_over_products(model, bags, y):
     """The medians of alternating runs, on the very arrays and function that a fit uses."""
-    training = model._check_training(bags, y, None)
-    problem, matrix, coef = model._problem(training, sampled=False), bags.instances, np.full(100, 0.01)
+    training, matrix, coef = model._read(bags, y, None), bags.instances, np.full(100, 0.01)
+    problem = model._problem(training.outcome, training.encoding, sampled=False)
     with jax.enable_x64(True):
-        layout = Layout(training.data, 2, bag_means=problem.bag_means)
-        batch = jax.device_put(layout.batch(training.fold(np.ones(len(y)))))
-        call = Call.of(problem.model, batch, layout.labels(y), problem.hyper)
+        layout = Layout(training.data, 2, bag_means=problem.needs_only_bag_means)
+        call = problem.call(layout, training.fold(np.ones(len(y))), y)
         space = find_space(call)
         evaluate = partial(jax.jit(jax.value_and_grad(space.negative_log_density, 1)), call, np.full(space.size, 0.01))
         jobs = (lambda: jax.block_until_ready(evaluate()), lambda: (matrix @ coef) @ matrix)

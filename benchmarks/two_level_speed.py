@@ -12,7 +12,7 @@ from scipy import optimize, special
 
 import mi_prob as mi
 from mi_prob.batch.moments import Moments
-from mi_prob.estimators.families import TwoLevel
+from mi_prob.generative.two_level import TwoLevel
 
 BOUNDS = [*np.log([(1e-4, 1e4), (0.1, 1e3), (1e-4, 1e4)]), (None, None)]
 

@@ -29,20 +29,9 @@ if TYPE_CHECKING:
         MIBagging,
         MIWrapper,
     )
-    from mi_prob.estimators import (
-        TLD,
-        BagClassifier,
-        BagNaiveBayes,
-        BagRegressor,
-        DiverseDensity,
-        EmpiricalBayes,
-        EmpiricalBayesClassifier,
-        MILogistic,
-        MIRegression,
-        SemiMILogistic,
-        TLDSimple,
-    )
+    from mi_prob.estimators import BagClassifier, BagRegressor, DiverseDensity, MILogistic, MIRegression, SemiMILogistic
     from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
+    from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
     from mi_prob.inference import NUTS, SVI, Laplace
     from mi_prob.io import from_frame, from_images, read_bags, write_bags
     from mi_prob.models import AtLeast, HierarchicalNormal, Horseshoe, Learned, MostLikely
@@ -50,83 +39,13 @@ if TYPE_CHECKING:
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
 
-__all__ = [
-    "EMDD",
-    "NUTS",
-    "SVI",
-    "TLD",
-    "AtLeast",
-    "BagClassifier",
-    "BagNaiveBayes",
-    "BagRegressor",
-    "BagSummary",
-    "Bags",
-    "Batch",
-    "CVRegressionResult",
-    "CVResult",
-    "CitationKNN",
-    "Diagnosis",
-    "DiverseDensity",
-    "EmpiricalBayes",
-    "EmpiricalBayesClassifier",
-    "HierarchicalNormal",
-    "Horseshoe",
-    "InstanceTransformer",
-    "IteratedAPR",
-    "Laplace",
-    "Learned",
-    "MIAdaBoost",
-    "MIBagging",
-    "MILogistic",
-    "MIPrototypes",
-    "MIPrototypesRegressor",
-    "MIRegression",
-    "MIWrapper",
-    "MostLikely",
-    "SemiMILogistic",
-    "TLDSimple",
-    "compare",
-    "compare_loo",
-    "cross_validate",
-    "datasets",
-    "from_frame",
-    "from_images",
-    "inference",
-    "load",
-    "models",
-    "plot",
-    "read_bags",
-    "save",
-    "simulate",
-    "write_bags",
-]
-
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
     "batch": ["Batch"],
-    "classic": [
-        "EMDD",
-        "BagSummary",
-        "CitationKNN",
-        "InstanceTransformer",
-        "IteratedAPR",
-        "MIAdaBoost",
-        "MIBagging",
-        "MIWrapper",
-    ],
-    "estimators": [
-        "TLD",
-        "BagClassifier",
-        "BagNaiveBayes",
-        "DiverseDensity",
-        "EmpiricalBayes",
-        "EmpiricalBayesClassifier",
-        "MILogistic",
-        "BagRegressor",
-        "MIRegression",
-        "SemiMILogistic",
-        "TLDSimple",
-    ],
+    "classic": ["CitationKNN", "EMDD", "IteratedAPR", "MIAdaBoost", "MIBagging", "MIWrapper"],
+    "classic.transformers": ["BagSummary", "InstanceTransformer"],
+    "estimators": ["BagClassifier", "BagRegressor", "DiverseDensity", "MILogistic", "MIRegression", "SemiMILogistic"],
+    "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"],
     "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
     "inference": ["NUTS", "SVI", "Laplace"],
     "io": ["from_frame", "from_images", "read_bags", "write_bags"],
@@ -135,6 +54,8 @@ _NAMES_BY_MODULE = {
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
 }
+_MODULES = ["datasets", "inference", "models", "plot", "simulate"]
+__all__ = sorted([*_MODULES, *(name for names in _NAMES_BY_MODULE.values() for name in names)])
 
 
 def __getattr__(name: str) -> Any:

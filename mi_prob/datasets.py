@@ -1,7 +1,5 @@
 """The bundled data sets. data/README.md gives their origin."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 import numpy as np

@@ -1,5 +1,5 @@
 """A public address of `BagStatistics`."""
 
-from mi_prob.batch.statistics import BagStatistics
+from mi_prob.batch import BagStatistics
 
 __all__ = ["BagStatistics"]

@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import mi_prob as mi
-from mi_prob.batch.moments import Moments
+from mi_prob.batch import Dataset, Encoding, Layout, Moments
 from tests.support import standardise, toy_bags
 
 pytestmark = pytest.mark.usefixtures("x64")
@@ -59,7 +59,20 @@ def test_weights_that_sum_below_two_divide_by_their_sum():
     assert scaling.inverse_scale.tolist() == [0.5]
 
 
-@pytest.mark.usefixtures("x64")
+def test_further_data_is_padded_but_not_standardised():
+    bags, weights = mi.Bags(toy_bags()[0]), np.arange(40) % 2
+    hours, places = np.where(weights, np.arange(40.0), np.nan), bags.instances[:, :2] + 1000
+    data = Dataset.of(bags, Encoding.of(bags), {"hours": hours}, {"place": places}).select(np.arange(40)[::-1])
+    batch = Layout(data, 1).batch(data.fold(weights[::-1]))
+    assert batch.per_bag("hours").tolist() == [39 - k if k < 40 and k % 2 == 0 else 39 for k in range(64)]
+    assert_allclose(batch.per_instance("place")[: bags.sizes[-1]], bags.split(places)[-1])
+    assert batch.per_instance("place").shape == (256, 2)
+    assert_allclose(mi.Batch.from_bags(bags, per_instance={"place": places}).per_instance("place"), places)
+    with pytest.raises(ValueError, match="'hours' needs a row of numbers for each of the 40 bags"):
+        mi.Batch.from_bags(bags, per_bag={"hours": [1, 2]})
+
+
+@pytest.mark.optimised
 def test_the_gradient_of_a_maximum_survives_compilation():
     rng = np.random.default_rng(0)
     batch, points = mi.Batch.from_bags(rng.normal(size=(128, 3, 1))), rng.normal(size=(16, 2, 1))

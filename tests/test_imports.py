@@ -1,10 +1,13 @@
 """Imports point one way, and what is light stays light."""
 
 import ast
+import re
 import subprocess
 import sys
 from graphlib import TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import mi_prob as mi
 
@@ -16,33 +19,44 @@ LAYERS = [
     "cli",
     "plot persistence",
     "evaluation",
-    "classic prototypes",
+    "classic generative prototypes",
     "estimators simulate",
     "models posterior",
     "inference",
-    "minibatches statistics datasets",
-    "preparation io",
-    "batch encoding splits",
+    "outcomes statistics datasets",
+    "batch io",
     "bags",
-    "_stacking stored",
-    "_checks _columns _html _parallel _routing moments progress __init__",
-    "_cluster",
+    "_support __init__",
 ]
 LEVELS = {part: level for level, row in enumerate(LAYERS) for part in row.split()}
 
 
+def imports_in(source):
+    """What the code imports from the package, with whether it does so inside a function."""
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "Imports are absolute."
+            for alias in node.names:
+                package, *parts = ".".join(filter(None, [getattr(node, "module", None), alias.name])).split(".")
+                inner = PACKAGE.joinpath(*parts)
+                is_module = isinstance(node, ast.Import) or inner.is_dir() or inner.with_suffix(".py").exists()
+                if package == "mi_prob":
+                    yield ".".join(parts if is_module else parts[:-1]) or "__init__", node not in tree.body
+
+
 def imports():
-    """Each module's imports from the package, with whether they are made inside a function."""
     for path in PACKAGE.rglob("*.py"):
         name = ".".join(path.relative_to(PACKAGE).with_suffix("").parts)
-        tree = ast.parse(path.read_text(encoding="utf-8"))
-        for node in ast.walk(tree):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("mi_prob") and name != "__init__":
-                base = node.module.split(".")[1:]
-                for alias in node.names:
-                    inner = PACKAGE.joinpath(*base, alias.name)
-                    is_module = inner.is_dir() or inner.with_suffix(".py").exists()
-                    yield name, ".".join(base + [alias.name] * is_module) or "__init__", node not in tree.body
+        if name != "__init__":
+            yield from ((name, *found) for found in imports_in(path.read_text(encoding="utf-8")))
+
+
+@pytest.mark.parametrize(
+    "line", ["import mi_prob.plot", "from mi_prob import plot", "from mi_prob.plot import recovery"]
+)
+def test_every_form_of_import_is_seen_inside_a_function(line):
+    assert list(imports_in(f"def draw():\n    {line}")) == [("plot", True)]
 
 
 def test_imports_point_down():
@@ -52,8 +66,13 @@ def test_imports_point_down():
         if (parts := [each.split(".")[0] for each in (source, target)])[0] != parts[1]
         and LEVELS[parts[0]] >= LEVELS[parts[1]]
     }
-    # `Batch.from_bags` is a convenience that calls what builds on it.
-    assert upward == {("batch", "preparation")}
+    # The models of features are public there too, and load on first use.
+    assert upward == {("estimators.__init__", "generative")}
+
+
+def test_one_module_compiles():
+    pattern = re.compile(r"jax\.jit\b|make_jaxpr|eval_shape|^ *with jax\.enable_x64", re.MULTILINE)
+    assert [path.name for path in PACKAGE.rglob("*.py") if pattern.search(path.read_text("utf-8"))] == ["compiling.py"]
 
 
 def test_no_modules_import_each_other():

@@ -11,9 +11,9 @@ import mi_prob as mi
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 SECTIONS = {
     "Data": ("bags", "io"),
-    "Probabilistic estimators": ("prototypes", "estimators"),
+    "Probabilistic estimators": ("prototypes", "estimators", "generative"),
     "Other learners": ("classic",),
-    "Evaluation": ("evaluation",),
+    "Evaluation": ("evaluation", "outcomes"),
     "Saving": ("persistence",),
     "Settings and results of inference": ("inference", "posterior"),
     "Pooling rules, priors and batches": ("models", "batch"),
@@ -49,7 +49,10 @@ def markdown(value):
 
 def members(cls):
     """The public methods and properties that this library defines, with the class that defines each."""
+    example = cls() if hasattr(cls, "fit") else cls
     for name in dir(cls):
+        if not hasattr(example, name) and not (name == "idata_" and hasattr(example, "inference")):
+            continue
         owner = next((base for base in cls.__mro__ if name in vars(base)), object)
         if not name.startswith("_") and owner.__module__.startswith("mi_prob") and not name.endswith("_request"):
             member = getattr(cls, name)
@@ -81,7 +84,7 @@ def entry(name, value, explained):
         parts += ["Attributes:", "\n".join(documented_fields(value))]
     own, shared = [], {}
     for method, member in members(value):
-        first = explained.setdefault(getattr(member, "__func__", member), name)
+        first = explained.setdefault(inspect.unwrap(getattr(member, "__func__", member)), name)
         if first != name:
             shared.setdefault(first, []).append(f"`{method}`")
             continue

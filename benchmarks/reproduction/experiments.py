@@ -5,7 +5,7 @@ from recipes import Recipe, cart, min_max_svm, on_bins
 from sklearn.ensemble import ExtraTreesClassifier
 
 import mi_prob as mi
-from mi_prob.estimators.families import TwoLevelSimple
+from mi_prob.generative.two_level import TwoLevelSimple
 
 
 class _WithoutConstantBags(TwoLevelSimple):

@@ -18,7 +18,7 @@ from scipy.io import arff
 from sklearn.datasets import load_breast_cancer
 
 import mi_prob as mi
-from mi_prob.evaluation.metrics import corrected_t_test
+from mi_prob.evaluation.comparison import corrected_t_test
 
 HERE = Path(__file__).parent
 RESULTS = HERE / "results.jsonl"

@@ -1,7 +1,5 @@
 """Checks of arguments that several parts of the library share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence, Sized
 from numbers import Integral, Real
 from typing import Any

@@ -1,7 +1,5 @@
 """Data that every worker of a Dask cluster holds while some jobs run. Only this module needs Dask."""
 
-from __future__ import annotations
-
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager

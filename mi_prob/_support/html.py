@@ -1,7 +1,5 @@
 """What a notebook shows for the library's objects."""
 
-from __future__ import annotations
-
 from html import escape
 
 import pandas as pd

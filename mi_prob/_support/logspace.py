@@ -1,7 +1,5 @@
 """Probabilities as logarithms, exact in both tails and with exact gradients."""
 
-from __future__ import annotations
-
 import math
 
 import jax

@@ -1,7 +1,5 @@
 """Jobs that share one large argument, on whichever joblib backend the user has chosen."""
 
-from __future__ import annotations
-
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,8 +9,8 @@ from joblib import parallel_config
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 
-# NumPyro's handlers share one stack, so a worker's threads must take turns.
-_ONE_AT_A_TIME = threading.Lock()
+ONE_AT_A_TIME = threading.RLock()
+"""Around a passing change to the whole process, such as its warning filters. Threads would restore each other's."""
 
 
 def cluster_size() -> int:
@@ -44,7 +42,7 @@ def _on_worker(function: Callable[..., Any], key: str, job: tuple[Any, ...]) -> 
     """Warnings travel back with the result. A job inside a job runs in place, as it would otherwise wait for itself."""
     from mi_prob._support.cluster import SHARED
 
-    with _ONE_AT_A_TIME, parallel_config(backend="sequential"), warnings.catch_warnings(record=True) as caught:
+    with ONE_AT_A_TIME, parallel_config(backend="sequential"), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         result = function(SHARED[key], *job)
     return result, [(str(each.message), each.category) for each in caught if issubclass(each.category, UserWarning)]

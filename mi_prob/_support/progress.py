@@ -1,7 +1,5 @@
 """Progress of long jobs. A job calls its `Report` with each further share of the work that is done."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

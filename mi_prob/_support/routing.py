@@ -1,7 +1,5 @@
 """How to hand weights or groups to a scikit-learn estimator that may be wrapped in others."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -58,9 +56,8 @@ def final_with_bags(estimator: Any, bags: Any) -> tuple[Any, Any]:
         return final_with_bags(estimator.best_estimator_, bags)
     if not hasattr(estimator, "steps"):
         return estimator, bags
-    return final_with_bags(
-        estimator[-1], estimator[:-1].transform(bags) if bags is not None and len(estimator) > 1 else bags
-    )
+    seen = estimator[:-1].transform(bags) if bags is not None and len(estimator) > 1 else bags
+    return final_with_bags(estimator[-1], seen)
 
 
 def _is_search(estimator: Any) -> bool:

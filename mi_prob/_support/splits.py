@@ -1,7 +1,5 @@
 """Folds of bags."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -79,9 +77,8 @@ def _check_fold_count(n_folds: int, y: np.ndarray, groups: np.ndarray | None) ->
     if n_folds > counts.min():
         listed = ", ".join(f"{label!r}: {count}" for label, count in zip(classes.tolist(), counts, strict=True))
         advice = "Use fewer, or cv='loo'." if counts.min() > 1 else "A class of one bag cannot be tested."
-        advice += " If the labels are measured, use a regressor, such as MIRegression." * (
-            len(classes) > 4 and y.dtype.kind in "iuf"
-        )
+        if len(classes) > 4 and y.dtype.kind in "iuf":
+            advice += " If the labels are measured, use a regressor, such as MIRegression."
         raise ValueError(f"{n_folds} folds need as many bags of each class, but the counts are {listed}. {advice}")
     if groups is not None and n_folds > (n_groups := len(set(groups.tolist()))):
         raise ValueError(f"{n_folds} folds need as many groups, but there are {n_groups}. Use fewer, or cv='loo'.")

@@ -1,7 +1,5 @@
 """Between a DataFrame's typed columns and one numeric matrix with the levels of its nominal features."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

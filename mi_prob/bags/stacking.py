@@ -1,7 +1,5 @@
 """Stack a user's list of bags into one matrix, and say what is wrong with a list that is not one."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -103,7 +101,6 @@ def _stack_frames(frames: list[pd.DataFrame], names: Any) -> tuple[np.ndarray, n
     nominal = {name for frame in frames for name, kind in frame.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
     stacked = stacked.astype(dict.fromkeys(nominal, "category")) if nominal else stacked
     named = not all(isinstance(column, int | np.integer) for column in columns)
-    matrix, levels = columns_to_matrix(
-        stacked if named else stacked.set_axis(range(len(columns)), axis=1).add_prefix("x")
-    )
+    stacked = stacked if named else stacked.set_axis(range(len(columns)), axis=1).add_prefix("x")
+    matrix, levels = columns_to_matrix(stacked)
     return matrix, np.array([len(frame) for frame in frames]), list(map(str, columns)) if named else None, levels

@@ -57,10 +57,8 @@ class StoredRows:
             raise ValueError(_NEEDS_MEMORY)
         rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.asarray(key)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-        owners, values = (
-            np.searchsorted(self._ends, rows, side="right"),
-            np.empty((len(rows), self.n_columns), self.dtype),
-        )
+        owners = np.searchsorted(self._ends, rows, side="right")
+        values = np.empty((len(rows), self.n_columns), self.dtype)
         starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
             bag = owners[start]

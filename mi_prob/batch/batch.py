@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -59,7 +59,7 @@ class Batch:
     """Bags as a JAX pytree: standardised features, and reductions from instances to bags.
 
     Features and covariates are standardised by the training bags, a missing value counts as the mean, and a nominal
-    feature is one indicator per level. A batch may also hold held-out bags and filler. They have weight 0 and all
+    feature is one indicator per level. A batch may also hold held-out bags and padding. They have weight 0 and all
     their features read as 0, so a model treats them like any other bag; it must only not mix values across bags.
 
     Examples
@@ -76,13 +76,18 @@ class Batch:
     sizes: Array
     weights: Array
     """How many times each bag counts. The engine applies them to the site "y"."""
+    bag_data: dict[str, Array] = field(default_factory=dict)
+    instance_data: dict[str, Array] = field(default_factory=dict)
 
     @staticmethod
-    def from_bags(bags: Any, like: Any = None) -> Batch:
-        """Prepare bags for calling a model yourself. For new bags, pass the training bags as `like`."""
+    def from_bags(bags: Any, like: Any = None, *, per_bag: Any = None, per_instance: Any = None) -> Batch:
+        """Prepare bags for calling a model yourself. For new bags, pass the training bags as `like`.
+
+        `per_bag` and `per_instance` are dicts of further arrays, with a row for each bag or instance.
+        """
         from mi_prob.batch.layout import plain_batch  # It builds on this module.
 
-        return plain_batch(bags, like)
+        return plain_batch(bags, like, per_bag or {}, per_instance or {})
 
     @property
     def n_bags(self) -> int:
@@ -108,17 +113,25 @@ class Batch:
     @property
     def features(self) -> Array:
         """The standardised (instances, features) matrix. Each fold needs its own copy, so prefer `dot`."""
-        return _zero_unless(self._rows_in_use, self.columns.standardised())
+        return zero_unless(self._rows_in_use, self.columns.standardised())
 
     @property
     def covariates(self) -> Array:
         """The standardised (bags, covariates) matrix."""
-        return _zero_unless(self.weights > 0, self.covariate_columns.standardised())
+        return zero_unless(self.weights > 0, self.covariate_columns.standardised())
+
+    def per_bag(self, name: str) -> Array:
+        """Further data with a row per bag, such as an exposure. It is not standardised."""
+        return _first_unless(self.weights > 0, self.bag_data[name])
+
+    def per_instance(self, name: str) -> Array:
+        """Further data with a row per instance, such as coordinates. It is not standardised."""
+        return _first_unless(self._rows_in_use, self.instance_data[name])
 
     def dot(self, coef: Array, squared: Array | None = None) -> Array:
         """`features @ coef`, plus `features**2 @ squared` if given. Takes vectors or (features, k) matrices."""
         product = self.columns.dot(coef) if squared is None else self.columns.polynomial(squared, coef)
-        return _zero_unless(self._rows_in_use, product)
+        return zero_unless(self._rows_in_use, product)
 
     def squared_distance(self, center: Array, scale: Any = 1.0) -> Array:
         """‖scale ∘ (x − center)‖² for each instance. A (k, features) matrix of centres gives (instances, k).
@@ -138,7 +151,7 @@ class Batch:
         )
 
     def segment_mean(self, values: Array) -> Array:
-        return self.segment_sum(values) / _along_rows(self.sizes, values)
+        return self.segment_sum(values) / along_rows(self.sizes, values)
 
     def segment_max(self, values: Array) -> Array:
         return _extreme(jax.ops.segment_max, self, values)
@@ -162,17 +175,20 @@ class Batch:
         def longer(rows: Array) -> Array:
             return jnp.concatenate([rows, rows[-1:]])
 
-        columns, covariates = (
-            replace(each, values=longer(each.values), missing=None) for each in (self.columns, self.covariate_columns)
-        )
-        return Batch(columns, covariates, longer(self.segment_ids), longer(self.sizes), longer(self.weights))
+        def wider(each: Columns) -> Columns:
+            return replace(each, values=longer(each.values), missing=None)
+
+        rest = (self.segment_ids, self.sizes, self.weights, self.bag_data, self.instance_data)
+        return Batch(wider(self.columns), wider(self.covariate_columns), *jax.tree.map(longer, rest))
 
     def _one_per_bag(self, positions: Array) -> Batch:
         """Each bag shrunk to the instance at its position. Bags beyond the last position keep their first."""
         rows = jnp.cumsum(self.sizes) - self.sizes + jnp.pad(positions, (0, self.n_bags))[: self.n_bags]
-        values, missing = jax.tree.map(lambda matrix: matrix[rows], (self.columns.values, self.columns.missing))
+        per_row = (self.columns.values, self.columns.missing, self.instance_data)
+        values, missing, instance_data = jax.tree.map(lambda matrix: matrix[rows], per_row)
+        segments = {"segment_ids": jnp.arange(self.n_bags), "sizes": jnp.ones_like(self.sizes)}
         columns = replace(self.columns, values=values, missing=missing)
-        return replace(self, columns=columns, segment_ids=jnp.arange(self.n_bags), sizes=jnp.ones_like(self.sizes))
+        return replace(self, columns=columns, instance_data=instance_data, **segments)  # type: ignore[arg-type]
 
     @property
     def _rows_in_use(self) -> Array:
@@ -194,10 +210,15 @@ def _extreme_jvp(reduce: Any, primals: tuple[Batch, Array], tangents: tuple[Any,
     return extreme, batch.segment_sum(share * tangents[1]) / jnp.maximum(batch.segment_sum(share), 1)
 
 
-def _along_rows(per_row: Array, like: Array) -> Array:
+def along_rows(per_row: Array, like: Array) -> Array:
     return jnp.reshape(per_row, per_row.shape + (1,) * (jnp.ndim(like) - 1))
 
 
-def _zero_unless(keep: Array, values: Array) -> Array:
+def zero_unless(keep: Array, values: Array) -> Array:
     """A weight of 0 does not hide an infinity or a NaN, so unused rows get a harmless value before any logarithm."""
-    return jnp.where(_along_rows(keep, values), values, 0)
+    return jnp.where(along_rows(keep, values), values, 0)
+
+
+def _first_unless(keep: Array, values: Array) -> Array:
+    """Unused rows repeat the first that is in use, since 0 is not a valid value of everything."""
+    return jnp.where(along_rows(keep, values), values, jnp.asarray(values)[keep.argmax()])

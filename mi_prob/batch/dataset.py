@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -27,6 +27,10 @@ class Fold(NamedTuple):
     covariates: Scaling
     target: Scaling | None = None
     """Of a measured label that the model sees standardised."""
+
+    @property
+    def origins(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.features.mean, self.covariates.mean
 
     def standardised(self, y: np.ndarray) -> np.ndarray:
         return y if self.target is None else (y - self.target.mean) * self.target.inverse_scale
@@ -49,10 +53,14 @@ class Dataset:
     sizes: np.ndarray
     precision: np.ndarray | None = None
     """Each value's weight in its bag's moments."""
+    per_bag: dict[str, np.ndarray] = field(default_factory=dict)
+    per_instance: dict[str, np.ndarray] = field(default_factory=dict)
+    """Further data, which reaches the model as it is."""
 
     @classmethod
-    def of(cls, bags: Bags, encoding: Encoding) -> Dataset:
-        return cls(*encoding.encode(bags), bags.sizes)
+    def of(cls, bags: Bags, encoding: Encoding, per_bag: Any = (), per_instance: Any = ()) -> Dataset:
+        further = (_rows(per_bag, len(bags), "bags"), _rows(per_instance, bags.sizes.sum(), "instances"))
+        return cls(*encoding.encode(bags), bags.sizes, None, *further)
 
     @classmethod
     def plain(cls, features: np.ndarray, sizes: np.ndarray) -> Dataset:
@@ -95,11 +103,9 @@ class Dataset:
 
     def select(self, bags: np.ndarray) -> Dataset:
         """Features on disk stay there."""
-        sizes = self.sizes[bags]
-        precision = None if self.precision is None else self.precision[rows_of(self.offsets[bags], sizes)]
-        return Dataset(
-            select_bags(self.features, self.offsets, self.sizes, bags), self.covariates[bags], sizes, precision
-        )
+        has_rows = self.precision is not None or self.per_instance
+        rows = rows_of(self.offsets[bags], self.sizes[bags]) if has_rows else None
+        return self._with(select_bags(self.features, self.offsets, self.sizes, bags), bags, rows)
 
     def subset(self, ascending: np.ndarray) -> Dataset:
         """As `select` for distinct bags in their order, without a copy if they are all."""
@@ -107,8 +113,13 @@ class Dataset:
 
     def part(self, bags: slice, rows: slice) -> Dataset:
         """In memory."""
+        return self._with(self.features[rows], bags, rows)
+
+    def _with(self, features: np.ndarray, bags: Any, rows: Any) -> Dataset:
         precision = None if self.precision is None else self.precision[rows]
-        return Dataset(self.features[rows], self.covariates[bags], self.sizes[bags], precision)
+        per_bag = {name: values[bags] for name, values in self.per_bag.items()}
+        per_instance = {name: values[rows] for name, values in self.per_instance.items()}
+        return Dataset(features, self.covariates[bags], self.sizes[bags], precision, per_bag, per_instance)
 
     def load(self) -> Dataset:
         return self.part(slice(None), slice(None))
@@ -121,3 +132,11 @@ class Dataset:
     def map_blocks(self, function: Callable[[Dataset], np.ndarray]) -> np.ndarray:
         """For a result with a row per bag or per instance."""
         return np.concatenate([function(block) for _, block in self.in_blocks()])
+
+
+def _rows(given: Any, count: int, noun: str) -> dict[str, np.ndarray]:
+    arrays = {name: np.asarray(values) for name, values in dict(given).items()}
+    for name, values in arrays.items():
+        if values.shape[:1] != (count,) or values.dtype.kind not in "biuf":
+            raise ValueError(f"{name!r} needs a row of numbers for each of the {count} {noun}; got {values.shape}.")
+    return arrays

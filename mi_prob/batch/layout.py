@@ -1,7 +1,5 @@
 """Build a `Batch`: centre the data once, pad it to a size class, and attach a fold's weights and scaling."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax
@@ -18,16 +16,16 @@ _FEWEST_ROWS = 256
 
 
 class Layout:
-    """A data set on the device, ready to be seen through any fold.
+    """A data set in the form that compiled code takes, ready to be seen through any fold.
 
-    The numbers of bags and rows are rounded up to a size class with filler of weight 0, so that data sets of similar
-    size share compiled code. `filler` is the number of size classes per octave, the exact (bags, rows), or None.
+    The numbers of bags and rows are rounded up to a size class with padding of weight 0, so that data sets of similar
+    size share compiled code. `padding` is the number of size classes per octave, the exact (bags, rows), or None.
     """
 
     def __init__(
         self,
         data: Dataset,
-        filler: int | tuple[int, int] | None,
+        padding: int | tuple[int, int] | None,
         origins: tuple[np.ndarray, np.ndarray] | None = None,
         bag_means: bool = False,
     ) -> None:
@@ -35,27 +33,24 @@ class Layout:
         features = None if bag_means else np.asarray(data.features)  # Before any pass over bags that are on disk.
         self.origins = origins or (data.moments.origin(), data.covariate_moments.origin())
         sizes = np.ones_like(data.sizes) if bag_means else data.sizes
-        self.sizes = sizes if filler is None else _with_filler(sizes, filler)
+        self.sizes = sizes if padding is None else _with_padding(sizes, padding)
         n_rows = int(self.sizes.sum())
         if features is None:
             observed = data.moments.count / data.sizes[:, None]
             means = _padded((data.moments.mean - self.origins[0]) * observed, n_rows)
-            self._features = jax.device_put((means, None if (observed == 1).all() else _padded(1 - observed, n_rows)))
+            self._features = (means, None if (observed == 1).all() else _padded(1 - observed, n_rows))
         else:
             self._features = _centred(features, self.origins[0], n_rows)
         self._covariates = _centred(data.covariates, self.origins[1], len(self.sizes))
-        self._segments = jax.device_put((np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes), self.sizes))
+        self._bag_data = {name: self.pad_bags(values, "edge") for name, values in data.per_bag.items()}
+        per_instance = {} if bag_means else data.per_instance
+        self._instance_data = {name: self.pad_rows(values, "edge") for name, values in per_instance.items()}
 
-    def pad(self, per_bag: np.ndarray) -> np.ndarray:
-        """Extend the last axis with zeros for the filler bags."""
-        return np.pad(per_bag, [(0, 0)] * (per_bag.ndim - 1) + [(0, len(self.sizes) - per_bag.shape[-1])])
+    def pad_bags(self, values: np.ndarray, mode: str = "constant") -> np.ndarray:
+        return _longer(values, len(self.sizes), mode)
 
-    def labels(self, y: np.ndarray) -> np.ndarray:
-        """What a model takes as y. One array of labels per bag becomes one label per row."""
-        if y.dtype != object:
-            return self.pad(y)
-        flat = np.concatenate(list(y))
-        return np.pad(flat, (0, self.sizes.sum() - len(flat)))
+    def pad_rows(self, values: np.ndarray, mode: str = "constant") -> np.ndarray:
+        return _longer(values, self.sizes.sum(), mode)
 
     def batch(self, fold: Fold, wrap: Any = np.asarray) -> Batch:
         """`wrap` is applied to the arrays that depend on the fold."""
@@ -63,23 +58,19 @@ class Layout:
         def columns(stored: tuple[Any, Any], scaling: Scaling, origin: np.ndarray) -> Columns:
             return Columns(*stored, wrap(scaling.mean - origin), wrap(scaling.inverse_scale))
 
-        segment_ids, sizes = self._segments
-        return Batch(
-            columns(self._features, fold.features, self.origins[0]),
-            columns(self._covariates, fold.covariates, self.origins[1]),
-            segment_ids,
-            sizes,
-            wrap(self.pad(fold.weights)),
-        )
+        rest: Any = (np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes), self.sizes)
+        rest += (wrap(np.ascontiguousarray(self.pad_bags(fold.weights.T).T)), self._bag_data, self._instance_data)
+        features = columns(self._features, fold.features, self.origins[0])
+        return Batch(features, columns(self._covariates, fold.covariates, self.origins[1]), *rest)
 
 
-def plain_batch(bags: Any, like: Any) -> Batch:
+def plain_batch(bags: Any, like: Any, per_bag: Any, per_instance: Any) -> Batch:
     bags = as_bags(bags)
     training = bags if like is None else as_bags(like)
     encoding = Encoding.of(training)
     fold = Dataset.of(training, encoding).fold(np.ones(len(training)))
-    layout = Layout(Dataset.of(bags, encoding), None, (fold.features.mean, fold.covariates.mean))
-    return layout.batch(fold._replace(weights=np.ones(len(bags))), jax.numpy.asarray)
+    layout = Layout(Dataset.of(bags, encoding, per_bag, per_instance), None, fold.origins)
+    return jax.device_put(layout.batch(fold._replace(weights=np.ones(len(bags)))))
 
 
 def size_class(count: int, classes_per_octave: int) -> int:
@@ -87,19 +78,23 @@ def size_class(count: int, classes_per_octave: int) -> int:
     return -(-int(count) // step) * step
 
 
-def _with_filler(sizes: np.ndarray, filler: int | tuple[int, int]) -> np.ndarray:
-    """Filler bags have one row each, so that no pooling meets an empty bag; the last takes the rows left over."""
+def _with_padding(sizes: np.ndarray, padding: int | tuple[int, int]) -> np.ndarray:
+    """Padding bags have one row each, so that no pooling meets an empty bag; the last takes the rows left over."""
 
     def round_up(count: int, least: int, axis: int) -> int:
-        if isinstance(filler, tuple):
-            return filler[axis]
-        # On large data, compiling again is cheaper than carrying much filler.
-        return size_class(max(count, least), filler if count < 2**14 else 16)
+        if isinstance(padding, tuple):
+            return padding[axis]
+        # On large data, compiling again is cheaper than carrying much padding.
+        return size_class(max(count, least), padding if count < 2**14 else 16)
 
     n_bags = round_up(len(sizes) + 1, _FEWEST_BAGS, 0)
     padded = np.concatenate([sizes, np.ones(n_bags - len(sizes), sizes.dtype)])
     padded[-1] += round_up(padded.sum(), _FEWEST_ROWS, 1) - padded.sum()
     return padded
+
+
+def _longer(values: np.ndarray, length: int, mode: Any) -> np.ndarray:
+    return np.pad(values, [(0, length - len(values))] + [(0, 0)] * (values.ndim - 1), mode)
 
 
 def _aligned_zeros(n_rows: int, n_columns: int) -> np.ndarray:
@@ -115,11 +110,11 @@ def _padded(matrix: np.ndarray, n_rows: int) -> np.ndarray:
     return padded
 
 
-def _centred(matrix: np.ndarray, origin: np.ndarray, n_rows: int) -> tuple[jax.Array, jax.Array | None]:
+def _centred(matrix: np.ndarray, origin: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
     values = _aligned_zeros(n_rows, matrix.shape[1])
     np.subtract(matrix, origin, out=values[: len(matrix)])
     if not np.isnan(values.sum()):
-        return jax.device_put(values), None
+        return values, None
     missing = np.isnan(values)
     values[missing] = 0
-    return jax.device_put(values), jax.device_put(_padded(missing, n_rows))
+    return values, _padded(missing, n_rows)

@@ -1,12 +1,9 @@
 """Whole bags in batches of one fixed shape, so that a pass over any amount of data compiles once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np
 
-from mi_prob.batch.batch import Batch
 from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.batch.layout import Layout, size_class
 
@@ -14,8 +11,8 @@ from mi_prob.batch.layout import Layout, size_class
 class Minibatches:
     """The bags of positive weight, at most `max_instances` instances at a time, or the largest bag's."""
 
-    def __init__(self, data: Dataset, y: np.ndarray, fold: Fold, max_instances: int) -> None:
-        self.data, self.y, self.fold = data, y, fold
+    def __init__(self, data: Dataset, fold: Fold, max_instances: int) -> None:
+        self.data, self.fold = data, fold
         self.members = np.flatnonzero(fold.weights > 0)
         sizes = data.sizes[self.members]
         self.most_rows = int(np.clip(max_instances, sizes.max(), sizes.sum()))
@@ -24,15 +21,13 @@ class Minibatches:
         n_bags = size_class(self.most_bags + 1, 4)
         self.shape = (n_bags, size_class(self.most_rows + n_bags, 8))
 
-    def epoch(self, rng: np.random.Generator) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Each bag once, with its labels. Weights grow by the number of batches, so their mean stands for the data."""
+    def epoch(self, rng: np.random.Generator) -> Iterator[tuple[Layout, Fold, np.ndarray]]:
+        """Each bag once, with its position. Weights grow by the number of batches, so that each stands for the data."""
         order = rng.permutation(self.members)
         groups = np.split(order, self._cuts(self.data.sizes[order]))
         for bags in groups:
-            origins = (self.fold.features.mean, self.fold.covariates.mean)
-            layout = Layout(self.data.select(bags).load(), self.shape, origins)
-            weights = self.fold.weights[bags] * len(groups)
-            yield layout.batch(self.fold._replace(weights=weights)), layout.labels(self.fold.standardised(self.y[bags]))
+            layout = Layout(self.data.select(bags).load(), self.shape, self.fold.origins)
+            yield layout, self.fold._replace(weights=self.fold.weights[bags] * len(groups)), bags
 
     def _cuts(self, sizes: np.ndarray) -> list[int]:
         """Each batch takes about an even share of the rest, since a small last one would add noise."""

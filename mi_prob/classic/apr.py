@@ -1,7 +1,6 @@
 """The iterated-discrimination axis-parallel rectangle."""
 
-from __future__ import annotations
-
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,12 +9,10 @@ from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_not_negative, check_probability
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.moments import Scaling
+from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.classic import boxes
 from mi_prob.classic.base import PlainClassifier, Sample, standardised, two_class_log_proba
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.training import Training
+from mi_prob.estimators.training import Result, Training
 
 # Positive bags × their instances × features, with which one growth's time rises.
 _MOST_WORK = 2e9
@@ -39,6 +36,7 @@ class _Box(NamedTuple):
         return (-beyond / np.maximum(self.widths, _LEAST_WIDTH)).min(axis=1)
 
 
+@dataclass(eq=False, repr=False)
 class IteratedAPR(PlainClassifier):
     """A bag is positive if any instance lies in a box, which is grown to hold one instance of every positive bag.
 
@@ -63,27 +61,18 @@ class IteratedAPR(PlainClassifier):
     support_ : whether each feature was chosen
     """
 
-    _state: _Box
+    margin: float = 1.25
+    tau: float = 0.999
+    epsilon: float = 0.01
+    _: KW_ONLY
+    scale: str = "auto"
+    class_weight: Any = None
+    pos_label: Any = None
+
+    _state: _Box = field(init=False)
     _two_classes_only = True
 
-    def __init__(
-        self,
-        margin: float = 1.25,
-        tau: float = 0.999,
-        epsilon: float = 0.01,
-        *,
-        scale: str = "auto",
-        class_weight: Any = None,
-        pos_label: Any = None,
-    ) -> None:
-        self.margin = margin
-        self.tau = tau
-        self.epsilon = epsilon
-        self.scale = scale
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-
-    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
+    def _fit_one(self, training: Training, fold: Fold) -> Result:
         check_not_negative(self.margin, "margin")
         check_probability(self.tau, "tau")
         check_probability(self.epsilon, "epsilon")
@@ -114,7 +103,7 @@ class IteratedAPR(PlainClassifier):
         for count in _FEWER_FEATURES:
             if count < len(ranked) and errors(best):
                 best = min(best, self._search(sample, instances, intervals, np.sort(ranked[:count])), key=errors)
-        return Outcome(best, None)
+        return Result(best)
 
     def _scaling(self, standardising: Scaling) -> Scaling:
         if self.scale not in ("auto", "each", "common"):
@@ -145,13 +134,20 @@ class IteratedAPR(PlainClassifier):
     def _depths(self, data: Dataset) -> np.ndarray:
         return data.map_blocks(lambda part: self._state.depths(standardised(part.features, self._state.scaling)))
 
-    def _log_proba(self, data: Dataset) -> np.ndarray:
+    def _predict(self, data: Dataset) -> np.ndarray:
         return two_class_log_proba(np.maximum.reduceat(self._depths(data), data.offsets))
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """Each instance's score, as one array per bag: above ½ inside the box."""
         data = self._dataset(bags)
         return data.split(expit(self._depths(data)))
+
+    def _export_state(self) -> dict[str, Any]:
+        features, lower, upper, widths, scaling = self._state
+        return {"chosen": features, "lower": lower, "upper": upper, "widths": widths, "feature_scaling": scaling}
+
+    def _restore_state(self, saved: dict[str, Any]) -> _Box:
+        return _Box(saved["chosen"], saved["lower"], saved["upper"], saved["widths"], saved["feature_scaling"])
 
     def _publish(self) -> None:
         box, (mean, inverse_scale) = self._state, self._state.scaling

@@ -1,13 +1,12 @@
 """Bagging of whole bags (Zhou and Zhang 2003)."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import logsumexp
-from sklearn.base import is_classifier
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,11 +15,12 @@ from mi_prob._support.parallel import run_jobs
 from mi_prob._support.progress import Report
 from mi_prob._support.routing import final_step, final_with_bags, fit_with, with_group_folds
 from mi_prob.bags import Bags, as_bags
-from mi_prob.batch.dataset import Fold
+from mi_prob.batch import Fold
 from mi_prob.classic.learners import parts_of, seeded
-from mi_prob.estimators.base import BaseBagClassifier, Outcome
+from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.logistic import MILogistic
-from mi_prob.estimators.training import Training, as_seed
+from mi_prob.estimators.training import Result, Training, as_seed
+from mi_prob.outcomes import Classes, Outcome
 
 # The members' mean probability counts as less than one further vote, so it can break a tie and do no more.
 _TIE_BREAKER = 0.5
@@ -34,7 +34,8 @@ class _Members(NamedTuple):
     oob: tuple[float, np.ndarray] | None
 
 
-class MIBagging(BaseBagClassifier):
+@dataclass(eq=False, repr=False)
+class MIBagging(BagEstimator, ClassifierMixin, BaseEstimator):
     """Fit copies of an estimator to bootstrap samples of the bags, and let them vote.
 
     Each class is resampled on its own, so every sample has all classes in their usual numbers.
@@ -58,28 +59,17 @@ class MIBagging(BaseBagClassifier):
         A bag that every member saw has NaN, and is not scored.
     """
 
-    _state: _Members
+    estimator: Any = None
+    n_estimators: int = 5
+    _: KW_ONLY
+    voting: str = "hard"
+    oob_score: bool = False
+    n_jobs: int | None = None
+    class_weight: Any = None
+    pos_label: Any = None
+    random_state: Any = 0
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        n_estimators: int = 5,
-        *,
-        voting: str = "hard",
-        oob_score: bool = False,
-        n_jobs: int | None = None,
-        class_weight: Any = None,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.n_estimators = n_estimators
-        self.voting = voting
-        self.oob_score = oob_score
-        self.n_jobs = n_jobs
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-        self.random_state = random_state
+    _state: _Members = field(init=False)
 
     def _base(self) -> Any:
         base = MILogistic() if self.estimator is None else self.estimator
@@ -90,11 +80,12 @@ class MIBagging(BaseBagClassifier):
             raise ValueError(f"{type(base).__name__} classifies instances, not bags. Use mi.MIWrapper({base!r}).")
         return base
 
-    def _positive_class(self) -> Any:
-        given = [self.pos_label, *_pos_labels(self._base()).values()]
-        return next((label for label in given if label is not None), None)
+    def _kind_of_label(self) -> Outcome:
+        given = [self.pos_label, *_pos_labels(self.estimator).values()]
+        pos_label = next((label for label in given if label is not None), None)
+        return Classes(pos_label=pos_label, class_weight=self.class_weight)
 
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         [fold], base, rng = folds, self._base(), np.random.default_rng(as_seed(self.random_state))
         if self.voting not in ("hard", "soft"):
             raise ValueError(f"voting must be 'hard' or 'soft'; got {self.voting!r}.")
@@ -105,13 +96,13 @@ class MIBagging(BaseBagClassifier):
         plans = [
             (seeded(base, rng).set_params(**positive), *_bootstrap(training.y, fold.weights, rng)) for _ in range(count)
         ]
-        labels = training.labels(training.y)
+        labels = training.outcome.labels(training.y)
         models = list(run_jobs(_fit_member, (training.bags, labels, training.groups), plans, self.n_jobs))
         members = _Members(models, [sample for _, sample, _ in plans], self.voting == "soft", None)
         if self.oob_score:
             members = members._replace(oob=_out_of_bag(members, training, labels, fold.weights))
         # A member that has not converged has warned by itself.
-        return [Outcome(members, None)]
+        return [Result(members)]
 
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
@@ -126,6 +117,12 @@ class MIBagging(BaseBagClassifier):
         bags = as_bags(bags)
         total = sum(np.concatenate(_instance_scores(model, bags)) for model in self.estimators_)
         return bags.split(np.asarray(total) / len(self.estimators_))
+
+    def _export_state(self) -> dict[str, Any]:
+        return {"is_soft": self._state.is_soft}
+
+    def _restore_state(self, saved: dict[str, Any]) -> _Members:
+        return _Members(self.estimators_, self.estimators_samples_, saved["is_soft"], None)
 
     def _publish(self) -> None:
         self.estimators_, self.estimators_samples_ = self._state.models, self._state.samples
@@ -158,7 +155,7 @@ def _fit_member(data: tuple[Bags, np.ndarray, Any], model: Any, sample: np.ndarr
     """Weights stand for copies in our own estimators. Another's might drop them, and so learn from every bag."""
     bags, y, groups = data
     try:
-        if isinstance(model, BaseBagClassifier):
+        if isinstance(model, BagEstimator):
             return fit_with(model, bags, y, sample_weight=weights, groups=groups)
         together = sample if groups is None else groups[sample]
         return fit_with(with_group_folds(model), bags[sample], y[sample], groups=together)
@@ -187,7 +184,7 @@ def _instance_scores(model: Any, bags: Bags) -> list[np.ndarray]:
 
 def _opinion(model: Any, bags: Bags, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A member's vote and its log probabilities, each as (bags, classes)."""
-    if isinstance(model, BaseBagClassifier):
+    if isinstance(model, BagEstimator):
         log_proba = model.predict_log_proba(bags)
         return log_proba.argmax(axis=1)[:, None] == np.arange(len(classes)), log_proba
     vote = model.predict(bags)[:, None] == classes
@@ -200,7 +197,8 @@ def _out_of_bag(members: _Members, training: Training, y: np.ndarray, weights: n
     tested = np.flatnonzero(unseen.any(axis=0))
     if not len(tested):
         raise ValueError("Every member saw every bag, so there is no out-of-bag score. Raise n_estimators.")
-    probabilities = np.full((len(y), len(training.classes)), np.nan)
-    probabilities[tested] = np.exp(_vote(members, training.bags[tested], training.classes, unseen[:, tested]))
-    is_right = training.classes[probabilities[tested].argmax(axis=1)] == y[tested]
+    classes = np.unique(y)
+    probabilities = np.full((len(y), len(classes)), np.nan)
+    probabilities[tested] = np.exp(_vote(members, training.bags[tested], classes, unseen[:, tested]))
+    is_right = classes[probabilities[tested].argmax(axis=1)] == y[tested]
     return float(np.average(is_right, weights=weights[tested])), probabilities

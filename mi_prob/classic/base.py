@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
 
 from mi_prob._support.progress import Report
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.moments import Scaling
-from mi_prob.estimators.base import BaseBagClassifier, Outcome
-from mi_prob.estimators.training import Training, need_a_varying_feature, refuse_covariates
+from mi_prob.batch import Dataset, Fold, Scaling
+from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.training import Result, Training, need_a_varying_feature, refuse_covariates
 
 
 class Sample(NamedTuple):
@@ -39,20 +39,20 @@ class Sample(NamedTuple):
         return self.data.subset(np.unique(kind_of, return_index=True)[1]), weights
 
 
-class PlainClassifier(BaseBagClassifier):
+class PlainClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     """A subclass fits one fold at a time, so cross-validation spreads the folds over joblib's workers."""
 
     _batches_folds = False
 
-    def _check_training(self, bags: Any, y: Any, groups: Any) -> Training:
-        training = super()._check_training(bags, y, groups)
+    def _read(self, bags: Any, y: Any, groups: Any) -> Training:
+        training = super()._read(bags, y, groups)
         np.asarray(training.data.features)  # Bags on disk refuse this.
         return training
 
-    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
+    def _fit_one(self, training: Training, fold: Fold) -> Result:
         raise NotImplementedError
 
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         refuse_covariates(self, training.bags)
         return [self._fit_one(training, fold) for fold in folds]
 

@@ -1,8 +1,7 @@
 """AdaBoost for bags (Xu 2003, table 4.1)."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, field
 from functools import reduce
 from itertools import islice
 from typing import Any, NamedTuple
@@ -15,11 +14,10 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 
 from mi_prob._support.checks import check_count
-from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample, two_class_log_proba
 from mi_prob.classic.learners import View, fit_weighted, for_codes, seeded
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.training import Training, as_seed
+from mi_prob.estimators.training import Result, Training, as_seed
 from mi_prob.estimators.tuning import inner_weights
 
 _NO_BETTER_THAN_CHANCE = "The first learner was no better than chance, so every bag gets even odds. Try a stronger one."
@@ -43,6 +41,7 @@ class _Ensemble(NamedTuple):
         return data.map_blocks(lambda part: reduce(lambda _, later: later, self.stages(part)))
 
 
+@dataclass(eq=False, repr=False)
 class MIAdaBoost(PlainClassifier):
     """Boost a classifier of instances by reweighting bags. A bag's log-odds are the mean of its instances'.
 
@@ -64,27 +63,18 @@ class MIAdaBoost(PlainClassifier):
     cv_errors_ : with "auto", the error after each number of rounds; otherwise None
     """
 
-    _state: _Ensemble
+    estimator: Any = None
+    n_estimators: int | str = 50
+    _: KW_ONLY
+    max_estimators: int = 200
+    class_weight: Any = None
+    pos_label: Any = None
+    random_state: Any = 0
+
+    _state: _Ensemble = field(init=False)
     _two_classes_only = True
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        n_estimators: int | str = 50,
-        *,
-        max_estimators: int = 200,
-        class_weight: Any = None,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.n_estimators = n_estimators
-        self.max_estimators = max_estimators
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-        self.random_state = random_state
-
-    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
+    def _fit_one(self, training: Training, fold: Fold) -> Result:
         seed, errors = as_seed(self.random_state), None
         if isinstance(self.n_estimators, str) and self.n_estimators == "auto":
             errors, losses = self._cross_validate(training, fold, seed)
@@ -92,7 +82,7 @@ class MIAdaBoost(PlainClassifier):
         else:
             rounds = check_count(self.n_estimators, "n_estimators, unless 'auto',")
         ensemble = self._boost(training, fold, rounds, seed)._replace(cv_errors=errors)
-        return Outcome(ensemble, None if ensemble.learners else _NO_BETTER_THAN_CHANCE)
+        return Result(ensemble, None if ensemble.learners else _NO_BETTER_THAN_CHANCE)
 
     def _boost(self, training: Training, fold: Fold, rounds: int, seed: int) -> _Ensemble:
         sample, rng = Sample.of(training, fold), np.random.default_rng(seed)
@@ -131,7 +121,7 @@ class MIAdaBoost(PlainClassifier):
             totals += np.array(losses) @ fold.weights[held_out]
         return totals / fold.weights.sum()
 
-    def _log_proba(self, data: Dataset) -> np.ndarray:
+    def _predict(self, data: Dataset) -> np.ndarray:
         return two_class_log_proba(data.sum_per_bag(self._state.instance_log_odds(data)) / data.sizes)
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
@@ -142,7 +132,7 @@ class MIAdaBoost(PlainClassifier):
     def staged_decision_function(self, bags: Any) -> Iterator[np.ndarray]:
         """`decision_function` after each round."""
         data = self._dataset(bags)
-        sign = 1 if self._order[1] else -1
+        sign = 1 if self._outcome.order[1] else -1
         return (sign * data.sum_per_bag(stage) / data.sizes for stage in islice(self._state.stages(data), 1, None))
 
     def staged_predict_proba(self, bags: Any) -> Iterator[np.ndarray]:
@@ -152,6 +142,12 @@ class MIAdaBoost(PlainClassifier):
     def staged_predict(self, bags: Any) -> Iterator[np.ndarray]:
         """`predict` after each round."""
         return (self.classes_[1 * (scores > 0)] for scores in self.staged_decision_function(bags))
+
+    def _export_state(self) -> dict[str, Any]:
+        return self._state.view.export()
+
+    def _restore_state(self, saved: dict[str, Any]) -> _Ensemble:
+        return _Ensemble(self.estimators_, self.estimator_weights_.tolist(), View.restored(saved), self.cv_errors_)
 
     def _publish(self) -> None:
         self.estimators_, self.estimator_weights_ = self._state.learners, np.array(self._state.coefficients)

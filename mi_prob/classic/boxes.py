@@ -1,7 +1,5 @@
 """The three steps of iterated discrimination (Dietterich, Lathrop and Lozano-Pérez 1997), on plain arrays."""
 
-from __future__ import annotations
-
 import numpy as np
 from scipy import optimize
 from scipy.special import ndtr, ndtri
@@ -86,9 +84,8 @@ def _revisit(instances: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, chos
 
 def _cost(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """By how much each point would lengthen the sides. Among points inside, the most central is the cheapest."""
-    return np.maximum(outside(points, lower, upper), 0).sum(axis=1) + _TIE / 2 * np.tanh(
-        np.abs(points - (lower + upper) / 2).mean(axis=1)
-    )
+    off_centre = np.tanh(np.abs(points - (lower + upper) / 2).mean(axis=1))
+    return np.maximum(outside(points, lower, upper), 0).sum(axis=1) + _TIE / 2 * off_centre
 
 
 def discriminate(beyond: np.ndarray, weights: np.ndarray, margin: float) -> np.ndarray:

@@ -1,18 +1,15 @@
 """Citation-kNN (Wang and Zucker 2000)."""
 
-from __future__ import annotations
-
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from mi_prob._support.checks import check_count
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.moments import Scaling
+from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.classic.base import PlainClassifier, Sample, standardised
 from mi_prob.classic.distances import bag_distances, in_blocks, nearest_others
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.training import Training
+from mi_prob.estimators.training import Result, Training
 
 _MOST_INSTANCES = 250_000
 # Distances that differ by less are tied, whatever rounding made of them.
@@ -30,6 +27,7 @@ class _Neighbours(NamedTuple):
     rank: int | None
 
 
+@dataclass(eq=False, repr=False)
 class CitationKNN(PlainClassifier):
     """A new bag's nearest training bags vote, and so does each training bag that would count it among its own nearest.
 
@@ -47,28 +45,18 @@ class CitationKNN(PlainClassifier):
     class_weight, pos_label : as in `MILogistic`; weights scale the votes
     """
 
-    _state: _Neighbours
+    n_references: int = 2
+    n_citers: int = 4
+    _: KW_ONLY
+    distance: str | int = "min"
+    class_weight: Any = None
+    pos_label: Any = None
 
-    def __init__(
-        self,
-        n_references: int = 2,
-        n_citers: int = 4,
-        *,
-        distance: str | int = "min",
-        class_weight: Any = None,
-        pos_label: Any = None,
-    ) -> None:
-        self.n_references = n_references
-        self.n_citers = n_citers
-        self.distance = distance
-        self.class_weight = class_weight
-        self.pos_label = pos_label
+    _state: _Neighbours = field(init=False)
 
-    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
-        n_references, n_citers = (
-            check_count(self.n_references, "n_references"),
-            check_count(self.n_citers, "n_citers", 0),
-        )
+    def _fit_one(self, training: Training, fold: Fold) -> Result:
+        n_references = check_count(self.n_references, "n_references")
+        n_citers = check_count(self.n_citers, "n_citers", 0)
         rank = None if self.distance == "mean" else 1
         if self.distance not in ("min", "mean"):
             rank = check_count(self.distance, "distance, unless 'min' or 'mean',")
@@ -84,9 +72,9 @@ class CitationKNN(PlainClassifier):
         scaling = Scaling(sample.scaling.mean, varies / np.where(varies, spread, 1))
         points = Dataset.plain(standardised(data.features, scaling), data.sizes)
         reach = nearest_others(points, min(n_citers, len(votes)), rank) if n_citers else np.full(len(votes), -np.inf)
-        return Outcome(_Neighbours(points, scaling, votes, reach, min(n_references, len(votes)), rank), None)
+        return Result(_Neighbours(points, scaling, votes, reach, min(n_references, len(votes)), rank))
 
-    def _log_proba(self, data: Dataset) -> np.ndarray:
+    def _predict(self, data: Dataset) -> np.ndarray:
         return data.map_blocks(self._log_vote_shares)
 
     def _log_vote_shares(self, data: Dataset) -> np.ndarray:
@@ -98,10 +86,15 @@ class CitationKNN(PlainClassifier):
             totals.append((1.0 * (distances <= radius + _TIE) + (distances <= reach + _TIE)) @ votes)
         # The extra vote leans by a hair to the earlier classes, which settles ties.
         n_classes = votes.shape[1]
-        counts = (
-            np.concatenate(totals) + min(1, votes.sum(axis=1).mean()) * (1 - 1e-9 * np.arange(n_classes)) / n_classes
-        )
+        extra = min(1, votes.sum(axis=1).mean()) * (1 - 1e-9 * np.arange(n_classes)) / n_classes
+        counts = np.concatenate(totals) + extra
         return np.log(counts / counts.sum(axis=1, keepdims=True))
 
-    def _publish(self) -> None:
-        """The fit is the training bags themselves."""
+    def _export_state(self) -> dict[str, Any]:
+        points, scaling, votes, reach, n_references, rank = self._state
+        saved = {"points": points.features, "sizes": points.sizes, "feature_scaling": scaling, "votes": votes}
+        return saved | {"reach": reach, "n_references": n_references, "rank": rank}
+
+    def _restore_state(self, saved: dict[str, Any]) -> _Neighbours:
+        rest = (saved[name] for name in ("feature_scaling", "votes", "reach", "n_references", "rank"))
+        return _Neighbours(Dataset.plain(saved["points"], saved["sizes"]), *rest)

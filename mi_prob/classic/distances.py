@@ -1,11 +1,9 @@
 """Distances between bags, a block at a time, so that no instances × instances matrix is ever held."""
 
-from __future__ import annotations
-
 import numpy as np
 from sklearn.neighbors import NearestNeighbors
 
-from mi_prob.batch.dataset import Dataset
+from mi_prob.batch import Dataset
 
 _ROWS_PER_BLOCK = 512
 _MOST_CELLS = 2**21
@@ -23,12 +21,8 @@ def bag_distances(first: Dataset, second: Dataset, rank: int | None) -> np.ndarr
     The bags' distance is the larger of their `rank`-th smallest such, or without a rank the mean of all.
     """
     if len(first.features) * len(second.features) > _MOST_CELLS:
-        return np.array(
-            [
-                [_of_large(one, other, rank) for other in second.split(second.features)]
-                for one in first.split(first.features)
-            ]
-        )
+        others = second.split(second.features)
+        return np.array([[_of_large(one, other, rank) for other in others] for one in first.split(first.features)])
     norms = [np.einsum("ij,ij->i", each.features, each.features) for each in (first, second)]
     squares = first.features @ (-2 * second.features).T
     squares += norms[1]

@@ -1,45 +1,35 @@
 """EM-DD (Zhang and Goldman 2001), on Diverse Density's model and the shared solver."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_count, check_not_negative, check_positive
 from mi_prob._support.progress import Report
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.layout import size_class
-from mi_prob.estimators.base import BaseBagClassifier, Outcome
-from mi_prob.estimators.diverse_density import RadialProblem, check_starts
-from mi_prob.estimators.training import Training, as_seed, refuse_covariates
-from mi_prob.inference import engine, prediction
-from mi_prob.inference.calls import Varying
-from mi_prob.inference.minimise import Status
-from mi_prob.inference.point import Curvature
-from mi_prob.inference.problem import Fit
-from mi_prob.inference.readouts import INSTANCE_LOGIT
+from mi_prob.batch import Dataset, Fold, size_class
+from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.fitted import Fitted, predict_folds, restore_fit
+from mi_prob.estimators.radial import RadialProblem, check_starts
+from mi_prob.estimators.training import Result, Training, as_seed, refuse_covariates
+from mi_prob.inference import prediction
+from mi_prob.inference.engine import Curvature, Fit, LabelTarget, Solver, Varying
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.labels import diverse_density, diverse_density_of_picks
 from mi_prob.models.pooling import MostLikely
+from mi_prob.outcomes import Classes
 
 # Starts × instances whose probabilities are held at once.
 _CELLS_PER_PASS = 2**22
 
 
-class _Fitted(NamedTuple):
-    problem: RadialProblem
-    fit: Fit
-    path: np.ndarray
-
-
-class EMDD(BaseBagClassifier):
+@dataclass(eq=False, repr=False)
+class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
     """Diverse Density by turns: pick each bag's most probable instance, then fit the concept to those alone.
 
     A bag's probability is its instances' largest. A turn can lower the likelihood of that model, so each start keeps
@@ -61,70 +51,51 @@ class EMDD(BaseBagClassifier):
     objective_path_, n_iter_ : the winning start's objective at first and after each turn, and the number of turns
     """
 
-    _state: _Fitted
-    _two_classes_only = True
+    starts: str | int = 16
+    _: KW_ONLY
+    initial_scale: float = 1.0
+    scaled: bool = True
+    max_iter: int = 10
+    tol: float = 0.01
+    solver_steps: int = 6
+    class_weight: Any = None
+    pos_label: Any = None
+    random_state: Any = 0
 
-    def __init__(
-        self,
-        starts: str | int = 16,
-        *,
-        initial_scale: float = 1.0,
-        scaled: bool = True,
-        max_iter: int = 10,
-        tol: float = 0.01,
-        solver_steps: int = 6,
-        class_weight: Any = None,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.starts = starts
-        self.initial_scale = initial_scale
-        self.scaled = scaled
-        self.max_iter = max_iter
-        self.tol = tol
-        self.solver_steps = solver_steps
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-        self.random_state = random_state
+    _state: Fitted = field(init=False)
+    _two_classes_only = True
 
     def _problem(self) -> RadialProblem:
         scale = check_positive(self.initial_scale, "initial_scale")
         hyper = {"pooling": MostLikely(math.inf), "n_concepts": 1, "center_prior": Ridge(0), "scale_prior": Ridge(0)}
-        return RadialProblem(
-            diverse_density,
-            hyper if self.scaled else hyper | {"scale": np.array(scale)},
-            seed=as_seed(self.random_state),
-            max_iter=check_count(self.solver_steps, "solver_steps"),
-            tol=1e-6,
-            curvature=Curvature(memory=10),
-            initial_scale=scale,
-            candidates=check_starts(self.starts),
-        )
+        hyper |= {} if self.scaled else {"scale": np.array(scale)}
+        return RadialProblem(diverse_density, hyper, Classes(), scale, check_starts(self.starts))
 
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         refuse_covariates(self, training.bags)
         check_count(self.max_iter, "max_iter")
         check_not_negative(self.tol, "tol")
-        problem, runs = self._problem(), []
-        for number, fold in enumerate(folds):
-            starts = problem.starts(training.data, training.y, fold)
+        steps, seed = check_count(self.solver_steps, "solver_steps"), as_seed(self.random_state)
+        solver = Solver(steps, 1e-6, seed, curvature=Curvature(memory=10))
+        target, runs = LabelTarget(self._problem(), solver, training.data, training.y), []
+        for number, (fold, starts) in enumerate(zip(folds, target.problem.starts(target, folds), strict=True)):
             each = ({name: values[[k]] for name, values in starts.items()} for k in range(len(starts["center"])))
-            runs += [(number, Fit(params, fold, np.inf, Status.RUNNING, 0)) for params in each]
-        best: dict[int, _Fitted] = {}
+            runs += [(number, Fit(params, fold, np.inf)) for params in each]
+        best: dict[int, Result] = {}
         n_passes = min(len(runs), math.ceil(len(runs) * len(training.data.features) / _CELLS_PER_PASS))
         for part in np.array_split(np.arange(len(runs)), n_passes):
-            for k, found in zip(part, self._alternate(problem, training, [runs[k][1] for k in part]), strict=True):
-                if runs[k][0] not in best or found.fit.objective < best[runs[k][0]].fit.objective:
+            for k, found in zip(part, self._alternate(target, [runs[k][1] for k in part]), strict=True):
+                if runs[k][0] not in best or found.state.fit.objective < best[runs[k][0]].state.fit.objective:
                     best[runs[k][0]] = found
             report(1 / n_passes)
-        return [Outcome(best[number], None) for number in range(len(folds))]
+        return [best[number] for number in range(len(folds))]
 
-    def _alternate(self, problem: RadialProblem, training: Training, fits: list[Fit]) -> list[_Fitted]:
+    def _alternate(self, target: LabelTarget, fits: list[Fit]) -> list[Result]:
         """All starts take their turns together. One that has ended takes no steps, so that the shapes stay the same."""
         best, going = list(fits), np.ones(len(fits), bool)
         paths: list[list[float]] = [[] for _ in fits]
         for turn in range(self.max_iter + 1):
-            objectives, picks = _expect(problem, training, fits)
+            objectives, picks = _expect(target, fits)
             for k in np.flatnonzero(going):
                 paths[k].append(objectives[k])
                 going[k] = objectives[k] < (1 - min(self.tol, 0.5)) * best[k].objective
@@ -132,33 +103,31 @@ class EMDD(BaseBagClassifier):
                     best[k] = fits[k]._replace(objective=objectives[k])
             if turn == self.max_iter or not going.any():
                 break
-            hyper = problem.hyper | {"picks": Varying.each(picks)}
-            picked = replace(problem, model=diverse_density_of_picks, hyper=hyper, max_iter=problem.max_iter * going)
-            folds, starts = [fit.fold for fit in fits], [fit.params for fit in fits]
-            fits = engine.fit_folds(picked, training.data, training.y, folds, starts=starts)
-        return [_Fitted(problem, fit, np.array(path)) for fit, path in zip(best, paths, strict=True)]
+            picked = replace(target.problem.with_hyper(picks=Varying.each(picks)), model=diverse_density_of_picks)
+            solver = target.solver._replace(max_iter=target.solver.max_iter * going)
+            turn_of = replace(target, problem=picked, solver=solver)
+            fits = turn_of.maximise([fit.fold for fit in fits], starts=[fit.params for fit in fits])
+        return [
+            Result(Fitted(target.problem, target.solver, fit), attributes={"objective_path_": np.array(path)})
+            for fit, path in zip(best, paths, strict=True)
+        ]
 
-    def _log_proba_of_folds(self, states: Sequence[_Fitted], data: Dataset) -> np.ndarray:
-        return prediction.predict_folds(states[0].problem, [state.fit for state in states], data).bags
-
-    def _log_proba(self, data: Dataset) -> np.ndarray:
-        return prediction.mean_log_proba(self._state.problem, self._state.fit, data)
+    def _predict_folds(self, states: Sequence[Fitted], data: Dataset) -> np.ndarray:
+        return predict_folds(states, data)
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """Each instance's probability of being `pos_label_`, as one array per bag."""
         data = self._dataset(bags)
-        return data.split(
-            prediction.mean_over_draws(
-                self._state.problem,
-                self._state.fit,
-                data,
-                prediction.Query(instances=INSTANCE_LOGIT),
-                lambda part: expit(part.instances),
-            )
-        )
+        return data.split(self._state.instance_scores(data))
+
+    def _export_state(self) -> dict[str, Any]:
+        return self._state.export()
+
+    def _restore_state(self, saved: dict[str, Any]) -> Fitted:
+        return Fitted(self._problem(), Solver(seed=saved["seed"]), restore_fit(saved))
 
     def _publish(self) -> None:
-        problem, fit, self.objective_path_ = self._state
+        problem, fit = self._state.problem, self._state.fit
         self.params_ = {name: draws[0] for name, draws in problem.in_user_units(fit.params, fit.fold).items()}
         self.centers_, self.scales_ = self.params_["center"], self.params_["scale"]
         self.objective_, self.n_iter_ = float(fit.objective), len(self.objective_path_) - 1
@@ -171,12 +140,11 @@ class EMDD(BaseBagClassifier):
         return pd.DataFrame(columns, pd.Index(self.encoded_feature_names_, name="feature"))
 
 
-def _expect(problem: RadialProblem, training: Training, fits: list[Fit]) -> tuple[np.ndarray, np.ndarray]:
+def _expect(target: LabelTarget, fits: list[Fit]) -> tuple[np.ndarray, np.ndarray]:
     """Each fit's negative log-likelihood, and the position in each bag of its most probable instance."""
-    data, weights = training.data, np.array([fit.fold.weights for fit in fits])
-    log_proba, logit = prediction.predict_folds(problem, fits, data, INSTANCE_LOGIT)
-    assert logit is not None
-    of_truth = np.where(weights > 0, log_proba[:, np.arange(len(training.y)), training.y], 0)
+    data, weights = target.data, np.array([fit.fold.weights for fit in fits])
+    log_proba, logit = prediction.predict_folds(target.problem, fits, data, prediction.usual(target.problem, True))
+    of_truth = np.where(weights > 0, log_proba[:, np.arange(len(target.y)), target.y], 0)
     # Padded, so that data sets of similar size share compiled code.
     picks = np.zeros((len(fits), size_class(max(len(data.sizes), 64), 1)), np.int32)
     picks[:, : len(data.sizes)] = np.transpose([part.argmax(axis=0) for part in data.split(logit.T)])

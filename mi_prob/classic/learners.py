@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 
 from mi_prob._support.checks import preview
 from mi_prob._support.routing import fit_keyword, fit_with, with_group_folds
-from mi_prob.batch.moments import Scaling
+from mi_prob.batch import Scaling
 from mi_prob.classic.base import Sample, standardised
 from mi_prob.estimators.training import Training
 
@@ -33,6 +33,13 @@ class View(NamedTuple):
         schema = training.encoding.features
         by_name = schema.named and learner is not None and any(hasattr(part, "steps") for part in parts_of(learner))
         return cls(scaling, learner is None, schema.encoded_names if by_name else None)
+
+    def export(self) -> dict[str, Any]:
+        return {"feature_scaling": self.scaling, "is_standardised": self.is_standardised, "columns": self.names}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any]) -> View:
+        return cls(saved["feature_scaling"], saved["is_standardised"], saved["columns"])
 
     def __call__(self, features: np.ndarray) -> Any:
         if self.is_standardised:
@@ -68,12 +75,12 @@ def seeded(estimator: Any, rng: np.random.Generator, keep_given: bool = False) -
 
 def for_codes(learner: Any, training: Training) -> Any:
     """A clone whose own class weights name the codes that it will see, where the user's name the labels."""
-    code_of = {label: code for code, label in enumerate(training.classes[training.order].tolist())}
+    code_of = {label: code for code, label in enumerate(training.outcome.axes["class"].tolist())}
     translated = {}
     for name, weights in learner.get_params().items():
         if name.split("__")[-1] == "class_weight" and isinstance(weights, Mapping):
             if strangers := [label for label in weights if label not in code_of]:
-                raise ValueError(f"{name} names {preview(strangers)}, but the classes are {preview(training.classes)}.")
+                raise ValueError(f"{name} names {preview(strangers)}, but the classes are {preview(sorted(code_of))}.")
             translated[name] = {code_of[label]: weight for label, weight in weights.items()}
     return with_group_folds(clone(learner).set_params(**translated))
 

@@ -1,8 +1,7 @@
 """Pipeline steps: from bags to a table, and from bags to bags."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -14,12 +13,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_one_per_bag, preview
 from mi_prob.bags import Bags, as_bags
-from mi_prob.batch.dataset import Dataset
-from mi_prob.batch.encoding import Encoding
+from mi_prob.batch import Dataset, Encoding
 
 _STATISTICS = ("mean", "min", "max", "std", "size")
 
 
+@dataclass(eq=False, repr=False)
 class BagSummary(TransformerMixin, BaseEstimator):
     """One row per bag, so that any scikit-learn model can end a pipeline.
 
@@ -36,8 +35,7 @@ class BagSummary(TransformerMixin, BaseEstimator):
     [[1.0, 3.0, 2.0], [2.0, 2.0, 1.0]]
     """
 
-    def __init__(self, statistics: Sequence[str] | str = _STATISTICS) -> None:
-        self.statistics = statistics
+    statistics: Sequence[str] | str = _STATISTICS
 
     def fit(self, bags: Any, y: Any = None) -> Self:
         """`y` is ignored."""
@@ -47,8 +45,16 @@ class BagSummary(TransformerMixin, BaseEstimator):
         bags = as_bags(bags)
         self._chosen, self._encoding, self.n_features_in_ = chosen, Encoding.of(bags), bags.n_features
         _record_names(self, bags)
-        self._fold = Dataset.of(bags, self._encoding).fold(np.ones(len(bags)))
+        self._means = Dataset.of(bags, self._encoding).fold(np.ones(len(bags))).origins
         return self
+
+    def _export(self) -> dict[str, Any]:
+        saved = {"feature_means": self._means[0], "covariate_means": self._means[1]}
+        return saved | {"encoding": self._encoding, "statistics": self._chosen}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._encoding, self._chosen = saved["encoding"], saved["statistics"]
+        self._means = saved["feature_means"], saved["covariate_means"]
 
     def transform(self, bags: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -64,9 +70,9 @@ class BagSummary(TransformerMixin, BaseEstimator):
             values = (
                 mean if extreme is None else data.map_blocks(lambda part: extreme.reduceat(part.features, part.offsets))
             )
-            return np.where(count > 0, values, self._fold.features.mean)
+            return np.where(count > 0, values, self._means[0])
 
-        covariates = np.where(np.isnan(data.covariates), self._fold.covariates.mean, data.covariates)
+        covariates = np.where(np.isnan(data.covariates), self._means[1], data.covariates)
         return np.hstack([*map(columns, self._chosen), covariates], dtype=float)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -80,6 +86,7 @@ class BagSummary(TransformerMixin, BaseEstimator):
         return np.concatenate([*names, self._encoding.covariates.encoded_names], dtype=object)
 
 
+@dataclass(eq=False, repr=False)
 class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Apply a scikit-learn transformer to the instances, and keep the bags, their ids and their covariates.
 
@@ -95,8 +102,7 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     transformer_ : the fitted copy
     """
 
-    def __init__(self, transformer: Any = None) -> None:
-        self.transformer = transformer
+    transformer: Any = None
 
     def fit(self, bags: Any, y: Any = None) -> Self:
         transformer = StandardScaler() if self.transformer is None else self.transformer
@@ -108,6 +114,12 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         labels = None if y is None else np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
         self.transformer_, self.n_features_in_ = clone(transformer).fit(self._instances(bags), labels), bags.n_features
         return self
+
+    def _export(self) -> dict[str, Any]:
+        return {"encoding": self._encoding}
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._encoding = saved["encoding"]
 
     def transform(self, bags: Any) -> Bags:
         check_is_fitted(self)

@@ -1,7 +1,6 @@
 """The wrapper: any classifier of instances, trained on their bags' labels."""
 
-from __future__ import annotations
-
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,14 +8,14 @@ from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.svm import SVC
 
-from mi_prob.batch.dataset import Dataset, Fold
+from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample
 from mi_prob.classic.learners import View, fit_weighted, for_codes, instance_probabilities, seeded
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.training import Training, as_seed
-from mi_prob.inference.prediction import predict_unscaled
-from mi_prob.models import logistic
-from mi_prob.models.pooling import Learned, Pooling, for_prediction, resolve_pooling
+from mi_prob.estimators.training import Result, Training, as_seed
+from mi_prob.inference.engine import Problem, predict_unscaled, usual
+from mi_prob.models import Pooling, logistic
+from mi_prob.models.rules import AnyPooling, resolve_pooling
+from mi_prob.outcomes import Classes
 
 # A support vector machine's time grows at least with the square of this.
 _MOST_FOR_SVM = 20_000
@@ -30,6 +29,7 @@ class _Fitted(NamedTuple):
     pooling: Pooling
 
 
+@dataclass(eq=False, repr=False)
 class MIWrapper(PlainClassifier):
     """Give each instance its bag's label and the weight 1/n, fit any classifier, and pool its probabilities.
 
@@ -57,47 +57,42 @@ class MIWrapper(PlainClassifier):
     [1, 1]
     """
 
-    _state: _Fitted
+    estimator: Any = None
+    pooling: AnyPooling = "arithmetic"
+    _: KW_ONLY
+    class_weight: Any = None
+    pos_label: Any = None
+    random_state: Any = 0
 
-    def __init__(
-        self,
-        estimator: Any = None,
-        pooling: str | Pooling = "arithmetic",
-        *,
-        class_weight: Any = None,
-        pos_label: Any = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.pooling = pooling
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-        self.random_state = random_state
+    _state: _Fitted = field(init=False)
 
-    def _fit_one(self, training: Training, fold: Fold) -> Outcome:
-        pooling = for_prediction(resolve_pooling(self.pooling))
-        if isinstance(pooling, Learned):
+    def _rule(self) -> Pooling:
+        if (rule := resolve_pooling(self.pooling, Classes())).bounded_sites:
             raise ValueError("MIWrapper fits no pooling rule, so it cannot learn t. Use a fixed rule, or MILogistic.")
+        return rule._unsmoothed()
+
+    def _fit_one(self, training: Training, fold: Fold) -> Result:
+        pooling = self._rule()
         sample, rng = Sample.of(training, fold), np.random.default_rng(as_seed(self.random_state))
         view = View.for_learner(self.estimator, training, sample.scaling)
         instances = view(sample.data.features)
         base = _default(*instances.shape) if self.estimator is None else for_codes(self.estimator, training)
         learner = fit_weighted(seeded(base, rng, keep_given=True), instances, sample, sample.weights, rng)
-        return Outcome(_Fitted(learner, view, pooling), None)
+        return Result(_Fitted(learner, view, pooling))
 
     def _instance_probabilities(self, data: Dataset) -> np.ndarray:
-        return data.map_blocks(
-            lambda part: instance_probabilities(self._state.learner, self._state.view(part.features))
-        )
+        learner, view, _ = self._state
+        return data.map_blocks(lambda part: instance_probabilities(learner, view(part.features)))
 
-    def _log_proba(self, data: Dataset) -> np.ndarray:
+    def _predict(self, data: Dataset) -> np.ndarray:
         probabilities = self._instance_probabilities(data)
 
         def pooled(code: int) -> np.ndarray:
             p = np.clip(probabilities[:, [code]], _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
             # The logistic model with a coefficient of 1 does nothing but pool the logits.
-            identity, hyper = {"intercept": np.zeros(()), "coef": np.ones(1)}, {"pooling": self._state.pooling}
-            return predict_unscaled(logistic, hyper, identity, np.log(p / (1 - p)), data.sizes).bags[0]
+            identity = {"intercept": np.zeros(()), "coef": np.ones(1)}
+            problem = Problem(logistic, {"pooling": self._state.pooling}, Classes())
+            return predict_unscaled(problem, identity, np.log(p / (1 - p)), data.sizes, usual(problem)).bags[0]
 
         if probabilities.shape[1] == 2:
             return pooled(1)
@@ -108,6 +103,12 @@ class MIWrapper(PlainClassifier):
         data = self._dataset(bags)
         probabilities = self._instance_probabilities(data)
         return data.split(probabilities[:, 1] if len(self.classes_) == 2 else probabilities)
+
+    def _export_state(self) -> dict[str, Any]:
+        return self._state.view.export()
+
+    def _restore_state(self, saved: dict[str, Any]) -> _Fitted:
+        return _Fitted(self.estimator_, View.restored(saved), self._rule())
 
     def _publish(self) -> None:
         self.estimator_ = self._state.learner

@@ -1,7 +1,5 @@
 """The `mi-prob` command."""
 
-from __future__ import annotations
-
 import gc
 import io
 import os

@@ -1,7 +1,5 @@
 """The command's flags."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -42,12 +40,8 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(fit)
     fit.add_argument("output", metavar="MODEL_FILE", help="such as model.miprob")
     fit.add_argument("--model", metavar="NAME", help=f"{MODEL_HELP} (default: prototypes, or its like for the labels)")
-    fit.add_argument(
-        "--inference",
-        choices=("map", "laplace", "nuts", "svi"),
-        default="map",
-        help="all but map give intervals (default: map)",
-    )
+    purpose = "all but map give intervals (default: map)"
+    fit.add_argument("--inference", choices=("map", "laplace", "nuts", "svi"), default="map", help=purpose)
     _add_model_settings(fit)
     fit.add_argument("--force", action="store_true", help="replace MODEL_FILE if it exists")
 
@@ -81,11 +75,8 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
-    parser.add_argument(
-        "data",
-        metavar="DATA",
-        help=f"an ARFF, CSV, TSV, Parquet or xlsx file, a folder of .npy or .h5 files, or {' or '.join(DATASETS)}",
-    )
+    purpose = f"an ARFF, CSV, TSV, Parquet or xlsx file, a folder of .npy or .h5 files, or {' or '.join(DATASETS)}"
+    parser.add_argument("data", metavar="DATA", help=purpose)
     if json:
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     table = parser.add_argument_group("reading a file", "A COLUMN is a name, or a position from 0 (-1 is the last).")

@@ -1,7 +1,5 @@
 """The models and data sets that the command knows by name. Listing them imports nothing heavy."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -25,6 +23,8 @@ OTHERS = {
     "emdd": "EMDD",
 }
 _NOT_OF_BAGS_CLASSES = {"regression_prototypes": "MIPrototypesRegressor", "semi_mi": "SemiMILogistic"}
+DEFAULT_MODEL = {"classes": "prototypes", "measured labels": "regression_prototypes", "instances' labels": "semi_mi"}
+"""By the kind of outcome."""
 MODEL_HELP = (
     f"the logistic models {', '.join(POOLINGS)} and at_least_R (such as at_least_2), each also with quadratic_ in "
     f"front; {', '.join(OTHERS)}; any of these with bagged_ in front; for a measured label "
@@ -54,6 +54,5 @@ def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) 
     if plain == "semi_mi" and ridge == "auto":
         raise ValueError("semi_mi takes a number for --ridge.")
     settings = {"ridge": ridge, "random_state": seed, "pos_label": pos_label}
-    return model.set_params(
-        **{key: value for key, value in settings.items() if key in model.get_params() and value is not None}
-    )
+    known = model.get_params()
+    return model.set_params(**{key: value for key, value in settings.items() if key in known and value is not None})

@@ -1,7 +1,5 @@
 """The subcommands describe, compare and simulate. Each returns the text to print."""
 
-from __future__ import annotations
-
 import ast
 import inspect
 import re
@@ -14,7 +12,7 @@ import numpy as np
 import mi_prob as mi
 from mi_prob._support.checks import check_count, is_per_instance, looks_measured, preview
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import POOLINGS, REGRESSIONS, make_model, plain_name
+from mi_prob.cli.catalogue import DEFAULT_MODEL, POOLINGS, REGRESSIONS, make_model, plain_name
 from mi_prob.cli.data import check_new_file, load, load_grouped, need_labels, positive_class
 from mi_prob.cli.output import as_json, as_records, as_table
 
@@ -54,34 +52,34 @@ def describe(options: Namespace) -> str:
 
 
 def compare(options: Namespace) -> str:
+    from mi_prob.outcomes import declared_outcome  # The other subcommands do not wait for JAX.
+
     names = [name for given in options.models or [] for name in given.split(",")]
     options.instance_labels |= "semi_mi" in map(plain_name, names)
     bags, y, groups = load_grouped(options) if options.groups else (*load(options), None)
     y = need_labels(y, options)
     pos_label = positive_class(y, options.pos_label)
-    models = {
-        name: make_model(name, options.ridge, options.seed, pos_label)
-        for name in names or _usual_models(bags, y, pos_label)
-    }
+    chosen = names or _usual_models(bags, y, pos_label)
+    models = {name: make_model(name, options.ridge, options.seed, pos_label) for name in chosen}
     repeats = 1 if options.cv == "loo" else options.repeats
     table = mi.compare(models, bags, y, options.cv, repeats, groups, options.scoring, options.seed)
-    loss = table.columns[0]
+    outcome, _ = declared_outcome(next(iter(models.values()))).read(y, bags)
+    loss, classes = outcome.figures[0], outcome.attributes().get("classes_", ())
     baseline = table.pop(f"baseline_{loss}").iloc[0]
     if options.json:
         settings = {"data": options.data, "cv": options.cv, "repeats": repeats, "seed": options.seed}
-        settings |= {"pos_label": pos_label} if loss == "error" else {}
+        settings |= {"pos_label": pos_label} if len(classes) else {}
         return as_json(settings | {f"baseline_{loss}": baseline, "models": as_records(table)})
-    table.loc["(majority class)" if loss == "error" else "(mean)", loss] = baseline
+    table.loc[f"({outcome.baseline_name})", loss] = baseline
     cells = table.apply(lambda column: column.map(_FORMATS.get(column.name, "{:.3f}").format, na_action="ignore"))
     cells = cells.dropna(axis=1, how="all").fillna("").rename(columns=_HEADINGS)
     facts = [f"{len(bags):,} bags", "leave-one-out" if options.cv == "loo" else f"{repeats} x {options.cv} folds"]
-    if loss == "error":
-        n_classes = 2 if options.instance_labels else len(np.unique(y))
-        facts.append(f"positive class {pos_label!r}" if n_classes == 2 else f"{n_classes} classes")
+    if len(classes):
+        facts.append(f"positive class {pos_label!r}" if len(classes) == 2 else f"{len(classes)} classes")
     lines = [f"{options.data}: {', '.join(facts)}", "", as_table(cells)]
     lines += ["", "p: corrected resampled t-test of the error against the first model's."] if "p" in cells else []
     if not names and not options.instance_labels:
-        lines.append(f"For the best prediction, also try --models {'regression_' * (loss == 'rmse')}prototypes.")
+        lines.append(f"For the best prediction, also try --models {DEFAULT_MODEL[outcome.kind]}.")
     return "\n".join(lines)
 
 
@@ -115,6 +113,5 @@ def simulate(options: Namespace) -> str:
     params = {name: values.tolist() for name, values in sim.params.items()}
     if options.json:
         return as_json({"file": options.output, "bags": len(sim.y), "params": params})
-    return "\n".join(
-        [f"Wrote {sim.bags!r} to {options.output}", *(f"{name}: {value}" for name, value in params.items())]
-    )
+    truth = [f"{name}: {value}" for name, value in params.items()]
+    return "\n".join([f"Wrote {sim.bags!r} to {options.output}", *truth])

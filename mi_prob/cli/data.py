@@ -1,7 +1,5 @@
 """Read the data that the flags describe, and find out what kind of labels it has."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from typing import Any
 
@@ -19,10 +17,8 @@ from mi_prob.io.paths import as_path
 
 def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, np.ndarray | None]:
     """`adjust(names, roles)` gives the final roles of a table's columns."""
-    reading = {
-        name: getattr(options, name)
-        for name in ("sep", "decimal", "encoding", "skip_rows", "sheet", "labels", "dataset", "in_memory")
-    }
+    plain = ("sep", "decimal", "encoding", "skip_rows", "sheet", "labels", "dataset", "in_memory")
+    reading = {name: getattr(options, name) for name in plain}
     reading["sep"] = "\t" if options.sep in (r"\t", "tab") else options.sep
     reading["header"] = False if options.no_header else None
     reading["instance_labels"] = options.instance_labels or None

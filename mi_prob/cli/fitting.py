@@ -1,25 +1,23 @@
 """The subcommands fit and predict."""
 
-from __future__ import annotations
-
 from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.base import is_regressor
 
 import mi_prob as mi
-from mi_prob._support.checks import check_probability, is_per_instance, looks_measured, preview
+from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import make_model, plain_name
+from mi_prob.cli.catalogue import DEFAULT_MODEL, make_model, plain_name
 from mi_prob.cli.data import check_new_file, load, need_labels, positive_class
 from mi_prob.cli.like_training import load_like, remember
 from mi_prob.cli.output import as_json
 from mi_prob.io.paths import as_path, replacing
 from mi_prob.io.tables import write_delimited
+from mi_prob.outcomes import fitted_outcome, guessed_outcome
 
 
 def fit(options: Namespace) -> str:
@@ -27,8 +25,7 @@ def fit(options: Namespace) -> str:
     options.instance_labels |= plain_name(options.model or "") == "semi_mi"
     bags, y = load(options)
     y = need_labels(y, options)
-    usual = "semi_mi" if is_per_instance(y) else "regression_prototypes" if looks_measured(y) else "prototypes"
-    name = options.model or usual
+    name = options.model or DEFAULT_MODEL[guessed_outcome(y).kind]
     model = make_model(name, options.ridge, options.seed, positive_class(y, options.pos_label))
     if options.ridge is not None and not any(key.split("__")[-1] == "ridge" for key in model.get_params()):
         raise ValueError(f"The model {name} takes no --ridge.")
@@ -64,7 +61,7 @@ def predict(options: Namespace) -> str:
     bags = load_like(options, whole)
     model, seen = final_with_bags(whole, bags)
     tables = {options.instances: _of_instances(model, seen, options.prob)} if options.instances else {}
-    if getattr(model, "_labels_instances", False):
+    if fitted_outcome(model).labels_instances:
         tables[options.output] = _of_instances(model, seen, options.prob)
     else:
         tables[options.output] = _of_bags(model, seen, bags.ids, options.prob)
@@ -83,42 +80,17 @@ def _has_posterior(model: Any) -> bool:
 
 
 def _of_bags(model: Any, bags: Any, ids: np.ndarray, prob: float) -> pd.DataFrame:
-    columns = {"bag": ids, "prediction": model.predict(bags)}
-    ends = model.predict_interval(bags, prob) if _has_posterior(model) else None
-    if is_regressor(model) or not hasattr(model, "predict_proba"):
-        return pd.DataFrame(columns | _ends(ends))
-    proba = model.predict_proba(bags)
-    positive = proba[:, model.classes_.tolist().index(_positive(model))]
-    return pd.DataFrame(columns | _probabilities(model, positive if proba.shape[1] == 2 else proba, ends))
+    outcome, ends = fitted_outcome(model), model.predict_interval(bags, prob) if _has_posterior(model) else None
+    scores = outcome.columns(outcome.bag_scores(model, bags), ends, "prediction")
+    return pd.DataFrame({"bag": ids, "prediction": model.predict(bags)} | scores)
 
 
 def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
     positions = np.concatenate([np.arange(size) for size in bags.sizes])
-    columns = {
-        "bag": np.repeat(bags.ids, bags.sizes),
-        "instance": positions if bags.instance_ids is None else bags.instance_ids,
-    }
-    if getattr(model, "_labels_instances", False):
+    names = positions if bags.instance_ids is None else bags.instance_ids
+    columns = {"bag": np.repeat(bags.ids, bags.sizes), "instance": names}
+    if fitted_outcome(model).labels_instances:
         columns["prediction"] = np.concatenate(model.predict(bags))
     scores = np.concatenate(model.predict_instances(bags))
     ends = np.concatenate(model.predict_instance_intervals(bags, prob)) if _has_posterior(model) else None
-    return pd.DataFrame(
-        columns | ({"score": scores} | _ends(ends) if is_regressor(model) else _probabilities(model, scores, ends))
-    )
-
-
-def _positive(model: Any) -> Any:
-    return getattr(model, "pos_label_", model.classes_.tolist()[-1])
-
-
-def _probabilities(model: Any, values: np.ndarray, ends: Any) -> dict[str, np.ndarray]:
-    if values.ndim == 1:
-        return {f"probability_{_positive(model)}": values} | _ends(ends)
-    columns: dict[str, np.ndarray] = {}
-    for k, label in enumerate(model.classes_):
-        columns |= {f"probability_{label}": values[:, k]} | _ends(None if ends is None else ends[:, k], f"_{label}")
-    return columns
-
-
-def _ends(ends: Any, suffix: str = "") -> dict[str, np.ndarray]:
-    return {} if ends is None else {f"lower{suffix}": ends[:, 0], f"upper{suffix}": ends[:, 1]}
+    return pd.DataFrame(columns | fitted_outcome(model).columns(scores, ends))

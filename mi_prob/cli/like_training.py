@@ -1,7 +1,5 @@
 """Read new bags the way that a saved model's training bags were read."""
 
-from __future__ import annotations
-
 import warnings
 from argparse import Namespace
 from functools import partial
@@ -9,16 +7,17 @@ from typing import Any
 
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.batch.encoding import Encoding, spelling
+from mi_prob.batch import Encoding, spelling
 from mi_prob.cli.data import load, names_a_path
 from mi_prob.io.frames import USUAL_NAMES, find_columns
 from mi_prob.io.paths import as_path
 
 
 def remember(bags: Bags, options: Namespace) -> dict[str, Any]:
-    """What `load_like` needs beside the model's own features and covariates."""
+    """What `load_like` needs beside the model's own features and covariates. The keys are part of the saved format."""
     known = {"dataset": options.dataset, "no_header": options.no_header}
-    return known | ({} if bags._roles is None else vars(bags._roles))
+    roles = ("bag", "label", "instance_id", "covariates", "features", "nominal", "columns") if bags._roles else ()
+    return known | {role: getattr(bags._roles, role) for role in roles}
 
 
 def load_like(options: Namespace, model: Any) -> Bags:
@@ -64,11 +63,8 @@ def _by_name(
         levels = {*encoding.features.levels, *encoding.covariates.levels}
         roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in encoding.covariates.names]
         roles["nominal"] = roles["nominal"] or [name for name in names if str(name) in levels]
-    spare = [
-        name
-        for name in names
-        if str(name) not in needed and name not in (*roles["bag"], *roles["instance_id"], *roles["covariates"])
-    ]
+    taken = (*roles["bag"], *roles["instance_id"], *roles["covariates"])
+    spare = [name for name in names if str(name) not in needed and name not in taken]
     if not (encoding and encoding.features.named):
         # Without names to go by, every column is a feature unless it is known to be something else.
         labels = [*find_columns(names, given["label"], "label"), before.get("label")]

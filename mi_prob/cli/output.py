@@ -1,7 +1,5 @@
 """Tables and JSON for the terminal."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

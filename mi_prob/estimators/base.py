@@ -1,61 +1,85 @@
-"""What every supervised estimator shares, fitting one fold or many the same way, and what classifiers add."""
+"""The base class of every supervised estimator."""
 
 from __future__ import annotations
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_weights
-from mi_prob._support.progress import Report, part_of, silent
+from mi_prob._support.checks import check_count, check_weights, preview
+from mi_prob._support.progress import Report, part_of, progress_bar, silent
 from mi_prob.bags import as_bags
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.estimators.training import Training
-from mi_prob.posterior.named import Effects
+from mi_prob.batch import Dataset, Fold
+from mi_prob.estimators.posterior import Posterior, need_posterior
+from mi_prob.estimators.training import Result, Training, as_seed, settings_of
+from mi_prob.inference.engine import MAP, Method, resolve_inference
+from mi_prob.outcomes import Classes, Outcome
+from mi_prob.posterior import Diagnosis, Effects
 
 # Folds × bags that are fitted in one go, which bounds the memory of leave-one-out.
 _WEIGHTS_PER_PASS = 2**21
 
 
-class Outcome(NamedTuple):
-    """What fitting one fold gave."""
+def _if_offered(method: Any, needs_inference: bool = False) -> Any:
+    """The method exists where the outcome offers it."""
 
-    state: Any
-    trouble: str | None
-    """Why the fit cannot be trusted, if it cannot."""
-    posterior: Any = None
+    def is_offered(self: BagEstimator) -> bool:
+        return method.__name__ in self._kind_of_label().methods and (hasattr(self, "inference") or not needs_inference)
+
+    return available_if(is_offered)(method)
 
 
-class BaseBagEstimator(BaseEstimator):
-    """A subclass fits a list of folds and predicts from the results; a single fit is a list of one."""
+_if_offered_and_bayesian = partial(_if_offered, needs_inference=True)
+_if_bayesian = available_if(lambda self: hasattr(self, "inference"))
+
+
+class BagEstimator(BaseEstimator):
+    """A subclass declares its parameters, fits a list of folds and names its attributes. One fit is a list of one.
+
+    An estimator that has the parameter `inference` can hold a `Posterior`.
+    """
 
     _batches_folds = True
+    _two_classes_only = False
+    _instead_of_two_classes = ""
+    _posterior: Posterior | None = None
+    _state: Any
+    _outcome: Any
 
-    def _check_training(self, bags: Any, y: Any, groups: Any) -> Training:
-        raise NotImplementedError
+    def _kind_of_label(self) -> Outcome:
+        return Classes(pos_label=self.pos_label, class_weight=self.class_weight)
 
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
-        raise NotImplementedError
-
-    def _checked_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
-        return self._fit_outcomes(training, folds, report)
-
-    def _folds_per_pass(self, training: Training) -> int:
-        return max(1, _WEIGHTS_PER_PASS // len(training.y))
-
-    def _predict_folds(self, states: Sequence[Any], training: Training) -> np.ndarray:
-        """(folds, bags, ...): what cross-validation needs, for the data that the folds came from."""
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         raise NotImplementedError
 
     def _publish(self) -> None:
         """Set the fitted attributes from `self._state`."""
+
+    def _predict(self, data: Dataset) -> np.ndarray:
+        """In the form of `Outcome.expectation`: for classes, the log probability of each code."""
+        return self._state.mean(data)
+
+    def _predict_folds(self, states: Sequence[Any], data: Dataset) -> np.ndarray:
+        return np.stack([state.mean(data) for state in states])
+
+    def _prior(self, training: Training, count: int, seed: int) -> Any:
+        """A state with draws from the prior, for bags without labels."""
+        raise NotImplementedError
+
+    def _export_state(self) -> dict[str, Any]:
+        """What a saved file needs beside the public parameters and attributes. Its keys are part of the format."""
+        raise NotImplementedError
+
+    def _restore_state(self, saved: dict[str, Any]) -> Any:
         raise NotImplementedError
 
     def fit(
@@ -66,68 +90,175 @@ class BaseBagEstimator(BaseEstimator):
         A `sample_weight` of 2 is the same as giving the bag twice, apart from any random draws. `groups` keeps related
         bags together in any cross-validation inside the fit.
         """
-        training = self._check_training(bags, y, groups)
-        fold = self._fold(training, check_weights(sample_weight, training.bags))
-        [outcome] = self._checked_outcomes(training, [fold], silent)
-        if outcome.trouble:
-            warnings.warn(outcome.trouble, ConvergenceWarning, stacklevel=2)
-        return self._adopt(training, outcome)
+        training = self._read(bags, y, groups)
+        fold = training.fold(check_weights(sample_weight, training.bags))
+        [result] = self._fit_and_diagnose(training, [fold], silent)
+        if result.warning:
+            warnings.warn(result.warning, ConvergenceWarning, stacklevel=2)
+        return self._adopt(training, result)
 
-    def _fit_folds(
-        self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
-    ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]] | None:
-        """Cross-validation's batched path: per fold, `_predict_folds` and a way to get the fitted model.
+    def _read(self, bags: Any, y: Any, groups: Any) -> Training:
+        training = Training.read(bags, y, self._kind_of_label(), groups)
+        if warning := training.outcome.warning(training.y):
+            warnings.warn(warning, stacklevel=3)
+        if self._two_classes_only and training.outcome.shape:
+            name, [classes] = " ".join(repr(self).split()), training.outcome.coordinates.values()
+            raise ValueError(
+                f"{name} takes two classes, but the labels have {len(classes)}: {preview(classes)}. "
+                f"Use {self._instead_of_two_classes}sklearn.multiclass.OneVsRestClassifier({name})."
+            )
+        return training
 
-        None if that gains nothing, or a subclass fits or predicts in a way of its own that this would pass over.
-        """
-        own = type(self)
-        mirrored = next(base for base in own.__mro__ if "_predict_folds" in vars(base))
-        public = ("fit", "predict", "predict_proba", "predict_log_proba", "decision_function")
-        if not self._batches_folds or any(getattr(own, each, 0) is not getattr(mirrored, each, 0) for each in public):
-            return None
-        return self._batched_folds(self._check_training(bags, y, groups), train_sets, report)
+    def _method(self) -> Method:
+        return resolve_inference(getattr(self, "inference", "map"))
 
-    def _batched_folds(
-        self, training: Training, train_sets: Sequence[np.ndarray], report: Report
-    ) -> Iterator[tuple[np.ndarray, Callable[[], Self]]]:
-        troubles: dict[str, list[str]] = {}
-        per_pass = self._folds_per_pass(training)
-        for first in range(0, len(train_sets), per_pass):
-            counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
-            folds = [self._fold(training, count.astype(float)) for count in counts]
-            outcomes = self._checked_outcomes(training, folds, part_of(report, len(folds) / len(train_sets)))
-            for trouble in filter(None, (outcome.trouble for outcome in outcomes)):
-                troubles.setdefault(trouble.splitlines()[0], []).append(trouble)
-            predictions = self._predict_folds([outcome.state for outcome in outcomes], training)
-            for outcome, values in zip(outcomes, predictions, strict=True):
-                yield values, partial(self._fitted_clone, training, outcome)
-        for alike in troubles.values():
-            example = alike[0].replace("\n", " In the first:\n", 1)
-            warnings.warn(f"In {len(alike)} of {len(train_sets)} folds: {example}", ConvergenceWarning, stacklevel=2)
+    def _fit_and_diagnose(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+        if (method := self._method()) is MAP:
+            return self._fit(training, folds, report)
+        # Inside a longer job, that job's bar shows the progress.
+        with progress_bar(type(method).__name__, method.progress if report is silent else False) as own:
+            [result] = self._fit(training, folds, own if report is silent else report)
+        posterior = Posterior.of(result.state, training, result.warning)
+        return [result._replace(warning=posterior.warning, posterior=posterior)]
 
-    def _fitted_clone(self, training: Training, outcome: Outcome) -> Self:
-        return clone(self)._adopt(training, outcome)
-
-    def _positive_class(self) -> Any:
-        return getattr(self, "pos_label", None)
-
-    def _fold(self, training: Training, weights: np.ndarray) -> Fold:
-        return training.fold(weights)
-
-    def _adopt(self, training: Training, outcome: Outcome) -> Self:
+    def _adopt(self, training: Training, result: Result) -> Self:
         for stale in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, stale)
-        self._state, self._encoding, self._order = outcome.state, training.encoding, training.order
-        if len(training.classes):
-            self.classes_, given = training.classes, self._positive_class()
-            self.pos_label_ = training.classes.tolist()[training.order[-1]] if given is None else given
-        self.converged_ = outcome.trouble is None
-        self.n_features_in_ = training.bags.n_features
+        self._state, self._posterior, self._fitted_with = result.state, result.posterior, settings_of(self)
+        self._encoding, self._outcome = training.encoding, training.outcome
+        self.__dict__.update(training.outcome.attributes(), **result.attributes)
+        self.converged_, self.n_features_in_ = result.warning is None, training.bags.n_features
         if training.bags.has_feature_names:
             self.feature_names_in_ = np.array(training.bags.feature_names, dtype=object)
         self.encoded_feature_names_ = np.array(training.encoding.features.encoded_names, dtype=object)
         self._publish()
         return self
+
+    def _fit_folds(
+        self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
+    ) -> Iterator[tuple[Any, Callable[[], Self]]] | None:
+        """Cross-validation's batched path; see `evaluation.folds`. A user's own `fit` or prediction rules it out."""
+        public = ("fit", "predict", "predict_proba", "predict_log_proba", "decision_function")
+        if self._batches_folds and all(
+            inspect.getattr_static(self, name) is vars(BagEstimator)[name] for name in public
+        ):
+            return self._batched_folds(self._read(bags, y, groups), train_sets, report)
+        return None
+
+    def _batched_folds(
+        self, training: Training, train_sets: Sequence[np.ndarray], report: Report
+    ) -> Iterator[tuple[Any, Callable[[], Self]]]:
+        by_cause: dict[str, list[str]] = {}
+        per_pass = max(1, _WEIGHTS_PER_PASS // len(training.y)) if self._method() is MAP else 1
+        for first in range(0, len(train_sets), per_pass):
+            counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
+            folds = [training.fold(count.astype(float)) for count in counts]
+            results = self._fit_and_diagnose(training, folds, part_of(report, len(folds) / len(train_sets)))
+            for warning in filter(None, (result.warning for result in results)):
+                by_cause.setdefault(warning.splitlines()[0], []).append(warning)
+            predictions = self._predict_folds([result.state for result in results], training.data)
+            for result, values in zip(results, predictions, strict=True):
+                yield training.outcome.tested(values), partial(self._fitted_clone, training, result)
+        for alike in by_cause.values():
+            example = alike[0].replace("\n", " In the first:\n", 1)
+            warnings.warn(f"In {len(alike)} of {len(train_sets)} folds: {example}", ConvergenceWarning, stacklevel=2)
+
+    def _fitted_clone(self, training: Training, result: Result) -> Self:
+        return clone(self)._adopt(training, result)
+
+    def _dataset(self, bags: Any) -> Dataset:
+        check_is_fitted(self)
+        bags = as_bags(bags)
+        return Dataset.of(bags, self._encoding, *self._outcome.further_data(bags))
+
+    def predict(self, bags: Any) -> Any:
+        """Each bag's most probable class, or its expected y."""
+        has_classes = hasattr(self, "predict_log_proba")
+        values = self.predict_log_proba(bags) if has_classes else self._predict(self._dataset(bags))
+        return self._outcome.predict(values)
+
+    @_if_offered
+    def predict_log_proba(self, bags: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`, which stays exact where that rounds to 0 or 1."""
+        return self._predict(self._dataset(bags))[:, self._outcome.order]
+
+    @_if_offered
+    def predict_proba(self, bags: Any) -> np.ndarray:
+        """(bags, classes), in the order of `classes_`."""
+        return np.exp(self.predict_log_proba(bags))
+
+    @_if_offered
+    def decision_function(self, bags: Any) -> np.ndarray:
+        """The log-odds of `classes_[1]`; with more than two classes, each one's log probability."""
+        log_proba = self.predict_log_proba(bags)
+        return log_proba[:, 1] - log_proba[:, 0] if log_proba.shape[1] == 2 else log_proba
+
+    @_if_offered_and_bayesian
+    def predict_draws(self, bags: Any) -> np.ndarray:
+        """(draws, bags): each posterior draw's probability of `pos_label_`, or its expected y without the noise.
+
+        With more than two classes, a last axis follows `classes_`. The mean is `predict_proba` or `predict`.
+        """
+        return need_posterior(self, "predict_draws").predict(self._dataset(bags))
+
+    @_if_offered_and_bayesian
+    def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
+        """(bags, 2): an equal-tailed interval; with more than two classes, (bags, classes, 2).
+
+        For classes it is that of `predict_draws`. For a measured label it is that of a new measurement, noise included,
+        from 8,000 simulated values unless the model is a point estimate with normal noise. A point estimate takes its
+        parameters as known, so unless bags far outnumber features its interval is too narrow.
+        """
+        data = self._dataset(bags)
+        if self._outcome.intervals_hold_noise:
+            return self._state.label_interval(data, prob)
+        return need_posterior(self, "predict_interval").interval(data, prob)
+
+    @property
+    def idata_(self) -> Any:
+        """The posterior for ArviZ: an `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x."""
+        return need_posterior(self, "idata_", AttributeError).idata
+
+    @_if_bayesian
+    def diagnose(self) -> Diagnosis:
+        """R-hat, effective sample sizes, divergences and Pareto k, with a verdict and what to try."""
+        return need_posterior(self, "diagnose").diagnose(self._notes())
+
+    def _notes(self) -> tuple[str, ...]:
+        return ()
+
+    @_if_bayesian
+    def sample_posterior_predictive(self, bags: Any = None, random_state: Any = None) -> np.ndarray:
+        """(draws, bags): one simulated label per posterior draw and bag.
+
+        For the training bags, which are the default, they are also added to `idata_`.
+        """
+        posterior = need_posterior(self, "sample_posterior_predictive")
+        data = posterior.training.data if bags is None else self._dataset(bags)
+        labels, observed = self._outcome.simulate(self._state, data, as_seed(random_state, self))
+        posterior.record_predictive(data, observed)
+        return labels
+
+    @_if_bayesian
+    def sample_prior_predictive(self, bags: Any = None, draws: int = 1000, random_state: Any = None) -> np.ndarray:
+        """(draws, bags): labels simulated under the priors that a posterior for these bags would have.
+
+        It needs no fit, and then gives 1 for the positive class and 0 for the other, or standardised values. For the
+        training bags of a posterior, which are the default, the draws and the prior's parameters are also added to
+        `idata_`.
+        """
+        posterior, outcome = self._posterior, getattr(self, "_outcome", None) or self._kind_of_label()
+        count, seed = check_count(draws, "draws"), as_seed(random_state, self)
+        if bags is not None:
+            given = Training.of(bags := as_bags(bags), outcome, outcome.unlabelled(bags))
+            if not (posterior and posterior.is_of(given.data)):
+                return outcome.simulate(self._prior(given, count, seed), given.data, seed)[0]
+        if not posterior:
+            raise ValueError("Give the bags to simulate labels for; only a posterior keeps its training bags.")
+        state = self._state.from_prior(posterior.training, count, seed)
+        labels, observed = outcome.simulate(state, posterior.training.data, seed)
+        posterior.record_predictive(posterior.training.data, observed, state.named_draws(self._encoding))
+        return labels
 
     def _effects(self) -> Effects:
         if not hasattr(self, "feature_importances_"):
@@ -135,62 +266,18 @@ class BaseBagEstimator(BaseEstimator):
         draws = {"importance": self.feature_importances_[None]}
         return Effects("Feature", list(self.encoded_feature_names_), "Importance, relative to the largest", draws)
 
-    def _dataset(self, bags: Any) -> Dataset:
-        check_is_fitted(self)
-        return Dataset.of(as_bags(bags), self._encoding)
+    def _export(self) -> dict[str, Any]:
+        posterior = self._posterior and self._posterior.export()
+        return {"encoding": self._encoding, "posterior": posterior} | self._export_state()
+
+    def _restore(self, saved: dict[str, Any]) -> None:
+        self._encoding, self._outcome = saved["encoding"], self._kind_of_label().of_fitted(self)
+        self._state = self._restore_state(saved)
+        self._posterior = saved["posterior"] and Posterior.restored(self._state, self._outcome, saved["posterior"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.allow_nan = False, True, True
-        return tags
-
-
-class BaseBagClassifier(ClassifierMixin, BaseBagEstimator):
-    """Its state predicts the model's codes, in which the positive one of two classes is 1."""
-
-    pos_label: Any
-    class_weight: Any
-    _two_classes_only = False
-
-    def _log_proba_of_folds(self, states: Sequence[Any], data: Dataset) -> np.ndarray:
-        """(folds, bags, the model's codes), on the data that the folds came from."""
-        raise NotImplementedError
-
-    def _log_proba(self, data: Dataset) -> np.ndarray:
-        """(bags, the model's codes), from `self._state`."""
-        raise NotImplementedError
-
-    def predict_log_proba(self, bags: Any) -> np.ndarray:
-        """The logarithm of `predict_proba`, which stays exact where that rounds to 0 or 1."""
-        return self._log_proba(self._dataset(bags))[:, self._order]
-
-    def predict_proba(self, bags: Any) -> np.ndarray:
-        """(bags, classes), in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(bags))
-
-    def decision_function(self, bags: Any) -> np.ndarray:
-        """The log-odds of `classes_[1]`; with more than two classes, each one's log probability."""
-        log_proba = self.predict_log_proba(bags)
-        return log_proba[:, 1] - log_proba[:, 0] if log_proba.shape[1] == 2 else log_proba
-
-    def predict(self, bags: Any) -> np.ndarray:
-        """The most probable class of each bag."""
-        most_probable = self.predict_log_proba(bags).argmax(axis=1)
-        return self.classes_[most_probable]
-
-    def _check_training(self, bags: Any, y: Any, groups: Any) -> Training:
-        training = Training.of_classes(bags, y, self._positive_class(), groups)
-        if self._two_classes_only:
-            training.need_two_classes(self)
-        return training
-
-    def _predict_folds(self, states: Sequence[Any], training: Training) -> np.ndarray:
-        return self._log_proba_of_folds(states, training.data)[..., training.order]
-
-    def _fold(self, training: Training, weights: np.ndarray) -> Fold:
-        return training.fold(training.with_class_weight(weights, self.class_weight))
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = not self._two_classes_only
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_class = not self._two_classes_only
         return tags

@@ -1,91 +1,56 @@
-"""The engine's public door: a user's own NumPyro model as a scikit-learn estimator."""
-
-from __future__ import annotations
+"""Wrap a user's own NumPyro model as a scikit-learn estimator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_count
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.estimators.labels import LabelClassifier, LabelModel, flat_names
-from mi_prob.estimators.regressor import LabelRegressor
-from mi_prob.estimators.training import Training
-from mi_prob.inference.problem import Problem
-from mi_prob.inference.sites import Params
+from mi_prob.batch import Encoding, Fold
+from mi_prob.estimators.labels import LabelModel
+from mi_prob.inference.engine import Params, Problem
 from mi_prob.models import logistic, regression
-from mi_prob.posterior.named import spread_columns
+from mi_prob.outcomes import Measured, Outcome
+from mi_prob.posterior import flat_names, spread_columns
 
 
 class _UserModel(LabelModel):
-    model: Any
-    hyperparameters: Any
-    init: Any
-    n_starts: int
-    dims: Any
-    _default_model: Any
+    _reports_covariates = False
 
-    def _problem(self, training: Training, sampled: bool) -> Problem:
+    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> Problem:
         if self.model is not None and not callable(self.model):
             raise ValueError(f"model must be a function model(batch, y=None); got {self.model!r}.")
-        return _UserProblem(
-            self.model or self._default_model,
-            dict(self.hyperparameters or {}),
-            n_classes=len(training.classes) or None,
-            n_starts=check_count(self.n_starts, "n_starts"),
-            init={name: np.asarray(value, float) for name, value in (self.init or {}).items()},
-            **self._solver_settings(),
-        )
-
-    def _dims(self, training: Training, params: Params) -> Mapping[str, Sequence[str | None]]:
-        lengths = {
-            "feature": training.data.features.shape[1],
-            "covariate": training.data.covariates.shape[1],
-            "class": len(training.classes),
-        }
-        dims: dict[str, Sequence[str | None]] = {
-            name: [None] * draws.shape[1:].index(lengths["feature"]) + ["feature"]
-            for name, draws in params.items()
-            if lengths["feature"] in draws.shape[1:]
-        }
-        for name, given in (self.dims or {}).items():
-            shape = params[name].shape[1:] if name in params else None
-            if shape is None or len(given) != len(shape) or tuple(map(lengths.get, given, shape)) != shape:
-                found = "is not a site of the model" if shape is None else f"has the shape {shape}"
-                raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
-            dims[name] = given
-        return dims
+        init = {name: np.asarray(value, float) for name, value in (self.init or {}).items()}
+        hyper = dict(self.hyperparameters or {})
+        return _UserProblem(self.model or self._default_model, hyper, outcome, init, dict(self.dims or {}))
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per entry of the fitted sites: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
         check_is_fitted(self)
-        tables = [
-            pd.DataFrame(
-                {"estimate": draws.mean(axis=0).ravel(), **spread_columns(draws, prob)},
-                flat_names(name, draws.shape[1:]),
-            )
-            for name, draws in self._state.in_user_units().items()
-        ]
+        tables = []
+        for name, draws in self._state.in_user_units().items():
+            columns = {"estimate": draws.mean(axis=0).ravel(), **spread_columns(draws, prob)}
+            tables.append(pd.DataFrame(columns, flat_names(name, draws.shape[1:])))
         return pd.concat(tables).rename_axis("parameter")
 
 
-class BagClassifier(_UserModel, LabelClassifier):
+@dataclass(eq=False, repr=False)
+class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     """Fit, predict and cross-validate a NumPyro model of your own.
 
     Parameters
     ----------
     model : function `model(batch, y=None, **hyperparameters)`, default `mi_prob.models.logistic`
-        `batch` is a `Batch`. The unknowns are `sample` sites and the label is the site "y", with one entry per bag: a
+        `batch` is a `Batch`. The parameters are `sample` sites and the label is the site "y", with one entry per bag: a
         Bernoulli, where 1 is `pos_label_`, or a Categorical over `classes_`. For `predict_instances`, record the
         deterministic site "instance_logit". Weights, folds and standardisation are taken care of.
     hyperparameters : dict of keyword arguments for `model`
         New values of arrays and distributions reuse compiled code; anything else is compiled in.
     init : dict of starting values by site name
-        Other unknowns start at a small random distance from 0, on an unconstrained scale.
+        Other sites start at a small random distance from 0, on an unconstrained scale.
     n_starts : how many random starts to try; the best objective wins
     inference : as in `MILogistic`
     dims : dict from site name to the names of its axes in `idata_`
@@ -114,37 +79,24 @@ class BagClassifier(_UserModel, LabelClassifier):
     (166,)
     """
 
+    model: Callable[..., Any] | None = None
+    _: KW_ONLY
+    hyperparameters: Mapping[str, Any] | None = None
+    init: Mapping[str, Any] | None = None
+    n_starts: int = 1
+    inference: Any = "map"
+    dims: Mapping[str, Sequence[str]] | None = None
+    class_weight: Any = None
+    pos_label: Any = None
+    max_iter: int = 1000
+    tol: float = 1e-7
+    random_state: Any = 0
+
     _default_model = staticmethod(logistic)
 
-    def __init__(
-        self,
-        model: Callable[..., Any] | None = None,
-        *,
-        hyperparameters: Mapping[str, Any] | None = None,
-        init: Mapping[str, Any] | None = None,
-        n_starts: int = 1,
-        inference: Any = "map",
-        dims: Mapping[str, Sequence[str]] | None = None,
-        class_weight: Any = None,
-        pos_label: Any = None,
-        max_iter: int = 1000,
-        tol: float = 1e-7,
-        random_state: Any = 0,
-    ) -> None:
-        self.model = model
-        self.hyperparameters = hyperparameters
-        self.init = init
-        self.n_starts = n_starts
-        self.inference = inference
-        self.dims = dims
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
 
-
-class BagRegressor(_UserModel, LabelRegressor):
+@dataclass(eq=False, repr=False)
+class BagRegressor(_UserModel, RegressorMixin, BaseEstimator):
     """`BagClassifier` for a measured label.
 
     Parameters
@@ -161,42 +113,47 @@ class BagRegressor(_UserModel, LabelRegressor):
     params_, objective_, converged_, n_iter_ : as in `BagClassifier`
     """
 
+    model: Callable[..., Any] | None = None
+    _: KW_ONLY
+    hyperparameters: Mapping[str, Any] | None = None
+    standardise_y: bool | None = None
+    init: Mapping[str, Any] | None = None
+    n_starts: int = 1
+    inference: Any = "map"
+    dims: Mapping[str, Sequence[str]] | None = None
+    max_iter: int = 3000
+    tol: float = 1e-7
+    random_state: Any = 0
+
     _default_model = staticmethod(regression)
 
-    def __init__(
-        self,
-        model: Callable[..., Any] | None = None,
-        *,
-        hyperparameters: Mapping[str, Any] | None = None,
-        standardise_y: bool | None = None,
-        init: Mapping[str, Any] | None = None,
-        n_starts: int = 1,
-        inference: Any = "map",
-        dims: Mapping[str, Sequence[str]] | None = None,
-        max_iter: int = 3000,
-        tol: float = 1e-7,
-        random_state: Any = 0,
-    ) -> None:
-        self.model = model
-        self.hyperparameters = hyperparameters
-        self.standardise_y = standardise_y
-        self.init = init
-        self.n_starts = n_starts
-        self.inference = inference
-        self.dims = dims
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-
-    def _standardises_y(self) -> bool:
+    def _kind_of_label(self) -> Outcome:
         if self.standardise_y not in (None, True, False):
             raise ValueError(f"standardise_y must be True, False or None; got {self.standardise_y!r}.")
-        return self.model in (None, regression) if self.standardise_y is None else self.standardise_y
+        by_default = self.model in (None, regression)
+        return Measured(is_standardised=by_default if self.standardise_y is None else self.standardise_y)
 
 
 @dataclass(frozen=True)
 class _UserProblem(Problem):
-    init: dict[str, np.ndarray] = field(default_factory=dict)
+    init: dict[str, np.ndarray]
+    given_dims: dict[str, Sequence[str]]
 
-    def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
-        return {name: np.stack([value] * self.n_starts) for name, value in self.init.items()}
+    def starts(self, target: Any, folds: Sequence[Fold]) -> list[Params]:
+        return [{name: np.stack([value] * target.solver.n_starts) for name, value in self.init.items()}] * len(folds)
+
+    def dims(self, params: Params, encoding: Encoding) -> Mapping[str, Sequence[str | None]]:
+        axes = {"feature": encoding.features.encoded_names, "covariate": encoding.covariates.encoded_names}
+        lengths = {name: len(labels) for name, labels in (axes | self.outcome.axes).items()}
+        dims: dict[str, Sequence[str | None]] = {
+            name: [None] * draws.shape[1:].index(lengths["feature"]) + ["feature"]
+            for name, draws in params.items()
+            if lengths["feature"] in draws.shape[1:]
+        }
+        for name, given in self.given_dims.items():
+            shape = params[name].shape[1:] if name in params else None
+            if shape is None or len(given) != len(shape) or tuple(map(lengths.get, given, shape)) != shape:
+                found = "is not a site of the model" if shape is None else f"has the shape {shape}"
+                raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
+            dims[name] = given
+        return dims

@@ -1,9 +1,7 @@
-"""What the models with a coefficient per feature share: the ridge or prior, its tuning, and the report."""
-
-from __future__ import annotations
+"""What the estimators with a coefficient per feature share, whatever their outcome: the ridge or prior, and the fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,96 +11,78 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_not_negative
 from mi_prob._support.progress import Report, part_of
-from mi_prob.batch.dataset import Fold
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.labels import Fitted, LabelModel, flat_names, solver_trouble
-from mi_prob.estimators.training import Training
+from mi_prob.batch import Encoding, Fold
+from mi_prob.estimators import linear_report
+from mi_prob.estimators.fitted import Fitted, solver_warning
+from mi_prob.estimators.labels import LabelModel, check_bag_sizes
+from mi_prob.estimators.linear_problem import LinearProblem
+from mi_prob.estimators.training import Result, Training, as_seed, solver_of
 from mi_prob.estimators.tuning import inner_loss
-from mi_prob.inference.calls import Varying
-from mi_prob.inference.problem import Fit, Problem
-from mi_prob.inference.settings import NUTS, SVI, Method, resolve_inference
-from mi_prob.inference.sites import Params, Space
+from mi_prob.inference import readouts
+from mi_prob.inference.engine import MAP, Curvature, Fit, LabelTarget, Params, Query, Solver, predict_folds
 from mi_prob.models.distributions import Ridge, check_distribution
-from mi_prob.models.labels import COVARIATE_RIDGE
+from mi_prob.models.linear import COVARIATE_RIDGE
+from mi_prob.models.rules import resolve_pooling
 from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
-from mi_prob.posterior.named import Effects, spread_columns
+from mi_prob.outcomes import Outcome
+from mi_prob.posterior import Effects
 
 _SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
 _TARGET_ACCEPT = {HierarchicalNormal: 0.95, Horseshoe: 0.99}
-_PER_FEATURE = ("coef", "quadratic_coef", "coef_local", "quadratic_coef_local")
-_KINDS = {
-    "intercept": "intercept",
-    "offset": "intercept",
-    "coef": "feature",
-    "quadratic_coef": "square",
-    "covariate_coef": "covariate",
-    "global_scale": "prior",
-    "slab_variance": "prior",
-    "noise_scale": "noise",
-    "df": "noise",
-}
-
-
-@dataclass(frozen=True)
-class LinearProblem(Problem):
-    def with_ridges(self, ridges: np.ndarray, on_covariates: bool = False) -> LinearProblem:
-        """One ridge per fold."""
-        names = ["prior", "covariate_prior"] if on_covariates else ["prior"]
-        return replace(self, hyper=self.hyper | dict.fromkeys(names, Ridge(Varying.each(ridges))))
-
-    def for_tuning(self) -> LinearProblem:
-        """Only the ranking of the ridges matters there, and that needs fewer digits."""
-        return replace(self, tol=max(self.tol, 1e-5))
-
-    def noise(self, start: int, space: Space) -> np.ndarray:
-        return super().noise(start, space) if start else np.zeros(space.size)
-
-    def on_standardised_features(self, params: Params) -> Params:
-        """The parameters to report, before any change of units."""
-        return {name: draws for name, draws in params.items() if not name.endswith("coef_raw")}
-
-    def in_user_units(self, params: Params, fold: Fold) -> Params:
-        params, (mean, inverse_scale) = self.on_standardised_features(params), fold.features
-        linear = params["coef"] * inverse_scale
-        squared = params.get("quadratic_coef", 0 * linear) * inverse_scale**2
-        converted = {
-            "intercept": params["intercept"] - linear @ mean + squared @ mean**2,
-            "coef": linear - 2 * squared * mean,
-            "quadratic_coef": squared,
-        }
-        return covariates_in_user_units({name: converted.get(name, draws) for name, draws in params.items()}, fold)
-
-
-def covariates_in_user_units(params: Params, fold: Fold) -> Params:
-    if "covariate_coef" not in params:
-        return params
-    return params | {"covariate_coef": params["covariate_coef"] * fold.covariates.inverse_scale}
 
 
 class LinearModel(LabelModel):
-    ridge: Any
-    prior: Any
-    quadratic: bool
-    covariate_prior: Any
+    """A subclass declares its outcome and its parameters, among them `pooling`, `ridge`, `prior` and `quadratic`."""
+
     ridge_: float | None
-    _default_ridge: float | str
-    _ridge_grid: np.ndarray
+    _problem_type = LinearProblem
+    _default_ridge: float | str = 2.0
+    _ridge_grid = np.logspace(3, -2, 11)
     """Strongest first, so that a tie goes to the simpler model."""
 
-    def _problem(self, training: Training, sampled: bool) -> LinearProblem:
-        raise NotImplementedError
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+        method, seed = self._method(), as_seed(self.random_state)
+        problem = self._problem(training.outcome, training.encoding, sampled=method is not MAP)
+        check_bag_sizes(problem.pooling, training)
+        if isinstance(problem.hyper["prior"], Shrinkage) and method._needs_a_mode:
+            raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='nuts' or 'svi'.")
+        target = LabelTarget(problem, self._solver(problem, seed), training.data, training.y)
 
-    def _linear_hyper(self, sampled: bool) -> dict[str, Any]:
-        prior = self._coef_prior()
+        ridges = np.full(len(folds), problem.hyper["prior"].strength if self.prior is None else np.nan)
+        if self._tunes_ridge():
+            share = 0.95 if method is MAP else 0.2
+            ridges = self._best_ridges(target, training, folds, part_of(report, share))
+            report = part_of(report, 1 - share)
+        is_mle = not ridges.any()
+        problems = [self._with_prior(problem, ridge, fold) for ridge, fold in zip(ridges, folds, strict=True)]
+        if method is MAP and self.prior is None:
+            penalised = problem.with_ridges(ridges, is_mle and getattr(self, "covariate_prior", None) is None)
+        else:
+            penalised = problems[0]
+
+        fits = method._infer(replace(target, problem=penalised), folds, report)
+
+        warnings = self._warnings_without_ridge(target, fits) if is_mle else [None] * len(fits)
+        states = [Fitted(own, target.solver, fit) for own, fit in zip(problems, fits, strict=True)]
+        return list(map(self._result, states, ridges, warnings))
+
+    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> LinearProblem:
+        pooling, prior = resolve_pooling(self.pooling, outcome), self._coef_prior()
         if self.quadratic not in (True, False):
             raise ValueError(f"quadratic must be True or False; got {self.quadratic!r}.")
         if sampled and isinstance(prior, Ridge) and not prior.strength:
             raise ValueError("ridge=0 is a flat prior, under which a posterior may not exist. Use a ridge above 0.")
         others = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, sampled)
-        return {"quadratic": bool(self.quadratic), **others, "prior": prior}
+        return self._problem_type.of(outcome, pooling, quadratic=bool(self.quadratic), prior=prior, **others)
 
-    def _solver_settings(self) -> dict[str, Any]:
-        return super()._solver_settings() | {"target_accept": _TARGET_ACCEPT.get(type(self._coef_prior()), 0.8)}
+    def _solver(self, problem: Any, seed: int) -> Solver:
+        return solver_of(self, seed)._replace(
+            spreads=(0, 1),
+            # A bounded step costs the cube of the memory.
+            curvature=Curvature(memory=10 if problem.pooling.bounded_sites else 30, flat_rest=True),
+            has_kinks=problem.pooling._has_kinks,
+            target_accept=_TARGET_ACCEPT.get(type(self._coef_prior()), 0.8),
+        )
 
     def _coef_prior(self) -> Distribution | Shrinkage:
         """With ridge="auto", a stand-in."""
@@ -122,107 +102,58 @@ class LinearModel(LabelModel):
     def _tunes_ridge(self) -> bool:
         return self.prior is None and isinstance(self._ridge(), str) and self._ridge() == "auto"
 
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
-        method = resolve_inference(self.inference)
-        problem = self._problem(training, method is not None)
-        prior = problem.hyper["prior"]
-        if isinstance(prior, Shrinkage) and not isinstance(method, NUTS | SVI):
-            raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='nuts' or 'svi'.")
-        ridges = np.full(len(folds), prior.strength if self.prior is None else np.nan)
-        if self._tunes_ridge():
-            share = 0.95 if method is None else 0.2
-            ridges, report = self._best_ridges(training, folds, part_of(report, share)), part_of(report, 1 - share)
-        if method is not None:
-            return [self._sample(problem, method, training, folds[0], ridges[0], report)]
-        is_mle = not ridges.any()
-        penalised = (
-            problem.with_ridges(ridges, is_mle and self.covariate_prior is None) if self.prior is None else problem
-        )
-        fits = self._fit_problem(penalised, None, training, folds, report)
-        troubles = self._troubles_without_ridge(problem, training, fits) if is_mle else [None] * len(fits)
-        return [
-            Outcome(Fitted(problem, fit, _chosen(ridge)), trouble or solver_trouble(fit.status))
-            for fit, ridge, trouble in zip(fits, ridges, troubles, strict=True)
-        ]
-
-    def _troubles_without_ridge(self, problem: LinearProblem, training: Training, fits: list[Fit]) -> list[str | None]:
-        raise NotImplementedError
-
-    def _sample(
-        self, problem: Problem, method: Method, training: Training, fold: Fold, ridge: float, report: Report
-    ) -> Outcome:
+    def _with_prior(self, problem: LinearProblem, ridge: Any, fold: Fold) -> LinearProblem:
+        """The problem of one fold, with its ridge, or with a hierarchical prior in the form that suits its data."""
         prior = Ridge(ridge) if self.prior is None else problem.hyper["prior"]
         if isinstance(prior, HierarchicalNormal):
             count = int(np.count_nonzero(fold.features.inverse_scale)) * (2 if self.quadratic else 1)
             prior = prior._for_data(fold.weights.sum(), count)
-        problem = replace(problem, hyper=problem.hyper | {"prior": prior})
-        [fit] = self._fit_problem(problem, method, training, [fold], report)
-        if isinstance(prior, HierarchicalNormal):
-            ridge = float(np.median(self._ridge_of(fit.params)))
-        return Outcome(Fitted(problem, fit, _chosen(ridge)), solver_trouble(fit.status))
+        return problem.with_hyper(prior=prior)
+
+    def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> LinearProblem:
+        return self._with_prior(self._problem(self._outcome, self._encoding, sampled), self.ridge_, fold)
+
+    def _result(self, state: Fitted, ridge: float, warning: str | None) -> Result:
+        if self.prior is not None and isinstance(self._coef_prior(), HierarchicalNormal):
+            ridge = np.median(self._ridge_of(state.fit.params))
+        chosen = {"ridge_": None if np.isnan(ridge) else float(ridge)}
+        return Result(state, warning or solver_warning(state.fit.status), chosen)
 
     def _ridge_of(self, params: Params) -> np.ndarray:
         """What each draw's hierarchical prior amounts to."""
         return 0.5 / params["global_scale"] ** 2
 
-    def _best_ridges(self, training: Training, folds: Sequence[Fold], report: Report) -> np.ndarray:
-        rough = self._problem(training, sampled=False).for_tuning()
-        losses = inner_loss(rough.with_ridges, self._ridge_grid, self._loss, training, folds, rough.seed, report)
-        return self._ridge_grid[losses.argmin(axis=1)]
+    def _warnings_without_ridge(self, target: LabelTarget, fits: list[Fit]) -> list[str | None]:
+        return [None] * len(fits)
 
-    def _loss(self, fits: Sequence[Fit], predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """(criteria, fits, bags), from the model's usual prediction."""
-        raise NotImplementedError
+    def _best_ridges(self, target: LabelTarget, training: Training, folds: Sequence[Fold], report: Report) -> Any:
+        problem = self._problem(training.outcome, training.encoding, sampled=False)
+        rough = self._for_tuning(replace(target, problem=problem))
+        return self._ridge_grid[inner_loss(rough, self._ridge_grid, self._loss, training, folds, report).argmin(axis=1)]
 
-    def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> Fitted:
-        if self._tunes_ridge() and training is not getattr(self, "_training", None):
+    def _for_tuning(self, target: Any) -> LabelTarget:
+        """Only the ranking of the ridges matters there, and that needs fewer digits."""
+        return replace(target, solver=target.solver._replace(tol=max(target.solver.tol, 1e-5)))
+
+    def _loss(self, target: LabelTarget, fits: Sequence[Fit]) -> np.ndarray:
+        """(criteria, fits, bags)"""
+        query = Query(readouts.log_density)
+        return -predict_folds(target.problem.for_prediction(), fits, target.data, query, target.y).bags[None]
+
+    def _prior(self, training: Training, count: int, seed: int) -> Fitted:
+        if self._tunes_ridge():
             raise ValueError("With ridge='auto' the labels choose the prior. Give a number, or prior='hierarchical'.")
-        return super()._prior_state(training, fold, count, seed)
-
-    def _dims(self, training: Training, params: Params) -> dict[str, list[str]]:
-        leading = ["class"] if len(training.classes) > 2 else []
-        dims = {name: [*leading, "feature"] for name in _PER_FEATURE}
-        return dims | {"intercept": leading, "covariate_coef": [*leading, "covariate"]}
+        return super()._prior(training, count, seed)
 
     def _publish(self) -> None:
         super()._publish()
-        params, standardised = self.params_, self._standardised()
-        self.intercept_, self.coef_ = self._shaped(params["intercept"]), self._shaped(params["coef"])
-        self.quadratic_coef_ = self._shaped(params.get("quadratic_coef", np.zeros_like(params["coef"])))
-        self.covariate_coef_ = self._shaped(params.get("covariate_coef", params["coef"][..., :0]))
-        self.covariate_mean_ = self._state.fit.fold.covariates.mean
-        size = np.linalg.norm(
-            np.atleast_2d(np.hypot(standardised["coef"], standardised.get("quadratic_coef", 0))), axis=0
-        )
-        self.feature_importances_ = size / (size.max() or 1)
-
-    def _shaped(self, values: np.ndarray) -> Any:
-        """As scikit-learn has it."""
-        return values[None] if len(self._order) == 2 else values[()]
-
-    def _standardised(self) -> Params:
-        return {name: draws.mean(axis=0) for name, draws in self._standardised_draws().items()}
-
-    def _standardised_draws(self) -> Params:
-        """With 0 for a column that never varied, whatever the prior made of its coefficient."""
-        problem, fit, _ = self._state
-        assert isinstance(problem, LinearProblem)
-        features = fit.fold.features
-        scalings = {"coef": features, "quadratic_coef": features, "covariate_coef": fit.fold.covariates}
-        return {
-            name: draws * (scalings[name].inverse_scale > 0 if name in scalings else 1)
-            for name, draws in problem.on_standardised_features(fit.params).items()
-        }
+        params, shaped = self.params_, self._outcome.as_attribute
+        self.intercept_, self.coef_ = shaped(params["intercept"]), shaped(params["coef"])
+        self.quadratic_coef_ = shaped(params.get("quadratic_coef", np.zeros_like(params["coef"])))
+        self.feature_importances_ = linear_report.importances(self._state)
 
     def _effects(self) -> Effects:
-        params, series = self._standardised_draws(), {}
-        for site, term in {"coef": "linear", "quadratic_coef": "square"}.items():
-            if site in params and params[site].ndim == 2:
-                series[term] = params[site]
-            elif site in params:
-                suffix = f", {term}" * bool(self.quadratic)
-                series |= {f"class {label}{suffix}": params[site][:, k] for k, label in enumerate(self.classes_)}
-        return Effects("Feature", list(self.encoded_feature_names_), "Standardised coefficient", series)
+        return linear_report.effects(self._state, self._encoding)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per parameter: its `kind`, its `estimate` in the data's units, `standardised`, and `importance`.
@@ -231,42 +162,4 @@ class LinearModel(LabelModel):
         With more than two classes, the index is (class, parameter).
         """
         check_is_fitted(self)
-        draws, standardised = self._state.in_user_units(), self._standardised()
-        if len(self._order) <= 2:
-            return self._table(draws, standardised, prob)
-
-        def of_class(params: Params, code: int, axis: int) -> Params:
-            return {name: v.take(code, axis) if v.ndim > axis else v for name, v in params.items()}
-
-        tables = {
-            label: self._table(of_class(draws, code, 1), of_class(standardised, code, 0), prob)
-            for code, label in enumerate(self.classes_.tolist())
-        }
-        return pd.concat(tables, names=["class"])
-
-    def _table(self, draws: Params, standardised: Params, prob: float) -> pd.DataFrame:
-        features = list(self.encoded_feature_names_)
-        names = {
-            "coef": features,
-            "quadratic_coef": [f"{name}^2" for name in features],
-            "covariate_coef": self._encoding.covariates.encoded_names,
-        }
-        tables = [
-            pd.DataFrame(
-                {
-                    "kind": _KINDS.get(site, "pooling"),
-                    "estimate": np.ravel(draws[site].mean(axis=0)),
-                    **spread_columns(draws[site], prob),
-                    "standardised": np.ravel(standardised[site]),
-                    "importance": self.feature_importances_ if site == "coef" else np.nan,
-                },
-                index=pd.Index(names.get(site) or flat_names(site, draws[site].shape[1:]), name="parameter"),
-            )
-            for site in dict.fromkeys([*_KINDS, *draws])
-            if site in draws and not site.endswith("coef_local")
-        ]
-        return pd.concat(tables)
-
-
-def _chosen(ridge: float) -> dict[str, Any]:
-    return {"ridge_": None if np.isnan(ridge) else float(ridge)}
+        return linear_report.summary(self._state, self._encoding, prob)

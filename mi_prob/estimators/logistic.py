@@ -1,36 +1,17 @@
 """Multiple-instance logistic regression."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 from scipy.special import log_expit
+from sklearn.base import BaseEstimator, ClassifierMixin
 
-from mi_prob._support.checks import check_count
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.estimators.labels import LabelClassifier, check_pooling
-from mi_prob.estimators.linear import LinearModel, LinearProblem
-from mi_prob.estimators.training import Training
-from mi_prob.inference import engine
-from mi_prob.inference.point import Curvature
-from mi_prob.inference.prediction import predict_folds
-from mi_prob.inference.problem import Fit
-from mi_prob.inference.readouts import INSTANCE_LOGIT
-from mi_prob.inference.sites import Params
-from mi_prob.models.labels import logistic, softmax
-from mi_prob.models.pooling import (
-    Learned,
-    Pooling,
-    arithmetic,
-    even_odds_logit,
-    for_prediction,
-    geometric,
-    resolve_pooling,
-)
+from mi_prob.estimators.linear import LinearModel
+from mi_prob.estimators.linear_report import standardised_draws
+from mi_prob.inference.engine import Fit, predict_folds, usual
+from mi_prob.models.rules import AnyPooling
 from mi_prob.models.shrinkage import Shrinkage
 
 _PROBE_RIDGE = 1e-4
@@ -40,15 +21,16 @@ _NO_MLE = (
 )
 
 
-class MILogistic(LinearModel, LabelClassifier):
+@dataclass(eq=False, repr=False)
+class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     """Logistic regression for instances, pooled into the probability of the bag's label.
 
     The fit minimises −Σ log-likelihood + ridge · ‖β‖² on standardised features, with a free intercept.
 
     Parameters
     ----------
-    pooling : "geometric", "arithmetic", "noisy_or", "most_likely", "learned", `AtLeast(r)` or your own function
-        The first two take any number of classes, with a softmax for the instances.
+    pooling : "geometric", "arithmetic", "noisy_or", "most_likely", "learned", `AtLeast(r)` or a rule of your own
+        All but noisy-or and `AtLeast` take any number of classes, with a softmax for the instances.
     ridge : a number, or "auto"; default 2 unless `prior` is given
         0 gives the maximum likelihood estimate. "auto" chooses from 0.01 to 1,000 by the log loss of a 5-fold
         cross-validation within the training bags.
@@ -91,71 +73,32 @@ class MILogistic(LinearModel, LabelClassifier):
     [[0.01, 0.99], [0.06, 0.94]]
     """
 
-    _default_ridge = 2.0
-    _ridge_grid = np.logspace(3, -2, 11)
+    pooling: AnyPooling = "arithmetic"
+    _: KW_ONLY
+    ridge: float | str | None = None
+    quadratic: bool = False
+    prior: Distribution | Shrinkage | str | None = None
+    intercept_prior: Distribution | None = None
+    covariate_prior: Distribution | None = None
+    inference: Any = "map"
+    n_starts: int = 1
+    class_weight: Any = None
+    pos_label: Any = None
+    max_iter: int = 1000
+    tol: float = 3e-7
+    random_state: Any = 0
 
-    def __init__(
-        self,
-        pooling: str | Pooling = "arithmetic",
-        *,
-        ridge: float | str | None = None,
-        quadratic: bool = False,
-        prior: Distribution | Shrinkage | str | None = None,
-        intercept_prior: Distribution | None = None,
-        covariate_prior: Distribution | None = None,
-        inference: Any = "map",
-        n_starts: int = 1,
-        class_weight: Any = None,
-        pos_label: Any = None,
-        max_iter: int = 1000,
-        tol: float = 3e-7,
-        random_state: Any = 0,
-    ) -> None:
-        self.pooling = pooling
-        self.ridge = ridge
-        self.quadratic = quadratic
-        self.prior = prior
-        self.intercept_prior = intercept_prior
-        self.covariate_prior = covariate_prior
-        self.inference = inference
-        self.n_starts = n_starts
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-
-    def _check_training(self, bags: Any, y: Any, groups: Any) -> Training:
-        training = Training.of_classes(bags, y, self.pos_label, groups)
-        if self._two_classes_only:
-            resolve_pooling(self.pooling)
-            training.need_two_classes(self, "geometric or arithmetic pooling, or ")
-        return training
+    _instead_of_two_classes = "geometric or arithmetic pooling, or "
 
     @property
     def _two_classes_only(self) -> bool:  # type: ignore[override]
-        return self.pooling not in ("geometric", "arithmetic", geometric, arithmetic)
-
-    def _problem(self, training: Training, sampled: bool) -> LinearProblem:
-        pooling = check_pooling(self.pooling, training)
-        return LogisticProblem.of(
-            len(training.classes),
-            {"pooling": pooling, **self._linear_hyper(sampled)},
-            n_starts=check_count(self.n_starts, "n_starts"),
-            predictive_hyper={"pooling": for_prediction(pooling)},
-            # A bounded step costs the cube of the memory.
-            curvature=Curvature(memory=10 if isinstance(pooling, Learned) else 30, flat_rest=True),
-            bag_means=pooling == geometric and not self.quadratic,
-            **self._solver_settings(),
-        )
-
-    def _loss(self, fits: Sequence[Fit], predicted: np.ndarray, y: np.ndarray) -> np.ndarray:
-        return -predicted[None, :, np.arange(len(y)), y]
+        return self.pooling == "noisy_or" or bool(getattr(self.pooling, "_positives_needed", None))
 
     def _notes(self) -> tuple[str, ...]:
         if self.prior is not None or self.ridge_ is None:
             return ()
-        in_prior_sds = np.abs(np.atleast_2d(self._standardised()["coef"])).max(axis=0) * np.sqrt(2 * self.ridge_)
+        coef = standardised_draws(self._state)["coef"].mean(axis=0)
+        in_prior_sds = np.abs(np.atleast_2d(coef)).max(axis=0) * np.sqrt(2 * self.ridge_)
         if in_prior_sds.max() < 3:
             return ()
         return (
@@ -163,43 +106,19 @@ class MILogistic(LinearModel, LabelClassifier):
             "prior standard deviations from 0, so the ridge may be holding it back. Try prior='hierarchical'.",
         )
 
-    def _troubles_without_ridge(self, problem: LinearProblem, training: Training, fits: list[Fit]) -> list[str | None]:
+    def _warnings_without_ridge(self, target: Any, fits: list[Fit]) -> list[str | None]:
         """On separable bags the solver stops only because the gradient fades, and a tiny ridge pulls it far back.
 
         At a true maximum the log-odds hardly move. This also catches a level or a region that holds one class only.
         """
-        probe = problem.with_ridges(np.full(len(fits), _PROBE_RIDGE), self.covariate_prior is None)
-        folds = [fit.fold for fit in fits]
-        pulled = engine.fit_folds(probe, training.data, training.y, folds, starts=[fit.params for fit in fits])
-        ends, near = (predict_folds(problem, each, training.data, INSTANCE_LOGIT) for each in (fits, pulled))
-        if problem.n_classes == 2:
-            of_instances = np.abs(ends.instances - near.instances)
-        else:
+        probe = target.problem.with_ridges(np.full(len(fits), _PROBE_RIDGE), self.covariate_prior is None)
+        folds, problem = [fit.fold for fit in fits], target.problem.for_prediction()
+        pulled = replace(target, problem=probe).maximise(folds, starts=[fit.params for fit in fits])
+        ends, near = (predict_folds(problem, each, target.data, usual(problem, True)) for each in (fits, pulled))
+        if problem.outcome.shape:
             of_instances = np.ptp(log_expit(ends.instances) - log_expit(near.instances), axis=2)
-        change = np.maximum(
-            np.ptp(ends.bags - near.bags, axis=2), np.maximum.reduceat(of_instances, training.data.offsets, axis=1)
-        )
+        else:
+            of_instances = np.abs(ends.instances - near.instances)
+        in_bags = np.maximum.reduceat(of_instances, target.data.offsets, axis=1)
+        change = np.maximum(np.ptp(ends.bags - near.bags, axis=2), in_bags)
         return [_NO_MLE if (own[fold.weights > 0] > 1).any() else None for own, fold in zip(change, folds, strict=True)]
-
-
-@dataclass(frozen=True)
-class LogisticProblem(LinearProblem):
-    @classmethod
-    def of(cls, n_classes: int, hyper: Params, **settings: Any) -> LogisticProblem:
-        if n_classes == 2:
-            return cls(logistic, hyper, **settings)
-        return cls(softmax, hyper | {"n_classes": n_classes}, n_classes, **settings)
-
-    def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
-        if (prior := self.hyper["intercept_prior"]) is not None and prior.support is not constraints.real:
-            return {}
-        mean_size = float(np.average(data.sizes, weights=fold.weights))
-        return {"intercept": np.full(self.n_starts, even_odds_logit(self.hyper["pooling"], mean_size))}
-
-    def on_standardised_features(self, params: Params) -> Params:
-        """The labels say nothing of what all classes' coefficients have in common, so that is taken out."""
-        params = super().on_standardised_features(params)
-        shared = () if self.n_classes == 2 else ("intercept", "coef", "quadratic_coef", "covariate_coef")
-        return params | {
-            name: params[name] - params[name].mean(axis=1, keepdims=True) for name in params.keys() & shared
-        }

@@ -1,22 +1,23 @@
-"""What every estimator with a posterior offers: `idata_` and `diagnose`."""
+"""The posterior that an estimator holds: its diagnosis, its form for ArviZ, and the bags that it is of."""
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob.bags.stored import are_same
-from mi_prob.batch.dataset import Dataset
-from mi_prob.estimators.training import as_seed
-from mi_prob.inference.draws import Sampling
-from mi_prob.posterior import Diagnosis, arviz
+from mi_prob.batch import Dataset
+from mi_prob.estimators.training import Training
+from mi_prob.inference.engine import Sampling
+from mi_prob.outcomes import Outcome
+from mi_prob.posterior import Diagnosis, NamedDraws, arviz, coordinate, interval
 from mi_prob.posterior.arviz import LeaveOneOut
-from mi_prob.posterior.diagnosis import diagnose, with_problem
-from mi_prob.posterior.named import NamedDraws, coordinate
+from mi_prob.posterior.diagnosis import diagnose
 
 _CELLS_PER_BLOCK = 2**21
 # How independent problems' statistics make those of one joint draw.
@@ -29,135 +30,114 @@ _COMBINE: dict[str, Any] = {
 }
 
 
-class Posterior(NamedTuple):
-    """What a fit with a posterior keeps beside its state."""
+@dataclass(eq=False)
+class Posterior:
+    """`fitted` holds the draws. It is a `Fitted` for a model of labels, and a `FamilyFit` for one of features."""
 
-    draws: NamedDraws
-    sampling: Sampling
+    fitted: Any
+    training: Training
     diagnosis: Diagnosis
-    data: Dataset
-    ids: np.ndarray
-    weights: np.ndarray
 
     @classmethod
-    def of(
-        cls,
-        draws: NamedDraws,
-        sampling: Sampling,
-        trouble: str | None,
-        data: Dataset,
-        ids: np.ndarray,
-        weights: np.ndarray,
-    ) -> Posterior:
-        return cls(draws, sampling, with_problem(diagnose(draws, sampling), trouble), data, ids, weights)
+    def of(cls, fitted: Any, training: Training, warning: str | None = None) -> Posterior:
+        found = diagnose(fitted.named_draws(training.encoding), fitted.fit.sampling)
+        return cls(fitted, training, replace(found, problems=(warning, *found.problems)) if warning else found)
+
+    def export(self) -> dict[str, Any]:
+        training = self.training
+        given = {"bags": training.bags, "y": training.y, "groups": training.groups}
+        return given | {"precision": training.data.precision, "diagnosis": self.diagnosis}
+
+    @classmethod
+    def restored(cls, fitted: Any, outcome: Outcome, saved: dict[str, Any]) -> Posterior:
+        training = Training.of(saved["bags"], outcome, saved["y"], saved["groups"])
+        training = replace(training, data=replace(training.data, precision=saved["precision"]))
+        return cls(fitted, training, saved["diagnosis"])
 
     @property
-    def trouble(self) -> str | None:
+    def sampling(self) -> Sampling:
+        return self.fitted.fit.sampling
+
+    @property
+    def warning(self) -> str | None:
         return None if self.diagnosis.ok else self.diagnosis.verdict
 
     @property
     def used(self) -> np.ndarray:
-        return self.weights > 0
-
-    def in_blocks(self, bags: np.ndarray) -> list[np.ndarray]:
-        """Few enough bags at a time to hold a value for every draw."""
-        step = max(1, _CELLS_PER_BLOCK // int(np.prod(self.sampling.shape)))
-        return np.split(bags, range(step, len(bags), step))
+        """The positions of the training bags that have a weight."""
+        return np.flatnonzero(self.fitted.weights)
 
     def is_of(self, data: Dataset) -> bool:
         def arrays(each: Dataset) -> tuple[np.ndarray, ...]:
             return each.sizes, each.features, each.covariates, np.ones(0) if each.precision is None else each.precision
 
-        return all(are_same(a, b) for a, b in zip(arrays(self.data), arrays(data), strict=True))
+        return all(are_same(a, b) for a, b in zip(arrays(self.training.data), arrays(data), strict=True))
 
+    def predict(self, data: Dataset) -> np.ndarray:
+        return self.training.outcome.predict_draws(self.fitted.draws(data))
 
-class WithPosterior:
-    """A subclass calls `_keep` at the end of every fit."""
+    def interval(self, data: Dataset, prob: float) -> np.ndarray:
+        parts = self._in_blocks(np.arange(len(data.sizes)))
+        return np.concatenate([interval(self.predict(data.select(part)), prob) for part in parts])
 
-    random_state: Any
-    _likelihood_site: str
-    _posterior: Posterior | None
+    def diagnose(self, notes: tuple[str, ...] = ()) -> Diagnosis:
+        parts = [self.leave_one_out(self.log_likelihood(part)).pareto_k for part in self._in_blocks(self.used)]
+        bags = pd.Index(self.training.bags.ids[self.used], name="bag")
+        return replace(self.diagnosis, pareto_k=pd.Series(np.concatenate(parts), bags, name="pareto_k"), notes=notes)
 
-    def _log_likelihood(self, bags: np.ndarray) -> np.ndarray:
-        """(draws, bags) for the training bags at these positions, before weights."""
-        raise NotImplementedError
+    def log_likelihood(self, bags: np.ndarray) -> np.ndarray:
+        """(draws, bags): each training bag's whole part in the density, which is what leaving it out removes."""
+        training = self.training
+        return self.fitted.log_likelihood(training.data.select(bags), training.y[bags]) * self.fitted.weights[bags]
 
-    def _observed(self) -> dict[str, np.ndarray]:
-        """By name, arrays whose axes are bags and perhaps features."""
-        raise NotImplementedError
-
-    def _keep(self, posterior: Posterior | None) -> None:
-        self._posterior, self._idata = posterior, None
-
-    def _need_posterior(self, what: str, error: type[Exception] = ValueError) -> Posterior:
-        check_is_fitted(self)
-        if self._posterior is None:
-            raise error(f"{what} needs a posterior, but this is a point estimate. Fit with inference='nuts'.")
-        return self._posterior
-
-    @property
-    def idata_(self) -> Any:
-        """The posterior for ArviZ: an `InferenceData` under ArviZ 0.23, and a `DataTree` under 1.x."""
-        posterior = self._need_posterior("idata_", AttributeError)
-        if self._idata is None:
-            chains = posterior.sampling.shape
-            groups = {
-                "posterior": posterior.draws.by_chain(chains[0]),
-                "sample_stats": _joint_stats(posterior.sampling),
-                "log_likelihood": {self._likelihood_site: self._weighted_log_likelihood().reshape(*chains, -1)},
-                "observed_data": {name: values[posterior.used] for name, values in self._observed().items()},
-            }
-            self._idata = arviz.from_groups(groups, *self._axes(posterior))
-        return self._idata
-
-    def diagnose(self) -> Diagnosis:
-        """R-hat, effective sample sizes, divergences and Pareto k, with a verdict and what to try."""
-        posterior = self._need_posterior("diagnose")
-        bags = pd.Index(posterior.ids[posterior.used], name="bag")
-        blocks = posterior.in_blocks(np.flatnonzero(posterior.used))
-        pareto_k = np.concatenate(
-            [self._leave_one_out(self._weighted_log_likelihood(part)).pareto_k for part in blocks]
-        )
-        return replace(posterior.diagnosis, pareto_k=pd.Series(pareto_k, bags, name="pareto_k"), notes=self._notes())
-
-    def _notes(self) -> tuple[str, ...]:
-        return ()
-
-    def _weighted_log_likelihood(self, bags: np.ndarray | None = None) -> np.ndarray:
-        """Each bag's whole part in the density, which is what leaving it out removes."""
-        posterior = self._need_posterior("The log-likelihood")
-        bags = np.flatnonzero(posterior.used) if bags is None else bags
-        return self._log_likelihood(bags) * posterior.weights[bags]
-
-    def _leave_one_out(self, log_likelihood: np.ndarray) -> LeaveOneOut:
-        table = self._need_posterior("Leave-one-out").diagnosis.parameters
+    def leave_one_out(self, log_likelihood: np.ndarray) -> LeaveOneOut:
+        table = self.diagnosis.parameters
         efficiency = 1.0 if table is None else table.ess_bulk.mean() / len(log_likelihood)
         return arviz.leave_one_out(log_likelihood, float(np.clip(efficiency, 0.05, 1)))
 
-    def _axes(self, posterior: Posterior) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
-        dims = {name: ["bag", "feature"][: values.ndim] for name, values in self._observed().items()}
-        coords = posterior.draws.coords | {"bag": coordinate(posterior.ids[posterior.used])}
-        return posterior.draws.dims | dims | {self._likelihood_site: ["bag"]}, coords
+    @cached_property
+    def idata(self) -> Any:
+        chains, (site, observed) = self.sampling.shape, self.fitted.observed(self.training)
+        groups = {
+            "posterior": self.fitted.named_draws(self.training.encoding).by_chain(chains[0]),
+            "sample_stats": _joint_stats(self.sampling),
+            "log_likelihood": {site: self.log_likelihood(self.used).reshape(*chains, -1)},
+            "observed_data": {name: values[self.used] for name, values in observed.items()},
+        }
+        return arviz.from_groups(groups, *self._axes())
 
-    def _record_predictive(self, data: Dataset, draws: np.ndarray, prior: NamedDraws | None = None) -> None:
-        """Add predictive draws to `idata_` if they are of the training bags."""
-        posterior = getattr(self, "_posterior", None)
-        if posterior is None or not posterior.is_of(data):
+    def record_predictive(self, data: Dataset, draws: np.ndarray, prior: NamedDraws | None = None) -> None:
+        """Add predictive draws to `idata` if they are of the training bags."""
+        if not self.is_of(data):
             return
-        [name], draws = self._observed(), draws[:, posterior.used]
+        [name], draws = self.fitted.observed(self.training)[1], draws[:, self.used]
         if prior is None:
-            groups = {"posterior_predictive": {name: draws.reshape(*posterior.sampling.shape, *draws.shape[1:])}}
+            groups = {"posterior_predictive": {name: draws.reshape(*self.sampling.shape, *draws.shape[1:])}}
         else:
             groups = {"prior": prior.by_chain(1), "prior_predictive": {name: draws[None]}}
-        arviz.set_groups(self.idata_, groups, *self._axes(posterior))
+        arviz.set_groups(self.idata, groups, *self._axes())
 
-    def _seed(self, random_state: Any) -> int:
-        return as_seed(self.random_state if random_state is None else random_state)
+    def _axes(self) -> tuple[dict[str, list[str]], dict[str, np.ndarray]]:
+        draws, (site, observed) = self.fitted.named_draws(self.training.encoding), self.fitted.observed(self.training)
+        dims = {name: ["bag", "feature"][: values.ndim] for name, values in observed.items()}
+        bags = coordinate(self.training.bags.ids[self.used])
+        return draws.dims | dims | {site: ["bag"]}, draws.coords | {"bag": bags}
+
+    def _in_blocks(self, bags: np.ndarray) -> list[np.ndarray]:
+        """Few enough bags at a time to hold a value for every draw."""
+        step = max(1, _CELLS_PER_BLOCK // int(np.prod(self.sampling.shape)))
+        return np.split(bags, range(step, len(bags), step))
 
     def __getstate__(self) -> dict[str, Any]:
         # ArviZ's objects would tie a pickle to one line of ArviZ.
-        state: Any = super().__getstate__()
-        return state | {"_idata": None} if "_idata" in state else state
+        return {name: value for name, value in vars(self).items() if name != "idata"}
+
+
+def need_posterior(estimator: Any, what: str, error: type[Exception] = ValueError) -> Posterior:
+    check_is_fitted(estimator)
+    if estimator._posterior is None:
+        raise error(f"{what} needs a posterior, but this is a point estimate. Fit with inference='nuts'.")
+    return estimator._posterior
 
 
 def _joint_stats(sampling: Sampling) -> dict[str, np.ndarray]:

@@ -1,29 +1,25 @@
 """Logistic regression for labelled instances that come in bags."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from numpyro.distributions import Distribution
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_instance_classes, check_positive, check_weights, one_array_per_bag, preview
-from mi_prob.bags import Bags, as_bags
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.estimators.labels import Fitted, LabelModel
-from mi_prob.estimators.linear import covariates_in_user_units
-from mi_prob.estimators.training import Training
-from mi_prob.inference import prediction, readouts
-from mi_prob.inference.problem import Problem
-from mi_prob.inference.sites import Params
+from mi_prob._support.checks import check_instance_classes, check_positive, check_weights, preview
+from mi_prob.bags import as_bags
+from mi_prob.batch import Encoding, Fold, Schema
+from mi_prob.estimators.labels import LabelModel
+from mi_prob.estimators.linear_problem import covariates_in_user_units
+from mi_prob.inference.engine import Params, Problem
 from mi_prob.models.distributions import Ridge, check_positive_support
-from mi_prob.models.labels import COVARIATE_RIDGE
+from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.models.semi import MOST_VARYING, semi_mi
-from mi_prob.posterior.named import Axis, Effects, NamedDraws
+from mi_prob.outcomes import InstanceClasses, Outcome
+from mi_prob.posterior import Axis, Effects, NamedDraws
 
 _MOST_BY_DEFAULT = 8
 _DIMS = {
@@ -34,6 +30,7 @@ _DIMS = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class SemiMILogistic(LabelModel):
     """Each instance has its own label, and each bag its own coefficients: β_bag ~ Normal(β + Γ · bag's mean, τ).
 
@@ -66,53 +63,23 @@ class SemiMILogistic(LabelModel):
     ['intercept', 'x0', 'x1']
     """
 
-    _batches_folds = False
-    _labels_instances = True
+    varying: str | Sequence[str] = "auto"
+    _: KW_ONLY
+    context: bool = True
+    ridge: float = 0.5
+    bag_sd_prior: Distribution | None = None
+    intercept_prior: Distribution | None = None
+    covariate_prior: Distribution | None = None
+    inference: Any = "map"
+    pos_label: Any = None
+    max_iter: int = 1000
+    tol: float = 1e-6
+    random_state: Any = 0
 
-    def __init__(
-        self,
-        varying: str | Sequence[str] = "auto",
-        *,
-        context: bool = True,
-        ridge: float = 0.5,
-        bag_sd_prior: Distribution | None = None,
-        intercept_prior: Distribution | None = None,
-        covariate_prior: Distribution | None = None,
-        inference: Any = "map",
-        pos_label: Any = None,
-        max_iter: int = 1000,
-        tol: float = 1e-6,
-        random_state: Any = 0,
-    ) -> None:
-        self.varying = varying
-        self.context = context
-        self.ridge = ridge
-        self.bag_sd_prior = bag_sd_prior
-        self.intercept_prior = intercept_prior
-        self.covariate_prior = covariate_prior
-        self.inference = inference
-        self.pos_label = pos_label
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+    def _kind_of_label(self) -> Outcome:
+        return InstanceClasses(pos_label=self.pos_label)
 
-    def _check_training(self, bags: Any, y: Any, groups: Any) -> Training:
-        training = Training.of_instance_classes(bags, y, self.pos_label, groups)
-        if len(training.classes) > 2:
-            raise ValueError(
-                f"SemiMILogistic takes two classes, but the labels have {len(training.classes)}: "
-                f"{preview(training.classes)}. Fit one model per class, against the rest."
-            )
-        return training
-
-    def _fold(self, training: Training, weights: np.ndarray) -> Fold:
-        if len(present := np.unique(np.hstack(list(training.y[weights > 0])))) < 2:
-            raise ValueError(
-                f"All instances of the bags with a weight are of class {preview(training.labels(present))}."
-            )
-        return training.fold(weights)
-
-    def _problem(self, training: Training, sampled: bool) -> Problem:
+    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> Problem:
         if self.context not in (True, False):
             raise ValueError(f"context must be True or False; got {self.context!r}.")
         if self.bag_sd_prior is not None:
@@ -120,11 +87,10 @@ class SemiMILogistic(LabelModel):
         ridge = Ridge(check_positive(self.ridge, "ridge"))
         hyper = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, sampled)
         hyper |= {"prior": ridge, "context_prior": ridge, "bag_sd_prior": self.bag_sd_prior}
-        hyper |= {"varying": self._varying_columns(training), "context": bool(self.context)}
-        return SemiProblem(semi_mi, hyper, n_classes=None, **self._solver_settings())
+        hyper |= {"varying": self._varying_columns(encoding.features), "context": bool(self.context)}
+        return SemiProblem(semi_mi, hyper, outcome)
 
-    def _varying_columns(self, training: Training) -> np.ndarray:
-        schema = training.encoding.features
+    def _varying_columns(self, schema: Schema) -> np.ndarray:
         names, chosen = schema.encoded_names, self.varying
         if isinstance(chosen, str):
             by_word = {"all": names, "intercept": [], "auto": names if len(names) <= _MOST_BY_DEFAULT else []}
@@ -139,7 +105,7 @@ class SemiMILogistic(LabelModel):
 
     def predict_proba(self, bags: Any) -> list[np.ndarray]:
         """One (instances, 2) array per bag, in the order of `classes_`."""
-        return [np.column_stack([1 - p, p])[:, self._order] for p in self.predict_instances(bags)]
+        return [np.column_stack([1 - p, p])[:, self._outcome.order] for p in self.predict_instances(bags)]
 
     def predict(self, bags: Any) -> list[np.ndarray]:
         """Each instance's more probable class, as one array per bag."""
@@ -151,38 +117,13 @@ class SemiMILogistic(LabelModel):
         is_right = np.concatenate(self.predict(bags)) == check_instance_classes(y, bags.sizes, least=1)[0]
         return float(np.average(is_right, weights=np.repeat(check_weights(sample_weight, bags), bags.sizes)))
 
-    def _terms(self, state: Fitted, names: Sequence[str]) -> list[str]:
-        return ["intercept", *(names[column] for column in state.problem.hyper["varying"])]
-
-    def _dims(self, training: Training, params: Params) -> dict[str, list[str]]:
-        return _DIMS
-
-    def _axes_of(self, training: Training, state: Fitted) -> dict[str, Axis]:
-        used = cast(SemiProblem, state.problem).term_scales(state.fit.fold) > 0
-        terms = self._terms(state, training.encoding.features.encoded_names)
-        return super()._axes_of(training, state) | {"term": Axis(terms, used)}
-
-    def _observed(self) -> dict[str, np.ndarray]:
-        assert self._training is not None
-        return {"positives": np.array([labels.sum() for labels in self._training.y])}
-
-    def _unlabelled(self, bags: Bags) -> Training:
-        return replace(Training.unlabelled(bags), y=one_array_per_bag([np.zeros(size, int) for size in bags.sizes]))
-
-    def _simulate(self, state: Fitted, data: Dataset, seed: int) -> tuple[list[np.ndarray], np.ndarray]:
-        """The labels are one (draws, instances) array per bag."""
-        query = prediction.Query(instances=readouts.replicate)
-        codes = prediction.predict(state.problem, state.fit, data, query, seed=seed).instances
-        return [self._as_labels(own.T) for own in data.split(codes.T)], data.sum_per_bag(codes.T).T
-
     def _publish(self) -> None:
         super()._publish()
         params, fold = self.params_, self._state.fit.fold
-        self.terms_ = np.array(self._terms(self._state, list(self.encoded_feature_names_)), dtype=object)
+        self.terms_ = np.array(self._state.problem.terms(self._encoding), dtype=object)
         self.intercept_, self.coef_, self.bag_sd_ = params["intercept"][None], params["coef"][None], params["bag_sd"]
         self.context_coef_ = params.get("context_coef", np.zeros((len(self.terms_), self.coef_.size)))
-        self.covariate_coef_ = params.get("covariate_coef", np.zeros(0))[None]
-        self.feature_mean_, self.covariate_mean_ = fold.features.mean, fold.covariates.mean
+        self.feature_mean_ = fold.features.mean
         size = np.abs(self._effects().draws["coef"].mean(axis=0))
         self.feature_importances_ = size / (size.max() or 1)
 
@@ -202,6 +143,15 @@ class SemiMILogistic(LabelModel):
 
 @dataclass(frozen=True)
 class SemiProblem(Problem):
+    def terms(self, encoding: Encoding) -> list[str]:
+        return ["intercept", *(encoding.features.encoded_names[column] for column in self.hyper["varying"])]
+
+    def dims(self, params: Params, encoding: Encoding) -> dict[str, list[str]]:
+        return _DIMS
+
+    def axes(self, fold: Fold, encoding: Encoding) -> dict[str, tuple[Any, Any]]:
+        return super().axes(fold, encoding) | {"term": (self.terms(encoding), self.term_scales(fold) > 0)}
+
     def term_scales(self, fold: Fold) -> np.ndarray:
         return np.concatenate([[1], fold.features.inverse_scale[self.hyper["varying"]]])
 

@@ -1,34 +1,31 @@
-"""Choose a hyperparameter by cross-validation inside each training fold, with all the inner fits in one batch."""
-
-from __future__ import annotations
+"""Choose a ridge by cross-validation inside each training fold, with all the inner fits in one batch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from mi_prob._support.progress import Report, part_of
 from mi_prob._support.splits import stratified_splits
-from mi_prob.batch.dataset import Fold
+from mi_prob.batch import Fold
 from mi_prob.estimators.training import Training
-from mi_prob.inference import engine
-from mi_prob.inference.prediction import predict_folds
-from mi_prob.inference.problem import Fit, Problem
+from mi_prob.inference.engine import Fit, LabelTarget
 
 _INNER_FOLDS = 5
 _WEIGHTS_PER_PASS = 2**21
 
 
 def inner_loss(
-    problem_with: Callable[[np.ndarray], Problem],
+    target: Any,
     grid: np.ndarray,
-    loss: Callable[[Sequence[Fit], np.ndarray, np.ndarray], np.ndarray],
+    loss: Callable[[LabelTarget, Sequence[Fit]], np.ndarray],
     training: Training,
     folds: Sequence[Fold],
-    seed: int,
     report: Report,
 ) -> np.ndarray:
-    """(folds, grid): the mean held-out loss. `problem_with` takes one value per inner fit.
+    """(folds, grid): the mean held-out loss of each ridge.
 
     `loss` gives (criteria, fits, bags), and the worst of the criteria's means counts.
     """
@@ -36,19 +33,15 @@ def inner_loss(
     losses = [0.0] * len(folds)
     for first in range(0, len(folds), per_pass):
         outer = range(first, min(first + per_pass, len(folds)))
+        seed = target.solver.seed
         inner = [(k, weights) for k in outer for weights in inner_weights(training, folds[k].weights, seed)]
-        repeated = [
-            fold
-            for k, weights in inner
-            for fold in [training.data.fold(weights)._replace(target=folds[k].target)] * len(grid)
-        ]
-        problem = problem_with(np.tile(grid, len(inner)))
-        fits = engine.fit_folds(problem, training.data, training.y, repeated, part_of(report, len(outer) / len(folds)))
-        predicted = np.split(predict_folds(problem, fits, training.data).bags, len(inner))
-        for position, ((k, weights), values) in enumerate(zip(inner, predicted, strict=True)):
-            held_out, own = folds[k].weights > weights, fits[position * len(grid) : (position + 1) * len(grid)]
-            shares = folds[k].weights[held_out] / folds[k].weights.sum()
-            losses[k] += loss(own, values[:, held_out], training.y[held_out]) @ shares
+        scaled = [training.data.fold(weights)._replace(target=folds[k].target) for k, weights in inner]
+        repeated = [fold for fold in scaled for _ in grid]
+        each = replace(target, problem=target.problem.with_ridges(np.tile(grid, len(inner))))
+        fits = each.maximise(repeated, part_of(report, len(outer) / len(folds)))
+        for (k, weights), values in zip(inner, np.split(loss(each, fits), len(inner), axis=1), strict=True):
+            held_out = folds[k].weights > weights
+            losses[k] += values[..., held_out] @ (folds[k].weights[held_out] / folds[k].weights.sum())
     return np.max(losses, axis=1)
 
 
@@ -56,11 +49,12 @@ def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np
     """The weights of each inner fold's training bags."""
     members = np.flatnonzero(weights)
     groups = None if training.groups is None else training.groups[members]
-    strata = training.y[members] if len(training.classes) else np.zeros(len(members), int)
+    classes = training.outcome.strata(training.y)
+    strata = np.zeros(len(members), int) if classes is None else classes.codes[members]
     fewest = pd.Series(members if groups is None else groups).groupby(strata).nunique().min()
-    least, unit = 2 if len(training.classes) else 3, "bags" if groups is None else "groups"
+    least, unit = 3 if classes is None else 2, "bags" if groups is None else "groups"
     if fewest < least:
-        needed = f"two {unit} of each class" if len(training.classes) else f"three {unit}"
+        needed = f"three {unit}" if classes is None else f"two {unit} of each class"
         raise ValueError(f"Choosing by cross-validation needs at least {needed}; give a fixed value.")
     splits = stratified_splits(strata, groups, min(_INNER_FOLDS, fewest), 1, seed)
     return [weights * np.isin(np.arange(len(weights)), members[train]) for train, _ in splits]

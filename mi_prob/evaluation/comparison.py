@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
+from scipy import special
 
 from mi_prob.evaluation.experiment import plan
-from mi_prob.evaluation.metrics import corrected_t_test
 from mi_prob.evaluation.validation import evaluate
 
 
@@ -43,20 +43,20 @@ def compare(
         raise ValueError("compare takes a dict from names to estimators, such as {'a': MILogistic()}.")
     experiment = plan(models.values(), bags, y, cv, repeats, groups, scoring, random_state)
     results = {name: evaluate(model, experiment, n_jobs, progress, str(name)) for name, model in models.items()}
-    loss, *columns = ("rmse", "r2", "mae") if experiment.is_regression else ("error", "auc", "log_loss")
+    loss, *columns = experiment.outcome.figures
 
     def rank(name: str) -> tuple[float, float]:
         # Rounded, since equal error counts can differ in the last bit.
         first = float(f"{getattr(results[name], loss):.12g}")
-        return first, np.nan_to_num(getattr(results[name], columns[-1]), nan=np.inf)
+        return first, np.nan_to_num(getattr(results[name], experiment.outcome.figures[-1]), nan=np.inf)
 
     ranked = sorted(results, key=rank)
-    best, power = results[ranked[0]].scores, 2 if experiment.is_regression else 1
+    best, losses = results[ranked[0]].scores, experiment.outcome.fold_losses
     test_to_train = best.n_test.sum() / best.n_train.sum()
     rows: list[dict[str, float]] = []
     for name in ranked:
         result = results[name]
-        differences = (result.scores[loss] ** power - best[loss] ** power).to_numpy()
+        differences = losses(result.scores) - losses(best)
         rows.append(
             {column: getattr(result, column) for column in (loss, f"{loss}_sd", *columns)}
             | result.further
@@ -64,3 +64,18 @@ def compare(
             | {column: getattr(result, column) for column in (f"baseline_{loss}", "seconds")}
         )
     return pd.DataFrame(rows, index=pd.Index(ranked, name="model"))
+
+
+def corrected_t_test(differences: np.ndarray, test_to_train: float) -> float:
+    """The two-sided p-value of Nadeau and Bengio's corrected resampled t-test, from one difference per fold.
+
+    Folds share training bags, so their differences vary less than independent ones would; `test_to_train`, the ratio of
+    the sets' sizes, makes up for that.
+    """
+    if len(differences) < 2:
+        return np.nan
+    mean, variance = differences.mean(), differences.var(ddof=1)
+    if variance == 0:
+        return float(mean == 0)
+    t = mean / np.sqrt((1 / len(differences) + test_to_train) * variance)
+    return float(2 * special.stdtr(len(differences) - 1, -abs(t)))

@@ -1,7 +1,5 @@
 """Compare posteriors by how well each predicts the label of a bag that is left out."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -13,6 +11,7 @@ from scipy.special import logsumexp, softmax
 
 from mi_prob._support.progress import progress_bar
 from mi_prob.bags.stored import are_same
+from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 
 _EVEN_WEIGHTS = 0.1
@@ -35,13 +34,13 @@ def compare_loo(models: Mapping[str, Any], *, refit: bool = False, progress: boo
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("compare_loo takes a dict from names to fitted models, such as {'a': posterior}.")
-    evidence = {name: _evidence(name, model) for name, model in models.items()}
-    for position, (name, each) in enumerate(evidence.items()):
-        for other_name, other in list(evidence.items())[:position]:
+    posteriors = {name: _posterior(name, model) for name, model in models.items()}
+    for position, (name, each) in enumerate(posteriors.items()):
+        for other_name, other in list(posteriors.items())[:position]:
             if difference := _difference(each, other):
                 raise ValueError(f"{other_name!r} and {name!r} were fitted to different data: {difference} differ.")
     pointwise, rows = {}, {}
-    for name, each in evidence.items():
+    for name, each in models.items():
         pointwise[name], rows[name] = _assess(str(name), each, refit, progress)
     names = sorted(models, key=lambda name: -pointwise[name].sum())
     elpd = np.array([pointwise[name] for name in names])
@@ -74,41 +73,31 @@ def stacking_weights(elpd: np.ndarray) -> np.ndarray:
     return np.round(weights / weights.sum(), 10)
 
 
-def _evidence(name: str, model: Any) -> Any:
-    if not hasattr(model, "_label_evidence"):
+def _posterior(name: str, model: Any) -> Posterior:
+    if not hasattr(model, "_left_out"):
         raise ValueError(
             f"{name!r} is a {type(model).__name__}, which has no likelihood of the labels; a likelihood of features "
             "cannot be ranked against one. Use mi.compare, which takes any classifier."
         )
     try:
-        evidence = model._label_evidence()
+        posterior = need_posterior(model, "compare_loo")
     except ValueError as error:
         raise type(error)(f"{name!r}: {error}") from None
-    if (evidence.weights != 1).any():
+    if (posterior.fitted.weights[posterior.used] != 1).any():
         raise ValueError(f"{name!r} was fitted with sample or class weights, so its posterior is not of these labels.")
-    return evidence
+    return posterior
 
 
-def _difference(first: Any, second: Any) -> str | None:
+def _difference(*posteriors: Posterior) -> str | None:
     """Models may use different columns of the same bags, but the features that they share must agree."""
-    one, other = first.bags, second.bags
+    one, other = (each.training.bags[each.used] for each in posteriors)
+    first, second = (each.training.outcome for each in posteriors)
+    labels = [each.training.outcome.labels(each.training.y[each.used]) for each in posteriors]
     if not np.array_equal(one.sizes, other.sizes):
         return "the number, order or sizes of the bags"
     if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
         return "the bags' ids"
-    return _feature_difference(one, other) if _same_labels(first, second) else "the labels"
-
-
-def _same_labels(first: Any, second: Any) -> bool:
-    """Classes may go by other names. Values may not, since a density depends on their scale."""
-    if first.are_classes != second.are_classes or first.labels.shape != second.labels.shape:
-        return False
-    if not first.are_classes:
-        return np.array_equal(first.labels, second.labels)
-    pairs = set(zip(first.labels.tolist(), second.labels.tolist(), strict=True))
-    one_to_one = len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
-    same_classes = {a for a, _ in pairs} == {b for _, b in pairs}
-    return one_to_one and not (same_classes and any(a != b for a, b in pairs))
+    return _feature_difference(one, other) if first.kind == second.kind and first.are_same(*labels) else "the labels"
 
 
 def _feature_difference(one: Any, other: Any) -> str | None:
@@ -127,19 +116,20 @@ def _feature_difference(one: Any, other: Any) -> str | None:
     return None
 
 
-def _assess(name: str, evidence: Any, refit: bool, progress: bool | None) -> tuple[np.ndarray, dict[str, Any]]:
-    elpd, pareto_k = evidence.leave_one_out
+def _assess(name: str, model: Any, refit: bool, progress: bool | None) -> tuple[np.ndarray, dict[str, Any]]:
+    posterior = model._posterior
+    elpd, pareto_k = posterior.leave_one_out(log_likelihood := posterior.log_likelihood(posterior.used))
     # A label that every draw is nearly sure of has a heavy tail too, but of weights that are all about the same.
-    weights = softmax(-evidence.log_likelihood, axis=0)
+    weights = softmax(-log_likelihood, axis=0)
     is_uneven = weights.std(axis=0) > _EVEN_WEIGHTS * weights.mean(axis=0)
-    high, trusted = np.flatnonzero((pareto_k > HIGH_PARETO_K) & is_uneven), evidence.is_trusted
+    high, trusted = np.flatnonzero((pareto_k > HIGH_PARETO_K) & is_uneven), posterior.diagnosis.ok
     if refit and len(high):
         with progress_bar(f"Refitting {name}", progress) as report:
             for bag in high:
-                elpd[bag], is_trusted = evidence.refit(bag)
+                elpd[bag], is_trusted = model._left_out(posterior.used[[bag]])
                 trusted &= is_trusted
                 report(1 / len(high))
-    within_sample = logsumexp(evidence.log_likelihood, axis=0) - np.log(len(evidence.log_likelihood))
+    within_sample = logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood))
     left = 0 if refit else len(high)
     counts = {"high_k": left, "refits": len(high) - left}
     return elpd, {"p_loo": (within_sample - elpd).sum(), **counts, "reliable": bool(trusted and not left)}

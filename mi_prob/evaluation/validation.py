@@ -12,10 +12,9 @@ from numpy.typing import ArrayLike
 
 from mi_prob._support.progress import progress_bar
 from mi_prob._support.splits import Split, number_repeats
-from mi_prob.evaluation import metrics
 from mi_prob.evaluation.experiment import FOLD_COLUMNS, Experiment, plan
-from mi_prob.evaluation.folds import Tested, named_scores, of_values, positive_class, run_folds
-from mi_prob.evaluation.results import CVRegressionResult, CVResult
+from mi_prob.evaluation.folds import named_scores, run_folds
+from mi_prob.outcomes import Tested
 
 
 def cross_validate(
@@ -60,57 +59,42 @@ def cross_validate(
     return evaluate(model, experiment, n_jobs, progress, type(model).__name__)
 
 
-def evaluate(
-    model: Any, experiment: Experiment, n_jobs: int | None, progress: bool | None, title: str
-) -> CVResult | CVRegressionResult:
+def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: bool | None, title: str) -> Any:
     started = time.perf_counter()
     with progress_bar(title, progress) as report:
         tested, further = zip(*run_folds(model, experiment, n_jobs, report), strict=True)
+    outcome, splits = experiment.outcome.as_seen_by(model), experiment.splits
+    repeat_of = number_repeats(splits)
 
     def standard(tested: Tested, test: np.ndarray) -> dict[str, float]:
-        measure = metrics.of_values if experiment.is_regression else metrics.of_classes
-        return measure(tested, experiment.truth[experiment.cases(test)])
+        return outcome.metrics(tested, experiment.truth_of(test))
 
     def measure(tested: Tested, test: np.ndarray) -> dict[str, float]:
-        return standard(tested, test) | named_scores(model, experiment, tested, test)
+        return standard(tested, test) | named_scores(outcome, experiment, tested, test)
 
-    splits, repeat_of = experiment.splits, number_repeats(experiment.splits)
-    kept = [each.predicted if experiment.is_regression else each.probabilities for each in tested]
-    predictions = np.full((repeat_of[-1] + 1, len(experiment.truth), *kept[0].shape[1:]), np.nan)
-    rows = []
+    kept = np.full((repeat_of[-1] + 1, len(experiment.truth), *tested[0].kept.shape[1:]), np.nan)
+    rows, featureless = [], []
     for number, (repeat, (train, test)) in enumerate(zip(repeat_of, splits, strict=True)):
-        predictions[repeat, experiment.cases(test)] = kept[number]
+        kept[repeat, outcome.cases(experiment.bags, test)] = tested[number].kept
         place = (repeat, number - np.searchsorted(repeat_of, repeat), len(train), len(test))
         rows.append(dict(zip(FOLD_COLUMNS, place, strict=True)) | measure(tested[number], test) | further[number])
+        featureless.append(outcome.baseline(experiment.truth_of(train), len(tested[number].kept)))
     pooled, scores = _per_repeat(measure, tested, splits, repeat_of), pd.DataFrame(rows)
-    baseline = _per_repeat(standard, [_without_features(experiment, split) for split in splits], splits, repeat_of)
-    mean, baseline = pooled.mean().to_dict(), baseline.mean().to_dict()
-    shared: dict[str, Any] = {
+    baseline = _per_repeat(standard, featureless, splits, repeat_of)
+    figures = pd.concat([pooled.mean(), pooled.std().add_suffix("_sd"), baseline.mean().add_prefix("baseline_")])
+    shared = {
         "further": {name: float((pooled if name in pooled else scores)[name].mean()) for name in experiment.scorers},
         "scores": scores,
         "splits": splits,
         "seconds": time.perf_counter() - started,
     }
-    if experiment.is_regression:
-        figures = (mean["rmse"], float(pooled.rmse.std()), mean["r2"], mean["mae"], baseline["rmse"])
-        return CVRegressionResult(*figures, predictions=predictions, **shared)
-    figures = (mean["error"], float(pooled.error.std()), mean["auc"], mean["log_loss"], baseline["error"])
-    shared |= {"labels": experiment.classes[experiment.truth], "pos_label": positive_class(model, experiment)}
-    return CVResult(*figures, baseline["log_loss"], probabilities=predictions, classes=experiment.classes, **shared)
+    return outcome.result(figures.to_dict() | shared, kept, experiment.truth)
 
 
 def _per_repeat(measure: Callable[..., Any], tested: Any, splits: list[Split], repeat_of: np.ndarray) -> pd.DataFrame:
     rows = []
     for repeat in range(repeat_of[-1] + 1):
         folds = np.flatnonzero(repeat_of == repeat)
-        pooled = Tested(*(np.concatenate([getattr(tested[k], name) for k in folds]) for name in vars(tested[0])))
+        pooled = Tested(*map(np.concatenate, zip(*(tested[k] for k in folds), strict=True)))
         rows.append(measure(pooled, np.concatenate([splits[k][1] for k in folds])))
     return pd.DataFrame(rows)
-
-
-def _without_features(experiment: Experiment, split: Split) -> Tested:
-    train, test = (experiment.cases(part) for part in split)
-    if experiment.is_regression:
-        return of_values(np.full(len(test), experiment.truth[train].mean()))
-    shares = np.bincount(experiment.truth[train], minlength=len(experiment.classes)) / len(train)
-    return Tested(np.full(len(test), shares.argmax()), np.tile(shares, (len(test), 1)), np.zeros(len(test)))

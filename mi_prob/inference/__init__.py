@@ -1,6 +1,8 @@
 """Optimisation, sampling and the engine that runs any NumPyro model of bags. Nothing here knows a particular model."""
 
-from mi_prob.inference.minimise import Minimum, Status, lbfgsb
-from mi_prob.inference.settings import NUTS, SVI, Laplace
+from mi_prob.inference.laplace import Laplace
+from mi_prob.inference.nuts import NUTS
+from mi_prob.inference.solver.minimise import Minimum, Status, lbfgsb
+from mi_prob.inference.svi import SVI
 
 __all__ = ["NUTS", "SVI", "Laplace", "Minimum", "Status", "lbfgsb"]

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields, is_dataclass, replace
+from types import FunctionType, NoneType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from numpyro.distributions import Distribution
+from numpyro import handlers
+from numpyro.distributions import Distribution, constraints, transforms
+
+from mi_prob.inference.compiling import meaning
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,20 +28,16 @@ class Varying:
         return cls(values, np.arange(len(values)))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class _Constant:
-    """A value that is compiled in. One that cannot be hashed is only the same as itself."""
+    """A value that is compiled in. A user's own goes by its type or code, and `Call.meaning` tells those apart."""
 
-    value: Any
+    key: Any
+    value: Any = field(compare=False)
 
-    def _key(self) -> Any:
-        return (type(self.value), self.value) if isinstance(self.value, Hashable) else id(self.value)
-
-    def __hash__(self) -> int:
-        return hash(self._key())
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Constant) and self._key() == other._key()
+    @classmethod
+    def of(cls, value: Any) -> _Constant:
+        return cls((type(value), getattr(value, "__code__", None) if _holds_users_code(value) else value), value)
 
 
 @jax.tree_util.register_dataclass
@@ -53,20 +54,64 @@ class Call:
     traced: list[Any]
     constants: tuple[_Constant | None, ...] = field(metadata={"static": True})
     structure: Any = field(metadata={"static": True})
+    meaning: str = field(default="", metadata={"static": True})
+    """Of a model that holds a user's code, which may have changed since it was compiled."""
 
     @classmethod
     def of(cls, model: Callable[..., Any], batch: Any, y: Any, hyper: dict[str, Any]) -> Call:
         parts, structure = jax.tree.flatten((model, hyper), is_leaf=lambda part: isinstance(part, Distribution))
         is_traced = [isinstance(part, np.ndarray | jax.Array | Distribution | Varying) for part in parts]
         traced = [_as_floats(part) for part, flag in zip(parts, is_traced, strict=True) if flag]
-        constants = tuple(None if flag else _Constant(part) for part, flag in zip(parts, is_traced, strict=True))
-        return cls(batch, y, traced, constants, structure)
+        constants = tuple(None if flag else _Constant.of(part) for part, flag in zip(parts, is_traced, strict=True))
+        call = cls(batch, y, traced, constants, structure)
+        return replace(call, meaning=meaning(_sites, take(call, 0))) if _holds_users_code((model, hyper)) else call
 
     def __call__(self) -> Any:
         traced = iter(self.traced)
         parts = [next(traced) if constant is None else constant.value for constant in self.constants]
         model, hyper = jax.tree.unflatten(self.structure, parts)
         return model(self.batch, self.y, **hyper)
+
+
+def _holds_users_code(tree: Any) -> bool:
+    nodes: list[Any] = []
+    jax.tree.leaves(tree, is_leaf=lambda node: bool(nodes.append(node)))  # type: ignore[func-returns-value]
+    return not all(map(_is_built_in, nodes))
+
+
+def _is_built_in(node: Any) -> bool:
+    if isinstance(node, FunctionType):
+        return node.__globals__.get("__name__", "").startswith("mi_prob.")
+    package = type(node).__module__.partition(".")[0]
+    if package in ("mi_prob", "numpyro") and isinstance(
+        node, Distribution | transforms.Transform | constraints.Constraint
+    ):
+        return True
+    if package == "mi_prob" and is_dataclass(node):
+        return not _holds_users_code([getattr(node, each.name) for each in fields(node) if each.compare])
+    is_plain = type(node) in (NoneType, bool, int, float, str, tuple, list, dict)
+    return is_plain or isinstance(node, np.ndarray | np.generic | jax.Array)
+
+
+def _sites(call: Call) -> dict[str, Any]:
+    """All that the engine can read of a model, in order. It accepts any model; `find_space` has the checks."""
+
+    def zeros(site: dict[str, Any]) -> Any:
+        is_whole = site["name"] == "y" or getattr(site["fn"].support, "is_discrete", False)
+        return jnp.zeros(site["fn"].shape(site["kwargs"]["sample_shape"]), int if is_whole else float)
+
+    def if_latent(site: dict[str, Any]) -> Any:
+        return zeros(site) if site["type"] == "sample" and site["value"] is None else None
+
+    found = {}
+    trace = handlers.trace(handlers.substitute(call, substitute_fn=if_latent)).get_trace()
+    for position, (name, site) in enumerate(trace.items()):
+        found[f"{position} {name} {site['type']} {site.get('is_observed')}"] = (site["value"], site.get("scale"))
+        if site["type"] == "sample":
+            parameters, structure = jax.tree.flatten(site["fn"])
+            density = site["fn"].log_prob(zeros(site)) if _holds_users_code(site["fn"]) else None
+            found[f"{position} {structure} {type(site['fn'].support)}"] = (parameters, density)
+    return found
 
 
 def _as_floats(part: Any) -> Any:

@@ -3,11 +3,10 @@
 Each chain is a job for a pool of threads. Under `vmap`, every chain would wait for the longest trajectory.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 from functools import partial
 from threading import Event, Lock
 from typing import Any, NamedTuple
@@ -19,15 +18,57 @@ from jax import Array, lax
 from joblib import cpu_count
 from numpyro.infer.hmc import hmc
 
-from mi_prob._support.progress import Report
+from mi_prob._support.checks import check_count, check_probability
+from mi_prob._support.progress import Report, part_of
 from mi_prob.inference.calls import Call
-from mi_prob.inference.settings import NUTS
+from mi_prob.inference.compiling import compiled, on_device
+from mi_prob.inference.density import SHARE_OF_STARTS, Density, Method, Sampling, Target, params_at, stack
 from mi_prob.inference.sites import NOT_FINITE, Space
 
 # Control returns to Python about this often, for the progress bar and for Ctrl-C.
 _SECONDS_PER_ROUND = 0.3
 _MOST_PER_ROUND = 512
 _MOST_FOR_DENSE_MASS = 20
+
+
+@dataclass(frozen=True)
+class NUTS(Method):
+    """The No-U-Turn sampler: exact in the long run, and it shows when it has failed.
+
+    Parameters
+    ----------
+    draws, warmup : per chain
+    chains : they run side by side on the machine's cores
+    target_accept : higher means smaller steps and fewer divergences
+        By default 0.8, or more for a model that is known to need it.
+    max_tree_depth : a draw takes at most 2 to this power steps
+    dense_mass : whether warm-up learns correlations; by default if there are at most 20 parameters
+    progress : whether to show a progress bar; by default only in a terminal or a notebook
+    """
+
+    draws: int = 1000
+    warmup: int = 500
+    chains: int = 4
+    target_accept: float | None = None
+    max_tree_depth: int = 10
+    dense_mass: bool | None = None
+    progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in {"draws": 10, "warmup": 1, "chains": 1, "max_tree_depth": 1}.items():
+            check_count(getattr(self, name), name, least)
+        if self.target_accept is not None:
+            check_probability(self.target_accept, "target_accept")
+
+    def _infer(self, target: Target, folds: Sequence[Any], report: Report) -> list[Any]:
+        density = target.density(*folds)
+        settings = replace(self, target_accept=self.target_accept or density.target_accept)
+        starts = density.starts(self.chains, part_of(report, SHARE_OF_STARTS))
+        first, space = starts.positions + density.jitter(self.chains), density.space
+        positions, stats = _run_chains(settings, density, first, part_of(report, 1 - SHARE_OF_STARTS))
+        pairs = zip(density.calls, positions.reshape(len(density.calls), -1, space.size), strict=True)
+        params = stack([jax.device_get(params_at(space, density.lanes, *pair)) for pair in pairs])
+        return [density.as_fit(params, Sampling(settings, stats), starts)]
 
 
 class _Kernel(NamedTuple):
@@ -38,41 +79,32 @@ class _Kernel(NamedTuple):
     dense_mass: bool
 
 
-def run_chains(
-    settings: NUTS,
-    space: Space,
-    calls: Sequence[Call],
-    starts: np.ndarray,
-    seed: int,
-    report: Report,
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+def _run_chains(settings: NUTS, density: Density, starts: np.ndarray, report: Report) -> tuple[np.ndarray, Any]:
     """From (problems, chains, size) starts: positions, and the sampler's statistics, as (problems, chains, draws)."""
+    space, calls = density.space, density.calls
     dense = space.size <= _MOST_FOR_DENSE_MASS if settings.dense_mass is None else settings.dense_mass
     kernel = _Kernel(settings.warmup, settings.max_tree_depth, bool(dense))
     target, total = np.float64(settings.target_accept), settings.warmup + settings.draws
-    keys = np.random.default_rng(seed).integers(2**32, size=(*starts.shape[:2], 2), dtype=np.uint32)
-    shapes = _state_shapes.eval_shape(space, kernel, calls[0], starts[0, 0], keys[0, 0])
+    keys = np.random.default_rng(density.seed).integers(2**32, size=(*starts.shape[:2], 2), dtype=np.uint32)
+    shapes = _state_shapes.shapes(space, kernel, calls[0], starts[0, 0], keys[0, 0])
     blank = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    # Compiled before any thread starts, since NumPyro's handlers share one stack.
-    advance = _advance.lower(space, kernel, calls[0], blank, target, np.int64(0)).compile()
     cancelled, reporting = Event(), Lock()
 
     def run(index: tuple[int, ...]) -> Any:
         state = blank._replace(z=starts[index], rng_key=keys[index])
         done, count, rounds = 0, 2, []
-        with jax.enable_x64(True):
-            call = jax.device_put(calls[index[0]])
-            while done < total and not cancelled.is_set():
-                count, began = min(count, total - done), time.perf_counter()
-                state, record = advance(call, state, target, np.int64(count))
-                rounds.append(jax.tree.map(partial(_first, count), record))
-                if not np.isfinite(state.potential_energy) or not np.isfinite(state.z_grad).all():
-                    raise ValueError(NOT_FINITE)
-                with reporting:
-                    report(count / total / keys[..., 0].size)
-                done += count
-                pace = _SECONDS_PER_ROUND / (time.perf_counter() - began)
-                count = int(np.clip(count * min(pace, 16), 1, _MOST_PER_ROUND))
+        call = on_device(calls[index[0]])
+        while done < total and not cancelled.is_set():
+            count, began = min(count, total - done), time.perf_counter()
+            state, record = _advance(space, kernel, call, state, target, np.int64(count))
+            rounds.append(jax.tree.map(partial(_first, count), record))
+            if not np.isfinite(state.potential_energy) or not np.isfinite(state.z_grad).all():
+                raise ValueError(NOT_FINITE)
+            with reporting:
+                report(count / total / keys[..., 0].size)
+            done += count
+            pace = _SECONDS_PER_ROUND / (time.perf_counter() - began)
+            count = int(np.clip(count * min(pace, 16), 1, _MOST_PER_ROUND))
         return rounds and jax.tree.map(lambda *parts: np.concatenate(parts)[settings.warmup :], *rounds)
 
     with ThreadPoolExecutor(cpu_count()) as pool:
@@ -102,12 +134,12 @@ def _begin(space: Space, kernel: _Kernel, call: Call, position: Array, key: Arra
     return state, step
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def _state_shapes(space: Space, kernel: _Kernel, call: Call, position: Array, key: Array) -> Any:
     return _begin(space, kernel, call, position, key, 0.8)[0]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def _advance(space: Space, kernel: _Kernel, call: Call, state: Any, target: Array, count: Array) -> Any:
     """`count` more draws. A state that has made none needs only its position and key."""
     first, step = _begin(space, kernel, call, state.z, state.rng_key, target)

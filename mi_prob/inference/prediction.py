@@ -1,25 +1,20 @@
 """Run a fitted `Problem` on bags, a block of bags and a few draws at a time, so that memory stays bounded."""
 
-from __future__ import annotations
-
+import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from scipy.special import logsumexp
 
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.layout import Layout
-from mi_prob.batch.moments import Scaling
-from mi_prob.inference import readouts
-from mi_prob.inference.calls import Call, Varying, map_problems, take, varying_leaves
-from mi_prob.inference.minimise import Status
-from mi_prob.inference.problem import Fit, Problem, lanes_for, stack_folds
-from mi_prob.inference.readouts import INSTANCE_LOGIT, Readout, Recorded
+from mi_prob.batch import Dataset, Fold, Layout, Scaling
+from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
+from mi_prob.inference.compiling import compiled
+from mi_prob.inference.density import stack
+from mi_prob.inference.problem import Fit, Problem, lanes_for
+from mi_prob.inference.readouts import Expected, Readout, Recorded
 from mi_prob.inference.sites import Params, run
 
 _CELLS_PER_PASS = 2**21
@@ -42,55 +37,30 @@ class Prediction(NamedTuple):
     instances: Any
 
 
-def usual(problem: Problem, instances: Readout | None = None) -> Query:
-    """Each class's log probability, or without classes the mean."""
-    return Query(readouts.LogProba(problem.n_classes) if problem.n_classes else readouts.mean, instances)
+def usual(problem: Problem, instances: bool = False) -> Query:
+    """The outcome's own prediction, and perhaps its site of instances."""
+    return Query(Expected(problem.outcome), Recorded(problem.outcome.instance_site) if instances else None)
 
 
 def predict(
-    problem: Problem, fit: Fit, data: Dataset, query: Query | None = None, y: np.ndarray | None = None, seed: int = 0
+    problem: Problem, fit: Fit, data: Dataset, query: Query, y: np.ndarray | None = None, seed: int = 0
 ) -> Prediction:
-    """Every draw's prediction. `y` is on the model's scale."""
+    """Every draw's prediction."""
     parts = [
-        _join(list(_of_block(problem, fit, block, query, None if y is None else y[bags], [seed, bags.start])))
+        _join(list(in_passes(problem, fit, block, query, None if y is None else y[bags], [seed, bags.start])))
         for bags, block in data.in_blocks()
     ]
     return _join(parts, axis=1)
 
 
 def predict_unscaled(
-    model: Callable[..., Any],
-    hyper: Params,
-    params: Params,
-    instances: np.ndarray,
-    sizes: np.ndarray,
-    query: Query | None = None,
-    seed: Any = 0,
+    problem: Problem, params: Params, instances: np.ndarray, sizes: np.ndarray, query: Query, seed: Any = 0
 ) -> Prediction:
-    """Run a model at given values, on features as they are. By default it has classes and instance logits."""
-    ones, problem = np.ones(instances.shape[1]), Problem(model, hyper, hyper.get("n_classes", 2))
+    """Run a model at given values, on features as they are."""
+    ones = np.ones(instances.shape[1])
     fold = Fold(np.ones(len(sizes)), Scaling(0 * ones, ones), Scaling(ones[:0], ones[:0]))
-    fit = Fit({name: values[None] for name, values in params.items()}, fold, np.nan, Status.SMALL_GRADIENT, 0)
-    data = Dataset.plain(instances, sizes)
-    return predict(problem, fit, data, query or usual(problem, INSTANCE_LOGIT), seed=seed)
-
-
-def mean_log_proba(problem: Problem, fit: Fit, data: Dataset) -> np.ndarray:
-    """(bags, classes): the log of the mean probability over the draws."""
-    totals = [
-        logsumexp([logsumexp(part.bags, axis=0) for part in _of_block(problem, fit, block)], axis=0)
-        for _, block in data.in_blocks()
-    ]
-    return np.concatenate(totals) - np.log(fit.n_draws)
-
-
-def mean_over_draws(
-    problem: Problem, fit: Fit, data: Dataset, query: Query, pick: Callable[[Prediction], np.ndarray]
-) -> np.ndarray:
-    totals = [
-        sum(pick(part).sum(axis=0) for part in _of_block(problem, fit, block, query)) for _, block in data.in_blocks()
-    ]
-    return np.concatenate(totals) / fit.n_draws
+    fit = Fit({name: values[None] for name, values in params.items()}, fold)
+    return predict(problem, fit, Dataset.plain(instances, sizes), query, seed=seed)
 
 
 def summarise_instances(
@@ -105,40 +75,32 @@ def summarise_instances(
     return np.concatenate(parts)
 
 
-def predict_folds(problem: Problem, fits: Sequence[Fit], data: Dataset, instances: Readout | None = None) -> Prediction:
+def predict_folds(problem: Problem, fits: Sequence[Fit], data: Dataset, query: Query, y: Any = None) -> Prediction:
     """Predict all of `data` from each point estimate. The fits take the place of draws."""
-    folds = stack_folds([fit.fold._replace(weights=np.ones(len(data.sizes))) for fit in fits])
-    with jax.enable_x64(True):
-        layout = Layout(data, 16, bag_means=problem.bag_means and not instances)
-    batch, params = layout.batch(folds, Varying.each), _join([fit.params for fit in fits])
-    return _join(list(_in_passes(problem, batch, None, params, data, usual(problem, instances), [0])))
+    data = problem.prepare(data)
+    folds = stack([fit.fold._replace(weights=np.ones(len(data.sizes))) for fit in fits])
+    call = problem.call(Layout(data, 16, bag_means=problem.needs_only_bag_means and not query.instances), folds, y)
+    return _join(list(_run(problem, call, _join([fit.params for fit in fits]), data, query, [0])))
 
 
-def _of_block(
-    problem: Problem, fit: Fit, block: Dataset, query: Query | None = None, y: Any = None, seed: Any = (0,)
+def in_passes(
+    problem: Problem, fit: Fit, block: Dataset, query: Query, y: Any = None, seed: Any = (0,)
 ) -> Iterator[Prediction]:
-    block, query = problem.prepare(block), query or usual(problem)
-    origins = (fit.fold.features.mean, fit.fold.covariates.mean)
-    with jax.enable_x64(True):
-        layout = Layout(block, 1, origins, bag_means=problem.bag_means and not query.instances)
-    batch = layout.batch(fit.fold._replace(weights=np.ones(len(block.sizes))))
-    labels = None if y is None else layout.labels(y)
-    return _in_passes(problem, batch, labels, fit.params, block, query, seed)
+    """One block's predictions, a few draws at a time."""
+    block = problem.prepare(block)
+    layout = Layout(block, 1, fit.fold.origins, bag_means=problem.needs_only_bag_means and not query.instances)
+    call = problem.call(layout, fit.fold._replace(weights=np.ones(len(block.sizes))), y)
+    return _run(problem, call, fit.params, block, query, seed)
 
 
-def _in_passes(
-    problem: Problem, batch: Any, y: Any, params: Params, data: Dataset, query: Query, seed: Any
-) -> Iterator[Prediction]:
-    call = Call.of(problem.model, batch, y, problem.hyper | problem.predictive_hyper)
+def _run(problem: Problem, call: Call, params: Params, data: Dataset, query: Query, seed: Any) -> Iterator[Prediction]:
     n_draws = len(next(iter(params.values())))
-    lanes = min(n_draws, lanes_for(batch.n_instances * max(1, (problem.n_classes or 0) - 1), _CELLS_PER_PASS))
+    lanes = min(n_draws, lanes_for(call.batch.n_instances * math.prod(problem.outcome.shape), _CELLS_PER_PASS))
     seeds = np.random.default_rng(seed).integers(2**62, size=n_draws)
     for first in range(0, n_draws, lanes):
         draws, wanted = np.arange(first, first + lanes) % n_draws, slice(n_draws - first)
         drawn = {name: values[draws] for name, values in params.items()}
-        # Not held across a yield, where it would change the caller's precision.
-        with jax.enable_x64(True):
-            found = jax.device_get(_run_draws(varying_leaves(call), query, take(call, draws), drawn, seeds[draws]))
+        found = jax.device_get(_run_draws(varying_leaves(call), query, take(call, draws), drawn, seeds[draws]))
         counts = (len(data.sizes), len(data.features))
         yield Prediction(*(each if each is None else each[wanted, :n] for each, n in zip(found, counts, strict=True)))
 
@@ -147,7 +109,7 @@ def _join(parts: Sequence[Any], axis: int = 0) -> Any:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays, axis=axis), *parts)
 
 
-@partial(jax.jit, static_argnames=("varying", "query"))
+@compiled(2)
 def _run_draws(varying: tuple[bool, ...], query: Query, call: Call, params: Params, seeds: Array) -> Prediction:
     def run_one(call: Call, params: Params, seed: Array) -> Prediction:
         trace, key = run(call, params), jax.random.key(seed)

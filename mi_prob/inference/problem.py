@@ -1,19 +1,20 @@
-"""What the engine needs of a model, and what it gives back."""
+"""What the engine needs of a model of labels, and what it gives back."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
-import jax
 import numpy as np
 
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.inference.draws import Sampling
-from mi_prob.inference.minimise import Status
-from mi_prob.inference.point import Curvature
-from mi_prob.inference.sites import NOT_FINITE, Params, Space
+from mi_prob.batch import Dataset, Encoding, Fold, Layout
+from mi_prob.inference.calls import Call, Varying
+from mi_prob.inference.compiling import on_device
+from mi_prob.inference.density import Sampling
+from mi_prob.inference.sites import Params
+from mi_prob.inference.solver.minimise import Status
+from mi_prob.outcomes import Outcome
 
 # Instances × problems in one pass. A few dozen float64 arrays of this size are alive at a time.
 _CELLS_PER_PASS = 2**20
@@ -22,72 +23,74 @@ _MOST_LANES = 128
 
 @dataclass(frozen=True)
 class Problem:
-    """What the engine needs of a model. Subclasses say where to start and how to report the parameters."""
+    """A model of labels. Subclasses say where its fit starts and how to report its parameters."""
 
     model: Callable[..., Any]
     hyper: dict[str, Any]
     """The model's keyword arguments. A `Varying` leaf has one value per fold."""
-    n_classes: int | None = 2
-    """None if a bag's label is not a class."""
-    n_starts: int = 1
-    seed: int = 0
-    max_iter: Any = 1000
-    """One number, or one per fold."""
-    tol: float = 1e-7
-    """On the largest entry of the gradient, per bag."""
-    curvature: Curvature = field(default_factory=Curvature)
-    has_kinks: bool = False
-    """Whether a maximum may lie on a kink, where the gradient never fades and the solver ends by finding no step."""
-    screening: tuple[int, int] | None = None
-    """(steps, survivors): a fold with more starts than survivors drops the worse ones after so many steps."""
-    seeks_modes: bool = False
-    """Whether screening also drops a start that has come close to a better one, to leave room for other modes."""
-    predictive_hyper: dict[str, Any] = field(default_factory=dict)
-    """Arguments that differ in prediction."""
-    bag_means: bool = False
-    """Whether the likelihood sees a bag only through the mean of `batch.dot`, so that fitting needs no instances."""
-    target_accept: float = 0.8
-    """For NUTS, unless the user sets it."""
+    outcome: Outcome
+
+    @property
+    def needs_only_bag_means(self) -> bool:
+        """Whether the likelihood sees a bag only through the mean of `batch.dot`, so that a fit needs no instances."""
+        return False
+
+    def with_hyper(self, **changes: Any) -> Self:
+        return replace(self, hyper=self.hyper | changes)
+
+    def for_prediction(self) -> Problem:
+        return self
 
     def prepare(self, data: Dataset) -> Dataset:
-        """New bags as the model was fitted to see them."""
+        """The bags as the model sees them."""
         return data
 
-    def starts(self, data: Dataset, y: np.ndarray, fold: Fold) -> dict[str, np.ndarray]:
-        """Values of some unknowns, with a leading axis of starts, from the bags of positive weight only."""
-        return {}
+    def call(self, layout: Layout, fold: Fold, y: np.ndarray | None = None) -> Call:
+        """A fold with a leading axis stands for that many problems."""
+        are_many = fold.weights.ndim > 1
+        labels: Any = None
+        if y is not None and are_many and fold.target is not None:
+            labels = Varying.each(np.stack([self.outcome.observations(layout, own) for own in fold.standardised(y)]))
+        elif y is not None:
+            labels = self.outcome.observations(layout, fold.standardised(y))
+        batch = layout.batch(fold, Varying.each if are_many else np.asarray)
+        return Call.of(self.model, on_device(batch), labels, self.hyper)
 
-    def noise(self, start: int, space: Space) -> np.ndarray:
-        """Where the other unknowns start. Never exactly 0, where symmetric models have a saddle point."""
-        spread = np.concatenate([np.full(size, max(size, 1) ** -0.5) for size in space.sizes])
-        return np.random.default_rng([self.seed, start]).normal(0, spread * (1 if start else 0.1))
+    def starts(self, target: Any, folds: Sequence[Fold]) -> list[Params]:
+        """Per fold, values of some sites with a leading axis of starts, from the bags of positive weight only."""
+        return [{} for _ in folds]
 
-    def in_user_units(self, params: dict[str, np.ndarray], fold: Fold) -> dict[str, np.ndarray]:
+    def in_user_units(self, params: Params, fold: Fold) -> Params:
         """Undo the standardisation, for parameters with a leading axis of draws."""
         return params
 
-    def without_symmetries(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Of the values that describe the same model, give all draws the same one."""
+    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
+        return self.outcome.instance_scores(recorded, fold)
+
+    def without_label_switching(self, params: Params) -> Params:
+        """Undo label switching, so that draws are comparable."""
         return params
 
-    def count_starts(self, given: Params) -> int:
-        return max(map(len, given.values()), default=self.n_starts)
+    def dims(self, params: Params, encoding: Encoding) -> Mapping[str, Sequence[str | None]]:
+        """The names of the parameters' axes."""
+        return {}
 
-    def final_status(self, code: Any) -> Status:
-        status = Status(int(code))
-        if status == Status.INVALID_START:
-            raise ValueError(NOT_FINITE)
-        return Status.SMALL_DECREASE if status == Status.LINE_SEARCH_FAILED and self.has_kinks else status
+    def axes(self, fold: Fold, encoding: Encoding) -> dict[str, tuple[Any, Any]]:
+        """Each named axis's labels, and which of its entries the model has."""
+        return {
+            "feature": (encoding.features.encoded_names, fold.features.inverse_scale > 0),
+            "covariate": (encoding.covariates.encoded_names, fold.covariates.inverse_scale > 0),
+        } | {name: (labels, slice(None)) for name, labels in self.outcome.axes.items()}
 
 
 class Fit(NamedTuple):
-    """A fitted model. Every parameter has a leading axis of draws, of length 1 for a point estimate."""
+    """Every parameter has a leading axis of draws, of length 1 for a point estimate."""
 
     params: dict[str, np.ndarray]
     fold: Fold
-    objective: float
-    status: Status
-    n_iter: int
+    objective: float = np.nan
+    status: Status = Status.SMALL_GRADIENT
+    n_iter: int = 0
     sampling: Sampling | None = None
     """None for a point estimate."""
 
@@ -99,7 +102,3 @@ class Fit(NamedTuple):
 def lanes_for(n_rows: int, cells: int = _CELLS_PER_PASS) -> int:
     """How many problems or draws to run side by side on data of this size."""
     return int(np.clip(cells // n_rows, 1, _MOST_LANES))
-
-
-def stack_folds(folds: Sequence[Fold]) -> Fold:
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *folds)

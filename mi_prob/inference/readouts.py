@@ -1,7 +1,5 @@
 """What to read from one run of a model. A readout takes the trace and a random key, and is compiled in."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,27 +8,20 @@ import numpyro.distributions as dist
 from jax import Array
 
 from mi_prob.inference.sites import OBSERVATION, Site
+from mi_prob.outcomes import Outcome
 
 Trace = dict[str, Site]
 Readout = Callable[[Trace, Array], Array]
 
 
 @dataclass(frozen=True)
-class LogProba:
-    """(bags, classes), where a class is a value of the site "y"."""
+class Expected:
+    """What the outcome predicts from the distribution of the site "y"."""
 
-    n_classes: int
+    outcome: Outcome
 
     def __call__(self, trace: Trace, key: Array) -> Array:
-        return trace[OBSERVATION]["fn"].log_prob(jnp.arange(self.n_classes)[:, None]).T
-
-
-def mean(trace: Trace, key: Array) -> Array:
-    label = trace[OBSERVATION]["fn"]
-    try:
-        return jnp.broadcast_to(label.mean, label.shape())
-    except NotImplementedError:
-        raise ValueError(f'The distribution of "y", a {type(label).__name__}, has no mean to predict.') from None
+        return self.outcome.expectation(trace[OBSERVATION]["fn"])
 
 
 def log_density(trace: Trace, key: Array) -> Array:
@@ -63,6 +54,3 @@ class Recorded:
 
     def __call__(self, trace: Trace, key: Array) -> Array:
         return trace.get(self.name, {}).get("value", jnp.zeros(()))
-
-
-INSTANCE_LOGIT = Recorded("instance_logit")

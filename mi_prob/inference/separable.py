@@ -4,38 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from mi_prob._support.progress import Report, part_of
-from mi_prob.batch.layout import size_class
-from mi_prob.batch.moments import Moments, Scaling
-from mi_prob.batch.statistics import BagStatistics
-from mi_prob.inference import draws
+from mi_prob._support.progress import Report
+from mi_prob.batch import BagStatistics, Moments, Scaling, size_class
 from mi_prob.inference.calls import Call, Varying, narrow, take
-from mi_prob.inference.draws import Sampling
-from mi_prob.inference.minimise import Stopping, has_converged
-from mi_prob.inference.point import Curvature, Estimates, Task, maximise
-from mi_prob.inference.settings import NUTS, SVI, Method
+from mi_prob.inference.compiling import compiled
+from mi_prob.inference.density import Density, Sampling, Starts, from_prior, place
 from mi_prob.inference.sites import Params, run
+from mi_prob.inference.solver.lanes import Curvature, Estimates, Solver, Task, maximise
+from mi_prob.inference.solver.minimise import Status, Stopping, has_converged
 from mi_prob.inference.tracing import find_space
 
 _CELLS_PER_PASS = 2**14
 _MOST_LANES = 64
 _CURVATURE = Curvature(memory=6)
-_SPREAD_OF_STARTS = 0.1
+_JITTER = 0.1
 _TARGET_ACCEPT = 0.9
-
-
-class Solver(NamedTuple):
-    max_iter: int
-    tol: float
-    """On the largest entry of the gradient, per bag."""
-    method: Method | None = None
-    seed: int = 0
 
 
 class Problems(NamedTuple):
@@ -48,6 +37,29 @@ class Problems(NamedTuple):
     shape: tuple[int, ...]
     lanes: int
     curvature: Curvature = _CURVATURE
+
+    def task(self, solver: Solver) -> Task:
+        limits = Varying.each(solver.tol * np.where(self.total_weight > 0, self.total_weight, 1))
+        return Task(self.call, self.start, Stopping(solver.max_iter, limits, 1e-15))
+
+    def maximise(self, solver: Solver, report: Report) -> list[SeparableFit]:
+        space, count = find_space(take(self.call, 0)), math.prod(self.shape)
+        return as_fits(maximise(self.task(solver), space, count, self.lanes, self.curvature, report=report), self.shape)
+
+    def density(self, solver: Solver) -> Density:
+        """Of one fold."""
+        if not len(used := np.flatnonzero(self.total_weight)):
+            raise ValueError("No feature varies among the training bags, so there is nothing to infer.")
+        task, space = narrow(self.task(solver), used), find_space(take(self.call, 0)).unconstrained()
+        calls = [take(task.call, k) for k in range(len(used))]
+        return _SeparableDensity(space, calls, self.lanes, solver.seed, _TARGET_ACCEPT, self, task)
+
+    def sample_prior(self, count: int, seed: int) -> SeparableFit:
+        """All problems have the same prior."""
+        shape, call = self.shape[1:], take(self.call, 0)
+        drawn = from_prior(find_space(call), call, count * math.prod(shape), seed)
+        params = {name: values.reshape(count, *shape, *values.shape[1:]) for name, values in drawn.items()}
+        return SeparableFit(params, np.ones(shape, bool), np.zeros(shape, int))
 
 
 class SeparableFold(NamedTuple):
@@ -70,56 +82,34 @@ class SeparableFit(NamedTuple):
     """For EM, the log-likelihood at each step."""
 
 
-def solve(problems: Problems, solver: Solver, report: Report) -> list[SeparableFit]:
-    """One fit per fold. A posterior takes one fold, and pairs the draws of its independent problems."""
-    call, start, total_weight, shape, lanes, curvature = problems
-    method = solver.method
-    if isinstance(method, SVI):
-        raise ValueError(
-            "SVI is for models of labels. This model has only a few unknowns per class and feature, so use "
-            "inference='nuts' or 'laplace'."
-        )
-    task = Task(
-        call,
-        start,
-        Stopping(solver.max_iter, Varying.each(solver.tol * np.where(total_weight > 0, total_weight, 1)), 1e-15),
-    )
-    with jax.enable_x64(True):
-        space = find_space(take(call, 0))
-        if method is None:
-            return as_fits(maximise(task, space, math.prod(shape), lanes, curvature, report=report), shape)
-        if not len(used := np.flatnonzero(total_weight)):
-            raise ValueError("No feature varies among the training bags, so there is nothing to infer.")
-        task, space, count = narrow(task, used), space.unconstrained(), len(used)
-        calls = [take(task.call, k) for k in range(count)]
+@dataclass(frozen=True)
+class _SeparableDensity(Density):
+    """The draws of its independent problems are paired into those of one posterior."""
 
-        def placed(values: Params) -> np.ndarray:
-            return np.array([draws.place(space, calls[k], take(values, k), np.zeros(space.size)) for k in range(count)])
+    problems: Problems
+    task: Task
 
-        if isinstance(method, NUTS):
-            jitter = np.random.default_rng([solver.seed, 1]).normal(size=(count, method.chains, space.size))
-            starts = placed(task.start)[:, None] + _SPREAD_OF_STARTS * jitter
-            drawn = draws.by_nuts(method, space, calls, starts, _TARGET_ACCEPT, solver.seed, lanes, report)
-            converged, n_iter = np.ones(count, bool), np.zeros(count, int)
-        else:
-            found = maximise(task, space, count, lanes, curvature, report=part_of(report, 0.2))
-            modes = placed(jax.tree.map(Varying.each, found.params))
-            drawn = draws.by_laplace(method, space, calls, modes, solver.seed, lanes, part_of(report, 0.8))
-            converged, n_iter = has_converged(found.status), found.n_iter
-    # A feature that is left out borrows a neighbour's values, which are finite and have no effect.
-    source = np.maximum(np.cumsum(total_weight > 0) - 1, 0).reshape(shape[1:])
-    params = {name: np.moveaxis(values[source], 2, 0) for name, values in drawn.params.items()}
-    return [SeparableFit(params, converged[source], n_iter[source], drawn.sampling)]
+    def modes(self, report: Report) -> Starts:
+        found = maximise(self.task, self.space, len(self.calls), self.lanes, self.problems.curvature, report=report)
+        return Starts(self._placed(jax.tree.map(Varying.each, found.params)), found.status, found.n_iter)
 
+    def starts(self, count: int, report: Report) -> Starts:
+        zeros = np.zeros(len(self.calls), int)
+        report(1)
+        return Starts(self._placed(self.task.start).repeat(count, axis=1), zeros + Status.SMALL_GRADIENT, zeros)
 
-def sample_prior(problems: Problems, count: int, seed: int) -> SeparableFit:
-    """All problems have the same prior."""
-    shape = problems.shape[1:]
-    with jax.enable_x64(True):
-        call = take(problems.call, 0)
-        drawn = draws.from_prior(find_space(call), call, count * math.prod(shape), seed)
-    params = {name: values.reshape(count, *shape, *values.shape[1:]) for name, values in drawn.items()}
-    return SeparableFit(params, np.ones(shape, bool), np.zeros(shape, int))
+    def _placed(self, values: Params) -> np.ndarray:
+        zeros = np.zeros(self.space.size)
+        return np.array([[place(self.space, call, take(values, k), zeros)] for k, call in enumerate(self.calls)])
+
+    def jitter(self, count: int) -> np.ndarray:
+        return np.random.default_rng([self.seed, 1]).normal(0, _JITTER, (len(self.calls), count, self.space.size))
+
+    def as_fit(self, params: Params, sampling: Sampling, starts: Starts) -> SeparableFit:
+        # A feature that is left out borrows a neighbour's values, which are finite and have no effect.
+        source = np.maximum(np.cumsum(self.problems.total_weight > 0) - 1, 0).reshape(self.problems.shape[1:])
+        params = {name: np.moveaxis(values[source], 2, 0) for name, values in params.items()}
+        return SeparableFit(params, has_converged(starts.status)[source], starts.n_iter[source], sampling)
 
 
 def as_fits(found: Estimates, shape: tuple[int, ...]) -> list[SeparableFit]:
@@ -171,14 +161,13 @@ def record(
 ) -> list[np.ndarray]:
     """The model's named (bags, features) sites under each class, as (classes, bags, features) arrays."""
     n_bags = len(moments.mean)
-    filler = size_class(max(64, n_bags), 2) - n_bags
-    count, mean, variance = (np.pad(values, [(0, filler), (0, 0)]) for values in moments)
-    batch = BagStatistics(count, mean, variance, np.ones(n_bags + filler), *scaling)
-    with jax.enable_x64(True):
-        return [np.asarray(values)[:, :n_bags] for values in _record(model, names, batch, params, hyper)]
+    padding = size_class(max(64, n_bags), 2) - n_bags
+    count, mean, variance = (np.pad(values, [(0, padding), (0, 0)]) for values in moments)
+    batch = BagStatistics(count, mean, variance, np.ones(n_bags + padding), *scaling)
+    return [np.asarray(values)[:, :n_bags] for values in _record(model, names, batch, params, hyper)]
 
 
-@partial(jax.jit, static_argnames=("model", "names"))
+@compiled(2)
 def _record(
     model: Callable[..., Any], names: tuple[str, ...], batch: BagStatistics, params: Params, hyper: Params
 ) -> Any:

@@ -1,4 +1,4 @@
-"""A NumPyro model's unknowns as one flat vector, and its weighted log density as a function of that vector."""
+"""A NumPyro model's latent sites as one flat vector, and its weighted log density as a function of that vector."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from numpyro.distributions import biject_to, constraints
 from numpyro.infer.util import log_density
 from numpyro.primitives import Messenger
 
+from mi_prob.batch import zero_unless
 from mi_prob.inference.calls import Call
 
 OBSERVATION = "y"
@@ -31,7 +32,7 @@ Site = dict[str, Any]
 
 
 @dataclass(frozen=True)
-class Unknown:
+class Latent:
     """A latent sample site. A closed interval becomes bounds for the solver; any other support is reparametrised."""
 
     name: str
@@ -47,29 +48,29 @@ class Unknown:
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class Space:
-    """Where each unknown lies in the flat vector."""
+    """Where each latent site lies in the flat vector."""
 
-    unknowns: tuple[Unknown, ...]
+    latents: tuple[Latent, ...]
     hierarchical: tuple[str, ...]
-    """The scales, if any, on which other unknowns' priors depend."""
+    """The scales, if any, on which other sites' priors depend."""
     n_outcomes: int | None
     """How many values the site "y" can take, if it is a class."""
     derived: tuple[str, ...] = ()
-    """The deterministic sites that depend on the unknowns and not on the bags."""
+    """The deterministic sites that depend on the latent sites and not on the bags."""
     has_jacobian: bool = False
 
     def unconstrained(self) -> Space:
         """The space of samplers: it has no bounds, and its density is that of the flat vector itself."""
-        unknowns = (replace(each, kind="transformed") if each.kind == "bounded" else each for each in self.unknowns)
-        return replace(self, unknowns=tuple(unknowns), has_jacobian=True)
+        latents = (replace(each, kind="transformed") if each.kind == "bounded" else each for each in self.latents)
+        return replace(self, latents=tuple(latents), has_jacobian=True)
 
     @property
     def names(self) -> list[str]:
-        return [unknown.name for unknown in self.unknowns]
+        return [latent.name for latent in self.latents]
 
     @property
     def sizes(self) -> list[int]:
-        return [math.prod(unknown.shape) for unknown in self.unknowns]
+        return [math.prod(latent.shape) for latent in self.latents]
 
     @property
     def size(self) -> int:
@@ -79,9 +80,7 @@ class Space:
         """Without the Jacobian term, its minimum is the MAP estimate."""
         if call.y is not None:
             used = call.batch.weights > 0
-            call = replace(
-                call, y=jnp.where(used if used.shape == call.y.shape else call.batch.repeat(used), call.y, 0)
-            )
+            call = replace(call, y=zero_unless(used if len(used) == len(call.y) else call.batch.repeat(used), call.y))
         log_jacobians: list[Array] = []
         model = _WeighBags(self._model_at(call, vector, log_jacobians), call.batch.weights)
         log_joint = log_density(model, (), {}, {})[0]
@@ -89,19 +88,19 @@ class Space:
 
     def params(self, call: Call, vector: Array, derived: bool = False) -> Params:
         further = self.derived if derived else ()
-        if not further and all(unknown.kind != "transformed" for unknown in self.unknowns):
-            return {unknown.name: unknown.of(vector) for unknown in self.unknowns}
+        if not further and all(latent.kind != "transformed" for latent in self.latents):
+            return {latent.name: latent.of(vector) for latent in self.latents}
         trace = handlers.trace(self._model_at(call, vector, [])).get_trace()
         return {name: jnp.asarray(trace[name]["value"], float) for name in (*self.names, *further)}
 
     def _model_at(self, call: Call, vector: Array, log_jacobians: list[Array]) -> Callable[[], Any]:
         """Running it adds to `log_jacobians`. A site's support may depend on earlier sites, so it is read there."""
-        by_name = {unknown.name: unknown for unknown in self.unknowns}
+        by_name = {latent.name: latent for latent in self.latents}
 
         def value_of(site: Site) -> Array:
-            unknown = by_name[site["name"]]
-            part = unknown.of(vector)
-            if unknown.kind != "transformed":
+            latent = by_name[site["name"]]
+            part = latent.of(vector)
+            if latent.kind != "transformed":
                 return part
             transform = biject_to(site["fn"].support)
             value = transform(part)
@@ -111,36 +110,36 @@ class Space:
         return with_values(call, value_of)
 
     def start(self, call: Call, given: Params, noise: Array) -> tuple[Array, tuple[Array, Array] | None]:
-        """The flat start and its bounds. An unknown that is not `given` starts at `noise` on an unconstrained scale."""
-        by_name = {unknown.name: unknown for unknown in self.unknowns}
+        """The flat start and its bounds. A site that is not `given` starts at `noise` on an unconstrained scale."""
+        by_name = {latent.name: latent for latent in self.latents}
         parts = []
 
         def value_of(site: Site) -> Array:
-            unknown, support = by_name[site["name"]], site["fn"].support
+            latent, support = by_name[site["name"]], site["fn"].support
             transform = biject_to(support)
-            value = transform(unknown.of(noise))
-            if unknown.name in given:
-                value = jnp.broadcast_to(given[unknown.name], value.shape).astype(value.dtype)
-            limits = innermost(support) if unknown.kind == "bounded" else None
-            flat = transform.inv(value) if unknown.kind == "transformed" else value
+            value = transform(latent.of(noise))
+            if latent.name in given:
+                value = jnp.broadcast_to(given[latent.name], value.shape).astype(value.dtype)
+            limits = innermost(support) if latent.kind == "bounded" else None
+            flat = transform.inv(value) if latent.kind == "transformed" else value
             if self.has_jacobian:
                 # A start on or beyond the edge of the support has no place in this space.
-                flat = jnp.where(jnp.isfinite(flat), flat, unknown.of(noise))
+                flat = jnp.where(jnp.isfinite(flat), flat, latent.of(noise))
             triple = (flat, getattr(limits, "lower_bound", -jnp.inf), getattr(limits, "upper_bound", jnp.inf))
-            parts.append([jnp.broadcast_to(jnp.asarray(part, float), unknown.shape).ravel() for part in triple])
+            parts.append([jnp.broadcast_to(jnp.asarray(part, float), latent.shape).ravel() for part in triple])
             return value
 
         with_values(call, value_of)()
         vector, lower, upper = (jnp.concatenate(column) for column in zip(*parts, strict=True))
-        return vector, (lower, upper) if any(unknown.kind == "bounded" for unknown in self.unknowns) else None
+        return vector, (lower, upper) if any(latent.kind == "bounded" for latent in self.latents) else None
 
 
 def with_values(call: Call, value_of: Callable[[Site], Array]) -> Callable[[], Any]:
     def substitute(site: Site) -> Array | None:
-        is_unknown = site["type"] == "sample" and not site["is_observed"] and site["value"] is None
-        if is_unknown and site["name"] == OBSERVATION:
+        is_latent = site["type"] == "sample" and not site["is_observed"] and site["value"] is None
+        if is_latent and site["name"] == OBSERVATION:
             return jnp.zeros(site["fn"].shape(), int)
-        return value_of(site) if is_unknown else None
+        return value_of(site) if is_latent else None
 
     return handlers.substitute(call, substitute_fn=substitute)
 

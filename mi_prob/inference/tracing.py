@@ -1,12 +1,9 @@
-"""Trace a model once to find its unknowns, and refuse what the engine would get wrong."""
-
-from __future__ import annotations
+"""Trace a model once to find its latent sites, and refuse what the engine would get wrong."""
 
 import math
 from dataclasses import replace
 from typing import Any, Literal
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
@@ -15,17 +12,18 @@ from numpyro.ops.provenance import eval_provenance
 
 from mi_prob.batch import Batch
 from mi_prob.inference.calls import Call
-from mi_prob.inference.sites import OBSERVATION, Params, Site, Space, Unknown, innermost, run, with_values
+from mi_prob.inference.compiling import compiled
+from mi_prob.inference.sites import OBSERVATION, Latent, Params, Site, Space, innermost, run, with_values
 
 
 def find_space(call: Call) -> Space:
     """Trace the model once per shape of its arguments, without computing anything."""
-    return _trace_space.eval_shape(call)
+    return _trace_space.shapes(call)
 
 
-@jax.jit
+@compiled()
 def _trace_space(call: Call) -> Space:
-    unknowns: list[Unknown] = []
+    latents: list[Latent] = []
     size = 0
 
     def value_of(site: Site) -> Array:
@@ -35,31 +33,31 @@ def _trace_space(call: Call) -> Space:
             raise ValueError(f"The site {site['name']!r} is discrete and not observed; sum it out in the model.")
         transform = biject_to(support)
         shape = transform.inverse_shape(site["fn"].shape(site["kwargs"]["sample_shape"]))
-        unknowns.append(Unknown(site["name"], _kind(innermost(support)), tuple(shape), size))
+        latents.append(Latent(site["name"], _kind(innermost(support)), tuple(shape), size))
         size += math.prod(shape)
         return transform(jnp.zeros(shape))
 
     trace = handlers.trace(with_values(call, value_of)).get_trace()
     if not isinstance(call.batch, Batch):
-        return Space(tuple(unknowns), (), None)
+        return Space(tuple(latents), (), None)
     _check_sites(trace, call.batch.weights.shape, size)
-    _check_unknowns_are_shared(call, unknowns)
-    values = {unknown.name: trace[unknown.name]["value"] for unknown in unknowns}
+    _check_latents_are_shared(call, latents)
+    values = {latent.name: trace[latent.name]["value"] for latent in latents}
     if call.batch.n_covariates:
         _check_covariates_are_used(call, values)
     _check_only_labels_are_observed(call, values, trace)
     label = trace[OBSERVATION]["fn"]
     n_outcomes = len(label.enumerate_support(expand=False)) if label.has_enumerate_support else None
-    return Space(tuple(unknowns), _hierarchical_scales(call, values, unknowns), n_outcomes, _derived(call, values))
+    return Space(tuple(latents), _hierarchical_scales(call, values, latents), n_outcomes, _derived(call, values))
 
 
 def _derived(call: Call, values: Params) -> tuple[str, ...]:
-    def recorded(batch: Any, y: Any, unknowns: Params) -> Params:
-        sites = run(replace(call, batch=batch, y=y), unknowns)
+    def recorded(batch: Any, y: Any, latents: Params) -> Params:
+        sites = run(replace(call, batch=batch, y=y), latents)
         return {name: site["value"] for name, site in sites.items() if site["type"] == "deterministic"}
 
-    sources = eval_provenance(recorded, batch=call.batch, y=call.y, unknowns=values)
-    return tuple(name for name, inputs in sources.items() if inputs == {"unknowns"})
+    sources = eval_provenance(recorded, batch=call.batch, y=call.y, latents=values)
+    return tuple(name for name, inputs in sources.items() if inputs == {"latents"})
 
 
 def _check_sites(trace: dict[str, Site], per_bag: tuple[int, ...], size: int) -> None:
@@ -70,18 +68,18 @@ def _check_sites(trace: dict[str, Site], per_bag: tuple[int, ...], size: int) ->
     if (shape := trace[OBSERVATION]["fn"].batch_shape) != per_bag:
         raise ValueError(
             f"The distribution of {OBSERVATION!r} must have one entry per bag, batch shape (batch.n_bags,), which is "
-            f"{per_bag} with filler; it has {shape}. Pool the instances with the batch's segment reductions."
+            f"{per_bag} with padding; it has {shape}. Pool the instances with the batch's segment reductions."
         )
     if not size:
-        raise ValueError("The model has no unknowns to fit; declare them with numpyro.sample.")
+        raise ValueError("The model has no parameters to fit; declare them with numpyro.sample.")
 
 
-def _check_unknowns_are_shared(call: Call, unknowns: list[Unknown]) -> None:
-    """A bag's place in a batch means nothing, so an unknown for each bag or instance would be given to others."""
+def _check_latents_are_shared(call: Call, latents: list[Latent]) -> None:
+    """A bag's place in a batch means nothing, so a parameter for each bag or instance would be given to others."""
     batch = call.batch
-    if not any({batch.n_bags, batch.n_instances} & set(unknown.shape) for unknown in unknowns):
+    if not any({batch.n_bags, batch.n_instances} & set(latent.shape) for latent in latents):
         return
-    shapes = {unknown.name: unknown.shape for unknown in unknowns}
+    shapes = {latent.name: latent.shape for latent in latents}
 
     def value_of(site: Site) -> Array:
         transform = biject_to(site["fn"].support)
@@ -89,7 +87,7 @@ def _check_unknowns_are_shared(call: Call, unknowns: list[Unknown]) -> None:
         if shape != shapes.get(site["name"]):
             raise ValueError(
                 f"The site {site['name']!r} has an entry for each bag or instance, which a new bag would lack. "
-                "Unknowns must be shared by all bags; integrate this one out in the model."
+                "Parameters must be shared by all bags; integrate this one out in the model."
             )
         return transform(jnp.zeros(shape))
 
@@ -122,8 +120,8 @@ def _check_covariates_are_used(call: Call, values: Params) -> None:
         )
 
 
-def _hierarchical_scales(call: Call, values: Params, unknowns: list[Unknown]) -> tuple[str, ...]:
-    scales = [unknown.name for unknown in unknowns[:-1] if unknown.kind != "free"]
+def _hierarchical_scales(call: Call, values: Params, latents: list[Latent]) -> tuple[str, ...]:
+    scales = [latent.name for latent in latents[:-1] if latent.kind != "free"]
     if not scales:
         return ()
 

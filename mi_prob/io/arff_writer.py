@@ -1,7 +1,5 @@
 """Write bags as relational ARFF."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator
@@ -27,11 +25,8 @@ def format_arff(bags: Bags, y: np.ndarray | None, relation: str) -> Iterator[str
         pd.Series(pd.Categorical(ids, list(dict.fromkeys(ids))), name=id_name),
         *(covariates[name] for name in covariates),
     ]
-    after = (
-        []
-        if y is None
-        else [pd.Series(y if y.dtype.kind == "f" and (y % 1).any() else pd.Categorical(y), name=class_name)]
-    )
+    is_numeric = y is not None and y.dtype.kind == "f" and (y % 1).any()
+    after = [] if y is None else [pd.Series(y if is_numeric else pd.Categorical(y), name=class_name)]
     features = [column for _, column in matrix_to_columns(bags.instances, bags.feature_names, bags.levels).items()]
 
     yield f"@relation {_quote(relation)}\n\n"

@@ -1,7 +1,5 @@
 """What the text in a table's cells means: a number, a category, a label or nothing."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 
@@ -62,9 +60,8 @@ def as_labels(text: pd.Series, decimal: str = ".") -> pd.Series:
     """Labels that all spell numbers or truth values become those, so that `1.` and `1` are one class."""
     numbers = _parse_numbers(text, decimal)
     if numbers.count() == text.count():
-        return (
-            numbers.astype("Int64") if (numbers.dropna().abs() < 2**53).all() and not (numbers % 1).any() else numbers
-        )
+        are_whole = (numbers.dropna().abs() < 2**53).all() and not (numbers % 1).any()
+        return numbers.astype("Int64") if are_whole else numbers
     truth = text.str.lower().map(_TRUTH)
     return truth.astype("boolean") if truth.count() == text.count() else text
 

@@ -67,15 +67,8 @@ def read_bags(
     in_memory : whether to load a folder's bags or leave them on disk; by default they are loaded up to 2 GiB
     """
     path = as_path(path, " For a DataFrame, use from_frame.")
-    columns = {
-        "bag": bag,
-        "label": label,
-        "instance_id": instance_id,
-        "covariates": covariates,
-        "drop": drop,
-        "nominal": nominal,
-        "instance_labels": instance_labels,
-    }
+    columns = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
+    columns |= {"nominal": nominal, "instance_labels": instance_labels}
     if not isinstance(header, bool):
         raise ValueError(f"header must be True or False; got {header!r}. For a header further down, use skip_rows=.")
     try:

@@ -1,7 +1,5 @@
 """A folder with one array per bag, beside a table of the bags' labels."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path

@@ -82,16 +82,8 @@ def from_frame(
     wanted = USUAL_NAMES["bag"] if bag is None else [bag] if isinstance(bag, str) else []
     if in_index := [name for name in wanted if name in frame.index.names and name not in frame.columns]:
         frame = frame.reset_index(in_index[0])
-    roles = assign_roles(
-        list(frame.columns),
-        bag=bag,
-        label=label,
-        instance_id=instance_id,
-        covariates=covariates,
-        drop=drop,
-        nominal=nominal,
-        instance_labels=instance_labels,
-    )
+    given: Any = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
+    roles = assign_roles(list(frame.columns), **given, nominal=nominal, instance_labels=instance_labels)
     return group_rows(frame, roles.with_covariates(frame.attrs.get("covariates", ())))
 
 
@@ -112,13 +104,8 @@ def assign_roles(
         return assign_roles(names, **drop(names, given), instance_labels=instance_labels)
     if repeated := [name for name, count in pd.Series(names, dtype=object).value_counts().items() if count > 1]:
         raise ValueError(f"Column names must differ; repeated: {preview(repeated)}.")
-    asked = {
-        "bag": bag,
-        "label": label,
-        "instance_id": instance_id,
-        "covariates": covariates,
-        "drop": None if drop is ALL_OTHERS else drop,
-    }
+    asked = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates}
+    asked["drop"] = None if drop is ALL_OTHERS else drop
     chosen = {option: find_columns(names, wanted, option) for option, wanted in asked.items()}
     taken: dict[Hashable, str] = {}
     for option, columns in chosen.items():
@@ -140,15 +127,9 @@ def assign_roles(
     features = [name for name in names if name not in taken and drop is not ALL_OTHERS]
     if not features and drop is not ALL_OTHERS:
         raise ValueError(f"No column is left for features among {preview(names)}.")
-    single = {option: next(iter(chosen[option]), None) for option in USUAL_NAMES}
-    return Roles(
-        **single,
-        covariates=chosen["covariates"],
-        features=features,
-        nominal=find_columns(names, nominal, "nominal"),
-        instance_labels=instance_labels,
-        columns=names,
-    )
+    single: Any = {option: next(iter(chosen[option]), None) for option in USUAL_NAMES}
+    lists: Any = {"covariates": chosen["covariates"], "nominal": find_columns(names, nominal, "nominal")}
+    return Roles(**single, **lists, features=features, instance_labels=instance_labels, columns=names)
 
 
 class NameOrPosition(str):

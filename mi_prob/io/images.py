@@ -41,12 +41,8 @@ def _blobs(image: np.ndarray, position: int) -> np.ndarray:
         np.einsum("ih,hwc,jw->ijc", _averaging(len(image)), image, _averaging(image.shape[1]), optimize=True) / white
     )
     blob = (small[:-1, :-1] + small[:-1, 1:] + small[1:, :-1] + small[1:, 1:]) / 4
-    return np.array(
-        [
-            np.concatenate([blob[r, c], *(blob[r + dr, c + dc] - blob[r, c] for dr, dc in _NEIGHBOURS.values())])
-            for r, c in _CORNERS
-        ]
-    )
+    steps = [[blob[r + dr, c + dc] - blob[r, c] for dr, dc in _NEIGHBOURS.values()] for r, c in _CORNERS]
+    return np.array([np.concatenate([blob[corner], *own]) for corner, own in zip(_CORNERS, steps, strict=True)])
 
 
 def _averaging(length: int) -> np.ndarray:

@@ -1,7 +1,5 @@
 """Paths as users give them, and writing that never leaves half a file."""
 
-from __future__ import annotations
-
 import os
 import secrets
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Read and write tables with one row per instance: CSV, TSV, xlsx and Parquet."""
 
-from __future__ import annotations
-
 import csv
 import dataclasses
 import gzip

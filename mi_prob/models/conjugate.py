@@ -1,10 +1,8 @@
-"""Empirical Bayes in closed form: each bag's θ comes from a prior whose parameters are the unknowns.
+"""Empirical Bayes in closed form: each bag's θ comes from a prior whose parameters are fitted.
 
 Like the two-level models, these take `BagStatistics`, `priors` and `flat`, and treat each class and feature
 on its own.
 """
-
-from __future__ import annotations
 
 import math
 from typing import Any
@@ -14,8 +12,8 @@ import numpyro
 from jax import Array
 from jax.scipy.special import gammaln
 
-from mi_prob.batch.statistics import BagStatistics
-from mi_prob.models.two_level import VARIANCE_FLOOR, Positive, Priors, Unknowns, observe_features
+from mi_prob.batch import BagStatistics
+from mi_prob.models.two_level import VARIANCE_FLOOR, Positive, Priors, Sites, observe_features
 
 # Beyond these bounds, the prior is as good as a point or as two spikes, and lnΓ differences lose their digits.
 _SHAPE = Positive(2, 2, 1e-3, 1e6)
@@ -30,13 +28,13 @@ def normal_normal(
     priors: Priors = None,
     flat: bool = False,
 ) -> None:
-    """θ ~ Normal(m, variance w); instances ~ Normal(θ, variance v), where v is an unknown unless it is given.
+    """θ ~ Normal(m, variance w); instances ~ Normal(θ, variance v), where v is fitted unless it is given.
 
     A given v leaves out the constant −(n/2) log 2πv.
     """
-    unknowns, is_given = Unknowns((n_classes, batch.n_features), y, priors, flat), v is not None
-    m, w = unknowns.location("m"), unknowns.positive("w", Positive(0.3, 2, 1e-8, 1e4))
-    v = unknowns.given(v) if is_given else unknowns.positive("v", Positive(0.3, 3, VARIANCE_FLOOR**2, 1e4))
+    sites, is_given = Sites((n_classes, batch.n_features), y, priors, flat), v is not None
+    m, w = sites.location("m"), sites.positive("w", Positive(0.3, 2, 1e-8, 1e4))
+    v = sites.given(v) if is_given else sites.positive("v", Positive(0.3, 3, VARIANCE_FLOOR**2, 1e4))
     n, mean, scatter = batch.standardised()
     squares = scatter / v + n * (mean - m) ** 2 / (v + n * w)
     observe_features(n, -((0 if is_given else n * jnp.log(2 * math.pi * v)) + jnp.log1p(n * w / v) + squares) / 2)
@@ -48,8 +46,8 @@ def beta_binomial(
     batch: BagStatistics, y: Array | None = None, *, n_classes: int = 1, priors: Priors = None, flat: bool = False
 ) -> None:
     """θ ~ Beta(alpha, beta); instances ~ Bernoulli(θ)."""
-    unknowns = Unknowns((n_classes, batch.n_features), y, priors, flat)
-    alpha, beta = unknowns.positive("alpha", _SHAPE), unknowns.positive("beta", _SHAPE)
+    sites = Sites((n_classes, batch.n_features), y, priors, flat)
+    alpha, beta = sites.positive("alpha", _SHAPE), sites.positive("beta", _SHAPE)
     n, mean, _ = batch.standardised()
     ones, zeros, total = n * mean, n * (1 - mean), alpha + beta + n
     observe_features(n, _log_rising(alpha, ones) + _log_rising(beta, zeros) - _log_rising(alpha + beta, n))
@@ -61,8 +59,8 @@ def gamma_poisson(
     batch: BagStatistics, y: Array | None = None, *, n_classes: int = 1, priors: Priors = None, flat: bool = False
 ) -> None:
     """θ ~ Gamma(shape, rate); instances ~ Poisson(θ). The constant −Σ log x! is left out."""
-    unknowns = Unknowns((n_classes, batch.n_features), y, priors, flat)
-    shape, rate = unknowns.positive("shape", _SHAPE), unknowns.positive("rate", Positive(1, 5, 1e-12, 1e12))
+    sites = Sites((n_classes, batch.n_features), y, priors, flat)
+    shape, rate = sites.positive("shape", _SHAPE), sites.positive("rate", Positive(1, 5, 1e-12, 1e12))
     n, mean, _ = batch.standardised()
     observe_features(n, _log_rising(shape, n * mean) - shape * jnp.log1p(n / rate) - n * mean * jnp.log(rate + n))
     numpyro.deterministic("bag_variance", numpyro.deterministic("bag_mean", (shape + n * mean) / (rate + n)))

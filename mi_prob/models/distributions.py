@@ -1,7 +1,5 @@
 """The few distributions that NumPyro lacks, or has in a form that does not suit an optimiser, and ways to use any."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax
@@ -10,8 +8,6 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
-
-from mi_prob._support.logspace import log_probabilities
 
 
 class Ridge(dist.Distribution):
@@ -37,16 +33,10 @@ class ClosedExponential(dist.Exponential):
     support = constraints.nonnegative
 
 
-class BagLabel(dist.BernoulliLogits):
-    """Bernoulli by log-odds. NumPyro's own has a wrong gradient at log-odds of exactly 0."""
-
-    def log_prob(self, value: Array) -> Array:
-        log_p, log_not_p = log_probabilities(self.logits)
-        return jnp.where(value, log_p, log_not_p)
-
-
 def sample_array(name: str, prior: dist.Distribution, *shape: int) -> Array:
-    """An array of unknowns, from a prior for each entry or for the whole of it."""
+    """A site of this shape, from a prior for each entry or for the whole of it."""
+    if not shape:
+        return numpyro.sample(name, prior)
     if prior.shape() != shape[len(shape) - len(prior.shape()) :]:
         raise ValueError(f"The prior of {name!r} has shape {prior.shape()}; it must be scalar or of shape {shape}.")
     independent = shape[: len(shape) - prior.event_dim]

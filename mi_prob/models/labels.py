@@ -1,32 +1,28 @@
-"""Models of a bag's label: an instance model, a pooling rule and the bag's covariates."""
-
-from __future__ import annotations
+"""The public models of a bag's label."""
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import Distribution
 
-from mi_prob._support.logspace import log_complement, log_probabilities
+from mi_prob._support.logspace import log_complement
 from mi_prob.batch import Batch
-from mi_prob.models.distributions import BagLabel, sample_array
-from mi_prob.models.pooling import LogitRule, Pooling, arithmetic, geometric, resolve_pooling
-from mi_prob.models.shrinkage import Shrinkage, sample_coefficients
-
-INTERCEPT_PRIOR_SD = 5.0
-COVARIATE_PRIOR_SD = 2.5
-COVARIATE_RIDGE = 0.5 / COVARIATE_PRIOR_SD**2
+from mi_prob.models.distributions import Ridge, sample_array
+from mi_prob.models.linear import linear, observe
+from mi_prob.models.rules import AnyPooling, resolve_pooling
+from mi_prob.models.shrinkage import Shrinkage
+from mi_prob.outcomes import Classes, Measured, Outcome
+from mi_prob.outcomes.classes import SeveralClasses
 
 
 def logistic(
     batch: Batch,
     y: Array | None = None,
     *,
-    pooling: str | Pooling = "arithmetic",
+    pooling: AnyPooling = "arithmetic",
     quadratic: bool = False,
     prior: Distribution | Shrinkage | None = None,
     intercept_prior: Distribution | None = None,
@@ -41,15 +37,7 @@ def logistic(
     The default priors are Normal(0, 0.5) on the coefficients, which is a ridge of 2, Normal(0, 5) on the intercept and
     Normal(0, 2.5) on the covariates' coefficients.
     """
-    prior = dist.Normal(0.0, 0.5) if prior is None else prior
-    intercept = numpyro.sample(
-        "intercept", dist.Normal(0.0, INTERCEPT_PRIOR_SD) if intercept_prior is None else intercept_prior
-    )
-    coefs = sample_coefficients(prior, quadratic, batch)
-    logit = numpyro.deterministic("instance_logit", intercept + batch.dot(*coefs))
-    rule = resolve_pooling(pooling)
-    pooled = rule.of_logits(logit, batch) if isinstance(rule, LogitRule) else rule(*log_probabilities(logit), batch)
-    _observe_pooled(batch, y, pooled, covariate_prior)
+    _linear(batch, y, Classes(), pooling, quadratic, prior or dist.Normal(0.0, 0.5), intercept_prior, covariate_prior)
 
 
 def softmax(
@@ -57,7 +45,7 @@ def softmax(
     y: Array | None = None,
     *,
     n_classes: int,
-    pooling: str | Pooling = "arithmetic",
+    pooling: AnyPooling = "arithmetic",
     quadratic: bool = False,
     prior: Distribution | Shrinkage | None = None,
     intercept_prior: Distribution | None = None,
@@ -68,27 +56,50 @@ def softmax(
         geometric:  P = softmax(mean z)
         arithmetic: P = mean softmax(z)
 
+    Any rule that does not count positive instances pools each class's probability, and the results are normalised.
     "instance_logit" holds each class's log-odds against all others.
     """
-    if (rule := resolve_pooling(pooling)) not in (geometric, arithmetic):
-        raise ValueError(f"With several classes, pooling must be 'geometric' or 'arithmetic'; got {pooling!r}.")
-    intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if intercept_prior is None else intercept_prior
-    intercept = sample_array("intercept", intercept_prior, n_classes)
-    coefs = sample_coefficients(dist.Normal(0.0, 0.5) if prior is None else prior, quadratic, batch, n_classes)
-    logits = intercept + batch.dot(*(coef.T for coef in coefs))
-    log_p = jax.nn.log_softmax(logits)
-    numpyro.deterministic("instance_logit", log_p - log_complement(jnp.minimum(log_p, -1e-17)))
-    pooled = batch.segment_mean(logits) if rule == geometric else batch.segment_logsumexp(log_p)
-    pooled += covariate_effect(batch, covariate_prior, n_classes)
-    with numpyro.plate("bag", batch.n_bags):
-        numpyro.sample("y", dist.Categorical(logits=pooled, validate_args=False), obs=y)
+    prior = prior or dist.Normal(0.0, 0.5)
+    _linear(batch, y, SeveralClasses(n_classes), pooling, quadratic, prior, intercept_prior, covariate_prior)
+
+
+def regression(
+    batch: Batch,
+    y: Array | None = None,
+    *,
+    pooling: AnyPooling = "mean",
+    noise: str = "normal",
+    quadratic: bool = False,
+    prior: Distribution | Shrinkage | None = None,
+    intercept_prior: Distribution | None = None,
+    covariate_prior: Distribution | None = None,
+    noise_prior: Distribution | None = None,
+    noise_scale: float | None = None,
+) -> None:
+    """Multiple-instance regression of a standardised y on standardised features.
+
+        z = intercept + coef·x [+ quadratic_coef·x²]
+        y ~ Normal or StudentT(pooling(z) + covariate_coef·u, noise_scale)
+
+    A sum has the site "offset" for the bag too. The default priors are Normal(0, noise_scale) on the coefficients,
+    which is a ridge of 1, Normal(0, 5) on the intercept and the offset, Normal(0, 2.5) on the covariates' coefficients,
+    HalfNormal(1) on the noise, and Gamma(2, 0.1) on the Student-t's "df" less 1. It records "instance_score", which is
+    z, and "instance_contribution", which adds up to pooling(z) in each bag. A given `noise_scale` is fixed.
+    """
+    own = {"noise_prior": noise_prior, "noise_scale": noise_scale, "contributions": True}
+    _linear(batch, y, Measured(noise), pooling, quadratic, prior or Ridge(1.0), intercept_prior, covariate_prior, **own)
+
+
+def _linear(batch: Batch, y: Any, outcome: Outcome, pooling: Any, quadratic: bool, *priors: Any, **own: Any) -> None:
+    own |= dict(zip(("prior", "intercept_prior", "covariate_prior"), priors, strict=True))
+    linear(batch, y, outcome=outcome, pooling=resolve_pooling(pooling, outcome), quadratic=quadratic, **own)
 
 
 def diverse_density(
     batch: Batch,
     y: Array | None = None,
     *,
-    pooling: str | Pooling = "noisy_or",
+    pooling: AnyPooling = "noisy_or",
     n_concepts: int = 1,
     scale: Array | float | None = None,
     center_prior: Distribution | None = None,
@@ -133,29 +144,9 @@ def observe_labels(
     log_p: Array,
     log_not_p: Array,
     *,
-    pooling: str | Pooling = "arithmetic",
+    pooling: AnyPooling = "arithmetic",
     covariate_prior: Distribution | None = None,
 ) -> None:
     """End a model: pool the instances' log probabilities, add the covariates and declare the site "y"."""
-    _observe_pooled(batch, y, resolve_pooling(pooling)(log_p, log_not_p, batch), covariate_prior)
-
-
-def covariate_effect(batch: Batch, prior: Distribution | None, *leading: int) -> Any:
-    """(bags, *leading), from the site "covariate_coef"; 0 without covariates."""
-    if not batch.n_covariates:
-        return 0.0
-    prior = dist.Normal(0.0, COVARIATE_PRIOR_SD) if prior is None else prior
-    return batch.covariates @ sample_array("covariate_coef", prior, *leading, batch.n_covariates).T
-
-
-def _observe_pooled(
-    batch: Batch, y: Array | None, pooled: tuple[Array, Array], covariate_prior: Distribution | None
-) -> None:
-    if (
-        not isinstance(pooled, tuple | list)
-        or [getattr(part, "shape", None) for part in pooled] != [(batch.n_bags,)] * 2
-    ):
-        raise ValueError("A pooling function must return two arrays, log P and log(1 − P), with one entry per bag.")
-    bag_logit = pooled[0] - pooled[1] + covariate_effect(batch, covariate_prior)
-    with numpyro.plate("bag", batch.n_bags):
-        numpyro.sample("y", BagLabel(bag_logit, validate_args=False), obs=y)
+    pooled = resolve_pooling(pooling, Classes())(log_p, log_not_p, batch)
+    observe(batch, y, Classes(), jnp.subtract(*pooled), covariate_prior)

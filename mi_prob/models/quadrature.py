@@ -5,12 +5,10 @@ would miss the narrow peak of a large bag. They are evenly spaced in asinh of th
 skewed or heavy tails where Gauss–Hermite nodes do not.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import jax
@@ -49,9 +47,11 @@ class Nodes(NamedTuple):
 class Hierarchy:
     """θ ~ prior_type(**δ); instances ~ likelihood(θ)."""
 
-    prior_type: type[Distribution]
+    prior_type: type[Distribution] = field(compare=False)
     shapes: tuple[tuple[str, tuple[int, ...]], ...]
-    likelihood: Callable[[Array], Distribution]
+    likelihood: Callable[[Array], Distribution] = field(compare=False)
+    meaning: str = ""
+    """A digest of both. It stands for them in the cache of compiled code, as tracing the whole quadrature is slow."""
 
     def sample_prior(self, priors: Priors) -> Distribution:
         """With δ as sites, flat unless they have `priors`."""
@@ -116,9 +116,8 @@ def place_nodes(
     grid = np.array(list(itertools.product(spaced, repeat=size)))
     per_pass = max(1, _CELLS_PER_PASS // len(batch.values))
     theta, log_weight = lax.map(lambda z: evaluate(mode + axes @ z), np.sinh(grid), batch_size=min(per_pass, len(grid)))
-    log_weight += np.log(spacing * np.cosh(grid)).sum(axis=1)[:, None] + jnp.log(jnp.linalg.norm(axes, axis=1)).sum(
-        axis=1
-    )
+    log_volume = jnp.log(jnp.linalg.norm(axes, axis=1)).sum(axis=1)
+    log_weight += np.log(spacing * np.cosh(grid)).sum(axis=1)[:, None] + log_volume
     # Far nodes can overflow. They carry no mass, and get a harmless θ so that the gradient stays finite.
     joint = log_weight + prior.log_prob(theta)
     alive = jnp.isfinite(joint) & (joint > joint[len(grid) // 2] - 100)
@@ -146,12 +145,7 @@ def _find_modes(log_joint: Callable[[Array], Array], n_bags: int, size: int) -> 
         radius = jnp.where(after >= before, 2 * radius, jnp.minimum(radius, length) / 4)
         return jnp.where((after >= before)[:, None], trial, u), radius, axes, jnp.abs(distance).max(), count + 1
 
-    start = (
-        jnp.zeros((n_bags, size)),
-        jnp.ones(n_bags),
-        jnp.zeros((n_bags, size, size)),
-        jnp.array(jnp.inf, float),
-        jnp.int32(0),
-    )
+    centres, axes = jnp.zeros((n_bags, size)), jnp.zeros((n_bags, size, size))
+    start = (centres, jnp.ones(n_bags), axes, jnp.array(jnp.inf, float), jnp.int32(0))
     mode, _, axes, _, _ = lax.while_loop(lambda state: (state[3] > 1e-3) & (state[4] < 100), improve, start)
     return mode, axes

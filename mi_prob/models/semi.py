@@ -1,7 +1,5 @@
 """Semi-MI: instances have labels of their own, and each bag its own coefficients, which are integrated out."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 
@@ -15,8 +13,9 @@ from numpyro.distributions import Distribution, constraints
 from scipy.stats import qmc
 
 from mi_prob.batch import Batch
-from mi_prob.models.distributions import BagLabel, sample_array
-from mi_prob.models.labels import INTERCEPT_PRIOR_SD, covariate_effect
+from mi_prob.models.distributions import sample_array
+from mi_prob.models.linear import INTERCEPT_PRIOR_SD, covariate_effect
+from mi_prob.outcomes.classes import BagLabel
 
 MOST_VARYING = 15
 _POINTS = 32
@@ -49,9 +48,8 @@ def semi_mi(
     logit = numpyro.sample("intercept", intercept_prior or dist.Normal(0.0, INTERCEPT_PRIOR_SD))
     logit += batch.dot(sample_array("coef", prior or dist.Normal(0.0, 0.5), batch.n_features))
     if context:
-        weights = sample_array(
-            "context_coef", context_prior or dist.Normal(0.0, 0.5), design.shape[1], batch.n_features
-        )
+        shape = (design.shape[1], batch.n_features)
+        weights = sample_array("context_coef", context_prior or dist.Normal(0.0, 0.5), *shape)
         logit += jnp.sum(design * batch.repeat(batch.segment_mean(features) @ weights.T), axis=1)
     logit += batch.repeat(jnp.zeros(batch.n_bags) + covariate_effect(batch, covariate_prior))
     spread = design * sample_array("bag_sd", bag_sd_prior or dist.HalfNormal(1.0), design.shape[1])

@@ -1,14 +1,12 @@
 """Two-level distributions: each bag has parameters of its own, drawn from its class's distribution.
 
 These are models of a bag's features given its class, each feature on its own. `y` holds the classes 0, 1, ..., and the
-unknowns have the shape (classes, features). `priors` replaces any unknown's default prior, by name.
+sites have the shape (classes, features). `priors` replaces any parameter's default prior, by name.
 
-The defaults suit standardised features. A positive unknown is sampled as its logarithm, the site "log_" + name, between
+The defaults suit standardised features. A positive value is sampled as its logarithm, the site "log_" + name, between
 bounds. Without them, the likelihood of real data often has no maximum: it grows for ever where bags have no scatter,
 and a and b run off together where all bags have the same. `flat=True` makes the defaults flat, for maximum likelihood.
 """
-
-from __future__ import annotations
 
 import math
 from collections.abc import Mapping
@@ -20,7 +18,7 @@ import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
 
-from mi_prob.batch.statistics import BagStatistics
+from mi_prob.batch import BagStatistics
 from mi_prob.models.distributions import Ridge, sample_array
 
 VARIANCE_FLOOR = 1e-4
@@ -38,7 +36,7 @@ class Positive(NamedTuple):
     high: float
 
 
-class Unknowns(NamedTuple):
+class Sites(NamedTuple):
     """Declares (classes, features) sites, and gives each bag its class's values."""
 
     shape: tuple[int, int]
@@ -69,11 +67,11 @@ def two_level(
     batch: BagStatistics, y: Array | None = None, *, n_classes: int = 1, priors: Priors = None, flat: bool = False
 ) -> None:
     """TLD: `two_level_hierarchy` with each bag's mean and variance integrated out."""
-    unknowns = Unknowns((n_classes, batch.n_features), y, priors, flat)
-    a = unknowns.positive("a", Positive(2, 2, VARIANCE_FLOOR, 1e4))
-    b = unknowns.positive("b", Positive(5, 1.5, 0.1, 1e3))
-    w = unknowns.positive("w", Positive(1, 2, 1e-4, 1e4))
-    m = unknowns.location("m")
+    sites = Sites((n_classes, batch.n_features), y, priors, flat)
+    a = sites.positive("a", Positive(2, 2, VARIANCE_FLOOR, 1e4))
+    b = sites.positive("b", Positive(5, 1.5, 0.1, 1e3))
+    w = sites.positive("w", Positive(1, 2, 1e-4, 1e4))
+    m = sites.location("m")
     n, mean, scatter = batch.standardised()
     spread = a + scatter + n * (mean - m) ** 2 / (1 + n * w)
     normaliser = gammaln((b + n) / 2) - gammaln(b / 2) - n / 2 * math.log(math.pi)
@@ -92,8 +90,8 @@ def two_level_simple(
     flat: bool = False,
 ) -> None:
     """TLDSimple: a bag's mean ~ Normal(m, variance w + v/n), for a given v. With v = 0 it is naive Bayes."""
-    unknowns = Unknowns((n_classes, batch.n_features), y, priors, flat)
-    w, m, v = unknowns.positive("w", Positive(0.3, 2, VARIANCE_FLOOR, 1e4)), unknowns.location("m"), unknowns.given(v)
+    sites = Sites((n_classes, batch.n_features), y, priors, flat)
+    w, m, v = sites.positive("w", Positive(0.3, 2, VARIANCE_FLOOR, 1e4)), sites.location("m"), sites.given(v)
     n, mean, _ = batch.standardised()
     variance = w + v / jnp.maximum(n, 1)
     observe_features(n, -(jnp.log(2 * math.pi * variance) + (mean - m) ** 2 / variance) / 2)
@@ -108,9 +106,8 @@ def two_level_hierarchy(bag_of_instance: Array, a: Array, b: Array, w: Array, m:
     """
     variance = numpyro.sample("variance", dist.InverseGamma(b / 2, a / 2).to_event(2))
     mean = numpyro.sample("mean", dist.Normal(m, jnp.sqrt(w * variance)).to_event(2))
-    numpyro.sample(
-        "instances", dist.Normal(mean[bag_of_instance], jnp.sqrt(variance)[bag_of_instance]).to_event(2), obs=x
-    )
+    instances = dist.Normal(mean[bag_of_instance], jnp.sqrt(variance)[bag_of_instance])
+    numpyro.sample("instances", instances.to_event(2), obs=x)
 
 
 def observe_features(count: Array, log_likelihood: Array) -> None:

@@ -1,11 +1,9 @@
 """The file: model.json, arrays/N.npy, and learners.skops if the model wraps any of scikit-learn's."""
 
-from __future__ import annotations
-
 import json
 import os
 import zipfile
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,13 +12,13 @@ import numpy as np
 from mi_prob import __version__
 from mi_prob._support.checks import preview
 from mi_prob.io.paths import as_path, replacing
+from mi_prob.persistence.format1 import Format1Reader
 from mi_prob.persistence.learners import NeedsUserError, dump_learners, load_learners
 from mi_prob.persistence.reading import Reader
 from mi_prob.persistence.writing import Writer
 
-FORMAT, VERSION = "mi_prob model", 1
-# Each takes the contents of model.json from its version to the next.
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
+FORMAT, VERSION = "mi_prob model", 2
+_READERS = {1: Format1Reader, 2: Reader}
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
@@ -78,8 +76,6 @@ def _read(archive: zipfile.ZipFile, trusted: Sequence[str], own: dict[str, Any])
             f"It has format version {contents['version']}, from mi_prob {contents.get('written_by')}, and this release "
             f"reads up to {VERSION}. Upgrade mi_prob."
         )
-    for version in range(contents["version"], VERSION):
-        contents = MIGRATIONS[version](contents)
     if absent := {keyword: was for keyword, was in contents["own"].items() if keyword not in own}:
         call = ", ".join(f"{keyword}={was}" for keyword, was in absent.items())
         raise NeedsUserError(f"The model uses code of your own, which a file does not hold. Use load(path, {call}).")
@@ -97,4 +93,4 @@ def _read(archive: zipfile.ZipFile, trusted: Sequence[str], own: dict[str, Any])
 
     has_learners = "learners.skops" in archive.namelist()
     learners = load_learners(archive.read("learners.skops"), trusted) if has_learners else []
-    return Reader(array, learners, own).read(contents["model"])
+    return _READERS[contents["version"]](array, learners, own).read(contents["model"])

@@ -1,7 +1,5 @@
 """scikit-learn's own objects, through skops, which is imported only for them."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from collections.abc import Sequence

@@ -1,21 +1,20 @@
 """From what `Writer` made back to a model."""
 
-from __future__ import annotations
-
 import datetime
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import numpy as np
 import pandas as pd
 from sklearn.utils import Bunch
 
 from mi_prob.bags import Bags
-from mi_prob.inference.minimise import Status
-from mi_prob.persistence import priors
-from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, OBJECTS, RECORDS
+from mi_prob.bags.stored import StoredRows
+from mi_prob.batch import Encoding, Scaling, Schema
+from mi_prob.estimators.training import settings_of
+from mi_prob.inference.compiling import float64
+from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, NUMPYRO, VALUES, wrapper_type
 
 
 @dataclass(frozen=True)
@@ -53,25 +52,31 @@ class Reader:
                 return pd.Timestamp(node["text"])
             case "date":
                 return datetime.date.fromisoformat(node["text"])
-            case "status":
-                return Status[node["name"]]
+            case "scaling":
+                return Scaling(self.read(node["mean"]), self.read(node["inverse_scale"]))
+            case "encoding":
+                return Encoding(*(Schema(noun, *self.read(node[f"{noun}s"])) for noun in ("feature", "covariate")))
+            case "files":
+                parts = ("files", "sizes", "n_columns", "is_float32", "dataset")
+                return StoredRows(*(self.read(node[part]) for part in parts))
             case "bags":
                 bags = Bags.from_flat(**self._all(node["parts"]))
                 bags.has_ids, bags.has_feature_names = node["has_ids"], node["has_names"]
                 return bags
             case "estimator":
-                return self._with_state(ESTIMATORS[node["type"]](**self._all(node["params"])), node["state"])
-            case "record":
-                return RECORDS[node["type"]](**self._all(node["fields"]))
+                all_parts = (self._all(node[part] or {}) for part in ("params", "fitted_with", "attributes", "fit"))
+                return build_estimator(node["type"], *all_parts, table=self.read(node["table"]))
+            case "value":
+                return VALUES[node["type"]](**self._all(node["arguments"]))
             case "object":
-                return self._with_state(object.__new__(OBJECTS[node["type"]]), node["state"])
+                return _with_attributes(object.__new__(wrapper_type(node["type"])), self._all(node["state"]))
             case "function":
                 return FUNCTIONS[node["name"]]
             case "numpyro" if "arguments" in node:
-                with jax.enable_x64(True):
-                    return priors.NAMED[node["name"]](**self._all(node["arguments"]))
+                with float64():
+                    return NUMPYRO[node["name"]](**self._all(node["arguments"]))
             case "numpyro":
-                return priors.NAMED[node["name"]]
+                return NUMPYRO[node["name"]]
             case "own":
                 return self.own[node["keyword"]]
             case "skops":
@@ -81,8 +86,19 @@ class Reader:
     def _all(self, nodes: Mapping[str, Any]) -> dict[str, Any]:
         return {name: self.read(node) for name, node in nodes.items()}
 
-    def _with_state(self, target: Any, state: Mapping[str, Any]) -> Any:
-        if methods := [name for name in state if callable(getattr(type(target), name, None))]:
-            raise KeyError(methods[0])
-        vars(target).update(self._all(state))
-        return target
+
+def build_estimator(name: str, *parts: dict[str, Any], table: Any) -> Any:
+    """The fitted model follows the parameters of its fit, which `set_params` may have changed since."""
+    params, fitted_with, attributes, fit = parts
+    model = _with_attributes(ESTIMATORS[name](**params | fitted_with), attributes)
+    if fit:
+        model._restore(fit)
+        model._fitted_with = settings_of(model)
+    return _with_attributes(model, params | ({"_read_with": table} if table else {}))
+
+
+def _with_attributes(target: Any, attributes: Mapping[str, Any]) -> Any:
+    if methods := [name for name in attributes if callable(getattr(type(target), name, None))]:
+        raise KeyError(methods[0])
+    vars(target).update(attributes)
+    return target

@@ -1,128 +1,87 @@
-"""All that a saved file may name. Loading builds nothing else.
+"""All that a saved file may name. Loading builds nothing else. The keys are part of the format."""
 
-The keys, and the fields of these classes, are part of the file format. A class may move or be renamed if its key
-stays, and may gain a field that has a default. Any other change needs a new format version and a migration.
-"""
-
-from __future__ import annotations
-
+import inspect
+from importlib import import_module
 from typing import Any
 
-from sklearn import calibration, compose, ensemble, model_selection, multiclass, pipeline
-from sklearn.metrics import _scorer
+import numpyro.distributions as dist
+from numpyro.distributions import constraints, transforms
 
+import mi_prob as mi
 from mi_prob import classic, estimators, models, prototypes
-from mi_prob.bags import stored
-from mi_prob.batch import dataset as preparation
-from mi_prob.batch import encoding, moments
-from mi_prob.classic import apr, bagging, boosting, citation, emdd, learners, wrapper
-from mi_prob.estimators import (
-    conjugate,
-    custom,
-    diverse_density,
-    families,
-    generative,
-    labels,
-    logistic,
-    numerical,
-    posterior,
-    regression,
-    semi,
-    training,
-)
-from mi_prob.inference import draws, point, problem, separable, settings
-from mi_prob.models import pooling, quadrature, shrinkage
-from mi_prob.posterior import diagnosis, named
-from mi_prob.prototypes import closeness, embedding
-from mi_prob.prototypes.base import PrototypeProblem
+from mi_prob.models.distributions import ClosedExponential, Ridge
 
-# Saved as their parameters and their fitted attributes.
 ESTIMATORS: dict[str, Any] = {
     name: getattr(package, name) for package in (estimators, classic, prototypes) for name in package.__all__
 }
 
-# Dataclasses and named tuples, saved as their fields.
-RECORDS: dict[str, Any] = {
-    "apr_box": apr._Box,
-    "at_least": pooling.AtLeast,
-    "arithmetic": pooling.Arithmetic,
-    "bagging_members": bagging._Members,
-    "boosting_ensemble": boosting._Ensemble,
-    "curvature": point.Curvature,
-    "dataset": preparation.Dataset,
-    "diagnosis": diagnosis.Diagnosis,
-    "embedding": embedding.Embedding,
-    "emdd_fitted": emdd._Fitted,
-    "encoding": encoding.Encoding,
-    "family_fit": families.FamilyFit,
-    "fit": problem.Fit,
-    "fitted": labels.Fitted,
-    "fold": preparation.Fold,
-    "generative_fitted": generative._Fitted,
-    "geometric": pooling.Geometric,
-    "hierarchical_normal": shrinkage.HierarchicalNormal,
-    "hierarchy": quadrature.Hierarchy,
-    "horseshoe": shrinkage.Horseshoe,
-    "laplace": settings.Laplace,
-    "learned": pooling.Learned,
-    "logistic_problem": logistic.LogisticProblem,
-    "most_likely": pooling.MostLikely,
-    "named_draws": named.NamedDraws,
-    "neighbours": citation._Neighbours,
-    "nuts": settings.NUTS,
-    "partly_centred": shrinkage._PartlyCentred,
-    "posterior": posterior.Posterior,
-    "prototype_problem": PrototypeProblem,
-    "prototypes": closeness.Prototypes,
-    "radial_problem": diverse_density.RadialProblem,
-    "regression_problem": regression.RegressionProblem,
-    "sampling": draws.Sampling,
-    "scaling": moments.Scaling,
-    "schema": encoding.Schema,
-    "semi_problem": semi.SemiProblem,
-    "separable_fit": separable.SeparableFit,
-    "separable_fold": separable.SeparableFold,
-    "stored_rows": stored.StoredRows,
-    "svi": settings.SVI,
-    "training": training.Training,
-    "user_problem": custom._UserProblem,
-    "view": learners.View,
-    "wrapper_fitted": wrapper._Fitted,
-}
+# Public dataclasses, saved as their constructors' arguments.
+_VALUES = "AtLeast Diagnosis HierarchicalNormal Horseshoe Laplace Learned MostLikely NUTS SVI"
+VALUES: dict[str, Any] = {name: getattr(mi, name) for name in _VALUES.split()}
 
-# Saved as their attributes. scikit-learn's are those that can hold this library's estimators, which skops cannot.
-OBJECTS: dict[str, Any] = {
-    "beta_binomial": conjugate.BetaBinomial,
-    "gamma_poisson": conjugate.GammaPoisson,
-    "known_errors": conjugate.KnownErrors,
-    "naive_bayes": families.NaiveBayes,
-    "normal_normal": conjugate.NormalNormal,
-    "numerical": numerical.Numerical,
-    "two_level": families.TwoLevel,
-    "two_level_simple": families.TwoLevelSimple,
-    "sklearn_calibrated": calibration.CalibratedClassifierCV,
-    "sklearn_calibrated_part": calibration._CalibratedClassifier,
-    "sklearn_fixed_threshold": model_selection.FixedThresholdClassifier,
-    "sklearn_one_vs_one": multiclass.OneVsOneClassifier,
-    "sklearn_own_score": _scorer._PassthroughScorer,
-    "sklearn_target": compose.TransformedTargetRegressor,
-    "sklearn_tuned_threshold": model_selection.TunedThresholdClassifierCV,
-    "sklearn_union": pipeline.FeatureUnion,
-    "sklearn_grid_search": model_selection.GridSearchCV,
-    "sklearn_one_vs_rest": multiclass.OneVsRestClassifier,
-    "sklearn_pipeline": pipeline.Pipeline,
-    "sklearn_random_search": model_selection.RandomizedSearchCV,
-    "sklearn_stacking": ensemble.StackingClassifier,
-    "sklearn_stacking_regressor": ensemble.StackingRegressor,
-    "sklearn_voting": ensemble.VotingClassifier,
-    "sklearn_voting_regressor": ensemble.VotingRegressor,
-}
+_FUNCTIONS = "arithmetic diverse_density geometric logistic noisy_or regression semi_mi softmax"
+FUNCTIONS: dict[str, Any] = {name: getattr(models, name) for name in _FUNCTIONS.split()}
 
-FUNCTIONS: dict[str, Any] = {
-    name: getattr(models, name)
-    for name in ("diverse_density", "logistic", "noisy_or", "regression", "semi_mi", "softmax")
+# NumPyro's distributions, saved as a name and a constructor's arguments, which outlast its internals.
+NUMPYRO: dict[str, Any] = {
+    **{name: value for name, value in vars(dist).items() if name[0].isupper() and callable(value)},
+    **{name: value for name, value in vars(transforms).items() if name.endswith("Transform") and callable(value)},
+    **{name: value for name, value in vars(constraints).items() if isinstance(value, constraints.Constraint)},
+    "ClosedExponential": ClosedExponential,
+    "Ridge": Ridge,
+}
+_STORED_AS = {"base_distribution": "base_dist"}
+
+# Those of scikit-learn's objects that can hold this library's estimators, which skops cannot. Two are private, so
+# they are imported only for a file that has them.
+WRAPPERS = {
+    "sklearn_calibrated": "calibration.CalibratedClassifierCV",
+    "sklearn_calibrated_part": "calibration._CalibratedClassifier",
+    "sklearn_fixed_threshold": "model_selection.FixedThresholdClassifier",
+    "sklearn_grid_search": "model_selection.GridSearchCV",
+    "sklearn_one_vs_one": "multiclass.OneVsOneClassifier",
+    "sklearn_one_vs_rest": "multiclass.OneVsRestClassifier",
+    "sklearn_own_score": "metrics._scorer._PassthroughScorer",
+    "sklearn_pipeline": "pipeline.Pipeline",
+    "sklearn_random_search": "model_selection.RandomizedSearchCV",
+    "sklearn_stacking": "ensemble.StackingClassifier",
+    "sklearn_stacking_regressor": "ensemble.StackingRegressor",
+    "sklearn_target": "compose.TransformedTargetRegressor",
+    "sklearn_tuned_threshold": "model_selection.TunedThresholdClassifierCV",
+    "sklearn_union": "pipeline.FeatureUnion",
+    "sklearn_voting": "ensemble.VotingClassifier",
+    "sklearn_voting_regressor": "ensemble.VotingRegressor",
 }
 
 
 def key_of(table: dict[str, Any], value: Any) -> str | None:
-    return next((key for key, known in table.items() if known is value), None)
+    """A copy of a pooling rule, as `clone` makes, counts as the rule."""
+    is_rule = isinstance(value, models.Pooling)
+    keys = (key for key, known in table.items() if known is value or (is_rule and type(known) is type(value)))
+    return next(keys, None)
+
+
+def wrapper_key(value: Any) -> str | None:
+    keys = (key for key, path in WRAPPERS.items() if path.endswith(f".{type(value).__name__}"))
+    return next(keys, None) if type(value).__module__.startswith("sklearn.") else None
+
+
+def wrapper_type(key: str) -> Any:
+    module, _, name = f"sklearn.{WRAPPERS[key]}".rpartition(".")
+    if not hasattr(found := import_module(module), name):
+        raise ImportError(f"The file holds scikit-learn's {name}, which this version of scikit-learn does not have.")
+    return getattr(found, name)
+
+
+def constructor_arguments(value: Any) -> dict[str, Any] | None:
+    """None if the object does not keep them all."""
+    if type(value).__init__ is object.__init__:
+        return {}
+    names = [
+        name for name in inspect.signature(type(value).__init__).parameters if name not in ("self", "validate_args")
+    ]
+    if "scale_tril" in names:
+        names = [name for name in names if name not in ("covariance_matrix", "precision_matrix")]
+    if not all(hasattr(value, _STORED_AS.get(name, name)) for name in names):
+        return None
+    return {name: getattr(value, _STORED_AS.get(name, name)) for name in names}

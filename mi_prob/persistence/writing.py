@@ -1,7 +1,5 @@
 """From a model to JSON and the arrays that it refers to. Whatever is not plain JSON becomes {"$": kind, ...}."""
 
-from __future__ import annotations
-
 import dataclasses
 import datetime
 import math
@@ -15,16 +13,26 @@ from numpyro.distributions import Distribution
 from sklearn.utils import Bunch
 
 from mi_prob.bags import Bags
-from mi_prob.inference.minimise import Status
-from mi_prob.persistence import priors
-from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, OBJECTS, RECORDS, key_of
+from mi_prob.bags.stored import StoredRows
+from mi_prob.batch import Encoding, Scaling
+from mi_prob.persistence.registry import (
+    ESTIMATORS,
+    FUNCTIONS,
+    NUMPYRO,
+    VALUES,
+    constructor_arguments,
+    key_of,
+    wrapper_key,
+)
 
 _SEQUENCES: dict[type, str] = {list: "list", tuple: "tuple", set: "set"}
+# What set_output and set_fit_request record on an estimator.
+_SKLEARN_SETTINGS = ("_sklearn_output_config", "_metadata_request")
 
 
 class Writer:
     def __init__(self) -> None:
-        self.arrays: list[np.ndarray] = []
+        self.arrays: list[Any] = []
         self.learners: list[Any] = []
         self.own: dict[str, Any] = {}
         """The user's own functions and objects, by the keyword under which `load` takes them."""
@@ -57,7 +65,7 @@ class Writer:
         if isinstance(value, np.ndarray) and value.dtype == object:
             return "objects", {"shape": value.shape, "items": [self.write(item, name) for item in value.flat]}
         if isinstance(value, np.ndarray | np.generic | jax.Array):
-            return "scalar" if isinstance(value, np.generic) else "array", {"index": self._keep(np.asarray(value))}
+            return "scalar" if isinstance(value, np.generic) else "array", {"index": self._keep(self.arrays, value)}
         if isinstance(value, pd.Categorical):
             return "categorical", self._all({"codes": value.codes, "categories": value.categories.to_numpy()})
         if isinstance(value, pd.DataFrame):
@@ -70,34 +78,46 @@ class Writer:
         return None
 
     def _of_library(self, value: Any, name: str) -> tuple[str, dict[str, Any]] | None:
-        if isinstance(value, Status):
-            return "status", {"name": value.name}
+        if isinstance(value, Scaling):
+            return "scaling", self._all({"mean": value.mean, "inverse_scale": value.inverse_scale})
+        if isinstance(value, Encoding):
+            both = {"features": value.features, "covariates": value.covariates}
+            return "encoding", self._all({part: (own.names, own.named, own.levels) for part, own in both.items()})
+        if isinstance(value, StoredRows):
+            parts = {"files": value.files, "sizes": value.sizes, "n_columns": value.n_columns}
+            return "files", self._all(parts | {"is_float32": value.is_float32, "dataset": value.dataset})
         if isinstance(value, Bags):
-            parts = {"instances": value._instances} | {
-                part: getattr(value, part) for part in ("sizes", "levels", "instance_ids")
-            }
+            parts = {"instances": value._instances, "sizes": value.sizes, "instance_ids": value.instance_ids}
+            parts["levels"] = value.levels
             covariates = None if value.covariates is None else value.covariates.reset_index(drop=True)
             parts |= {"ids": value.ids, "feature_names": value.feature_names, "covariates": covariates}
             return "bags", {"has_ids": value.has_ids, "has_names": value.has_feature_names, "parts": self._all(parts)}
         if key := key_of(ESTIMATORS, type(value)):
-            params = value.get_params(deep=False)
-            state = {part: kept for part, kept in value.__getstate__().items() if part not in params}
-            return "estimator", {"type": key, "params": self._all(params), "state": self._all(state)}
-        if key := key_of(RECORDS, type(value)):
-            fields = getattr(value, "_fields", None) or [field.name for field in dataclasses.fields(value)]
-            return "record", {"type": key, "fields": self._all({field: getattr(value, field) for field in fields})}
-        if key := key_of(OBJECTS, type(value)):
+            return "estimator", {"type": key, **self._of_estimator(value)}
+        if key := key_of(VALUES, type(value)):
+            arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return "value", {"type": key, "arguments": self._all(arguments)}
+        if key := wrapper_key(value):
             return "object", {"type": key, "state": self._all(vars(value))}
         if key := key_of(FUNCTIONS, value):
             return "function", {"name": key}
         return None
 
+    def _of_estimator(self, model: Any) -> dict[str, Any]:
+        params, at_fit = self._all(model.get_params(deep=False)), self._all(getattr(model, "_fitted_with", {}))
+        public = [name for name in vars(model) if name not in params and (name[0] != "_" or name in _SKLEARN_SETTINGS)]
+        return {
+            "params": params,
+            "fitted_with": {name: node for name, node in at_fit.items() if node != params[name]},
+            "attributes": self._all({name: getattr(model, name) for name in public}),
+            "fit": self._all(model._export()) if hasattr(model, "n_features_in_") else None,
+            "table": self.write(getattr(model, "_read_with", None), "table"),
+        }
+
     def _of_others(self, value: Any, name: str) -> tuple[str, dict[str, Any]]:
-        if key := key_of(priors.NAMED, value):
+        if key := key_of(NUMPYRO, value):
             return "numpyro", {"name": key}
-        if (key := key_of(priors.NAMED, type(value))) and (
-            arguments := priors.constructor_arguments(value)
-        ) is not None:
+        if (key := key_of(NUMPYRO, type(value))) and (arguments := constructor_arguments(value)) is not None:
             return "numpyro", {"name": key, "arguments": self._all(arguments)}
         if isinstance(value, tuple(ESTIMATORS.values())):
             raise ValueError(
@@ -107,15 +127,14 @@ class Writer:
         is_known = isinstance(value, np.ufunc) or type(value).__module__.startswith("sklearn.")
         if (callable(value) or isinstance(value, Distribution)) and not is_known:
             return "own", {"keyword": self._keyword(value, name)}
-        self.learners.append(value)
-        return "skops", {"index": len(self.learners) - 1}
+        return "skops", {"index": self._keep(self.learners, value)}
 
-    def _keep(self, array: np.ndarray) -> int:
-        """The training bags are held in several places, and are stored once."""
-        if id(array) not in self._position:
-            self._position[id(array)] = len(self.arrays)
-            self.arrays.append(array)
-        return self._position[id(array)]
+    def _keep(self, kept: list[Any], value: Any) -> int:
+        """What is held in several places is stored once."""
+        if id(value) not in self._position:
+            self._position[id(value)] = len(kept)
+            kept.append(value)
+        return self._position[id(value)]
 
     def _keyword(self, value: Any, name: str) -> str:
         if known := next((keyword for keyword, other in self.own.items() if other is value or other == value), None):

@@ -1,7 +1,5 @@
 """Curves over the number of bags or of rounds. The first two fit the models that they show."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -60,9 +58,8 @@ def recovery(
     ax = _over_bags(ax, f"Estimate of {parameter}: median and range", counts)
     for position, (name, values) in enumerate(estimates.items()):
         for entry, own in enumerate(np.moveaxis(values, 2, 0)):
-            _band(
-                ax, counts, np.median(own, axis=1), own.min(axis=1), own.max(axis=1), None if entry else name, position
-            )
+            spread = (np.median(own, axis=1), own.min(axis=1), own.max(axis=1))
+            _band(ax, counts, *spread, None if entry else name, position)
     for entry, value in enumerate(truth):
         ax.axhline(value, color="black", linestyle="--", linewidth=1, label=None if entry else "truth")
     style.legend(ax)
@@ -87,18 +84,18 @@ def learning_curve(
     """
     named = _by_name(models)
     experiment = plan(named.values(), bags, y, cv, repeats, groups, None, random_state)
-    most, least = min(len(train) for train, _ in experiment.splits), 2 * max(2, len(experiment.classes))
-    counts = _counts(
-        np.geomspace(min(most, max(most / 8, 2 * least)), most, 5).round().astype(int) if n_bags is None else n_bags
-    )
+    most = min(len(train) for train, _ in experiment.splits)
+    least = 4 if experiment.strata is None else 2 * len(set(experiment.strata))
+    usual = np.geomspace(min(most, max(most / 8, 2 * least)), most, 5).round().astype(int)
+    counts = _counts(usual if n_bags is None else n_bags)
     if counts[-1] > most or counts[0] < min(least, most):
         raise ValueError(f"n_bags must lie between {least} and the {most} training bags of a fold.")
     rng = np.random.default_rng(random_state)
     orders = [(_in_even_order(experiment, train, rng), test) for train, test in experiment.splits]
     smaller = [replace(experiment, splits=[(np.sort(train[:n]), test) for train, test in orders]) for n in counts]
-    figure = "rmse" if experiment.is_regression else "error"
+    figure = experiment.outcome.figures[0]
     results = {name: [evaluate(model, each, None, False, "") for each in smaller] for name, model in named.items()}
-    ax = _over_bags(ax, "Cross-validated " + ("RMSE" if experiment.is_regression else "error"), counts)
+    ax = _over_bags(ax, f"Cross-validated {style.figure_name(figure)}", counts)
     for position, (name, own) in enumerate(results.items()):
         mean, sd = (np.nan_to_num([getattr(result, part) for result in own]) for part in (figure, f"{figure}_sd"))
         _band(ax, counts, mean, mean - sd, mean + sd, name, position)
@@ -111,9 +108,9 @@ def learning_curve(
 def _in_even_order(experiment: Experiment, train: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Shuffled so that every beginning has each class, in about its share."""
     train = rng.permutation(train)
-    if experiment.is_regression or experiment.labels_instances:
+    if experiment.strata is None:
         return train
-    codes, place = experiment.truth[train], np.zeros(len(train))
+    codes, place = experiment.strata[train], np.zeros(len(train))
     for code in np.unique(codes):
         place[codes == code] = np.linspace(0, 1, np.sum(codes == code), endpoint=False)
     return train[np.argsort(place, kind="stable")]
@@ -128,15 +125,8 @@ def boosting(model: Any, bags: Any, y: Any, ax: Axes | None = None, *, test: Any
     ax = style.axes(ax, "Boosting round", "Error")
     for position, (name, errors) in enumerate(curves.items()):
         every = max(1, len(errors) // 10)
-        ax.plot(
-            np.arange(1, len(errors) + 1),
-            errors,
-            label=name,
-            markevery=every,
-            markersize=4,
-            clip_on=False,
-            **style.look(position),
-        )
+        rounds, look = np.arange(1, len(errors) + 1), style.look(position)
+        ax.plot(rounds, errors, label=name, markevery=every, markersize=4, clip_on=False, **look)
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     style.in_percent(ax.yaxis)

@@ -1,7 +1,5 @@
 """The bags themselves."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +7,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 from matplotlib.patches import Rectangle
-from sklearn.base import is_regressor
 
 from mi_prob._support.checks import check_count
 from mi_prob.bags import Bags, as_bags
-from mi_prob.batch.moments import Moments
+from mi_prob.batch import Moments
+from mi_prob.outcomes import declared_outcome
 from mi_prob.plot import style
 
 _GRID = 70
@@ -107,7 +105,7 @@ def _boundary(ax: Axes, model: Any, data: Bags, plane: _Plane) -> list[tuple[str
         points, np.ones(len(points), int), feature_names=names, levels=data.levels, covariates=unknown
     )
     line: dict[str, Any] = {"color": "black", "linewidth": 1.2}
-    if is_regressor(model):
+    if not declared_outcome(model).has_probabilities:
         lines = ax.contour(across, up, model.predict(singles).reshape(up.shape), 7, colors=style.GREY, linewidths=0.8)
         ax.clabel(lines, fontsize="x-small")
         return [("predicted y", {"color": style.GREY, "linewidth": 0.8})]
@@ -144,10 +142,8 @@ def densities(bags: Any, y: Any = None, feature: Any = 0, ax: Axes | None = None
         kernels = np.exp(-(((grid[:, None] - own[style.spread_over(len(own), 1000)]) / width) ** 2) / 2)
         return kernels.mean(axis=1) / width / np.sqrt(2 * np.pi)
 
-    ax, shown = (
-        style.axes(ax, data.feature_names[column], "Density"),
-        style.spread_over(len(data), check_count(max_bags, "max_bags")),
-    )
+    shown = style.spread_over(len(data), check_count(max_bags, "max_bags"))
+    ax = style.axes(ax, data.feature_names[column], "Density")
     for position, group in enumerate(style.groups(data, y)):
         members = np.flatnonzero(group.members & observed)
         for k in np.intersect1d(members, shown):
@@ -155,15 +151,8 @@ def densities(bags: Any, y: Any = None, feature: Any = 0, ax: Axes | None = None
         if len(members):
             mean = np.mean([density(values[k]) for k in members[style.spread_over(len(members), 500)]], axis=0)
             dashes = ("-", "--", "-.", ":")[position % 4]
-            ax.plot(
-                grid,
-                mean,
-                dashes,
-                color=group.colour,
-                linewidth=2.5,
-                label=f"mean of {group.label or 'all bags'}",
-                zorder=3,
-            )
+            label = f"mean of {group.label or 'all bags'}"
+            ax.plot(grid, mean, dashes, color=group.colour, linewidth=2.5, label=label, zorder=3)
     ax.set_ylim(bottom=0)
     style.legend(ax, [("one bag", {"color": style.GREY, "linewidth": 0.8})])
     return ax

@@ -1,18 +1,16 @@
 """What a fitted model found: the instances and the features that mattered."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from sklearn.base import is_regressor
 
-from mi_prob._support.checks import check_count, preview
+from mi_prob._support.checks import check_count
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import as_bags
+from mi_prob.outcomes import fitted_outcome
 from mi_prob.plot import style
-from mi_prob.posterior.named import interval
+from mi_prob.posterior import interval
 
 
 def instance_scores(
@@ -33,51 +31,30 @@ def instance_scores(
     """
     model, data = final_with_bags(model, as_bags(bags))
     style.need(model, "predict_instances", "instance_scores", "MIPrototypes")
-    column = _column_of(model, label)
-    of_bags = None if getattr(model, "_labels_instances", False) else _bag_predictions(model, data, column)
+    outcome = fitted_outcome(model)
+    (what, column), of_bags = outcome.scored(label), outcome.bag_scores(model, data)
+    of_bags = None if of_bags is None else of_bags[:, column]
     ranking = [-own.mean() for own in model.predict_instances(data)] if of_bags is None else -of_bags
     order = np.argsort(ranking, kind="stable")[style.spread_over(len(data), check_count(max_bags, "max_bags"))]
     shown = data[order]
-    scores = [own if column is None else own[:, column] for own in model.predict_instances(shown)]
-    ends = (
-        model.predict_instance_intervals(shown, prob)
-        if getattr(model, "_posterior", None) and hasattr(model, "predict_instance_intervals")
-        else None
-    )
-    what = (
-        "Predicted y"
-        if is_regressor(model)
-        else f"Probability of class {model.pos_label_ if column is None else model.classes_[column]}"
-    )
+    scores = [own[:, column] for own in model.predict_instances(shown)]
+    has_intervals = getattr(model, "_posterior", None) and hasattr(model, "predict_instance_intervals")
+    ends = model.predict_instance_intervals(shown, prob) if has_intervals else None
     ax = style.axes(ax, what, "Bag", shown.ids)
     flat, rows = np.concatenate(scores), np.repeat(np.arange(len(order)), shown.sizes)
     for group in style.instance_groups(data, y):
         group = group._replace(members=group.members[data._rows(order)])
         name = f"instance, {group.label}" if group.label else "instance"
-        ax.scatter(
-            flat[group.members],
-            rows[group.members],
-            22,
-            color=group.colour,
-            marker=group.marker,
-            alpha=0.6,
-            linewidths=0,
-            label=name,
-            zorder=3,
-        )
+        look: Any = {"color": group.colour, "marker": group.marker, "alpha": 0.6, "linewidths": 0}
+        ax.scatter(flat[group.members], rows[group.members], 22, label=name, zorder=3, **look)
     if of_bags is not None:
         ax.scatter(of_bags[order], range(len(order)), 110, color="black", marker="|", label="bag", zorder=4)
     for row, own in enumerate(scores):
         top = own.argmax()
         if ends is not None:
-            low, high = ends[row][top] if column is None else ends[row][top, column]
-            ax.plot(
-                [low, high],
-                [row, row],
-                color=style.GREY,
-                linewidth=1,
-                label=None if row else f"{prob:.0%} interval of the top one",
-            )
+            low, high = ends[row][top, column]
+            legend = None if row else f"{prob:.0%} interval of the top one"
+            ax.plot([low, high], [row, row], color=style.GREY, linewidth=1, label=legend)
         if shown.instance_ids is not None:
             name = "top: " + style.plain(shown.split(shown.instance_ids)[row][top], 20)
             ax.annotate(
@@ -85,23 +62,6 @@ def instance_scores(
             )
     style.legend(ax)
     return ax
-
-
-def _column_of(model: Any, label: Any) -> int | None:
-    classes = getattr(model, "classes_", np.zeros(0)).tolist()
-    if len(classes) <= 2:
-        if label not in (None, getattr(model, "pos_label_", None)):
-            raise ValueError("label= chooses among three or more classes; two-class scores are those of pos_label_.")
-        return None
-    if label is not None and label not in classes:
-        raise ValueError(f"label={label!r} is not among the classes {preview(classes)}.")
-    return classes.index(model.pos_label_ if label is None else label)
-
-
-def _bag_predictions(model: Any, data: Any, column: int | None) -> np.ndarray:
-    if is_regressor(model):
-        return model.predict(data)
-    return model.predict_proba(data)[:, model.classes_.tolist().index(model.pos_label_) if column is None else column]
 
 
 def importance(model: Any, ax: Axes | None = None, *, top: int = 15, prob: float = 0.9) -> Axes:
@@ -118,11 +78,8 @@ def importance(model: Any, ax: Axes | None = None, *, top: int = 15, prob: float
     order = np.argsort(-np.linalg.norm(list(means.values()), axis=0), kind="stable")[: check_count(top, "top")]
     has_spread = any(len(draws) > 1 for draws in effects.draws.values())
     is_signed = len(getattr(model, "classes_", ())) == 2 and any((values < 0).any() for values in means.values())
-    xlabel = (
-        effects.quantity
-        + (f" for class {model.pos_label_}" if is_signed else "")
-        + f", with {prob:.0%} intervals" * has_spread
-    )
+    xlabel = effects.quantity + (f" for class {model.pos_label_}" if is_signed else "")
+    xlabel += f", with {prob:.0%} intervals" * has_spread
     ax = style.axes(ax, xlabel, effects.noun, [effects.names[k] for k in order])
     ax.axvline(0, color=style.GREY, linewidth=0.8)
     for position, (name, draws) in enumerate(effects.draws.items()):

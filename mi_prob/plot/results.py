@@ -1,7 +1,5 @@
 """The results of cross-validation and comparison."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,12 +11,7 @@ from scipy import stats
 from mi_prob._support.checks import check_count, is_per_instance, preview
 from mi_prob.plot import style
 
-# The figure's column: its error bar's column and meaning, the axis's label, and the baseline's.
-_FIGURES = {
-    "error": ("error_sd", "sd over repeats", "Cross-validated error", "majority class"),
-    "rmse": ("rmse_sd", "sd over repeats", "Cross-validated RMSE", "predicting the mean"),
-    "elpd_diff": ("diff_se", "standard error", "Leave-one-out log density below the best", ""),
-}
+_BASELINES = {"error": "majority class", "rmse": "predicting the mean"}
 
 
 def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
@@ -26,14 +19,17 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
     The spread over repeats shows only how much the folds matter; `p_value` says whether models differ.
     """
-    figure = next((name for name in _FIGURES if name in getattr(table, "columns", ())), None)
-    if figure is None:
+    columns = list(getattr(table, "columns", ()))
+    if figure := next((name for name in columns if f"{name}_sd" in columns), None):
+        spread, meaning, xlabel = f"{figure}_sd", "sd over repeats", f"Cross-validated {style.figure_name(figure)}"
+    elif "elpd_diff" in columns:
+        figure, spread, meaning = "elpd_diff", "diff_se", "standard error"
+        xlabel = "Leave-one-out log density below the best"
+    else:
         raise ValueError("plot.comparison takes the table that mi.compare or mi.compare_loo returns.")
-    spread, meaning, xlabel, baseline = _FIGURES[figure]
-    names = [
-        f"{name}{'' if ok else ' (unreliable)'}"
-        for name, ok in table.get("reliable", pd.Series(True, table.index)).items()
-    ]
+    baseline = _BASELINES.get(figure, "without features")
+    is_reliable = table.get("reliable", pd.Series(True, table.index))
+    names = [f"{name}{'' if ok else ' (unreliable)'}" for name, ok in is_reliable.items()]
     ax = style.axes(ax, xlabel + f" ± {meaning}" * bool(table[spread].notna().any()), "Model", names)
     ax.errorbar(
         table[figure], range(len(table)), xerr=table[spread].fillna(0), linestyle="", capsize=3, **style.look(0)
@@ -55,11 +51,8 @@ def calibration(predictions: Any, y: Any = None, ax: Axes | None = None, *, bins
     and of more each bag's most probable. Bars are 90% binomial intervals.
     """
     named = predictions if isinstance(predictions, Mapping) else {None: predictions}
-    label = (
-        next((each.pos_label for each in named.values() if len(getattr(each, "classes", ())) == 2), None)
-        if label is None
-        else label
-    )
+    if label is None:
+        label = next((each.pos_label for each in named.values() if len(getattr(each, "classes", ())) == 2), None)
     curves = {name: _claims(each, y, label) for name, each in named.items()}
     what = next(iter(curves.values()))[2]
     ax = style.axes(ax, f"Predicted probability of {what}", "Share of cases in which it is true")

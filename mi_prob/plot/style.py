@@ -1,7 +1,5 @@
 """The one look of all plots. It is set on each axes, and never on matplotlib as a whole."""
 
-from __future__ import annotations
-
 from collections.abc import Sized
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -66,6 +64,10 @@ def legend(ax: Axes, extra: Any = ()) -> None:
         columns = max(1, int(17 * inches) // (max(len(str(handle.get_label())) for handle in handles) + 6))
         place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2, "ncols": columns}
         ax.legend(handles=handles, frameon=False, fontsize="small", columnspacing=1.2, **place)
+
+
+def figure_name(column: str) -> str:
+    return "RMSE" if column == "rmse" else column.replace("_", " ")
 
 
 def in_percent(axis: Any) -> None:

@@ -1,7 +1,5 @@
 """The models of the features: their cut-point, TLD's likelihood, and empirical Bayes's shrinkage."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -34,11 +32,7 @@ def cut_point(model: Any, bags: Any, y: Any, ax: Axes | None = None, *, bins: in
     edges = np.histogram_bin_edges([low, high], check_count(bins, "bins"))
     for position, group in enumerate(style.groups(data, y)):
         counts = np.histogram(np.clip(scores[group.members], low, high), edges)[0]
-        fill: dict[str, Any] = {
-            "facecolor": to_rgba(group.colour, 0.25),
-            "edgecolor": group.colour,
-            "hatch": "//" * position,
-        }
+        fill: Any = {"facecolor": to_rgba(group.colour, 0.25), "edgecolor": group.colour, "hatch": "//" * position}
         ax.stairs(counts, edges, fill=True, linewidth=1.2, label=group.label, **fill)
     ax.axvline(0, color=style.GREY, linestyle=":", label="0")
     ax.axvline(model.cut_point_, color="black", label=f"cut-point {model.cut_point_:.3g}")
@@ -70,15 +64,8 @@ def tld_likelihood(
     values = model._log_likelihood_over(data[members], classes.index(label), column, across.ravel(), up.ravel())
     ax = style.axes(ax, f"a, for {name} in class {label}", "b")
     drop = values.max() - values.reshape(up.shape)
-    filled = ax.contourf(
-        a * across,
-        b * up,
-        drop,
-        _DROPS,
-        cmap=f"{style.SEQUENTIAL}_r",
-        norm=SymLogNorm(1, vmin=0, vmax=600),
-        extend="max",
-    )
+    colours: Any = {"cmap": f"{style.SEQUENTIAL}_r", "norm": SymLogNorm(1, vmin=0, vmax=600)}
+    filled = ax.contourf(a * across, b * up, drop, _DROPS, extend="max", **colours)
     ax.figure.colorbar(filled, ax=ax, label="Log-likelihood below its maximum", format="%g")
     ax.plot(a, b, "o", color="white", markeredgecolor="black", label=f"fit: a = {a:.3g}, b = {b:.3g}")
     ax.set(xscale="log", yscale="log")

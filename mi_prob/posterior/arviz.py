@@ -1,13 +1,13 @@
 """All that differs between ArviZ 0.23 and 1.x. ArviZ is imported on first use, since that takes seconds."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from mi_prob._support.parallel import ONE_AT_A_TIME
 
 Groups = Mapping[str, Mapping[str, np.ndarray]]
 
@@ -24,7 +24,7 @@ class LeaveOneOut(NamedTuple):
 @contextmanager
 def _quietly() -> Iterator[Any]:
     """ArviZ 0.23 warns when imported, and both lines warn of the figures that `Diagnosis` explains."""
-    with warnings.catch_warnings():
+    with ONE_AT_A_TIME, warnings.catch_warnings():
         warnings.simplefilter("ignore")
         import arviz
 

@@ -1,8 +1,6 @@
 """Whether a posterior can be trusted, and what to try if not."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -10,8 +8,8 @@ import pandas as pd
 from scipy.special import logsumexp, softmax
 
 from mi_prob._support.html import card
-from mi_prob.inference.draws import Sampling
-from mi_prob.inference.settings import NUTS, Laplace
+from mi_prob.inference import NUTS, Laplace
+from mi_prob.inference.density import Sampling
 from mi_prob.posterior import arviz
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 from mi_prob.posterior.named import NamedDraws
@@ -83,12 +81,7 @@ class Diagnosis:
 
 
 def diagnose(draws: NamedDraws, sampling: Sampling) -> Diagnosis:
-    method = sampling.method
-    return _of_chains(draws, sampling, method) if isinstance(method, NUTS) else _of_approximation(sampling)
-
-
-def with_problem(diagnosis: Diagnosis, problem: str | None) -> Diagnosis:
-    return replace(diagnosis, problems=(problem, *diagnosis.problems)) if problem else diagnosis
+    return _of_approximation(sampling) if sampling.is_approximation else _of_chains(draws, sampling, sampling.method)
 
 
 def _of_chains(draws: NamedDraws, sampling: Sampling, settings: NUTS) -> Diagnosis:

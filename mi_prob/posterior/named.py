@@ -38,7 +38,10 @@ class NamedDraws:
 
     @classmethod
     def of(
-        cls, values: Mapping[str, np.ndarray], dims: Mapping[str, Sequence[str | None]], axes: Mapping[str, Axis]
+        cls,
+        values: Mapping[str, np.ndarray],
+        dims: Mapping[str, Sequence[str | None]],
+        axes: Mapping[str, tuple[Any, Any]],
     ) -> NamedDraws:
         """Entries that the model lacks are left out, since ArviZ cannot summarise or plot a constant."""
         named = cls({}, {}, {})
@@ -91,3 +94,8 @@ def spread_columns(draws: np.ndarray, prob: float, prefix: str = "") -> dict[str
     if len(draws) == 1:
         return {}
     return {f"{prefix}sd": flat.std(axis=0, ddof=1), f"{prefix}lower": lower, f"{prefix}upper": upper}
+
+
+def flat_names(name: str, shape: tuple[int, ...]) -> list[str]:
+    """A name for each entry of a parameter."""
+    return [f"{name}[{', '.join(map(str, index))}]" if index else name for index in np.ndindex(shape)]

@@ -1,11 +1,9 @@
 """What both prototype models share: choosing the embedding, and fitting a linear model to it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,19 +11,19 @@ from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
 from mi_prob._support.checks import check_count, check_positive, preview
+from mi_prob._support.parallel import ONE_AT_A_TIME
 from mi_prob._support.progress import Report, silent
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.labels import Fitted, LabelModel, solver_trouble
-from mi_prob.estimators.linear import LinearProblem
-from mi_prob.estimators.training import Training, as_seed, need_a_varying_feature
-from mi_prob.inference.point import Curvature
-from mi_prob.inference.problem import Fit, Problem
-from mi_prob.inference.sampling import sample_prior
-from mi_prob.inference.settings import Method, resolve_inference
-from mi_prob.inference.sites import Params
-from mi_prob.models.labels import COVARIATE_RIDGE
-from mi_prob.posterior.named import Axis, Effects, spread_columns
+from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.estimators.fitted import Fitted, infer
+from mi_prob.estimators.labels import LabelModel
+from mi_prob.estimators.linear_problem import LinearProblem
+from mi_prob.estimators.linear_report import by_score
+from mi_prob.estimators.posterior import Posterior
+from mi_prob.estimators.training import Result, Training, as_seed, need_a_varying_feature, solver_of
+from mi_prob.inference.engine import MAP, Curvature, LabelTarget, Params, Problem, Solver
+from mi_prob.models.linear import COVARIATE_RIDGE
+from mi_prob.outcomes import Outcome
+from mi_prob.posterior import Effects, spread_columns
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.closeness import Prototypes, sample_by_weight
 from mi_prob.prototypes.embedding import POOLINGS, Embedding, best_embedding
@@ -35,7 +33,7 @@ _GAMMAS = tuple(2.0**power for power in range(-2, 7))
 _MOST_BAGS_FOR_SETTINGS = 600
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class PrototypeProblem(Problem):
     embedding: Embedding
     linear: LinearProblem
@@ -44,6 +42,16 @@ class PrototypeProblem(Problem):
     def prepare(self, data: Dataset) -> Dataset:
         return self.embedding.embed(data)
 
+    def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
+        return self.linear.starts(replace(target, problem=self.linear), folds)
+
+    def dims(self, params: Params, encoding: Encoding) -> dict[str, list[str]]:
+        return self.linear.dims(params, encoding) | {"coef": [*self.outcome.coordinates, "axis"]}
+
+    def axes(self, fold: Fold, encoding: Encoding) -> dict[str, tuple[Any, Any]]:
+        used = fold.features.inverse_scale > 0
+        return super().axes(fold, encoding) | {"axis": (np.arange(len(used)), used)}
+
     def in_user_units(self, params: Params, fold: Fold) -> Params:
         return self.linear.in_user_units(params, fold)
 
@@ -51,45 +59,43 @@ class PrototypeProblem(Problem):
 class PrototypeModel(LabelModel):
     """A subclass states the linear model and its evidence."""
 
-    pooling: str
-    gamma: Any
-    prior_scale: Any
-    max_prototypes: int
     _batches_folds = False
     _scales: tuple[float, ...]
     _evidence: Any
 
-    def _linear(self, training: Training, scale: float, hyper: Params, settings: Params) -> LinearProblem:
+    def _linear(self, outcome: Outcome, scale: float, priors: Params) -> LinearProblem:
         raise NotImplementedError
 
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
-        [fold], method = folds, resolve_inference(self.inference)
-        hyper = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, method is not None)
-        settings = self._solver_settings() | {"curvature": Curvature(memory=30)}
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+        [fold], method, seed = folds, self._method(), as_seed(self.random_state)
         embedding, found, origins = self._embedding(training, fold)
-        linear = self._linear(training, found.scale, hyper, settings)
-        problem = PrototypeProblem(**vars(linear), embedding=embedding, linear=linear)
-        [fit] = self._fit_problem(problem, method, training, folds, report)
+        problem = self._on(embedding, training.outcome, found.scale, sampled=method is not MAP)
+        [result] = infer(method, problem, self._solver(problem, seed), training, [embedding.fold(fold)], report)
         chosen = {"gamma_": embedding.gamma, "pooling_": embedding.pooling, "prior_scale_": found.scale}
-        chosen |= {"log_evidence_": found.log_evidence, **origins}
-        return [Outcome(Fitted(problem, fit, chosen), solver_trouble(fit.status))]
+        return [result._replace(attributes=chosen | {"log_evidence_": found.log_evidence, **origins})]
 
-    def _fit_problem(
-        self, problem: Problem, method: Method | None, training: Training, folds: Sequence[Fold], report: Report
-    ) -> list[Fit]:
-        [fold], own = folds, cast(PrototypeProblem, problem)
-        embedded = replace(training, data=own.prepare(training.data))
-        linear = replace(own.linear, seed=problem.seed)
-        return super()._fit_problem(linear, method, embedded, [own.embedding.fold(fold)], report)
+    def _on(self, embedding: Embedding, outcome: Outcome, scale: float, sampled: bool) -> PrototypeProblem:
+        priors = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, sampled)
+        linear = self._linear(outcome, scale, priors)
+        return PrototypeProblem(linear.model, linear.hyper, outcome, embedding, linear)
+
+    def _solver(self, problem: Any, seed: int) -> Solver:
+        return solver_of(self, seed)._replace(spreads=(0, 0), curvature=Curvature(memory=30))
+
+    def _export_state(self) -> dict[str, Any]:
+        return super()._export_state() | self._state.problem.embedding.export() | {"names": self._prototype_names}
+
+    def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> Problem:
+        self._prototype_names = saved["names"]
+        embedding = Embedding.restored(saved, self.gamma_, self.pooling_)
+        return self._on(embedding, self._outcome, self.prior_scale_, sampled)
 
     def _embedding(self, training: Training, fold: Fold) -> tuple[Embedding, evidence.Evidence, dict[str, Any]]:
         if self.pooling not in ("auto", *POOLINGS):
             raise ValueError(f"pooling must be 'auto' or one of {preview(POOLINGS)}; got {self.pooling!r}.")
         gammas, scales = _grid(self.gamma, "gamma", _GAMMAS), _grid(self.prior_scale, "prior_scale", self._scales)
-        most, rng = (
-            check_count(self.max_prototypes, "max_prototypes"),
-            np.random.default_rng(as_seed(self.random_state)),
-        )
+        most = check_count(self.max_prototypes, "max_prototypes")
+        rng = np.random.default_rng(as_seed(self.random_state))
         need_a_varying_feature(fold)
         bags, weights, usual_weight = _bags_for_settings(training, fold, rng)
         data = training.data.subset(bags)
@@ -98,7 +104,7 @@ class PrototypeModel(LabelModel):
         poolings = list(POOLINGS) if self.pooling == "auto" else [self.pooling]
         evidence_of = partial(self._evidence, labels=labels, scales=scales)
         # On matrices this small, BLAS's threads gain little, and on a busy machine they cost ten times the work.
-        with threadpool_limits(1, "blas"):
+        with ONE_AT_A_TIME, threadpool_limits(1, "blas"):
             embedding, found = best_embedding(prototypes, data, weights, gammas, poolings, evidence_of)
         if len(scales) > 1:
             found = found._replace(scale=found.scale / usual_weight**0.5)
@@ -113,49 +119,29 @@ class PrototypeModel(LabelModel):
         }
         return embedding, found, origins
 
-    def _refit(self, training: Training, fold: Fold, method: Method) -> Fitted:
+    def _refit(self, posterior: Posterior, fold: Fold) -> Fitted:
         """The bag that is left out must not choose the settings or lend its instances."""
-        return self._fit_outcomes(training, [fold], silent)[0].state
+        return self._fit(posterior.training, [fold], silent)[0].state
 
     def _scored_as(self, data: Dataset) -> Dataset:
         """Each instance as a bag of its own."""
         count = len(data.features)
         return Dataset(data.features, np.zeros((count, data.covariates.shape[1])), np.ones(count, int))
 
-    def _prior_state(self, training: Training, fold: Fold, count: int, seed: int) -> Fitted:
-        if training is not getattr(self, "_training", None):
-            raise ValueError(
-                "The labels choose this model's prior. It is known only for the training bags of a posterior."
-            )
-        problem = cast(PrototypeProblem, self._state.problem)
-        data, linear = problem.prepare(training.data.select(np.array([0]))), replace(problem.linear, seed=seed)
-        return Fitted(problem, sample_prior(linear, data, training.y, problem.embedding.fold(fold), count)[1], {})
-
-    def _dims(self, training: Training, params: Params) -> dict[str, list[str]]:
-        leading = ["class"] if len(training.classes) > 2 else []
-        return {"intercept": leading, "coef": [*leading, "axis"], "covariate_coef": [*leading, "covariate"]}
-
-    def _axes_of(self, training: Training, state: Fitted) -> dict[str, Axis]:
-        used = state.fit.fold.features.inverse_scale > 0
-        return super()._axes_of(training, state) | {"axis": Axis(np.arange(len(used)), used)}
-
-    def _publish(self) -> None:
-        super()._publish()
-        coef = self.params_.get("covariate_coef", self.params_["coef"][..., :0])
-        self.covariate_coef_ = coef[None] if len(self._order) == 2 else coef
-        self.covariate_mean_ = self._state.fit.fold.covariates.mean
+    def _prior(self, training: Training, count: int, seed: int) -> Fitted:
+        raise ValueError("The labels choose this model's prior. It is known only for the training bags of a posterior.")
 
     def _effects(self) -> Effects:
-        axes = cast(PrototypeProblem, self._state.problem).embedding.axes
-        per_prototype = axes.reshape(-1, len(self.prototypes_), axes.shape[1]).sum(axis=0) / np.sqrt(len(axes))
-        outside = np.sqrt(np.maximum(1 / len(self.prototypes_) - np.sum(per_prototype**2, axis=1), 0))
+        axes, count = self._state.problem.embedding.axes, len(self.prototypes_)
+        # One sd more closeness to a prototype, in each of the poolings.
+        steps = np.tile(np.eye(count), len(axes) // count) / np.sqrt(len(axes))
+        per_prototype = steps @ axes
+        outside = np.linalg.norm(steps - per_prototype @ axes.T, axis=1)
         coef = self._state.in_user_units()["coef"]
         # Outside the axes an effect has only its prior, as the last coefficient does.
         draws = coef[..., : axes.shape[1]] @ per_prototype.T + (coef[..., -1:] - coef[..., -1:].mean(axis=0)) * outside
-        series = (
-            {"effect": draws} if draws.ndim == 2 else {f"class {c}": draws[:, k] for k, c in enumerate(self.classes_)}
-        )
         names = [f"{bag}: {name}" for bag, name in zip(self.prototype_bags_, self._prototype_names, strict=True)]
+        series = by_score(self._outcome, draws, "effect")
         return Effects("Prototype (bag: instance)", names, "Effect of one sd more closeness", series)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
@@ -187,7 +173,8 @@ def _bags_for_settings(
     """
     bags = np.flatnonzero(fold.weights)
     # A rare class keeps its few bags.
-    chance = 1 / np.bincount(training.y[bags])[training.y[bags]] if len(training.classes) else np.ones(len(bags))
+    strata = training.outcome.strata(training.y)
+    chance = np.ones(len(bags)) if strata is None else 1 / np.bincount(strata.codes[bags])[strata.codes[bags]]
     bags = bags[sample_by_weight(chance, _MOST_BAGS_FOR_SETTINGS, rng)]
     data = training.data.subset(bags)
     keys = np.column_stack([data.kinds(), training.y[bags], np.nan_to_num(data.covariates)])

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mi_prob.batch.dataset import Dataset
-from mi_prob.batch.moments import Scaling
+from mi_prob.batch import Dataset, Scaling
 
 _CELLS_PER_BLOCK = 2**18
 _CANDIDATES_PER_PROTOTYPE = 4

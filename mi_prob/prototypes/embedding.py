@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.layout import size_class
-from mi_prob.batch.moments import Scaling
+from mi_prob.batch import Dataset, Fold, Scaling, size_class
 from mi_prob.prototypes.closeness import Prototypes
 from mi_prob.prototypes.evidence import Evidence
 
@@ -23,7 +21,7 @@ _LEAST_SHARE_OF_SPREAD = 0.3
 class Embedding(NamedTuple):
     """The standardised closeness to each prototype, turned to its principal axes among the training bags.
 
-    The prior is the same in every direction, so turning changes nothing, and needs no more unknowns than bags. A last
+    The prior is the same in every direction, so turning changes nothing, and needs no more columns than bags. A last
     column holds the length of whatever lies outside those axes. It is 0 in training, so its coefficient keeps its
     prior, and a posterior is as unsure of an unusual bag as it would be with a coefficient for every prototype.
     """
@@ -57,6 +55,16 @@ class Embedding(NamedTuple):
             rows[bags, -1] = np.linalg.norm(features - along @ self.axes.T, axis=1)
         return Dataset(rows, data.covariates, np.ones_like(data.sizes))
 
+    def export(self) -> dict[str, Any]:
+        scaling, unit, points = self.prototypes
+        saved = {"instance_scaling": scaling, "distance_unit": unit, "points": points}
+        return saved | {"closeness_scaling": self.scaling, "axes": self.axes, "spreads": self.spreads}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any], gamma: float, pooling: str) -> Embedding:
+        prototypes = Prototypes(saved["instance_scaling"], saved["distance_unit"], saved["points"])
+        return cls(prototypes, gamma, pooling, saved["closeness_scaling"], saved["axes"], saved["spreads"])
+
     def fold(self, fold: Fold) -> Fold:
         """The columns are in their final scale already."""
         used = np.arange(self.width) < self.axes.shape[1]
@@ -86,9 +94,8 @@ def best_embedding(
     features, scaling = np.hstack(parts), Scaling(centre, inverse_scale / np.sqrt(len(parts)))
     _, lengths, axes = np.linalg.svd(np.sqrt(share)[:, None] * scaling.apply(features), full_matrices=False)
     count = min(int(np.sum(lengths > 1e-6)), _MOST_AXES)
-    return Embedding(
-        prototypes, gamma, pooling, scaling, np.ascontiguousarray(axes[:count].T), lengths[:count]
-    ), evidence
+    axes = np.ascontiguousarray(axes[:count].T)
+    return Embedding(prototypes, gamma, pooling, scaling, axes, lengths[:count]), evidence
 
 
 def _parts(pooling: str, largest: np.ndarray, mean: np.ndarray) -> list[np.ndarray]:

@@ -1,31 +1,22 @@
 """A linear model on each bag's closeness to the training instances, for classes and for measured labels."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from mi_prob import models
-from mi_prob._support.progress import Report
-from mi_prob.batch.dataset import Fold
-from mi_prob.estimators.base import Outcome
-from mi_prob.estimators.labels import LabelClassifier
-from mi_prob.estimators.linear import LinearProblem
-from mi_prob.estimators.logistic import LogisticProblem
-from mi_prob.estimators.regression import RegressionProblem, least_squares_starts
-from mi_prob.estimators.regressor import LabelRegressor
-from mi_prob.estimators.training import Training
-from mi_prob.inference.problem import Problem
-from mi_prob.inference.sites import Params
+from mi_prob.estimators.linear_problem import LinearProblem, RegressionProblem
+from mi_prob.inference.engine import Params
+from mi_prob.models import geometric
 from mi_prob.models.distributions import Ridge
-from mi_prob.models.regression import check_noise
+from mi_prob.outcomes import Measured, Outcome
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.base import PrototypeModel
 
 
-class MIPrototypes(PrototypeModel, LabelClassifier):
+@dataclass(eq=False, repr=False)
+class MIPrototypes(PrototypeModel, ClassifierMixin, BaseEstimator):
     """The model to try first: logistic regression on how close a bag comes to each training instance.
 
     A bag's closeness to a prototype c is the maximum or the mean of exp(−gamma·‖x − c‖²) over its instances. The
@@ -58,40 +49,27 @@ class MIPrototypes(PrototypeModel, LabelClassifier):
     (['row', 'effect', 'importance'], 476)
     """
 
+    pooling: str = "auto"
+    _: KW_ONLY
+    gamma: float | str = "auto"
+    prior_scale: float | str = "auto"
+    max_prototypes: int = 1500
+    inference: Any = "map"
+    class_weight: Any = None
+    pos_label: Any = None
+    max_iter: int = 3000
+    tol: float = 1e-8
+    random_state: Any = 0
+
     _scales = tuple(2.0**power for power in range(-1, 7))
     _evidence = staticmethod(evidence.of_classes)
 
-    def __init__(
-        self,
-        pooling: str = "auto",
-        *,
-        gamma: float | str = "auto",
-        prior_scale: float | str = "auto",
-        max_prototypes: int = 1500,
-        inference: Any = "map",
-        class_weight: Any = None,
-        pos_label: Any = None,
-        max_iter: int = 3000,
-        tol: float = 1e-8,
-        random_state: Any = 0,
-    ) -> None:
-        self.pooling = pooling
-        self.gamma = gamma
-        self.prior_scale = prior_scale
-        self.max_prototypes = max_prototypes
-        self.inference = inference
-        self.class_weight = class_weight
-        self.pos_label = pos_label
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
-
-    def _linear(self, training: Training, scale: float, hyper: Params, settings: Params) -> LinearProblem:
-        hyper = hyper | {"pooling": models.geometric, "prior": Ridge(0.5 / scale**2)}
-        return LogisticProblem.of(len(training.classes), hyper, **settings)
+    def _linear(self, outcome: Outcome, scale: float, priors: Params) -> LinearProblem:
+        return LinearProblem.of(outcome, geometric, prior=Ridge(0.5 / scale**2), **priors)
 
 
-class MIPrototypesRegressor(PrototypeModel, LabelRegressor):
+@dataclass(eq=False, repr=False)
+class MIPrototypesRegressor(PrototypeModel, RegressorMixin, BaseEstimator):
     """`MIPrototypes` for a measured label: ridge regression on a bag's closeness to each training instance.
 
     Parameters
@@ -105,51 +83,29 @@ class MIPrototypesRegressor(PrototypeModel, LabelRegressor):
     noise_scale_ : as in `MIRegression`; the others are as in `MIPrototypes`
     """
 
+    pooling: str = "auto"
+    _: KW_ONLY
+    noise: str = "normal"
+    gamma: float | str = "auto"
+    prior_scale: float | str = "auto"
+    max_prototypes: int = 1500
+    inference: Any = "map"
+    max_iter: int = 10_000
+    tol: float = 1e-7
+    random_state: Any = 0
+
     _scales = tuple(2.0 ** (power / 2) for power in range(-4, 17))
     _evidence = staticmethod(evidence.of_values)
-    _uncertainty: np.ndarray
 
-    def __init__(
-        self,
-        pooling: str = "auto",
-        *,
-        noise: str = "normal",
-        gamma: float | str = "auto",
-        prior_scale: float | str = "auto",
-        max_prototypes: int = 1500,
-        inference: Any = "map",
-        max_iter: int = 10_000,
-        tol: float = 1e-7,
-        random_state: Any = 0,
-    ) -> None:
-        self.pooling = pooling
-        self.noise = noise
-        self.gamma = gamma
-        self.prior_scale = prior_scale
-        self.max_prototypes = max_prototypes
-        self.inference = inference
-        self.max_iter = max_iter
-        self.tol = tol
-        self.random_state = random_state
+    def _kind_of_label(self) -> Outcome:
+        return Measured(self.noise)
 
-    def _linear(self, training: Training, scale: float, hyper: Params, settings: Params) -> LinearProblem:
-        hyper = hyper | {"noise": check_noise(self.noise), "prior": Ridge(scale**-2.0)}
-        return RegressionProblem(models.regression, hyper, n_classes=None, **settings)
-
-    def _starts(self, problem: Problem, training: Training, folds: Sequence[Fold]) -> list[Params]:
-        return least_squares_starts(problem, training, folds)
+    def _linear(self, outcome: Outcome, scale: float, priors: Params) -> LinearProblem:
+        return RegressionProblem.of(outcome, geometric, prior=Ridge(scale**-2.0), **priors)
 
     def _publish(self) -> None:
         super()._publish()
         self.noise_scale_ = float(self.params_["noise_scale"])
-
-    def _fit_outcomes(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Outcome]:
-        [outcome], weights = super()._fit_outcomes(training, folds, report), folds[0].weights
-        problem, _, chosen = outcome.state
-        # The axes are uncorrelated in training, so each coefficient's variance, over the noise's, is its own.
-        precision = chosen["prior_scale_"] ** -2 + weights.sum() * problem.embedding.variances
-        chosen["_uncertainty"] = np.append(1 / precision, 1 / weights.sum())
-        return [outcome]
 
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): the equal-tailed interval of a new measurement of y, noise included.
@@ -159,5 +115,8 @@ class MIPrototypesRegressor(PrototypeModel, LabelRegressor):
         ends = super().predict_interval(bags, prob)
         if self._posterior is not None:
             return ends
-        rows, middle = self._state.problem.prepare(self._dataset(bags)).features, ends.mean(axis=1, keepdims=True)
-        return middle + (ends - middle) * np.sqrt(1 + rows**2 @ self._uncertainty[:-1] + self._uncertainty[-1])[:, None]
+        embedding, total = self._state.problem.embedding, self._state.weights.sum()
+        # The axes are uncorrelated in training, so each coefficient's variance, over the noise's, is its own.
+        variances = 1 / (self.prior_scale_**-2 + total * embedding.variances)
+        rows, middle = embedding.embed(self._dataset(bags)).features, ends.mean(axis=1, keepdims=True)
+        return middle + (ends - middle) * np.sqrt(1 + rows**2 @ variances + 1 / total)[:, None]

@@ -4,8 +4,6 @@ Each function takes the bags' Gram matrix, in which a prior scale s makes the pr
 returns the best of some scales with its log evidence.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,7 +11,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from mi_prob.models.labels import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
+from mi_prob.models.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 
 _MOST_NEWTON_STEPS = 50
 # A few dozen bags can often be fitted exactly by chance, and then the evidence alone favours far too large a scale.

@@ -1,7 +1,5 @@
 """What the simulators return, and the checks of their arguments."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

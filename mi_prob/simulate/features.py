@@ -11,6 +11,7 @@ from numpyro import handlers
 
 from mi_prob import models
 from mi_prob.bags import Bags
+from mi_prob.inference.engine import compiled
 from mi_prob.simulate.common import Simulation, Sizes, draw_sizes, finite, together
 
 
@@ -29,9 +30,8 @@ def two_level(
     params, counts, y = _classes(n_bags, sizes, rng, m=m, a=a, b=b, w=w)
     if any((params[name] <= 0).any() for name in "abw"):
         raise ValueError("a, b and w must be positive.")
-    with jax.enable_x64(True):
-        per_bag = {name: values[y] for name, values in params.items()}
-        drawn = jax.device_get(_draw_hierarchy(rng.integers(2**31), np.repeat(np.arange(n_bags), counts), per_bag))
+    per_bag = {name: values[y] for name, values in params.items()}
+    drawn = jax.device_get(_draw_hierarchy(rng.integers(2**31), np.repeat(np.arange(n_bags), counts), per_bag))
     bags = Bags.from_flat(drawn["instances"], counts)
     return Simulation(bags, y, params, bag_means=drawn["mean"], bag_variances=drawn["variance"])
 
@@ -55,7 +55,7 @@ def two_level_simple(
     return Simulation(Bags.from_flat(instances, counts), y, params, bag_means=means, bag_variances=variances)
 
 
-@jax.jit
+@compiled()
 def _draw_hierarchy(seed: Any, bag_of_instance: Any, params: dict[str, Any]) -> dict[str, Any]:
     model = handlers.seed(models.two_level_hierarchy, jax.random.key(seed))
     return {name: site["value"] for name, site in handlers.trace(model).get_trace(bag_of_instance, **params).items()}

@@ -16,9 +16,10 @@ from mi_prob import models
 from mi_prob._support.checks import check_count, check_not_negative, check_positive
 from mi_prob.bags import Bags
 from mi_prob.inference import readouts
-from mi_prob.inference.prediction import Query, predict_unscaled
-from mi_prob.models.pooling import Learned, MostLikely, Pooling, for_prediction, positives_needed, resolve_pooling
-from mi_prob.models.regression import ScorePooling, resolve_score_pooling
+from mi_prob.inference.engine import Problem, Query, predict_unscaled, usual
+from mi_prob.models import MostLikely, Pooling
+from mi_prob.models.rules import AnyPooling, resolve_pooling
+from mi_prob.outcomes import Classes, Measured
 from mi_prob.simulate.common import Simulation, Sizes, draw_sizes, finite, together
 
 _EDGE = 5.0
@@ -28,7 +29,7 @@ _POPULATION_POINTS = 512
 def rectangles(
     n_bags: int = 100,
     coef: ArrayLike = (3.0, 3.0),
-    pooling: str | Pooling = "arithmetic",
+    pooling: AnyPooling = "arithmetic",
     density: str = "uniform",
     *,
     intercept: ArrayLike = 0.0,
@@ -55,7 +56,7 @@ def rectangles(
     >>> len(sim.bags), sim.boxes.shape
     (1000, (1000, 2, 2))
     """
-    rule, rng = resolve_pooling(pooling), np.random.default_rng(random_state)
+    rule, rng = resolve_pooling(pooling, Classes()), np.random.default_rng(random_state)
     if density not in ("uniform", "triangular"):
         raise ValueError(f"density must be 'uniform' or 'triangular'; got {density!r}.")
     if population and rule not in (models.arithmetic, models.geometric):
@@ -63,7 +64,7 @@ def rectangles(
     if not isinstance(population, bool | np.bool_):
         raise ValueError(f"population must be True or False; got {population!r}.")
     weights = finite(coef, "coef", 0, 1, 2)
-    hyper: dict[str, Any] = {"pooling": for_prediction(rule)}
+    hyper: dict[str, Any] = {"pooling": rule._unsmoothed()}
     if weights.ndim < 2:
         model: Any = models.logistic
         params = {"coef": weights.ravel(), "intercept": finite(intercept, "intercept", 0)} | _pooling_params(rule, t)
@@ -90,19 +91,19 @@ def concepts(
     n_bags: int = 100,
     centers: ArrayLike = ((2.0, -1.0),),
     scales: ArrayLike = 0.7,
-    pooling: str | Pooling = "noisy_or",
+    pooling: AnyPooling = "noisy_or",
     *,
     t: float | None = None,
     sizes: Sizes = (1, 20),
     random_state: Any = None,
 ) -> Simulation:
     """Instances uniform on [−5, 5], and labels from Diverse Density with the given (concepts, features) centres."""
-    rule, rng = resolve_pooling(pooling), np.random.default_rng(random_state)
+    rule, rng = resolve_pooling(pooling, Classes()), np.random.default_rng(random_state)
     params = together(center=finite(centers, "centers", 1, 2), scale=finite(scales, "scales", 0, 1, 2))
     center, params = params["center"], params | _pooling_params(rule, t)
     counts = draw_sizes(n_bags, sizes, rng)
     instances = rng.uniform(-_EDGE, _EDGE, (counts.sum(), center.shape[1]))
-    run = _runner(models.diverse_density, {"pooling": for_prediction(rule), "n_concepts": len(center)}, params)
+    run = _runner(models.diverse_density, {"pooling": rule._unsmoothed(), "n_concepts": len(center)}, params)
     probabilities, logit = run(instances, counts)
     return _labelled(Bags.from_flat(instances, counts), probabilities, logit, rule, rng, params=params)
 
@@ -110,7 +111,7 @@ def concepts(
 def regression(
     n_bags: int = 100,
     coef: ArrayLike = (1.0, 2.0),
-    pooling: ScorePooling = "mean",
+    pooling: str | Pooling = "mean",
     *,
     intercept: float = 0.0,
     noise_scale: float = 1.0,
@@ -123,10 +124,10 @@ def regression(
 
     The noise is normal, or with `df` Student-t. "max" is the true maximum, and "learned" has `t`, by default 1.
     """
-    rule = MostLikely(np.inf) if pooling == "max" else resolve_score_pooling(pooling)
+    rule = MostLikely(np.inf) if pooling == "max" else resolve_pooling(pooling, Measured())
     params = {"coef": finite(coef, "coef", 0, 1).ravel(), "intercept": finite(intercept, "intercept", 0)}
     params |= {"noise_scale": np.array(check_not_negative(noise_scale, "noise_scale"))} | _pooling_params(rule, t)
-    params |= {"offset": np.zeros(())} if rule == "sum" else {}
+    params |= {"offset": np.zeros(())} if rule.adds_up else {}
     params |= {} if df is None else {"df": np.array(check_positive(df, "df"))}
     if df is not None and df <= 1:
         raise ValueError(f"df must be above 1, or y has no expected value; got {df!r}.")
@@ -134,8 +135,9 @@ def regression(
     counts = draw_sizes(n_bags, sizes, rng)
     boxes, instances = _draw_boxes(counts, len(params["coef"]), "uniform", rng)
     hyper = {"pooling": rule, "noise": "normal" if df is None else "student_t", "prior": dist.Normal(0.0, 1.0)}
-    run = partial(predict_unscaled, models.regression, hyper, params, instances, counts, seed=rng.integers(2**31))
-    expected, scores = run(Query(readouts.mean, readouts.Recorded("instance_score")))
+    problem = Problem(models.regression, hyper, Measured())
+    run = partial(predict_unscaled, problem, params, instances, counts, seed=rng.integers(2**31))
+    expected, scores = run(usual(problem, instances=True))
     bags, y = Bags.from_flat(instances, counts), run(Query(readouts.replicate)).bags[0]
     return Simulation(bags, y, params, boxes=boxes, expected=expected[0], instance_scores=bags.split(scores[0]))
 
@@ -149,8 +151,8 @@ def _draw_boxes(
     return boxes, _in_boxes(np.repeat(boxes, counts, axis=0), rng.random((counts.sum(), n_features)), density)
 
 
-def _pooling_params(rule: Any, t: float | None) -> dict[str, np.ndarray]:
-    if isinstance(rule, Learned):
+def _pooling_params(rule: Pooling, t: float | None) -> dict[str, np.ndarray]:
+    if "t" in rule.bounded_sites:
         return {"t": np.array(check_not_negative(1.0 if t is None else t, "t"))}
     if t is not None:
         raise ValueError("t needs pooling='learned'.")
@@ -171,7 +173,8 @@ def _runner(model: Callable[..., None], hyper: dict[str, Any], params: dict[str,
     """The model that gets fitted, on unscaled features: from instances and sizes to bag probabilities and logits."""
 
     def run(instances: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_proba, logit = predict_unscaled(model, hyper, params, instances, counts)
+        problem = Problem(model, hyper, Classes())
+        log_proba, logit = predict_unscaled(problem, params, instances, counts, usual(problem, instances=True))
         return np.exp(log_proba[0, :, 1] if logit.ndim == 2 else log_proba[0]), logit[0]
 
     return run
@@ -185,7 +188,7 @@ def _labelled(
         return uniform < chances if chances.ndim == 1 else (uniform > chances[:, :-1].cumsum(axis=1).T).sum(axis=0)
 
     labels = draw(expit(logit)).astype(int)
-    if needed := positives_needed(rule):
+    if needed := rule._positives_needed:
         y = np.add.reduceat(labels, np.cumsum(bags.sizes) - bags.sizes) >= needed
     else:
         y = draw(probabilities)

@@ -12,7 +12,8 @@ from scipy.special import expit
 from mi_prob import models
 from mi_prob.bags import Bags
 from mi_prob.inference import readouts
-from mi_prob.inference.prediction import Query, predict_unscaled
+from mi_prob.inference.engine import Problem, Query, predict_unscaled
+from mi_prob.outcomes import InstanceClasses
 from mi_prob.simulate.common import Simulation, Sizes, draw_sizes, finite
 
 
@@ -48,8 +49,10 @@ def semi_mi(
     rng = np.random.default_rng(random_state)
     counts = draw_sizes(n_bags, sizes, rng)
     instances = rng.normal(np.repeat(rng.normal(size=(n_bags, shape[1])), counts, axis=0))
-    run = partial(predict_unscaled, models.semi_mi, {}, params, instances, counts, seed=rng.integers(2**31))
+    problem = Problem(models.semi_mi, {}, InstanceClasses())
+    run = partial(predict_unscaled, problem, params, instances, counts, seed=rng.integers(2**31))
     bags = Bags.from_flat(instances, counts)
-    labels, logit = (run(Query(instances=each)).instances[0] for each in (readouts.replicate, readouts.INSTANCE_LOGIT))
+    both = (readouts.replicate, readouts.Recorded("instance_logit"))
+    labels, logit = (run(Query(instances=each)).instances[0] for each in both)
     y = bags.split(labels)
     return Simulation(bags, y, params, instance_probabilities=bags.split(expit(logit)), instance_labels=y)

@@ -2,6 +2,7 @@
 
 import pickle
 import tracemalloc
+from functools import cache
 from typing import NamedTuple
 
 import jax
@@ -73,8 +74,15 @@ ESTIMATORS = {
 }
 
 
-def having(trait=None, kind=lambda estimator: True):
+# Each of these differs from another case only in a model function. A check of the engine that needs a shape of its
+# own, and so a new compilation, leaves them out.
+SAME_ENGINE = {"arithmetic", "geometric", "user's model", "TLDSimple", "empirical Bayes", "naive Bayes", "EM-DD"}
+SAME_ENGINE |= {"bagging", "user's regression"}
+
+
+def having(trait=None, kind=lambda estimator: True, without=()):
     names = [name for name, case in ESTIMATORS.items() if trait in (None, *case.traits) and kind(case.estimator)]
+    names = [name for name in names if name not in without]
     return pytest.mark.parametrize("estimator", [ESTIMATORS[name].estimator for name in names], ids=names)
 
 
@@ -85,6 +93,12 @@ NEW = toy_bags(seed=1)[0]
 
 def probabilities(estimator, bags=BAGS, y=Y, new=NEW, **options):
     return predictions(fitted(estimator, bags, y, **options), new)
+
+
+@cache
+def usual(estimator):
+    """What many tests compare with."""
+    return probabilities(estimator)
 
 
 def labels_for(estimator, bags, y):
@@ -130,15 +144,15 @@ def test_labels_of_any_kind(estimator, labels):
     model = clone(estimator).fit(BAGS, y)
     assert model.classes_.tolist() == list(labels)
     assert model.pos_label_ == labels[1]
-    assert_same(model.predict_proba(NEW), probabilities(estimator))
-    assert model.predict(NEW).tolist() == [labels[code] for code in probabilities(estimator).argmax(axis=1)]
+    assert_same(model.predict_proba(NEW), usual(estimator))
+    assert model.predict(NEW).tolist() == [labels[code] for code in usual(estimator).argmax(axis=1)]
 
 
 @classifiers
 def test_pos_label_that_sorts_first(estimator):
     model = clone(estimator).set_params(pos_label="active").fit(BAGS, np.where(Y, "active", "inactive"))
     assert (model.classes_.tolist(), model.pos_label_) == (["active", "inactive"], "active")
-    assert_same(model.predict_proba(NEW), probabilities(estimator)[:, ::-1])
+    assert_same(model.predict_proba(NEW), usual(estimator)[:, ::-1])
     with pytest.raises(ValueError, match="pos_label='musk' is not among"):
         model.set_params(pos_label="musk").fit(BAGS, Y)
 
@@ -197,22 +211,45 @@ def test_bags_of_one_instance_and_three_dimensional_arrays(estimator):
         assert_same(probabilities(estimator, cube, new=cube), probabilities(estimator, list(cube), new=list(cube)))
 
 
-@having("lean", is_classifier)
-@pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
-def test_one_huge_bag_costs_only_its_own_memory(estimator):
-    bags = [np.random.default_rng(0).normal(-3 * (1 - Y[0]), 1, (100_000, 3)), *(bag[:3] for bag in BAGS[1:])]
-    model = (
-        clone(estimator)
-        .set_params(**({"max_iter": 3, "starts": 2} if "starts" in estimator.get_params() else {}))
-        .fit(bags, Y)
-    )
+HUGE = np.random.default_rng(0).normal(-3 * (1 - Y[0]), 1, (100_000, 3))
+
+
+def peak_bytes(estimator, monkeypatch):
+    """Of NumPy's arrays, and of the largest compiled program's. tracemalloc does not see JAX's, so XLA is asked."""
+    bags, compiled, run = [HUGE, *(bag[:3] for bag in BAGS[1:])], [0], jax.stages.Compiled.__call__
+    model = clone(estimator).set_params(**({"max_iter": 3, "starts": 2} if "starts" in estimator.get_params() else {}))
+    model.fit(bags, Y).predict_proba(bags)
+
+    def watched(program, *arguments):
+        needs = program.memory_analysis()
+        compiled.append(needs.argument_size_in_bytes + needs.temp_size_in_bytes + needs.output_size_in_bytes)
+        return run(program, *arguments)
+
+    monkeypatch.setattr(jax.stages.Compiled, "__call__", watched)
     tracemalloc.start()
     proba = model.fit(bags, Y).predict_proba(bags)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert proba.shape == (40, 2)
     assert np.isfinite(proba).all()
-    assert peak < 10 * bags[0].nbytes
+    return peak, max(compiled)
+
+
+@having("lean", is_classifier, without=SAME_ENGINE - {"EM-DD"})
+@pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
+def test_one_huge_bag_costs_only_its_own_memory(estimator, monkeypatch):
+    assert max(peak_bytes(estimator, monkeypatch)) < 10 * HUGE.nbytes
+
+
+@pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
+def test_padding_every_bag_to_the_largest_would_be_noticed(monkeypatch):
+    def padded(batch, y=None):
+        scores = batch.dot(numpyro.sample("weights", dist.Normal(0, 1).expand([batch.n_features]).to_event(1)))
+        members = jax.nn.one_hot(batch.segment_ids, batch.n_bags)
+        numpyro.sample("y", dist.Bernoulli(logits=scores @ members / batch.sizes), obs=y)
+
+    of_numpy, of_jax = peak_bytes(mi.BagClassifier(padded, max_iter=1), monkeypatch)
+    assert of_numpy < 10 * HUGE.nbytes < of_jax
 
 
 @having("repeats")
@@ -241,25 +278,25 @@ def test_repeated_instances(estimator):
     assert np.isfinite(probabilities(estimator, [np.repeat(bag[:2], 2, axis=0) for bag in BAGS])).all()
 
 
-@every
+@having(without=SAME_ENGINE)
 def test_constant_and_wholly_missing_columns_change_nothing(estimator):
     def widened(bags, extra):
         return [np.column_stack([bag, np.tile(extra, (len(bag), 1))]) for bag in bags]
 
     padded = probabilities(estimator, widened(BAGS, [0.1, np.nan]), new=widened(NEW, [5.0, -2.0]))
-    assert_same(padded, probabilities(estimator))
+    assert_same(padded, usual(estimator))
 
 
 @every
 @pytest.mark.parametrize(("factor", "shift"), [(1e6, 0), (1e-6, 0), (1, 1e6), ([1e6, 1, 1e-6], [0, 1e6, 0])])
 def test_units_do_not_matter(estimator, factor, shift):
     bags, new = ([bag * factor + shift for bag in group] for group in (BAGS, NEW))
-    assert_same(probabilities(estimator, bags, new=new), probabilities(estimator))
+    assert_same(probabilities(estimator, bags, new=new), usual(estimator))
 
 
 @having("order")
 def test_order_does_not_matter(estimator):
-    assert_same(probabilities(estimator, [bag[::-1] for bag in BAGS[::-1]], Y[::-1]), probabilities(estimator))
+    assert_same(probabilities(estimator, [bag[::-1] for bag in BAGS[::-1]], Y[::-1]), usual(estimator))
 
 
 @every
@@ -273,14 +310,14 @@ def test_columns_are_matched_by_name(estimator):
 
 @every
 def test_sparse_bags(estimator):
-    assert_same(probabilities(estimator, [sparse.csr_matrix(bag) for bag in BAGS]), probabilities(estimator))
+    assert_same(probabilities(estimator, [sparse.csr_matrix(bag) for bag in BAGS]), usual(estimator))
 
 
 @having(kind=lambda estimator: not is_classifier(estimator))
 def test_search_and_pickle_without_classes(estimator):
     search = GridSearchCV(estimator, {"max_iter": [999, 1000]}, cv=2, error_score="raise")
     search.fit(mi.Bags(BAGS), labels_for(estimator, BAGS, Y))
-    assert_array_equal(predictions(pickle.loads(pickle.dumps(search)), NEW), probabilities(estimator))
+    assert_array_equal(predictions(pickle.loads(pickle.dumps(search)), NEW), usual(estimator))
 
 
 @classifiers

@@ -81,7 +81,7 @@ def normal(name="a", scale=1.0):
         (lambda batch, y: normal(), "must end with"),
         (lambda batch, y: observe(batch, None, normal()), "obs=y"),
         (lambda batch, y: observe(batch, y, numpyro.param("a", 0.0)), "param sites"),
-        (lambda batch, y: observe(batch, y, 0.0), "no unknowns"),
+        (lambda batch, y: observe(batch, y, 0.0), "no parameters"),
         (lambda batch, y: observe(batch, y, jnp.log(normal() - 9)), "not finite at the start"),
         (lambda batch, y: observe(batch, y, numpyro.sample("k", dist.Poisson(1))), "discrete"),
         (lambda batch, y: observe(batch, y, normal("a", numpyro.sample("s", dist.HalfNormal()))), "hierarchical"),

@@ -10,7 +10,7 @@ from sklearn.datasets import load_iris
 from sklearn.naive_bayes import GaussianNB
 
 import mi_prob as mi
-from mi_prob.estimators.cut_point import empirical_cut_point
+from mi_prob.generative.classifier import empirical_cut_point
 from tests.support import SHARED, needs_shared, toy_bags
 
 BAGS, Y = toy_bags()

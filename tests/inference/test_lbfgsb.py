@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 from mi_prob.inference import Status, lbfgsb
-from mi_prob.inference.directions import History, _cauchy_step, _low_rank_form
+from mi_prob.inference.solver.directions import History, _cauchy_step, _low_rank_form
 
 pytestmark = pytest.mark.usefixtures("x64")
 

@@ -56,6 +56,8 @@ CASES = {
     "prototypes": (mi.MIPrototypes(max_prototypes=10, inference=LAPLACE), RICH, Y),
     "prototypes_regressor": (mi.MIPrototypesRegressor(max_prototypes=10), PLAIN, VALUES),
     "regression": (mi.MIRegression("sum", ridge=1, inference=LAPLACE), PLAIN, VALUES),
+    "regression_most_likely": (mi.MIRegression(mi.models.MostLikely(5.0)), PLAIN, VALUES),
+    "regression_learned": (mi.MIRegression(mi.models.Learned(dist.Gamma(2, 1))), PLAIN, VALUES),
     "bag_regressor": (mi.BagRegressor(), PLAIN, VALUES),
     "semi_mi": (mi.SemiMILogistic("intercept"), PLAIN, [bag[:, 0] > bag[:, 1] for bag in ARRAYS]),
     "tld": (mi.TLD(priors={"b": dist.Gamma(4, 1)}, inference=LAPLACE), PLAIN, Y),

@@ -1,6 +1,10 @@
+import hashlib
 import json
+import re
+import runpy
 import subprocess
 import sys
+import warnings
 import zipfile
 from pathlib import Path
 
@@ -10,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
+from sklearn.exceptions import InconsistentVersionWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, TunedThresholdClassifierCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -22,7 +27,11 @@ from mi_prob.persistence import archive, registry
 from tests.persistence.cases import CASES, OWN, PLAIN, SAVED, Y, fit, outputs
 
 FILES = sorted(SAVED.glob("format*/*.miprob"))
-SAMPLE = SAVED / "format1" / "citation_knn.miprob"
+LATEST = f"format{archive.VERSION}"
+SAMPLE = SAVED / LATEST / "citation_knn.miprob"
+# These stored answers hold noise. Their release found a bag's distance from the axes, which here is 0, as the root of a
+# rounding error, up to 4e-8. Its coefficient has a prior sd of 8, so a draw's log-odds are off by up to 1e-6.
+NOISY = {("format1", "prototypes"): 1e-6}
 
 
 def rewritten(tmp_path, change, source=SAMPLE):
@@ -38,15 +47,49 @@ def test_files_of_every_release_say_what_they_did(path, tmp_path):
     own = OWN.get(path.stem, {})
     found = outputs(path.stem, model := mi.load(path, **own))
     for method, expected in json.loads(path.with_suffix(".json").read_text()).items():
-        assert_allclose(found[method], expected, rtol=1e-7, atol=1e-9)
+        assert_allclose(found[method], expected, rtol=NOISY.get((path.parent.name, path.stem), 1e-7), atol=1e-9)
     mi.save(model, tmp_path / "again")
     assert outputs(path.stem, mi.load(tmp_path / "again", **own)) == found
 
 
 def test_the_saved_files_cover_all_that_a_file_may_name():
-    text = "".join(zipfile.Path(path, "model.json").read_text() for path in FILES)
-    keys = [*registry.ESTIMATORS, *registry.RECORDS, *(key for key in registry.OBJECTS if "sklearn" not in key)]
-    assert [key for key in keys if f'"type": "{key}"' not in text] == ["stored_rows"]  # It holds paths.
+    text = "".join(zipfile.Path(path, "model.json").read_text() for path in FILES if path.parent.name == LATEST)
+    assert [key for key in [*registry.ESTIMATORS, *registry.VALUES] if f'"type": "{key}"' not in text] == []
+
+
+def test_a_file_names_no_private_class_or_field(tmp_path):
+    for path in SAVED.glob("format1/*.miprob"):
+        with warnings.catch_warnings(action="ignore", category=InconsistentVersionWarning):
+            mi.save(mi.load(path, **OWN.get(path.stem, {})), tmp_path / "model")
+        text = zipfile.Path(tmp_path / "model", "model.json").read_text()
+        assert re.findall(r'"_\w+"', text) == []
+        assert {kind for kind in re.findall(r'"type": "(\w+)"', text) if "sklearn" not in kind} <= set(mi.__all__)
+
+
+def test_the_files_of_format_1_are_as_their_release_wrote_them():
+    contents = b"".join(path.read_bytes() for path in FILES if path.parent.name == "format1")
+    assert hashlib.sha256(contents).hexdigest().startswith("c3315961c1b3524386af9076ab58600a")
+
+
+@pytest.mark.parametrize("source", [SAVED / "format1" / "changed_after_fit.model", None], ids=["format 1", "now"])
+def test_parameters_that_were_set_after_the_fit_do_not_change_the_loaded_model(source, tmp_path):
+    model = mi.MILogistic("noisy_or", quadratic=True).fit(PLAIN, Y)
+    expected = model.predict_proba(PLAIN)
+    mi.save(model.set_params(pooling="geometric", quadratic=False, pos_label="no"), tmp_path / "model")
+    mi.save(mi.load(source or tmp_path / "model"), tmp_path / "again")
+    loaded = mi.load(tmp_path / "again")
+    assert loaded.get_params() == model.get_params()
+    assert_allclose(loaded.predict_proba(PLAIN), expected, atol=1e-6)
+
+
+def test_scikit_learns_private_classes_are_needed_only_by_files_that_hold_them(tmp_path, monkeypatch):
+    mi.save(CalibratedClassifierCV(mi.CitationKNN(), cv=2).fit(PLAIN, Y), tmp_path / "model")
+    monkeypatch.delattr("sklearn.calibration._CalibratedClassifier")
+    monkeypatch.delattr("sklearn.metrics._scorer._PassthroughScorer")
+    assert "CitationKNN" in runpy.run_path(registry.__file__)["ESTIMATORS"]
+    assert mi.load(SAMPLE).n_citers == 4
+    with pytest.raises(ImportError, match="_CalibratedClassifier, which this version"):
+        mi.load(tmp_path / "model")
 
 
 @pytest.mark.thorough
@@ -119,11 +162,14 @@ def test_own_code_is_asked_for_by_name():
         mi.load(SAMPLE, pooling=print)
 
 
-def test_a_file_cannot_name_other_code(tmp_path):
+@pytest.mark.parametrize("source", sorted(SAVED.glob("format*/citation_knn.miprob")), ids=lambda path: path.parent.name)
+@pytest.mark.parametrize("change", [('"CitationKNN"', '"os.system"'), ('"converged_"', '"predict"')])
+def test_a_file_cannot_name_other_code(source, change, tmp_path):
     with pytest.raises(ValueError, match="damaged"):
-        mi.load(rewritten(tmp_path, lambda text: text.replace('"CitationKNN"', '"os.system"')))
-    with pytest.raises(ValueError, match="damaged"):
-        mi.load(rewritten(tmp_path, lambda text: text.replace('"converged_"', '"predict"')))
+        mi.load(rewritten(tmp_path, lambda text: text.replace(*change), source))
+
+
+def test_code_inside_a_wrapped_estimator_needs_trust(tmp_path):
     model = mi.MIWrapper(make_pipeline(FunctionTransformer(np.tanh), LogisticRegression())).fit(PLAIN, Y)
     model.estimator_[0].func = lambda x: x
     with pytest.raises(ValueError, match="no file can refer to"):
@@ -136,12 +182,9 @@ def test_a_file_cannot_name_other_code(tmp_path):
     assert mi.load(tmp_path / "model", trusted=["json.dumps"]).estimator_[0].func is json.dumps
 
 
-def test_a_newer_version_is_refused_and_an_older_one_migrated(tmp_path, monkeypatch):
+def test_a_newer_version_is_refused(tmp_path):
     with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
-        mi.load(rewritten(tmp_path, lambda text: text.replace('"version": 1', '"version": 99')))
-    monkeypatch.setitem(archive.MIGRATIONS, 0, lambda contents: contents | {"model": contents["old"]})
-    older = rewritten(tmp_path, lambda text: text.replace('"version": 1', '"version": 0').replace('"model":', '"old":'))
-    assert mi.load(older).n_citers == 4
+        mi.load(rewritten(tmp_path, lambda text: re.sub(r'"version": \d+', '"version": 99', text)))
 
 
 def test_damage_is_reported_or_harmless(tmp_path):

@@ -43,7 +43,7 @@ def test_bags_of_high_pareto_k_are_marked_or_refitted(monkeypatch):
     worst = pareto_k.nlargest(3).index
     splits = [(np.delete(np.arange(60), bag), [bag]) for bag in worst]
     exact = np.log(mi.cross_validate(model, BAGS, Y, splits).probabilities[0, worst, Y[worst]])
-    smoothed = model._label_evidence().leave_one_out.elpd[worst]
+    smoothed = model._posterior.leave_one_out(model._posterior.log_likelihood(worst.to_numpy())).elpd
     assert refitted.elpd - marked.elpd == pytest.approx((exact - smoothed).sum(), abs=1e-6)
 
 

@@ -112,8 +112,9 @@ def test_an_epoch_holds_each_bag_once_within_the_budget(seed):
     sizes, weights, budget = rng.geometric(0.1, 60), rng.integers(3, size=60), rng.integers(1, 700)
     data = Dataset(np.repeat(np.arange(60.0), sizes)[:, None], np.empty((60, 0)), sizes)
     fold, total, shapes = data.fold(1.0 * weights), np.zeros(60), set()
-    batches = list(Minibatches(data, np.arange(60), fold, budget).epoch(rng))
-    for batch, bags in batches:
+    batches = list(Minibatches(data, fold, budget).epoch(rng))
+    for layout, part, positions in batches:
+        batch, bags = layout.batch(part), layout.pad_bags(positions)
         used = np.asarray(batch.weights) > 0
         assert_array_equal(batch.sizes[used], sizes[bags[used]])
         assert batch.sizes[used].sum() <= max(budget, sizes[weights > 0].max())

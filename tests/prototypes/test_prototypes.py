@@ -76,6 +76,13 @@ def test_the_evidence_of_values_differs_from_a_normal_density_by_a_constant():
     assert gap(0.5) == pytest.approx(gap(4), abs=1e-3)
 
 
+def test_a_bag_within_the_axes_has_no_length_outside_them():
+    model = mi.MIPrototypes("max", gamma=2, prior_scale=3, max_prototypes=10).fit(BAGS, Y)
+    embedding = model._state.problem.embedding
+    assert embedding.axes.shape == (10, 10)
+    assert embedding.embed(model._dataset(NEW)).features[:, -1].max() < 1e-13
+
+
 def test_prototypes_are_named_by_bag_and_row_and_come_from_training_bags():
     names = [[f"c{row}" for row in range(len(bag))] for bag in BAGS]
     bags = mi.Bags(BAGS, ids=[f"m{k}" for k in range(40)], instance_ids=names)

@@ -1,0 +1,144 @@
+"""A fitted model of labels, and all that can be predicted from it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from mi_prob._support.progress import Report
+from mi_prob.bags.stored import blocks
+from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.estimators.training import Result, Training
+from mi_prob.inference import prediction, readouts
+from mi_prob.inference.engine import (
+    OBSERVATION,
+    Fit,
+    LabelTarget,
+    Method,
+    Params,
+    Problem,
+    Query,
+    Sampling,
+    Solver,
+    Status,
+    has_converged,
+    sample_prior,
+    usual,
+)
+from mi_prob.posterior import NamedDraws, interval
+
+_REPLICATES = 8000
+_BAGS_PER_PASS = 255
+
+
+@dataclass(frozen=True)
+class Fitted:
+    problem: Any
+    solver: Solver
+    fit: Fit
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.fit.fold.weights
+
+    def in_user_units(self) -> Params:
+        return self.problem.in_user_units(self.fit.params, self.fit.fold)
+
+    def named_draws(self, encoding: Encoding) -> NamedDraws:
+        params = {name: draws for name, draws in self.in_user_units().items() if name in self.fit.params}
+        return NamedDraws.of(params, self.problem.dims(params, encoding), self.problem.axes(self.fit.fold, encoding))
+
+    def observed(self, training: Training) -> tuple[str, dict[str, np.ndarray]]:
+        return OBSERVATION, training.outcome.observed(training.y)
+
+    def mean(self, data: Dataset) -> np.ndarray:
+        def of_block(block: Dataset) -> np.ndarray:
+            passes = (part.bags for part in self._passes(block, usual(self.problem)))
+            return self.problem.outcome.average(passes, self.fit.n_draws)
+
+        return self.fit.fold.in_target_units(data.map_blocks(of_block))
+
+    def draws(self, data: Dataset) -> np.ndarray:
+        return self.fit.fold.in_target_units(self._read(data, usual(self.problem)).bags)
+
+    def replicates(self, data: Dataset, seed: int, per_instance: bool = False) -> np.ndarray:
+        found = self._read(data, Query(**{"instances" if per_instance else "bags": readouts.replicate}), seed)
+        return self.fit.fold.in_target_units(found.instances if per_instance else found.bags)
+
+    def label_interval(self, data: Dataset, prob: float) -> np.ndarray:
+        query, parts = Query(readouts.Replicates(-(-_REPLICATES // self.fit.n_draws))), []
+        for part, _ in blocks(np.ones_like(data.sizes), _BAGS_PER_PASS):
+            values = self._read(data.select(np.arange(part.start, part.stop)), query, self.solver.seed).bags
+            parts.append(interval(np.concatenate(values, axis=1).T, prob))
+        return self.fit.fold.in_target_units(np.concatenate(parts))
+
+    def instance_scores(self, data: Dataset) -> np.ndarray:
+        return self.mean_of_site(data, self.problem.outcome.instance_site, self._as_scores)
+
+    def mean_of_site(self, data: Dataset, name: str, convert: Any) -> np.ndarray:
+        def total(block: Dataset) -> Any:
+            passes = self._passes(block, Query(instances=readouts.Recorded(name)))
+            return sum(convert(part.instances).sum(axis=0) for part in passes)
+
+        return data.map_blocks(total) / self.fit.n_draws
+
+    def instance_intervals(self, data: Dataset, prob: float) -> np.ndarray:
+        problem, site = self.problem.for_prediction(), readouts.Recorded(self.problem.outcome.instance_site)
+        return prediction.summarise_instances(
+            problem, self.fit, data, site, lambda values: interval(self._as_scores(values), prob)
+        )
+
+    def log_likelihood(self, data: Dataset, y: np.ndarray) -> np.ndarray:
+        """In the labels' own units. Importance sampling needs the very likelihood that was sampled."""
+        found = prediction.predict(self.problem, self.fit, data, Query(readouts.log_density), y)
+        return found.bags - np.log(self.fit.fold.target_unit)
+
+    def from_prior(self, training: Training, count: int, seed: int) -> Fitted:
+        return replace(self, fit=sample_prior(self.problem, training.data, training.y, self.fit.fold, count, seed))
+
+    def _as_scores(self, recorded: np.ndarray) -> np.ndarray:
+        return self.problem.instance_scores(recorded, self.fit.fold)
+
+    def _passes(self, block: Dataset, query: Query) -> Iterator[prediction.Prediction]:
+        return prediction.in_passes(self.problem.for_prediction(), self.fit, block, query)
+
+    def _read(self, data: Dataset, query: Query, seed: int = 0) -> prediction.Prediction:
+        return prediction.predict(self.problem.for_prediction(), self.fit, data, query, seed=seed)
+
+    def export(self) -> dict[str, Any]:
+        """The draws are of the model's sites, which refer to standardised data."""
+        fit, fold = self.fit, self.fit.fold
+        saved = {"feature_scaling": fold.features, "covariate_scaling": fold.covariates, "label_scaling": fold.target}
+        saved_fit = {"draws": fit.params, "sampling": fit.sampling and fit.sampling.export(), "seed": self.solver.seed}
+        return saved | saved_fit | {"weights": fold.weights}
+
+
+def restore_fit(saved: dict[str, Any]) -> Fit:
+    fold = Fold(saved["weights"], saved["feature_scaling"], saved["covariate_scaling"], saved["label_scaling"])
+    return Fit(saved["draws"], fold, sampling=Sampling.restored(saved["sampling"]))
+
+
+def infer(
+    method: Method, problem: Problem, solver: Solver, training: Training, folds: Sequence[Fold], report: Report
+) -> list[Result]:
+    fits = method._infer(LabelTarget(problem, solver, problem.prepare(training.data), training.y), folds, report)
+    return [Result(Fitted(problem, solver, fit), solver_warning(fit.status)) for fit in fits]
+
+
+def predict_folds(states: Sequence[Fitted], data: Dataset) -> np.ndarray:
+    """(folds, bags, ...): `Fitted.mean` of each, in one batch if they are point estimates."""
+    problem, fits = states[0].problem.for_prediction(), [state.fit for state in states]
+    if fits[0].sampling:
+        return np.stack([state.mean(data) for state in states])
+    values = prediction.predict_folds(problem, fits, data, usual(problem)).bags
+    return np.stack([fit.fold.in_target_units(own) for fit, own in zip(fits, values, strict=True)])
+
+
+def solver_warning(status: Status) -> str | None:
+    if has_converged(status):
+        return None
+    advice = " Raise max_iter, or use a stronger prior." if status == Status.ITERATION_LIMIT else ""
+    return f"The fit did not converge: {status.message}.{advice}"

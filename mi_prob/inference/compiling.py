@@ -1,0 +1,101 @@
+"""The one place that traces and compiles. It holds the precision, the tracing lock and the cache of compiled code."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache, lru_cache, partial
+from hashlib import blake2b
+from typing import Any
+
+import jax
+import numpy as np
+
+# A program holds up to some 1,000 memory mappings, and Linux allows a process 65,530.
+_MOST_PROGRAMS = 64
+_MOST_SHAPES = 256
+# NumPyro's handlers share one stack, so only one thread at a time may run a model's Python code.
+_TRACING = threading.RLock()
+_first_process = cache(os.getpid)
+
+
+@contextmanager
+def float64() -> Iterator[None]:
+    """Around any use of JAX. The precision changes for this thread only."""
+    if _first_process() != os.getpid():
+        raise RuntimeError(
+            "This process was forked from one that had already used JAX, whose threads do not survive a fork. Start "
+            "processes by spawn, as multiprocessing.get_context('spawn') does, or use joblib."
+        )
+    with jax.enable_x64(True):
+        yield
+
+
+def on_device(tree: Any) -> Any:
+    """For NumPy arrays that several calls will use."""
+    with float64():
+        return jax.tree.map(lambda leaf: jax.device_put(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+@dataclass(frozen=True)
+class Program:
+    """A function that runs compiled, in float64. Its first `n_static` arguments are compiled in."""
+
+    function: Callable[..., Any]
+    n_static: int
+
+    def __call__(self, *arguments: Any) -> Any:
+        with float64():
+            program = self._cached(_program_slot, lambda jitted, *rest: jitted.lower(*rest).compile(), arguments)
+            return program(*arguments[self.n_static :])
+
+    def shapes(self, *arguments: Any) -> Any:
+        """The shapes of the result, by tracing alone."""
+        with float64():
+            return self._cached(_shapes_slot, jax.eval_shape, arguments)
+
+    def _cached(self, slot_of: Callable[[Any], list[Any]], build: Callable[..., Any], arguments: Any) -> Any:
+        static, traced = arguments[: self.n_static], arguments[self.n_static :]
+        leaves, structure = jax.tree.flatten(traced)
+        settings = tuple(getattr(jax.config, name) for name in ("jax_default_device", "jax_default_prng_impl"))
+        slot = slot_of((self, static, structure, tuple(map(jax.typeof, leaves)), settings))
+        if not slot:
+            with _TRACING:
+                # JAX's own caches go by the function, so with a new one they are neither stale nor kept for ever.
+                slot[:] = slot or [build(jax.jit(partial(self.function, *static)), *traced)]
+        return slot[0]
+
+
+def compiled(n_static: int = 0) -> Callable[[Callable[..., Any]], Program]:
+    return partial(Program, n_static=n_static)
+
+
+@lru_cache(_MOST_PROGRAMS)
+def _program_slot(key: Any) -> list[Any]:
+    return []
+
+
+@lru_cache(_MOST_SHAPES)
+def _shapes_slot(key: Any) -> list[Any]:
+    return []
+
+
+def meaning(function: Callable[..., Any], *arguments: Any) -> str:
+    """A digest of what the function computes now, which changes with any global, closure or attribute that it reads."""
+    with float64(), _TRACING:
+        traced, shapes = jax.make_jaxpr(partial(function), return_shape=True)(*arguments)
+        digest = blake2b(f"{traced.jaxpr}{jax.tree.structure(shapes)}".encode())
+        for value in _constants(traced):
+            is_key = jax.dtypes.issubdtype(getattr(value, "dtype", float), jax.dtypes.prng_key)
+            digest.update(np.asarray(jax.random.key_data(value) if is_key else value).tobytes())
+    return digest.hexdigest()
+
+
+def _constants(traced: Any) -> Iterator[Any]:
+    """The values that a printed program leaves out or rounds."""
+    yield from getattr(traced, "consts", ())
+    for equation in traced.eqns:
+        yield from (each.val for each in equation.invars if hasattr(each, "val"))
+        for inner in jax.tree.leaves(equation.params):
+            yield from _constants(inner) if hasattr(inner, "eqns") else ()

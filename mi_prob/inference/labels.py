@@ -1,0 +1,125 @@
+"""A model of labels with its training data: its MAP estimates for any number of folds, its posterior and its prior."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from mi_prob._support.progress import Report, part_of, silent
+from mi_prob.batch import Dataset, Fold, Layout
+from mi_prob.batch.minibatches import Minibatches
+from mi_prob.inference.calls import Call, Varying, narrow, take
+from mi_prob.inference.density import Density, from_prior, stack
+from mi_prob.inference.label_density import LabelDensity
+from mi_prob.inference.problem import Fit, Problem, lanes_for
+from mi_prob.inference.sites import Params, Space
+from mi_prob.inference.solver.lanes import Estimates, Screening, Solver, Task, maximise
+from mi_prob.inference.solver.minimise import Stopping
+from mi_prob.inference.tracing import find_space
+
+# In every standardised parameter.
+_SAME_MODE = 0.2
+
+
+@dataclass(frozen=True)
+class LabelTarget:
+    problem: Problem
+    solver: Solver
+    data: Dataset
+    """As `Problem.prepare` gives it."""
+    y: np.ndarray
+
+    def maximise(
+        self, folds: Sequence[Fold], report: Report = silent, starts: Sequence[Params] | None = None
+    ) -> list[Fit]:
+        """The best MAP estimate for each fold, over the problem's own starts unless others are given."""
+        found, fold_of = self.optima(folds, starts or self.problem.starts(self, folds), report)
+        fits = []
+        for best, fold in zip(_best_per_fold(found, fold_of, 1), folds, strict=True):
+            params, [objective], [status], [n_iter] = found.pick([best])
+            fits.append(Fit(params, fold, float(objective), self.solver.final_status(status), int(n_iter)))
+        return fits
+
+    def optima(
+        self, folds: Sequence[Fold], starts: Sequence[Params], report: Report = silent, unconstrained: bool = False
+    ) -> tuple[Estimates, np.ndarray]:
+        """Where each start that survives screening ends, and its fold. See `Space.unconstrained`."""
+        problem, solver = self.problem, self.solver
+        counts = np.array([self.count_starts(start) for start in starts])
+        fold_of = np.repeat(np.arange(len(folds)), counts)
+        start_of = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+        # One fit at a time is usually one of many on similar data, as in scikit-learn's cross-validation, and gains
+        # most from sharing compiled code. A batch of folds gains more from having little padding.
+        layout = Layout(self.data, 2 if len(folds) == 1 else 16, bag_means=problem.needs_only_bag_means)
+        stacked, lanes = stack(folds), lanes_for(layout.sizes.sum())
+        call = problem.call(layout, stacked, self.y)
+        stopping = Stopping(0, Varying.each(solver.tol * stacked.weights.sum(axis=1)), 1e-15)
+        given = jax.tree.map(lambda *parts: Varying.each(np.concatenate(parts)), *starts)
+        space = self._space(take(call, 0), given)
+        space = space.unconstrained() if unconstrained else space
+
+        def solve(start: Params, fold_of: np.ndarray, max_iter: Any, share: float, noise: Any = None) -> Estimates:
+            limits = narrow(stopping, fold_of)._replace(max_iter=Varying.each(max_iter))
+            task = Task(narrow(call, fold_of), start, limits)
+            return maximise(task, space, len(fold_of), lanes, solver.curvature, noise, part_of(report, share))
+
+        def noise(index: int) -> np.ndarray:
+            return solver.noise(start_of[index], space)
+
+        steps, survivors, distinct = solver.screening or Screening(0, counts.max())
+        crowded, most = counts[fold_of] > survivors, np.broadcast_to(solver.max_iter, len(folds))
+        if not crowded.any():
+            return solve(given, fold_of, most[fold_of], 1, noise), fold_of
+        # The other folds take no step yet, so that each ends where it would if fitted alone.
+        found = solve(given, fold_of, np.where(crowded, np.minimum(steps, most[fold_of]), 0), 0.5, noise)
+        kept = (_distinct_per_fold if distinct else _best_per_fold)(found, fold_of, survivors)
+        fold_of = fold_of[kept]
+        return solve(jax.tree.map(Varying.each, found.pick(kept).params), fold_of, most[fold_of], 0.5), fold_of
+
+    def density(self, fold: Fold, max_instances: int | None = None) -> Density:
+        problem, solver, minibatches = self.problem, self.solver, None
+        [given] = problem.starts(self, [fold])
+        if max_instances is None:
+            call = problem.call(Layout(self.data, 4, bag_means=problem.needs_only_bag_means), fold, self.y)
+        else:
+            minibatches = Minibatches(self.data, fold, max_instances)
+            layout, part, bags = next(minibatches.epoch(np.random.default_rng(solver.seed)))
+            call = problem.call(layout, part, self.y[bags])
+        space = self._space(call, given).unconstrained()
+        shared = (space, [call], lanes_for(call.batch.n_instances), solver.seed, solver.target_accept)
+        return LabelDensity(*shared, self, fold, given, minibatches)
+
+    def count_starts(self, given: Params) -> int:
+        return max(map(len, given.values()), default=self.solver.n_starts)
+
+    def _space(self, call: Call, given: Params) -> Space:
+        space = find_space(call)
+        self.problem.outcome.check_site(space.n_outcomes)
+        if strangers := set(given) - set(space.names):
+            raise ValueError(f"A starting value is given for {strangers.pop()!r}, which is not a site of the model.")
+        return space
+
+
+def sample_prior(problem: Problem, data: Dataset, y: np.ndarray, fold: Fold, count: int, seed: int) -> Fit:
+    """Priors may depend on the total weight but on no bag's values, so the smallest bag stands in for all."""
+    smallest = data.sizes.argmin(axis=0, keepdims=True)
+    layout = Layout(problem.prepare(data.select(smallest).load()), 1)
+    call = problem.call(layout, fold._replace(weights=fold.weights.sum(keepdims=True)), y[smallest])
+    return Fit(from_prior(find_space(call), call, count, seed), fold)
+
+
+def _best_per_fold(found: Estimates, fold_of: np.ndarray, count: int) -> np.ndarray:
+    order = np.lexsort((np.nan_to_num(found.objective, nan=np.inf), fold_of))
+    return order[np.arange(len(order)) - np.searchsorted(fold_of, fold_of) < count]
+
+
+def _distinct_per_fold(found: Estimates, fold_of: np.ndarray, count: int) -> np.ndarray:
+    points = np.hstack([values.reshape(len(values), -1) for values in found.params.values()])
+    kept: dict[int, list[int]] = {}
+    for start in _best_per_fold(found, fold_of, len(points)):
+        own = kept.setdefault(fold_of[start], [])
+        if len(own) < count and not (np.abs(points[own] - points[start]).max(axis=1) < _SAME_MODE).any():
+            own.append(start)
+    return np.concatenate(list(kept.values()))

@@ -1,0 +1,239 @@
+"""All that depends on the kind of label. The defaults suit a label that is one number per bag."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+from jax import Array
+from numpyro.distributions import Distribution
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from mi_prob._support.checks import check_values
+from mi_prob.bags import Bags
+from mi_prob.batch import Batch, Fold, Layout
+
+
+class Tested(NamedTuple):
+    """One fold's predictions for its test cases. A case is what has a label: a bag, or an instance."""
+
+    predicted: np.ndarray
+    kept: np.ndarray
+    """What the result of cross-validation holds, such as probabilities."""
+    ranking: np.ndarray
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A new kind of label needs `likelihood`, `figures` and `metrics`, and overrides whatever else differs.
+
+    Equal outcomes share compiled code, so a field that the likelihood does not read needs `compare=False`.
+    """
+
+    kind: ClassVar[str] = "numbers"
+    """Models can be compared if this is the same."""
+    figures: ClassVar[tuple[str, ...]]
+    """The names of `metrics`. The first is the loss that ranks models, and the last settles ties."""
+    baseline_name: ClassVar[str] = "mean"
+    methods: ClassVar[tuple[str, ...]] = ("predict_draws", "predict_interval")
+    """The estimator's methods that make sense, beside `predict`."""
+    intervals_hold_noise: ClassVar[bool] = True
+    """Whether `predict_interval` is for a new label, or for the expectation that `predict_draws` gives."""
+    instance_site: ClassVar[str] = "instance_score"
+    labels_instances: ClassVar[bool] = False
+    has_probabilities: ClassVar[bool] = False
+    """Whether an instance's score stands for a probability, as some pooling rules need."""
+
+    # Labels. Below, `y` is the labels as `read` coded them.
+
+    def read(self, y: Any, bags: Bags) -> tuple[Outcome, np.ndarray]:
+        """Check a user's labels. Returns the outcome with what they showed, such as the classes, and y."""
+        return self, check_values(y, bags)
+
+    def warning(self, y: np.ndarray) -> str | None:
+        """Why the labels may be of another kind."""
+        return None
+
+    def unlabelled(self, bags: Bags) -> np.ndarray:
+        """A stand-in for y, to simulate from the prior."""
+        return np.zeros(len(bags))
+
+    def labels(self, y: np.ndarray) -> np.ndarray:
+        """Back in the user's own terms."""
+        return y
+
+    def attributes(self) -> dict[str, Any]:
+        """A fitted estimator's attributes that describe its labels."""
+        return {}
+
+    def of_fitted(self, model: Any) -> Outcome:
+        """What `read` gave, again from those attributes."""
+        return self
+
+    def strata(self, y: np.ndarray) -> pd.Categorical | None:
+        """What folds should balance."""
+        return None
+
+    def weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The bags' final weights."""
+        return weights
+
+    def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
+        """The fold with any standardisation of y."""
+        return fold
+
+    def further_data(self, bags: Bags) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+        """What the model reads through `batch.per_bag` and `batch.per_instance`, in training and in prediction."""
+        return {}, {}
+
+    def observations(self, layout: Layout, y: np.ndarray) -> np.ndarray:
+        """What the model gets as y."""
+        return layout.pad_bags(y)
+
+    # The likelihood
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of one instance's scores."""
+        return ()
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        """By name, the labels of the axes that sites may have on account of the outcome."""
+        return {}
+
+    @property
+    def coordinates(self) -> dict[str, Any]:
+        """Those of `shape`, which come first."""
+        return dict(list(self.axes.items())[: len(self.shape)])
+
+    def sample_scale(self) -> Any:
+        """Any size of the noise, against which a ridge is measured. It takes the model's further keywords."""
+        return None
+
+    def pool(self, rule: Any, scores: Array, batch: Batch) -> tuple[Array, Array]:
+        """The bags' pooled scores, and the value of `instance_site`."""
+        return rule.pool(scores, batch), scores
+
+    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+        """Each bag's distribution of y, from its pooled scores plus the covariates' effect. It may have sites."""
+        raise NotImplementedError
+
+    def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
+        """Where some sites should start."""
+        return {}
+
+    def check_site(self, n_values: int | None) -> None:
+        """Refuse a model whose site "y" has the wrong number of values. None stands for infinitely many."""
+
+    def identified(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """A linear model's draws, without any part of which the labels say nothing."""
+        return params
+
+    def as_attribute(self, coefficients: np.ndarray) -> Any:
+        """In the shape that scikit-learn gives them."""
+        return coefficients[()]
+
+    # Predictions. `fitted` is the estimator's fitted model, and `values` are in the form of `expectation`.
+
+    def expectation(self, label: Distribution) -> Array:
+        try:
+            return jnp.broadcast_to(label.mean, label.shape())
+        except NotImplementedError:
+            raise ValueError(f'The distribution of "y", a {type(label).__name__}, has no mean to predict.') from None
+
+    def average(self, passes: Iterable[np.ndarray], n_draws: int) -> np.ndarray:
+        """Over all draws, which come a few at a time."""
+        return np.asarray(sum(values.sum(axis=0) for values in passes)) / n_draws
+
+    def predict(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def predict_draws(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
+        return fold.in_target_units(recorded)
+
+    def simulate(self, fitted: Any, data: Any, seed: int) -> tuple[Any, np.ndarray]:
+        """A label per draw: as the user gets them, and as the (draws, bags) counterpart of `observed`."""
+        drawn = fitted.replicates(data, seed)
+        return self.labels(drawn), drawn
+
+    def observed(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        """For ArviZ."""
+        return {"y": y}
+
+    # Evaluation. `truth` has an entry per case.
+
+    def truth(self, y: np.ndarray) -> np.ndarray:
+        return y
+
+    def cases(self, bags: Bags, positions: np.ndarray) -> np.ndarray:
+        return positions
+
+    def as_seen_by(self, model: Any) -> Outcome:
+        """With the settings of one of the models under comparison."""
+        return self
+
+    def tested(self, values: np.ndarray) -> Tested:
+        return Tested(values, values, values)
+
+    def test(self, model: Any, bags: Bags) -> Tested:
+        """Through the public methods of any estimator."""
+        return self.tested(np.asarray(model.predict(bags), float).reshape(len(bags)))
+
+    def baseline(self, training_truth: np.ndarray, n_cases: int) -> Tested:
+        """What can be predicted without features."""
+        return self.tested(np.full(n_cases, training_truth.mean()))
+
+    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+        raise NotImplementedError
+
+    def fold_losses(self, scores: pd.DataFrame) -> np.ndarray:
+        """What the test of a difference between models compares."""
+        return scores[self.figures[0]].to_numpy()
+
+    def check_scorer(self, scorer: Any) -> None:
+        """Refuse one of scikit-learn's that does not apply."""
+
+    def replay(self, tested: Tested, truth: np.ndarray) -> tuple[Any, np.ndarray]:
+        """A stand-in for the fitted model, and the labels, for scikit-learn's named scorers."""
+        return _Replay(tested), truth
+
+    def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> Any:
+        """`fields` has each figure, also with "_sd" and "baseline_", and what all kinds of result share."""
+        return SimpleNamespace(**fields, predictions=kept)
+
+    def are_same(self, first: np.ndarray, second: np.ndarray) -> bool:
+        """Whether likelihoods of these two users' labels can be ranked."""
+        return np.array_equal(first, second)
+
+    # Plots and the command
+
+    def scored(self, label: Any = None) -> tuple[str, Any]:
+        """What the instances' scores are, and the index into one instance's scores that `label` chooses."""
+        if label is not None:
+            raise ValueError("label= chooses among three or more classes.")
+        return "Predicted y", ...
+
+    def bag_scores(self, model: Any, bags: Bags) -> np.ndarray | None:
+        """In the form of `predict_instances`."""
+        return model.predict(bags)
+
+    def columns(self, scores: np.ndarray | None, ends: np.ndarray | None, name: str = "score") -> dict[str, Any]:
+        """For a table of scores, and perhaps their intervals."""
+        return {name: scores} | ({} if ends is None else {"lower": ends[:, 0], "upper": ends[:, 1]})
+
+
+class _Replay(RegressorMixin, BaseEstimator):
+    def __init__(self, tested: Tested) -> None:
+        self.tested = tested
+
+    def predict(self, _: Any) -> np.ndarray:
+        return self.tested.predicted

@@ -1,0 +1,79 @@
+"""Each instance has a class of its own. y is an array with one array of codes per bag."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from mi_prob._support.checks import check_instance_classes, one_array_per_bag, preview
+from mi_prob.bags import Bags
+from mi_prob.batch import Layout
+from mi_prob.outcomes import class_metrics
+from mi_prob.outcomes.base import Tested
+from mi_prob.outcomes.classes import Classes
+
+
+@dataclass(frozen=True)
+class InstanceClasses(Classes):
+    kind = "instances' labels"
+    methods = ()
+    labels_instances = True
+
+    def read(self, y: Any, bags: Bags) -> tuple[Classes, np.ndarray]:
+        _, classes, indices = check_instance_classes(y, bags.sizes)
+        outcome = self._of(classes, self.pos_label)
+        return outcome, one_array_per_bag(bags.split(outcome.order[indices]))
+
+    def _type_for(self, classes: np.ndarray) -> type[Classes]:
+        if len(classes) > 2:
+            raise ValueError(
+                f"SemiMILogistic takes two classes, but the labels have {len(classes)}: {preview(classes)}. "
+                "Fit one model per class, against the rest."
+            )
+        return InstanceClasses
+
+    def unlabelled(self, bags: Bags) -> np.ndarray:
+        return one_array_per_bag([np.zeros(size, int) for size in bags.sizes])
+
+    def labels(self, y: Any) -> np.ndarray:
+        return one_array_per_bag([Classes.labels(self, codes) for codes in y])
+
+    def strata(self, y: np.ndarray) -> None:
+        return None
+
+    def weights(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if len(present := np.unique(np.hstack(list(y[weights > 0])))) < 2:
+            raise ValueError(
+                f"All instances of the bags with a weight are of class {preview(super().labels(present))}."
+            )
+        return weights
+
+    def observations(self, layout: Layout, y: np.ndarray) -> np.ndarray:
+        return layout.pad_rows(np.concatenate(list(y)))
+
+    @property
+    def axes(self) -> dict[str, Any]:
+        return {}
+
+    def check_site(self, n_values: int | None) -> None:
+        """The site holds all of a bag's labels."""
+
+    def simulate(self, fitted: Any, data: Any, seed: int) -> tuple[Any, np.ndarray]:
+        """The labels are one (draws, instances) array per bag."""
+        codes = fitted.replicates(data, seed, per_instance=True).T
+        return list(self.labels(own.T for own in data.split(codes))), data.sum_per_bag(codes).T
+
+    def observed(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        return {"positives": np.array([codes.sum() for codes in y])}
+
+    def truth(self, y: np.ndarray) -> np.ndarray:
+        return self.order[np.concatenate(list(y))]
+
+    def cases(self, bags: Bags, positions: np.ndarray) -> np.ndarray:
+        return bags._rows(positions)
+
+    def test(self, model: Any, bags: Bags) -> Tested:
+        return class_metrics.predictions_of(model, bags, self.classes, np.concatenate)
+
+    def bag_scores(self, model: Any, bags: Bags) -> None:
+        return None

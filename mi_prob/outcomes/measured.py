@@ -1,0 +1,63 @@
+"""A measured label, with normal or Student-t noise."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax import Array
+from numpyro.distributions import Distribution, constraints, transforms
+
+from mi_prob.batch import Batch, Fold, Moments
+from mi_prob.outcomes.base import Outcome, Tested
+from mi_prob.outcomes.results import CVRegressionResult, from_fields
+
+# Without a floor, the density of labels that the model fits exactly has no maximum.
+LEAST_NOISE = 1e-5
+
+
+@dataclass(frozen=True)
+class Measured(Outcome):
+    noise: str = "normal"
+    is_standardised: bool = field(default=True, compare=False)
+
+    kind = "measured labels"
+    figures = ("rmse", "r2", "mae")
+
+    def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
+        if not self.is_standardised:
+            return fold
+        target = Moments.of(y[:, None], np.ones(len(y), int)).scaling(fold.weights)
+        if not target.inverse_scale.all():
+            raise ValueError(f"Every training bag has the label {target.mean.item():g}, so there is nothing to learn.")
+        return fold._replace(target=target)
+
+    def sample_scale(self, noise_prior: Distribution | None = None, noise_scale: float | None = None) -> Any:
+        return noise_scale or jnp.hypot(numpyro.sample("noise_scale", noise_prior or dist.HalfNormal(1.0)), LEAST_NOISE)
+
+    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+        if self.noise == "normal":
+            return dist.Normal(predictor, scale, validate_args=False)
+        if self.noise != "student_t":
+            raise ValueError(f"noise must be 'normal' or 'student_t'; got {self.noise!r}.")
+        above_one = transforms.AffineTransform(1.0, 1.0, constraints.positive)
+        df = numpyro.sample("df", dist.TransformedDistribution(dist.Gamma(2.0, 0.1), above_one))
+        return dist.StudentT(df, predictor, scale, validate_args=False)
+
+    def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
+        return {"df": 10.0} if self.noise == "student_t" else {}
+
+    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+        errors = tested.predicted - truth
+        squared = float(np.mean(errors**2))
+        r2 = 1 - squared / truth.var() if np.ptp(truth) else np.nan
+        return {"rmse": squared**0.5, "r2": r2, "mae": float(np.abs(errors).mean())}
+
+    def fold_losses(self, scores: pd.DataFrame) -> np.ndarray:
+        return scores.rmse.to_numpy() ** 2
+
+    def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> CVRegressionResult:
+        return from_fields(CVRegressionResult, fields | {"predictions": kept})

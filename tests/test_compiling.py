@@ -1,0 +1,152 @@
+"""Compiled code is never stale, is safe in threads, and does not pile up."""
+
+import gc
+import multiprocessing
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
+
+import mi_prob as mi
+from mi_prob.inference import compiling
+from mi_prob.inference.calls import Call
+from tests.support import compilations, toy_bags
+
+BAGS, Y = toy_bags()
+SETTING = 3.0
+
+
+def reads_a_global(batch, y=None):
+    coef = numpyro.sample("coef", dist.Normal(0, SETTING).expand([batch.n_features]).to_event(1))
+    numpyro.sample("y", dist.Bernoulli(logits=batch.segment_mean(batch.dot(coef))), obs=y)
+
+
+def change_the_global(monkeypatch, value):
+    monkeypatch.setitem(globals(), "SETTING", value)
+
+
+def test_a_users_model_sees_a_global_as_it_is_now_and_compiles_only_when_that_changes(monkeypatch):
+    model = mi.BagClassifier(reads_a_global)
+    first = model.fit(BAGS, Y).params_["coef"]
+    with compilations() as names:
+        clone(model).fit(BAGS, 1 - Y)
+    assert names == []
+    change_the_global(monkeypatch, 0.001)
+    assert np.abs(model.fit(BAGS, Y).params_["coef"]).max() < 1e-4 < 0.5 < np.abs(first).max()
+
+
+class ReadsAnAttribute(mi.models.Pooling):
+    def __init__(self):
+        self.factors = np.ones(2000)
+
+    def pool(self, scores, batch):
+        return batch.segment_mean(scores) * jnp.sum(jax.jit(lambda: jnp.asarray(self.factors))())
+
+
+class ReadsAGlobal(dist.Normal):
+    def log_prob(self, value):
+        return SETTING * super().log_prob(value)
+
+
+def through_a_helper(log_p, log_not_p, batch):
+    return mi.MostLikely(SETTING)(log_p, log_not_p, batch)
+
+
+def program_of(**hyper):
+    """What the cache goes by."""
+    return jax.tree.structure(Call.of(mi.models.logistic, mi.Batch.from_bags(BAGS), Y, hyper))
+
+
+@pytest.mark.parametrize("hyper", [{"pooling": through_a_helper}, {"prior": ReadsAGlobal().expand([3])}])
+def test_a_users_part_of_a_built_in_model_is_watched_too(hyper, monkeypatch):
+    before = program_of(**hyper)
+    assert program_of(**hyper) == before
+    change_the_global(monkeypatch, 3 + 1e-12)
+    assert program_of(**hyper) != before
+
+
+def test_an_array_that_changes_in_place_is_noticed_and_a_copy_is_the_same():
+    rule = ReadsAnAttribute()
+    before = program_of(pooling=rule)
+    assert program_of(pooling=ReadsAnAttribute()) == before
+    rule.factors[1000] = 2
+    assert program_of(pooling=rule) != before
+
+
+def test_a_likelihood_of_empirical_bayes_sees_a_global_as_it_is_now(monkeypatch):
+    model = mi.EmpiricalBayes((dist.Normal(0, 1), lambda theta: dist.Normal(theta, SETTING)))
+    family = model._prepare(mi.Bags(BAGS), None, None)[0]
+    before = family._as_it_is_now()
+    assert family._as_it_is_now() == before
+    change_the_global(monkeypatch, 0.5)
+    assert family._as_it_is_now() != before
+
+
+def test_refitting_or_cloning_a_built_in_model_neither_compiles_nor_traces(monkeypatch):
+    models = [mi.MILogistic("geometric"), mi.TLDSimple()]
+    for model in models:
+        model.fit(BAGS, Y).predict(BAGS)
+    monkeypatch.setattr(compiling, "_TRACING", None)
+    for model in models:
+        clone(model).fit(BAGS[1:], np.where(Y, "b", "a")[1:]).predict(BAGS[:3])
+
+
+def test_threads_get_the_serial_results():
+    model = mi.MILogistic("geometric").fit(BAGS, Y)
+    # Each job needs a program that no other test has compiled.
+    jobs = [
+        lambda sd=sd: mi.MILogistic("geometric", intercept_prior=sd).fit(BAGS, Y).coef_
+        for sd in [dist.Cauchy(), dist.Gumbel()]
+    ]
+    jobs += [lambda n=n: model.predict_proba(BAGS * n) for n in (2, 4)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-4)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            found = list(pool.map(lambda job: job(), jobs))
+    finally:
+        sys.setswitchinterval(interval)
+    for job, result in zip(jobs, found, strict=True):
+        assert_array_equal(result, job())
+
+
+def report_a_fit(connection):
+    try:
+        mi.MILogistic("geometric").fit(BAGS, Y)
+    except RuntimeError as error:
+        connection.send(str(error))
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system does not fork")
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_is_told_to_use_spawn():
+    mi.MILogistic("geometric").fit(BAGS, Y)
+    ours, theirs = multiprocessing.Pipe()
+    child = multiprocessing.get_context("fork").Process(target=report_a_fit, args=[theirs])
+    child.start()
+    try:
+        assert ours.poll(60)
+        assert "spawn" in ours.recv()
+    finally:
+        child.kill()
+        child.join()
+
+
+def test_the_least_recently_used_program_is_freed(monkeypatch):
+    assert compiling._program_slot.cache_info().maxsize < 100
+    monkeypatch.setattr(compiling, "_program_slot", lru_cache(3)(lambda key: []))
+    double, backend = compiling.compiled()(lambda x: 2 * x), jax.devices()[0].client
+    gc.collect()
+    before = len(backend.live_executables())
+    for size in range(1, 9):
+        assert_allclose(double(np.ones(size)), 2)
+    gc.collect()
+    assert len(backend.live_executables()) == before + 3
