@@ -40,13 +40,17 @@ def pytest_configure(config):
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
+def case_of(params):
+    return params.get("name") or id(params.get("estimator"))
+
+
 def pytest_collection_modifyitems(items):
     """The common tests take one estimator at a time, so that its programs stay in the library's bounded cache."""
     places = [
         place for place, item in enumerate(items) if item.path.name == "test_common.py" and hasattr(item, "callspec")
     ]
     common, first_seen = [items[place] for place in places], {}
-    common.sort(key=lambda item: first_seen.setdefault(id(item.callspec.params.get("estimator")), len(first_seen)))
+    common.sort(key=lambda item: first_seen.setdefault(case_of(item.callspec.params), len(first_seen)))
     for place, item in zip(places, common, strict=True):
         items[place] = item
 

@@ -1,3 +1,4 @@
+import os
 import re
 from pathlib import Path
 
@@ -27,7 +28,9 @@ def test_it_is_stored_small_and_with_clean_outputs(path):
 @pytest.mark.examples
 @pytest.mark.filterwarnings("ignore")  # The client's own. A notebook's warnings are among its outputs.
 @every_notebook
-def test_it_runs_from_top_to_bottom_without_a_warning(path, tmp_path):
+def test_it_runs_from_top_to_bottom_without_a_warning(path, tmp_path, monkeypatch):
+    # Unlike most tests, a notebook computes for longer than it compiles.
+    monkeypatch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", "").replace("level=0", "level=1"))
     notebook = nbformat.read(path, as_version=4)
     NotebookClient(notebook, timeout=900, resources={"metadata": {"path": tmp_path}}).execute()
     assert complaints(notebook) == []

@@ -117,6 +117,7 @@ RECOVERIES = {
 QUICK = ("geometric", "beta-binomial")
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name", [name if name in QUICK else pytest.param(name, marks=pytest.mark.slow) for name in RECOVERIES]
 )

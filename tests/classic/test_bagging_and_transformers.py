@@ -44,11 +44,6 @@ def test_every_sample_has_the_rare_class_and_the_members_positive_class_holds():
     assert model.pos_label_ == "active"
 
 
-def test_workers_change_nothing():
-    alone, together = (mi.MIBagging(mi.CitationKNN(), n_jobs=count).fit(BAGS, Y) for count in (None, 2))
-    assert_array_equal(alone.predict_proba(NEW), together.predict_proba(NEW))
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [

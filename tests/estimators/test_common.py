@@ -76,8 +76,9 @@ ESTIMATORS = {
 
 # Each of these differs from another case only in a model function. A check of the engine that needs a shape of its
 # own, and so a new compilation, leaves them out.
-SAME_ENGINE = {"arithmetic", "geometric", "user's model", "TLDSimple", "empirical Bayes", "naive Bayes", "EM-DD"}
-SAME_ENGINE |= {"bagging", "user's regression"}
+LIKE_ANOTHER = {"arithmetic", "geometric", "user's regression"}
+# These have code of their own only for starts or folds.
+SAME_ENGINE = LIKE_ANOTHER | {"user's model", "TLDSimple", "empirical Bayes", "naive Bayes", "EM-DD", "bagging"}
 
 
 def having(trait=None, kind=lambda estimator: True, without=()):
@@ -235,12 +236,14 @@ def peak_bytes(estimator, monkeypatch):
     return peak, max(compiled)
 
 
+@pytest.mark.thorough
 @having("lean", is_classifier, without=SAME_ENGINE - {"EM-DD"})
 @pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
 def test_one_huge_bag_costs_only_its_own_memory(estimator, monkeypatch):
     assert max(peak_bytes(estimator, monkeypatch)) < 10 * HUGE.nbytes
 
 
+@pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
 def test_padding_every_bag_to_the_largest_would_be_noticed(monkeypatch):
     def padded(batch, y=None):
@@ -276,15 +279,6 @@ def test_class_weight_is_a_weight_per_class(estimator):
 @every
 def test_repeated_instances(estimator):
     assert np.isfinite(probabilities(estimator, [np.repeat(bag[:2], 2, axis=0) for bag in BAGS])).all()
-
-
-@having(without=SAME_ENGINE)
-def test_constant_and_wholly_missing_columns_change_nothing(estimator):
-    def widened(bags, extra):
-        return [np.column_stack([bag, np.tile(extra, (len(bag), 1))]) for bag in bags]
-
-    padded = probabilities(estimator, widened(BAGS, [0.1, np.nan]), new=widened(NEW, [5.0, -2.0]))
-    assert_same(padded, usual(estimator))
 
 
 @every
@@ -342,18 +336,20 @@ def test_predict_instances_points_at_the_positive_instance(estimator):
 
 
 def awkward_frames(nominal):
-    """Scattered missing values, a feature that only bag 0 varies, and a level that only bag 1 has."""
+    """Scattered missing values, a feature that only bag 0 varies, and a level of bag 1 alone or an empty column."""
     rng = np.random.default_rng(2)
     tables = frames([np.where(rng.random(bag.shape) < 0.15, np.nan, bag) for bag in BAGS])
     for index, table in enumerate(tables):
         table["rare"] = rng.normal(size=len(table)) if index == 0 else 0.7
         if nominal:
             table["kind"] = "odd" if index == 1 else rng.choice(["p", "q", None], len(table))
+        else:
+            table["empty"] = np.nan
     return tables
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("name", ESTIMATORS)
+@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in LIKE_ANOTHER])
 def test_batched_folds_equal_separate_fits_and_do_not_leak(name):
     estimator, traits = ESTIMATORS[name]
     tables = awkward_frames("nominal" in traits)
@@ -372,3 +368,16 @@ def test_batched_folds_equal_separate_fits_and_do_not_leak(name):
     y = labels_for(estimator, tables, np.where(np.arange(40) == changed, 1 - Y, Y))
     again = mi.cross_validate(estimator, tables, y, cv=result.splits[:1] * 4)
     assert_allclose(held_out(again, others), held_out(result, others), atol=1e-6, equal_nan=False)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in LIKE_ANOTHER])
+def test_constant_and_wholly_missing_columns_change_nothing(name):
+    estimator, traits = ESTIMATORS[name]
+
+    def widened(bags, extra):
+        """As wide as the awkward frames, whose programs then serve."""
+        return [np.column_stack([bag, np.tile(extra, (len(bag), 1 + ("nominal" in traits)))]) for bag in bags]
+
+    padded = probabilities(estimator, widened(BAGS, [0.1, np.nan]), new=widened(NEW, [5.0, -2.0]))
+    assert_same(padded, usual(estimator))

@@ -40,6 +40,7 @@ def test_closed_forms_are_at_the_maximum_of_scipys_densities(density):
         assert sum(density(bag[:, 0], **params | {name: params[name] * factor}) for bag in bags) < model.log_likelihood_
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize(
     "name", [name if name == "gamma_poisson" else pytest.param(name, marks=pytest.mark.slow) for name in DATA]
 )

@@ -24,6 +24,7 @@ MINIMA = {
 }
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", MINIMA)
 @pytest.mark.parametrize("pooling", ["geometric", "arithmetic", "noisy_or"])
 def test_musk_minima_and_wekas_probabilities(musk, name, pooling):

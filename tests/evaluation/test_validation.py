@@ -76,6 +76,10 @@ def test_a_classifier_without_probabilities_and_parallel_jobs():
     assert (serial.error, serial.auc) == (parallel.error, parallel.auc)
     assert serial.auc > 0.6
     assert np.isnan(serial.log_loss)
+    # Bagging is checked here because the workers, which are slow to start, are already up.
+    alone, together = (mi.MIBagging(mi.CitationKNN(), n_jobs=jobs).fit(BAGS, Y) for jobs in (None, 2))
+    new = toy_bags(seed=1)[0]
+    assert_array_equal(alone.predict_proba(new), together.predict_proba(new))
 
 
 def test_a_subclass_with_its_own_predictions_is_not_bypassed():

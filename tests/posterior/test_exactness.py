@@ -34,6 +34,7 @@ def grid_posterior():
     return softmax(log_mass), np.column_stack([intercept - coef * mean / sd, coef / sd]), first_bag
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize(
     ("inference", "tolerance"),
     # In posterior standard deviations. For NUTS it is four Monte Carlo errors at an effective sample size of 1,600.

@@ -164,6 +164,7 @@ def test_a_short_run_warns_and_says_what_to_try():
     assert not model.diagnose().ok
 
 
+@pytest.mark.thorough
 def test_a_funnel_reports_divergences():
     def funnel(batch, y=None):
         log_scale = numpyro.sample("log_scale", dist.Normal(0, 6))
@@ -186,12 +187,14 @@ def mirrored_concepts():
     return [sign * bag for bag in sim.bags for sign in (1, -1)], np.repeat(sim.y, 2)
 
 
+@pytest.mark.thorough
 def test_chains_in_different_modes_are_reported():
     model = mi.DiverseDensity(scaled=False, initial_scale=4, starts="all", inference=SHORT)
     with pytest.warns(ConvergenceWarning, match=r"different modes.*center\[0, x0\]"):
         assert model.fit(*mirrored_concepts()).diagnose().multimodal
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("pooling", ["noisy_or", pytest.param("learned", marks=pytest.mark.slow)])
 def test_many_starts_in_one_mode_do_not_crowd_out_another(pooling):
     rng = np.random.default_rng(1)
