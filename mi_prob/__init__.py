@@ -19,16 +19,8 @@ if TYPE_CHECKING:
     from mi_prob import datasets, inference, models, plot, simulate
     from mi_prob.bags import Bags
     from mi_prob.batch import Batch
-    from mi_prob.classic import (
-        EMDD,
-        BagSummary,
-        CitationKNN,
-        InstanceTransformer,
-        IteratedAPR,
-        MIAdaBoost,
-        MIBagging,
-        MIWrapper,
-    )
+    from mi_prob.classic import EMDD, CitationKNN, IteratedAPR, MIAdaBoost, MIBagging, MIWrapper
+    from mi_prob.classic.transformers import BagSummary, InstanceTransformer
     from mi_prob.estimators import BagClassifier, BagRegressor, DiverseDensity, MILogistic, MIRegression, SemiMILogistic
     from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple

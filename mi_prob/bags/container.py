@@ -11,14 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mi_prob._support.checks import (
-    align_by_id,
-    check_one_per_bag,
-    first_huge_cell,
-    flatten_per_instance,
-    huge_message,
-    preview,
-)
+from mi_prob._support import checks
+from mi_prob._support.checks import align_by_id, check_one_per_bag, flatten_per_instance, preview
 from mi_prob._support.html import card
 from mi_prob.bags.columns import Levels, columns_to_matrix, matrix_to_columns
 from mi_prob.bags.stacking import stack_bags
@@ -147,9 +141,9 @@ class Bags:
     def _check_values(self) -> None:
         if (self.sizes < 1).any():
             raise ValueError(f"Bag {self.ids[np.argmin(self.sizes)]} is empty; every bag needs at least one instance.")
-        if not self.on_disk and (cell := first_huge_cell(self.instances)):
+        if not self.on_disk and (cell := checks.first_huge_cell(self.instances)):
             bag = self.ids[np.searchsorted(self._offsets, cell[0], side="right") - 1]
-            raise ValueError(huge_message(bag, f"feature {self.feature_names[cell[1]]!r}", self.instances[cell]))
+            raise ValueError(checks.huge_message(bag, f"feature {self.feature_names[cell[1]]!r}", self.instances[cell]))
         for name, values in self.levels.items():
             if name not in self.feature_names:
                 raise ValueError(f"levels names {name!r}, which is not among {preview(self.feature_names)}.")
@@ -338,6 +332,6 @@ def _check_covariates(covariates: Any, bags: Bags) -> pd.DataFrame | None:
     index = pd.Index(ids, name="bag")
     names = _check_names([name if isinstance(name, str) else f"u{name}" for name in frame.columns], frame.shape[1])
     matrix, levels = columns_to_matrix(frame.set_axis(names, axis=1))
-    if cell := first_huge_cell(matrix):
-        raise ValueError(huge_message(ids[cell[0]], f"covariate {names[cell[1]]!r}", matrix[cell]))
+    if cell := checks.first_huge_cell(matrix):
+        raise ValueError(checks.huge_message(ids[cell[0]], f"covariate {names[cell[1]]!r}", matrix[cell]))
     return matrix_to_columns(matrix, names, levels).set_axis(index) if names else None

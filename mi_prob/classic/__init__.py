@@ -8,13 +8,5 @@ from mi_prob.classic.emdd import EMDD
 from mi_prob.classic.transformers import BagSummary, InstanceTransformer
 from mi_prob.classic.wrapper import MIWrapper
 
-__all__ = [
-    "EMDD",
-    "BagSummary",
-    "CitationKNN",
-    "InstanceTransformer",
-    "IteratedAPR",
-    "MIAdaBoost",
-    "MIBagging",
-    "MIWrapper",
-]
+__all__ = ["EMDD", "CitationKNN", "IteratedAPR", "MIAdaBoost", "MIBagging", "MIWrapper"]
+__all__ += ["BagSummary", "InstanceTransformer"]

@@ -12,19 +12,8 @@ from mi_prob.estimators.semi import SemiMILogistic
 if TYPE_CHECKING:
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
 
-__all__ = [
-    "TLD",
-    "BagClassifier",
-    "BagNaiveBayes",
-    "BagRegressor",
-    "DiverseDensity",
-    "EmpiricalBayes",
-    "EmpiricalBayesClassifier",
-    "MILogistic",
-    "MIRegression",
-    "SemiMILogistic",
-    "TLDSimple",
-]
+__all__ = ["BagClassifier", "BagRegressor", "DiverseDensity", "MILogistic", "MIRegression", "SemiMILogistic"]
+__all__ += ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"]
 
 
 def __getattr__(name: str) -> Any:

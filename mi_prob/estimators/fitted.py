@@ -13,21 +13,9 @@ from mi_prob.bags.stored import blocks
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.training import Result, Training
 from mi_prob.inference import prediction, readouts
-from mi_prob.inference.engine import (
-    OBSERVATION,
-    Fit,
-    LabelTarget,
-    Method,
-    Params,
-    Problem,
-    Query,
-    Sampling,
-    Solver,
-    Status,
-    has_converged,
-    sample_prior,
-    usual,
-)
+from mi_prob.inference.engine import OBSERVATION, Fit, Method, Params, Problem, Sampling, Solver, Status, has_converged
+from mi_prob.inference.labels import LabelTarget, sample_prior
+from mi_prob.inference.prediction import Query, usual
 from mi_prob.posterior import NamedDraws, interval
 
 _REPLICATES = 8000

@@ -23,15 +23,8 @@ from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold, a
 from mi_prob.inference.solver.lanes import Curvature, Estimates, Solver, Task, maximise
 from mi_prob.inference.solver.minimise import Status, Stopping
 from mi_prob.inference.tracing import find_space
-from mi_prob.models.quadrature import (
-    NODES,
-    Expectations,
-    Hierarchy,
-    Observations,
-    expected_log_prior,
-    marginal,
-    place_nodes,
-)
+from mi_prob.models import quadrature
+from mi_prob.models.quadrature import NODES, Expectations, Hierarchy, Observations, marginal, place_nodes
 
 _CURVATURE = Curvature(memory=10)
 # By the dimension of θ: over how many draws of δ the bags' posteriors are mixed.
@@ -141,7 +134,7 @@ class Numerical(Family):
             if len(path) > max_iter:
                 break
             hyper = {"hierarchy": hierarchy, "priors": self.priors}
-            call = Call.of(expected_log_prior, Expectations(theta, shares, batch.weights), None, hyper)
+            call = Call.of(quadrature.expected_log_prior, Expectations(theta, shares, batch.weights), None, hyper)
             stopping = Stopping(100, Varying.each(np.array([limit])), 1e-15)
             step = maximise(Task(call, delta, stopping), find_space(call), 1, 1, _CURVATURE)
             if not step.n_iter[0]:

@@ -11,30 +11,11 @@ from mi_prob.models.semi import semi_mi
 from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe
 from mi_prob.models.two_level import two_level, two_level_hierarchy, two_level_simple
 
-__all__ = [
-    "AtLeast",
-    "BagStatistics",
-    "Batch",
-    "HierarchicalNormal",
-    "Horseshoe",
-    "Learned",
-    "MostLikely",
-    "Pooling",
-    "arithmetic",
-    "beta_binomial",
-    "diverse_density",
-    "gamma_poisson",
-    "geometric",
-    "log_complement",
-    "log_probabilities",
-    "logistic",
-    "noisy_or",
-    "normal_normal",
-    "observe_labels",
-    "regression",
-    "semi_mi",
-    "softmax",
-    "two_level",
-    "two_level_hierarchy",
-    "two_level_simple",
-]
+# Models
+__all__ = ["diverse_density", "logistic", "regression", "semi_mi", "softmax"]
+__all__ += ["beta_binomial", "gamma_poisson", "normal_normal", "two_level", "two_level_hierarchy", "two_level_simple"]
+# Pooling rules and priors
+__all__ += ["AtLeast", "Learned", "MostLikely", "Pooling", "arithmetic", "geometric", "noisy_or"]
+__all__ += ["HierarchicalNormal", "Horseshoe"]
+# For your own model
+__all__ += ["BagStatistics", "Batch", "log_complement", "log_probabilities", "observe_labels"]

@@ -118,7 +118,7 @@ class MostLikely(Pooling):
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Learned(Pooling):
-    """P = σ((1/t) log mean exp(t z)), with t ≥ 0 a site of its own: t = 0 is geometric and t → ∞ is most-likely.
+    """P = σ((1/t) log mean exp(t z)), with a learned t ≥ 0: t = 0 is geometric and t → ∞ is most-likely.
 
     `prior` is the distribution of t, by default Exponential(1).
     """

@@ -15,15 +15,8 @@ from sklearn.utils import Bunch
 from mi_prob.bags import Bags
 from mi_prob.bags.stored import StoredRows
 from mi_prob.batch import Encoding, Scaling
-from mi_prob.persistence.registry import (
-    ESTIMATORS,
-    FUNCTIONS,
-    NUMPYRO,
-    VALUES,
-    constructor_arguments,
-    key_of,
-    wrapper_key,
-)
+from mi_prob.persistence import registry
+from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, NUMPYRO, VALUES, key_of
 
 _SEQUENCES: dict[type, str] = {list: "list", tuple: "tuple", set: "set"}
 # What set_output and set_fit_request record on an estimator.
@@ -97,7 +90,7 @@ class Writer:
         if key := key_of(VALUES, type(value)):
             arguments = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             return "value", {"type": key, "arguments": self._all(arguments)}
-        if key := wrapper_key(value):
+        if key := registry.wrapper_key(value):
             return "object", {"type": key, "state": self._all(vars(value))}
         if key := key_of(FUNCTIONS, value):
             return "function", {"name": key}
@@ -117,7 +110,7 @@ class Writer:
     def _of_others(self, value: Any, name: str) -> tuple[str, dict[str, Any]]:
         if key := key_of(NUMPYRO, value):
             return "numpyro", {"name": key}
-        if (key := key_of(NUMPYRO, type(value))) and (arguments := constructor_arguments(value)) is not None:
+        if (key := key_of(NUMPYRO, type(value))) and (arguments := registry.constructor_arguments(value)) is not None:
             return "numpyro", {"name": key, "arguments": self._all(arguments)}
         if isinstance(value, tuple(ESTIMATORS.values())):
             raise ValueError(

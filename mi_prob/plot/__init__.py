@@ -6,17 +6,5 @@ from mi_prob.plot.fitted import importance, instance_scores
 from mi_prob.plot.results import calibration, comparison
 from mi_prob.plot.two_level import cut_point, shrinkage, tld_likelihood
 
-__all__ = [
-    "bags",
-    "boosting",
-    "calibration",
-    "comparison",
-    "cut_point",
-    "densities",
-    "importance",
-    "instance_scores",
-    "learning_curve",
-    "recovery",
-    "shrinkage",
-    "tld_likelihood",
-]
+__all__ = ["bags", "boosting", "densities", "importance", "instance_scores", "learning_curve", "recovery"]
+__all__ += ["calibration", "comparison", "cut_point", "shrinkage", "tld_likelihood"]
