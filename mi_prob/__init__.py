@@ -8,6 +8,8 @@ import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from mi_prob._support import fork as _fork
+
 __version__ = "0.1.0"
 
 if "ipykernel" in sys.modules:

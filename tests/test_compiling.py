@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
@@ -138,6 +139,55 @@ def test_a_forked_child_is_told_to_use_spawn():
     finally:
         child.kill()
         child.join()
+
+
+FORKS = """
+import os, signal, sys, jax.numpy as jnp, mi_prob as mi
+
+model = mi.load(sys.argv[1])
+for _ in range(2):
+    if not os.fork():
+        signal.alarm(60)
+        try:
+            print(model.predict([[[0.0, 0, 0]]]).shape, flush=True)
+        except RuntimeError as error:
+            print(error, flush=True)
+        os._exit(0)
+    os.wait()
+    jnp.zeros(3) + 1
+"""
+
+
+@pytest.mark.thorough
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="this system does not fork")
+def test_a_fork_after_loading_works_and_one_after_the_users_own_jax_is_refused(tmp_path):
+    mi.save(mi.MILogistic("geometric", prior=dist.Normal(0, 1)).fit(BAGS, Y), tmp_path / "model")
+    done = subprocess.run([sys.executable, "-c", FORKS, tmp_path / "model"], capture_output=True, text=True)
+    first, second = done.stdout.splitlines()
+    assert first == "(1,)"
+    assert "spawn" in second
+
+
+def test_code_runs_step_by_step_when_jit_is_disabled():
+    with jax.disable_jit():
+        assert compiling.compiled()(lambda x: float(jnp.asarray(x) + 1e-12))(np.ones(())) == 1 + 1e-12
+
+
+class LogGamma(dist.Distribution):
+    support = dist.constraints.real
+
+    def log_prob(self, value):
+        return SETTING * jax.lax.lgamma(value + 1)
+
+
+@pytest.mark.parametrize("y", [None, np.ones(())])
+def test_a_users_density_may_need_floats_and_is_watched(y, monkeypatch):
+    def model(batch, y):
+        numpyro.sample("y", LogGamma(), obs=y)
+
+    before = Call.of(model, None, y, {}).meaning
+    change_the_global(monkeypatch, 0.1)
+    assert Call.of(model, None, y, {}).meaning != before
 
 
 def test_the_least_recently_used_program_is_freed(monkeypatch):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
@@ -150,6 +151,7 @@ def test_a_users_rule_serves_two_classes_and_regression():
 
 
 def every_instance(log_p, log_not_p, batch):
+    numpyro.deterministic("least", batch.segment_min(log_p))
     return batch.segment_sum(log_p), mi.models.log_complement(batch.segment_sum(log_p))
 
 
@@ -179,6 +181,21 @@ def test_the_estimators_take_a_users_rule():
     model = mi.MILogistic(Soft()).fit(ARRAYS, np.digitize(values, [1.5, 2.2]))
     sums = np.array([own.sum(axis=0) for own in model.predict_instances(ARRAYS)])
     assert_allclose(model.predict_proba(ARRAYS), sums / sums.sum(axis=1, keepdims=True))
+
+
+class MeanWithIdleSite(mi.models.Pooling):
+    def pool(self, scores, batch):
+        numpyro.sample("t", dist.Normal(2, 5).expand([3]).to_event(1))
+        return batch.segment_mean(scores)
+
+
+@pytest.mark.thorough
+def test_a_rules_own_sites_neither_sway_the_ridge_nor_change_units():
+    values = [bag[:, 0].mean() for bag in ARRAYS] + 0.5 * np.random.default_rng(1).normal(size=40)
+    own, plain = (mi.MIRegression(rule).fit(ARRAYS, 10 * values) for rule in (MeanWithIdleSite(), "mean"))
+    assert own.ridge_ == plain.ridge_
+    assert_allclose(own.coef_, plain.coef_, atol=1e-3)
+    assert_allclose(own.params_["t"], 2, atol=0.01)
 
 
 @pytest.mark.parametrize("rule", [every_instance, mi.models.noisy_or, mi.AtLeast(2)])

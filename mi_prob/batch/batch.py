@@ -87,7 +87,7 @@ class Batch:
         """
         from mi_prob.batch.layout import plain_batch  # It builds on this module.
 
-        return plain_batch(bags, like, per_bag or {}, per_instance or {})
+        return plain_batch(bags, like, *({} if each is None else dict(each) for each in (per_bag, per_instance)))
 
     @property
     def n_bags(self) -> int:
@@ -122,11 +122,11 @@ class Batch:
 
     def per_bag(self, name: str) -> Array:
         """Further data with a row per bag, such as an exposure. It is not standardised."""
-        return _first_unless(self.weights > 0, self.bag_data[name])
+        return _in_use(self.weights > 0, self.bag_data, name)
 
     def per_instance(self, name: str) -> Array:
         """Further data with a row per instance, such as coordinates. It is not standardised."""
-        return _first_unless(self._rows_in_use, self.instance_data[name])
+        return _in_use(self._rows_in_use, self.instance_data, name)
 
     def dot(self, coef: Array, squared: Array | None = None) -> Array:
         """`features @ coef`, plus `features**2 @ squared` if given. Takes vectors or (features, k) matrices."""
@@ -219,6 +219,8 @@ def zero_unless(keep: Array, values: Array) -> Array:
     return jnp.where(along_rows(keep, values), values, 0)
 
 
-def _first_unless(keep: Array, values: Array) -> Array:
+def _in_use(keep: Array, further: dict[str, Array], name: str) -> Array:
     """Unused rows repeat the first that is in use, since 0 is not a valid value of everything."""
-    return jnp.where(along_rows(keep, values), values, jnp.asarray(values)[keep.argmax()])
+    if name not in further:
+        raise KeyError(f"The batch has no further data {name!r}. Give it to Batch.from_bags; estimators take none.")
+    return jnp.where(along_rows(keep, further[name]), further[name], jnp.asarray(further[name])[keep.argmax()])

@@ -1,7 +1,5 @@
 """The base class of every supervised estimator."""
 
-from __future__ import annotations
-
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -32,7 +30,7 @@ _WEIGHTS_PER_PASS = 2**21
 def _if_offered(method: Any, needs_inference: bool = False) -> Any:
     """The method exists where the outcome offers it."""
 
-    def is_offered(self: BagEstimator) -> bool:
+    def is_offered(self: Any) -> bool:
         return method.__name__ in self._kind_of_label().methods and (hasattr(self, "inference") or not needs_inference)
 
     return available_if(is_offered)(method)
@@ -173,7 +171,7 @@ class BagEstimator(BaseEstimator):
 
     def predict(self, bags: Any) -> Any:
         """Each bag's most probable class, or its expected y."""
-        has_classes = hasattr(self, "predict_log_proba")
+        has_classes = "predict_log_proba" in self._kind_of_label().methods
         values = self.predict_log_proba(bags) if has_classes else self._predict(self._dataset(bags))
         return self._outcome.predict(values)
 

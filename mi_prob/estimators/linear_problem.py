@@ -81,9 +81,8 @@ class RegressionProblem(LinearProblem):
 
     def least_squares(self) -> LinearProblem:
         """The noise is fixed at the spread of y. That weakens the data, so the other priors are weakened too."""
-        rule = self.pooling._with_vague_priors()
         hyper = self.hyper | {"noise_scale": 1.0, "intercept_prior": Ridge(0), "covariate_prior": Ridge(1e-4)}
-        return LinearProblem(linear, hyper | {"outcome": Measured(), "pooling": rule}, Measured())
+        return LinearProblem(linear, hyper | {"outcome": Measured()} | self.pooling._vague_priors(), Measured())
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
         """With little noise, the raw coefficients and the noise lie in a long curved valley. This starts at its end."""
@@ -112,7 +111,7 @@ class RegressionProblem(LinearProblem):
 
     def in_user_units(self, params: Params, fold: Fold) -> Params:
         params, unit = super().in_user_units(params, fold), fold.target_unit
-        factors = dict.fromkeys(_IN_UNITS_OF_Y, unit) | {"t": 1 / unit}
+        factors = dict.fromkeys(_IN_UNITS_OF_Y, unit) | dict.fromkeys(self.pooling._sites_per_unit_of_score, 1 / unit)
         level = "offset" if "offset" in params else "intercept"
         scaled = {name: draws * factors.get(name, 1) for name, draws in params.items()}
         return scaled | {level: fold.in_target_units(params[level])}

@@ -21,13 +21,7 @@ from mi_prob.posterior.diagnosis import diagnose
 
 _CELLS_PER_BLOCK = 2**21
 # How independent problems' statistics make those of one joint draw.
-_COMBINE: dict[str, Any] = {
-    "lp": np.sum,
-    "energy": np.sum,
-    "log_weight": np.sum,
-    "diverging": np.any,
-    "n_steps": np.max,
-}
+_COMBINE: Any = {"lp": np.sum, "energy": np.sum, "log_weight": np.sum, "diverging": np.any, "n_steps": np.max}
 
 
 @dataclass(eq=False)

@@ -1,7 +1,5 @@
 """Several models on the same folds."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

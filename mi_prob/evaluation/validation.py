@@ -1,7 +1,5 @@
 """Cross-validation of one model."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable
 from typing import Any

@@ -1,7 +1,5 @@
 """Empirical Bayes: learn from all bags the prior of each bag's own parameter."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
@@ -258,13 +256,9 @@ def _resolve_family(family: Any, method: str) -> Family:
         if method == "em":
             raise ValueError("A closed form is maximised directly; method='em' is for a pair (prior, likelihood).")
         return _CLOSED_FORMS[family]()
-    if (
-        isinstance(family, tuple | list)
-        and len(family) == 2
-        and isinstance(family[0], Distribution)
-        and callable(family[1])
-    ):
-        return Numerical(family[0], family[1], by_em=method == "em")
+    match family:
+        case (Distribution() as prior, likelihood) if callable(likelihood):
+            return Numerical(prior, likelihood, by_em=method == "em")
     raise ValueError(f"family must be one of {preview(_CLOSED_FORMS)} or a pair (prior, likelihood); got {family!r}.")
 
 

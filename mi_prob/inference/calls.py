@@ -30,7 +30,7 @@ class Varying:
 
 @dataclass(frozen=True)
 class _Constant:
-    """A value that is compiled in. A user's own goes by its type or code, and `Call.meaning` tells those apart."""
+    """A value that is compiled in. A user's objects compare only by type or code; `Call.meaning` tells them apart."""
 
     key: Any
     value: Any = field(compare=False)
@@ -55,7 +55,7 @@ class Call:
     constants: tuple[_Constant | None, ...] = field(metadata={"static": True})
     structure: Any = field(metadata={"static": True})
     meaning: str = field(default="", metadata={"static": True})
-    """Of a model that holds a user's code, which may have changed since it was compiled."""
+    """For a model that holds a user's code, a digest of what it computes, so that a change compiles it again."""
 
     @classmethod
     def of(cls, model: Callable[..., Any], batch: Any, y: Any, hyper: dict[str, Any]) -> Call:
@@ -109,9 +109,16 @@ def _sites(call: Call) -> dict[str, Any]:
         found[f"{position} {name} {site['type']} {site.get('is_observed')}"] = (site["value"], site.get("scale"))
         if site["type"] == "sample":
             parameters, structure = jax.tree.flatten(site["fn"])
-            density = site["fn"].log_prob(zeros(site)) if _holds_users_code(site["fn"]) else None
+            density = _density(site["fn"], site["value"]) if _holds_users_code(site["fn"]) else None
             found[f"{position} {structure} {type(site['fn'].support)}"] = (parameters, density)
     return found
+
+
+def _density(distribution: Distribution, value: Any) -> Any:
+    try:
+        return distribution.log_prob(value)
+    except TypeError:  # In prediction nothing says whether y is a class or measured, and integers stand in for it.
+        return distribution.log_prob(jnp.asarray(value, float))
 
 
 def _as_floats(part: Any) -> Any:

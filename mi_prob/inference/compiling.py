@@ -1,33 +1,32 @@
 """The one place that traces and compiles. It holds the precision, the tracing lock and the cache of compiled code."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from hashlib import blake2b
 from typing import Any
 
 import jax
 import numpy as np
 
+from mi_prob._support.fork import refuse_after_fork
+
 # A program holds up to some 1,000 memory mappings, and Linux allows a process 65,530.
 _MOST_PROGRAMS = 64
 _MOST_SHAPES = 256
 # NumPyro's handlers share one stack, so only one thread at a time may run a model's Python code.
 _TRACING = threading.RLock()
-_first_process = cache(os.getpid)
+# A key's slot is a list that holds its value once that is built. The least recently used slots are dropped.
+_program_slot: Any = lru_cache(_MOST_PROGRAMS)(lambda key: [])
+_shapes_slot: Any = lru_cache(_MOST_SHAPES)(lambda key: [])
 
 
 @contextmanager
 def float64() -> Iterator[None]:
     """Around any use of JAX. The precision changes for this thread only."""
-    if _first_process() != os.getpid():
-        raise RuntimeError(
-            "This process was forked from one that had already used JAX, whose threads do not survive a fork. Start "
-            "processes by spawn, as multiprocessing.get_context('spawn') does, or use joblib."
-        )
+    refuse_after_fork()
     with jax.enable_x64(True):
         yield
 
@@ -46,6 +45,9 @@ class Program:
     n_static: int
 
     def __call__(self, *arguments: Any) -> Any:
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            with float64(), _TRACING:
+                return self.function(*arguments)
         with float64():
             program = self._cached(_program_slot, lambda jitted, *rest: jitted.lower(*rest).compile(), arguments)
             return program(*arguments[self.n_static :])
@@ -71,18 +73,8 @@ def compiled(n_static: int = 0) -> Callable[[Callable[..., Any]], Program]:
     return partial(Program, n_static=n_static)
 
 
-@lru_cache(_MOST_PROGRAMS)
-def _program_slot(key: Any) -> list[Any]:
-    return []
-
-
-@lru_cache(_MOST_SHAPES)
-def _shapes_slot(key: Any) -> list[Any]:
-    return []
-
-
 def meaning(function: Callable[..., Any], *arguments: Any) -> str:
-    """A digest of what the function computes now, which changes with any global, closure or attribute that it reads."""
+    """A digest of what the function computes now, with the current values of the globals and closures that it reads."""
     with float64(), _TRACING:
         traced, shapes = jax.make_jaxpr(partial(function), return_shape=True)(*arguments)
         digest = blake2b(f"{traced.jaxpr}{jax.tree.structure(shapes)}".encode())

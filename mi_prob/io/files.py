@@ -1,7 +1,5 @@
 """Choose a reader or a writer by the file's name."""
 
-from __future__ import annotations
-
 import codecs
 import csv
 import gzip

@@ -1,7 +1,5 @@
 """Images as bags of blobs with their neighbours."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 import numpy as np

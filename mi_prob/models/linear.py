@@ -33,6 +33,7 @@ def linear(
     intercept_prior: Distribution | None = None,
     covariate_prior: Distribution | None = None,
     contributions: bool = False,
+    weight_of_rules_priors: float = 1.0,
     **of_outcome: Any,
 ) -> None:
     """y ~ outcome(pooling(intercept + coef·x [+ quadratic_coef·x²]) + covariate_coef·u)"""
@@ -41,7 +42,7 @@ def linear(
     intercept = sample_array("intercept", intercept_prior, *outcome.shape)
     scores = intercept + batch.dot(*(coef.T for coef in _coefficients(prior, scale, quadratic, batch, outcome.shape)))
     offset = sample_array("offset", intercept_prior, *outcome.shape) if pooling.adds_up else None
-    with handlers.trace() as sites_of_rule:
+    with handlers.trace() as sites_of_rule, handlers.scale(scale=weight_of_rules_priors):
         pooled, recorded = outcome.pool(pooling, scores, batch)
     if pooled.shape != (batch.n_bags, *outcome.shape):
         raise ValueError(f"pool must turn scores of shape {scores.shape} into one row per bag; it gave {pooled.shape}.")

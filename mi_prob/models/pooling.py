@@ -35,10 +35,11 @@ class Pooling:
     adds_up: ClassVar[bool] = False
     """Whether it grows with the bag's size. The model then gives the bag an intercept too, the site "offset"."""
     bounded_sites: ClassVar[tuple[str, ...]] = ()
+    _sites_per_unit_of_score: ClassVar[tuple[str, ...]] = ()
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         """From (instances, ...) to (bags, ...)."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} needs a method pool(self, scores, batch).")
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         """Each bag's log P and log(1 − P), from its instances' log-odds."""
@@ -64,8 +65,9 @@ class Pooling:
         """For a rule that is smoothed for fitting, what it stands for."""
         return self
 
-    def _with_vague_priors(self) -> Pooling:
-        return self
+    def _vague_priors(self) -> dict[str, Any]:
+        """The arguments of the linear model under which the priors of the rule's own sites hardly count."""
+        return {"weight_of_rules_priors": 1e-3}
 
     def _even_odds_logit(self, size: float) -> float:
         """The log-odds at which a bag of `size` equal instances has P = ½."""
@@ -76,6 +78,7 @@ class Pooling:
 class Geometric(Pooling):
     """The mean score. For classes P = σ(mean z): the bag's odds are the geometric mean of its instances' odds."""
 
+    __name__ = "geometric"
     needs_only_bag_means = averages_scores = True
 
     def pool(self, scores: Array, batch: Batch) -> Array:
@@ -125,7 +128,7 @@ class Learned(Pooling):
 
     prior: Distribution | None = None
     averages_scores = True
-    bounded_sites = ("t",)
+    bounded_sites = _sites_per_unit_of_score = ("t",)
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         t = numpyro.sample("t", ClosedExponential(1.0) if self.prior is None else self.prior)
@@ -136,8 +139,8 @@ class Learned(Pooling):
         series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
         return mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
 
-    def _with_vague_priors(self) -> Pooling:
-        return Learned(ClosedExponential(1e-3))
+    def _vague_priors(self) -> dict[str, Any]:
+        return {"pooling": Learned(ClosedExponential(1e-3))}
 
 
 def _log_mean_exp(values: Array, t: Any, batch: Batch) -> Array:

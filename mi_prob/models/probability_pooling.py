@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from numpyro import handlers
 
 from mi_prob._support.checks import check_count
 from mi_prob._support.logspace import log_complement, log_probabilities
@@ -26,7 +27,9 @@ class _OfProbabilities(Pooling):
     def pool(self, scores: Array, batch: Batch) -> Array:
         """Each bag's log-odds, from its instances'."""
         if scores.ndim > 1:
-            return jax.vmap(self.pool, (-1, None), -1)(scores, batch)
+            # What a rule records for one class cannot leave the vmap.
+            with handlers.block(hide_fn=lambda site: site["type"] == "deterministic"):
+                return jax.vmap(self.pool, (-1, None), -1)(scores, batch)
         return jnp.subtract(*self.of_logits(scores, batch))
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
@@ -61,6 +64,8 @@ class PoolingFunction(_OfProbabilities):
 @dataclass(frozen=True)
 class Arithmetic(_OfProbabilities):
     """P = mean p."""
+
+    __name__ = "arithmetic"
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         # Beyond ±40, σ is an exponential to the last digit. So a bag with no instance in between can be drawn in to
@@ -101,6 +106,7 @@ def _probability_sums_jvp(primals: tuple[Array, Batch], tangents: tuple[Array, A
 class NoisyOr(_OfProbabilities):
     """P = 1 − Π(1 − p): one positive instance is enough."""
 
+    __name__ = "noisy_or"
     _positives_needed = 1
 
     def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:

@@ -109,7 +109,7 @@ class Outcome:
 
     @property
     def coordinates(self) -> dict[str, Any]:
-        """Those of `shape`, which come first."""
+        """The first of `axes`: one for each axis of `shape`."""
         return dict(list(self.axes.items())[: len(self.shape)])
 
     def sample_scale(self) -> Any:

@@ -32,7 +32,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         raise ValueError(f"save takes an estimator and then a path; got {type(model).__name__} as the estimator.")
     path, writer = as_path(path), Writer()
     tree = writer.write(model, "model")
-    own = {keyword: getattr(value, "__name__", type(value).__name__) for keyword, value in writer.own.items()}
+    own = {keyword: getattr(part, "__name__", f"{type(part).__name__}(...)") for keyword, part in writer.own.items()}
     contents = {"format": FORMAT, "version": VERSION, "written_by": __version__, "own": own, "model": tree}
     with replacing(path) as draft, zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
         archive.writestr("model.json", json.dumps(contents, allow_nan=False))
@@ -64,7 +64,8 @@ def load(path: str | os.PathLike[str], /, *, trusted: Sequence[str] = (), **own:
             raise
         # Damage can surface as almost any error of zip, zlib, JSON, NumPy or a constructor.
         except Exception as error:
-            raise ValueError(f"{path.name} is damaged, or is not a saved mi_prob model ({error!r}).") from error
+            instead = f"was saved with another {' or '.join(own)}" if own else "is not a saved mi_prob model"
+            raise ValueError(f"{path.name} is damaged, or {instead} ({error!r}).") from error
 
 
 def _read(archive: zipfile.ZipFile, trusted: Sequence[str], own: dict[str, Any]) -> Any:

@@ -1,7 +1,5 @@
 """Features drawn given the class."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import jax

@@ -1,7 +1,5 @@
 """Labels drawn given the bag."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """Labelled instances in bags."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import Any
 

@@ -1,7 +1,5 @@
 """L-BFGS-B as pure `init` and `step` functions, each step one evaluation of the objective."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
