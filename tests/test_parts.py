@@ -128,9 +128,8 @@ def sites(model, params, **hyper):
         def run():
             trace = handlers.trace(handlers.substitute(model, params)).get_trace(batch, CODES, **hyper)
             label = trace["y"]["fn"]
-            return label.probs if hasattr(label, "probs") else label.mean, trace.get("instance_contribution", {}).get(
-                "value"
-            )
+            expected = label.probs if hasattr(label, "probs") else label.mean
+            return expected, {name: site["value"] for name, site in trace.items() if site["type"] == "deterministic"}
 
         return jax.device_get(jax.jit(run)())
 
@@ -145,8 +144,9 @@ def midrange(values):
 def test_a_users_rule_serves_two_classes_and_regression():
     params, scores = {"intercept": 0.3, "coef": COEF[0], "noise_scale": 1.0}, [0.3 + x @ COEF[0] for x in SCALED]
     assert_allclose(sites(mi.models.logistic, params, pooling=Midrange())[0], expit([midrange(z) for z in scores]))
-    expected, parts = sites(mi.models.regression, params, pooling=Midrange(), prior=dist.Normal())
+    expected, recorded = sites(mi.models.regression, params, pooling=Midrange(), prior=dist.Normal())
     assert_allclose(expected, [midrange(z) for z in scores])
+    parts = recorded["instance_contribution"]
     assert_allclose(parts, np.hstack([z / 2 * np.isin(z, [z.min(), z.max()]) for z in scores]), atol=1e-12)
 
 
