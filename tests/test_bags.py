@@ -114,7 +114,7 @@ def test_bundled_data(musk):
 
 def test_only_an_index_of_ids_is_matched_by_id():
     leftover = pd.DataFrame({"age": [30, 10, 20]}).sort_values("age")
-    for ids in (None, [0, 1, 2]):
+    for ids in (None, ["a", "b", "c"]):
         assert mi.Bags(np.ones((3, 1, 1)), ids=ids, covariates=leftover).covariates["age"].tolist() == [10, 20, 30]
     bags = mi.Bags(np.ones((3, 1, 1)), ids=["3", "2", "1"])
     labels = pd.Series(["a", "b", "c"], pd.Index([1, 2, 3], name="bag"))

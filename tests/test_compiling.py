@@ -84,7 +84,7 @@ def test_an_array_that_changes_in_place_is_noticed_and_a_copy_is_the_same():
 
 def test_a_likelihood_of_empirical_bayes_sees_a_global_as_it_is_now(monkeypatch):
     model = mi.EmpiricalBayes((dist.Normal(0, 1), lambda theta: dist.Normal(theta, SETTING)))
-    family = model._prepare(mi.Bags(BAGS), None, None)[0]
+    family = model._prepare(mi.Bags(BAGS), None, None, None)[1]
     before = family._as_it_is_now()
     assert family._as_it_is_now() == before
     change_the_global(monkeypatch, 0.5)

@@ -1,25 +1,9 @@
 """Variations that look for the cause of a gap. Each is a recipe, a data set and a protocol."""
 
-import numpy as np
 from recipes import Recipe, cart, min_max_svm, on_bins
 from sklearn.ensemble import ExtraTreesClassifier
 
 import mi_prob as mi
-from mi_prob.generative.two_level import TwoLevelSimple
-
-
-class _WithoutConstantBags(TwoLevelSimple):
-    def fold(self, moments, y, weights, standardising):
-        fold, pooled = super().fold(moments, y, weights, standardising), []
-        for code in range(2):
-            used = (weights * (y == code))[:, None] * (moments.variance > 0)
-            pooled.append((used * moments.variance).sum(axis=0) / (used * (1 - 1 / moments.count)).sum(axis=0))
-        return fold._replace(hyper={"v": np.array(pooled) * fold.scaling.inverse_scale**2})
-
-
-class TLDSimpleWithoutConstantBags(mi.TLDSimple):
-    def _family(self):
-        return _WithoutConstantBags()
 
 
 def on_both(setting, model, musk1, musk2):
@@ -32,7 +16,7 @@ def by_weight(rounds, share, max_features=None):
 
 
 EXPERIMENTS = [
-    *on_both("TLDSimple, v without bags of no scatter", TLDSimpleWithoutConstantBags(), "loo", "loo"),
+    *on_both("TLDSimple, v from all bags", mi.TLDSimple(), "loo", "loo"),
     *on_both("Wrapper, 10 randomised trees, 10 bins", on_bins(ExtraTreesClassifier(10)), "5x10", "2x10"),
     *on_both("Min-max SVM of degree 2", min_max_svm(2), "10x10", "10x10"),
     (Recipe("MI AdaBoost, 50 CART trees, leaves of 2% of the weight", by_weight(50, 0.02, 8)), "musk2", "2x10"),

@@ -83,9 +83,10 @@ def recipe_for(method, setting):
     if method.startswith("logistic"):
         pooling = method.split()[1].replace("-", "_")
         return Recipe(setting, mi.MILogistic(pooling, ridge=float(setting.split()[1])))
-    if method in ("TLDSimple", "bag naive Bayes"):
-        kind = mi.TLDSimple if method == "TLDSimple" else mi.BagNaiveBayes
-        return Recipe(setting, kind(0.0 if setting == "cut-point 0" else "empirical"))
+    if method == "TLDSimple":
+        return Recipe(f"{setting}, v without constant bags", mi.TLDSimple(skip_constant_bags=True))
+    if method == "bag naive Bayes":
+        return Recipe(setting, mi.BagNaiveBayes(0.0 if setting == "cut-point 0" else "empirical"))
     if method.startswith("bagged"):
         return Recipe("5 members, majority", mi.MIBagging(SINGLES[method.removeprefix("bagged ")]))
     if method in SINGLES:

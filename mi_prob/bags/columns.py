@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mi_prob._support.per_bag import caution_of_spellings
+
 Levels = dict[str, tuple[Any, ...]]
 
 _MOST_LEVELS = 1000
@@ -31,6 +33,14 @@ def columns_to_matrix(frame: pd.DataFrame) -> tuple[np.ndarray, Levels]:
         else:
             raise ValueError(f"Column {name!r} holds {contents} values. Convert it to numbers or text, or drop it.")
     return matrix, levels
+
+
+def caution_of_spellings_in(frame: pd.DataFrame) -> None:
+    """A categorical dtype declares its levels, so only plain text is in doubt."""
+    for position, kind in enumerate(frame.dtypes):
+        if kind.kind in "OU" and not isinstance(kind, pd.CategoricalDtype):
+            column, advice = frame.iloc[:, position], ", or give the column a categorical dtype if they do differ"
+            caution_of_spellings(column.unique(), f"Column {column.name!r} has levels", advice)
 
 
 def matrix_to_columns(matrix: np.ndarray, names: Sequence[str], levels: Levels) -> pd.DataFrame:

@@ -12,9 +12,19 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from mi_prob._support import checks
-from mi_prob._support.checks import align_by_id, check_one_per_bag, flatten_per_instance, preview
+from mi_prob._support.checks import preview
+from mi_prob._support.frames import as_pandas
 from mi_prob._support.html import card
-from mi_prob.bags.columns import Levels, columns_to_matrix, matrix_to_columns
+from mi_prob._support.per_bag import (
+    align_by_id,
+    check_one_per_bag,
+    flatten_per_instance,
+    holds_ids,
+    is_per_instance,
+    stated_order,
+    with_order,
+)
+from mi_prob.bags.columns import Levels, caution_of_spellings_in, columns_to_matrix, matrix_to_columns
 from mi_prob.bags.stacking import stack_bags
 from mi_prob.bags.stored import StoredRows, blocks, rows_of, select_bags
 
@@ -27,8 +37,9 @@ class Bags:
     Parameters
     ----------
     bags : list of 2-D arrays or DataFrames, or a 3-D array
-        NaN marks a missing value. Text and categorical columns of DataFrames become nominal features.
-    ids : one name per bag, default 0, 1, 2, ...
+        NaN marks a missing value. Text and categorical columns of DataFrames, from pandas, Polars or Arrow, become
+        nominal features. In a masked array, a wholly masked row is padding and is dropped.
+    ids : one name per bag, default the index of a Series of bags, or 0, 1, 2, ...
     feature_names : one name per column, default the DataFrames' columns or x0, x1, ...
     levels : dict from feature name to its levels
         Declares those columns nominal: they hold the codes 0, 1, ... of their levels.
@@ -78,6 +89,8 @@ class Bags:
                 covariates = bags.covariates.reset_index(drop=True)
             flat_ids = bags.instance_ids
         else:
+            if ids is None and isinstance(bags, pd.Series) and holds_ids(bags.index):
+                ids = bags.index.to_flat_index()
             stacked, flat_ids = stack_bags(bags, ids), None
         instances, sizes, found_names, found_levels = stacked
         if feature_names is None:
@@ -85,9 +98,9 @@ class Bags:
         elif found_names is not None:
             renamed = dict(zip(found_names, map(str, feature_names), strict=False))
             found_levels = {renamed.get(name, name): values for name, values in found_levels.items()}
-        if instance_ids is not None:
-            flat_ids = flatten_per_instance(instance_ids, sizes, "instance_ids")
         self._fill(instances, sizes, ids, feature_names, {**found_levels, **(levels or {})}, flat_ids, covariates)
+        if instance_ids is not None:
+            self.instance_ids = flatten_per_instance(instance_ids, self, "instance_ids")
 
     @classmethod
     def from_flat(
@@ -102,7 +115,13 @@ class Bags:
         covariates: Any = None,
     ) -> Bags:
         """Wrap a matrix whose first `sizes[0]` rows are the first bag, and so on. A float matrix is not copied."""
-        bags = cls.__new__(cls)
+        bags, instances = cls.__new__(cls), as_pandas(instances)
+        if isinstance(instances, pd.DataFrame):
+            whole = Bags([instances], feature_names=feature_names, levels=levels)
+            instances, levels = whole.instances, whole.levels
+            feature_names = whole.feature_names if whole.has_feature_names else None
+        elif np.ma.is_masked(instances):
+            instances = np.ma.filled(np.ma.array(instances, float), np.nan)
         matrix: Any = instances if isinstance(instances, StoredRows) else np.asarray(instances)
         bags._fill(matrix, np.asarray(sizes), ids, feature_names, levels or {}, instance_ids, covariates)
         return bags
@@ -226,12 +245,13 @@ class Bags:
         """
         bag_of_row = np.repeat(np.arange(len(self)), self.sizes)
         positions = np.arange(len(bag_of_row)) - self._offsets[bag_of_row]
-        added = {}
+        added: dict[str, Any] = {}
         for name, values in columns.items():
-            if not np.iterable(values) or np.ndim(next(iter(values), 0)) == 0:
-                added[name] = check_one_per_bag(values, self, f"values of {name}")[bag_of_row]
+            if is_per_instance(values):
+                added[name] = flatten_per_instance(values, self, name)
             else:
-                added[name] = flatten_per_instance(values, self.sizes, name)
+                per_bag = check_one_per_bag(values, self, f"values of {name}")
+                added[name] = with_order(per_bag, stated_order(values))[bag_of_row]
         instance = positions if self.instance_ids is None else self.instance_ids
         parts = [pd.DataFrame({"bag": self.ids[bag_of_row], "instance": instance}), pd.DataFrame(added)]
         if self.covariates is not None:
@@ -326,12 +346,17 @@ def _check_names(names: Sequence[str] | None, n_features: int) -> list[str]:
 def _check_covariates(covariates: Any, bags: Bags) -> pd.DataFrame | None:
     if covariates is None:
         return None
-    frame, ids = align_by_id(pd.DataFrame(covariates), bags, "covariates"), bags.ids
+    if isinstance(covariates, Mapping) and any(isinstance(each, pd.Series | Mapping) for each in covariates.values()):
+        # pandas would join the columns by their indexes, and put any list beside them in the order that results.
+        covariates = {name: align_by_id(column, bags, f"values of {name}") for name, column in covariates.items()}
+        covariates = {name: getattr(column, "array", column) for name, column in covariates.items()}
+    frame, ids = align_by_id(pd.DataFrame(as_pandas(covariates)), bags, "covariates"), bags.ids
     if len(frame) != len(ids):
         raise ValueError(f"Got {len(frame)} rows of covariates for {len(ids)} bags.")
     index = pd.Index(ids, name="bag")
     names = _check_names([name if isinstance(name, str) else f"u{name}" for name in frame.columns], frame.shape[1])
-    matrix, levels = columns_to_matrix(frame.set_axis(names, axis=1))
+    matrix, levels = columns_to_matrix(frame := frame.set_axis(names, axis=1))
+    caution_of_spellings_in(frame)
     if cell := checks.first_huge_cell(matrix):
         raise ValueError(checks.huge_message(ids[cell[0]], f"covariate {names[cell[1]]!r}", matrix[cell]))
     return matrix_to_columns(matrix, names, levels).set_axis(index) if names else None

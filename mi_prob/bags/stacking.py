@@ -7,22 +7,46 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mi_prob._support.checks import check_one_per_bag, preview
-from mi_prob.bags.columns import Levels, columns_to_matrix
+from mi_prob._support.cautions import caution
+from mi_prob._support.checks import preview
+from mi_prob._support.frames import as_pandas
+from mi_prob._support.per_bag import check_one_per_bag
+from mi_prob.bags.columns import Levels, caution_of_spellings_in, columns_to_matrix
 
-_DENSE_LIMIT_BYTES = 2**30
+DENSE_LIMIT_BYTES = 2**30
 
 
 def stack_bags(bags: Any, ids: Any) -> tuple[np.ndarray, np.ndarray, list[str] | None, Levels]:
     """Returns the instances, the sizes, the feature names if the bags have any, and the nominal levels."""
-    members = _list_of_bags(bags)
+    members = [as_pandas(bag) for bag in _list_of_bags(as_pandas(bags))]
     names = range(len(members)) if ids is None else check_one_per_bag(ids, members, "ids")
-    _refuse_large_sparse(members)
+    refuse_large_sparse(members)
     if all(isinstance(bag, pd.DataFrame) for bag in members):
         return _stack_frames(members, names)
+    if len(orders := {tuple(bag.columns) for bag in members if isinstance(bag, pd.DataFrame)}) > 1:
+        raise ValueError(
+            f"Some bags are arrays, so columns go by position, but the DataFrames among them have {len(orders)} "
+            "different lists of columns. Give every bag as a DataFrame."
+        )
     matrices = [_as_matrix(bag, name) for bag, name in zip(members, names, strict=True)]
     _check_widths(matrices, names)
-    return np.concatenate(matrices), np.array([len(matrix) for matrix in matrices]), None, {}
+    instances, sizes = np.concatenate(matrices), np.array([len(matrix) for matrix in matrices])
+    if np.ptp(sizes) == 0:
+        _caution_of_padding(instances.reshape(len(sizes), sizes[0], instances.shape[1]))
+    return instances, sizes, None, {}
+
+
+def _caution_of_padding(cube: np.ndarray) -> None:
+    """Blank rows that are real instances would also lie before other rows of their bags."""
+    for word, is_blank in {"zeros": np.logical_not, "NaN": np.isnan}.items():
+        ends_blank = is_blank(cube[:, -1]).all(axis=1)
+        if cube.shape[2] > 1 and ends_blank.sum() >= max(4, len(cube) / 4):
+            blank = is_blank(cube).all(axis=2)
+            if not blank[:, 0].any() and (blank[:, 1:] >= blank[:, :-1]).all():
+                caution(
+                    f"{ends_blank.sum()} of the {len(cube)} bags end in rows of {word}, which look like padding but "
+                    "count as instances. Give a list of the bags at their own sizes, or mask the padding with numpy.ma."
+                )
 
 
 def _list_of_bags(bags: Any) -> list[Any]:
@@ -55,9 +79,9 @@ def _is_row(member: Any) -> bool:
     return isinstance(member, list | tuple) and bool(member) and np.isscalar(member[0])
 
 
-def _refuse_large_sparse(members: list[Any]) -> None:
+def refuse_large_sparse(members: list[Any]) -> None:
     dense_bytes = sum(8 * bag.shape[0] * bag.shape[-1] for bag in members if hasattr(bag, "toarray"))
-    if dense_bytes > _DENSE_LIMIT_BYTES:
+    if dense_bytes > DENSE_LIMIT_BYTES:
         raise ValueError(
             f"Bags are stored dense, and these sparse bags would need {dense_bytes / 2**30:,.1f} GiB. Reduce the "
             "features first, for example with TruncatedSVD, or call toarray() yourself if that size is fine."
@@ -79,7 +103,11 @@ def _as_matrix(bag: Any, name: Any) -> np.ndarray:
         raise ValueError(f"Bag {name} is empty; every bag needs at least one instance.")
     if matrix.ndim != 2:
         raise ValueError(f"Bag {name} has shape {matrix.shape}; a bag is a 2-D array of instances by features.")
-    return np.where(bag.mask, np.nan, matrix) if np.ma.isMaskedArray(bag) else matrix
+    if not np.ma.is_masked(bag):
+        return matrix
+    if (is_padding := bag.mask.all(axis=1)).all():
+        raise ValueError(f"Bag {name} is empty: all its rows are masked. Every bag needs at least one instance.")
+    return np.where(bag.mask, np.nan, matrix)[~is_padding]
 
 
 def _check_widths(members: list[Any], names: Any) -> None:
@@ -103,4 +131,5 @@ def _stack_frames(frames: list[pd.DataFrame], names: Any) -> tuple[np.ndarray, n
     named = not all(isinstance(column, int | np.integer) for column in columns)
     stacked = stacked if named else stacked.set_axis(range(len(columns)), axis=1).add_prefix("x")
     matrix, levels = columns_to_matrix(stacked)
+    caution_of_spellings_in(stacked)
     return matrix, np.array([len(frame) for frame in frames]), list(map(str, columns)) if named else None, levels

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,9 +12,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from mi_prob._support.checks import first_huge_cell, huge_message, preview
+from mi_prob._support.checks import first_huge_cell, huge_message
 
 SUFFIXES = (".npy", ".h5", ".hdf5")
+
+_NAMES_A_PLACE = re.compile(r"coord|(^|[^a-z])(xy|pos|positions?|locs?|locations?|spatial|centroids?)$", re.IGNORECASE)
 
 _NEEDS_MEMORY = (
     "This needs all instances in memory, but the bags are on disk. If they fit, use bags.load() or read them with "
@@ -77,9 +80,9 @@ class StoredRows:
         if latest is None or latest[0] != bag:
             path = Path(self.files[bag])
             with opened(path, self.dataset) as stored:
-                if stored.shape != (self.sizes[bag], self.n_columns):
+                if matrix_shape(stored) != (self.sizes[bag], self.n_columns):
                     raise ValueError("It has changed since the folder was read.")
-                latest = vars(self)["_latest"] = (bag, np.array(stored, self.dtype))
+                latest = vars(self)["_latest"] = (bag, np.array(stored, self.dtype).reshape(matrix_shape(stored)))
             if cell := first_huge_cell(latest[1]):
                 del vars(self)["_latest"]
                 raise ValueError(huge_message(path.name, f"column {cell[1]}", latest[1][cell]))
@@ -118,12 +121,29 @@ def opened(path: Path, dataset: str | None) -> Iterator[Any]:
         raise ValueError(f"{path.name}: {error}") from None
 
 
+def matrix_shape(stored: Any) -> tuple[int, int]:
+    """Tools that work in batches leave a first axis of length 1."""
+    shape: Any = getattr(stored, "shape", None) or ()
+    if len(shape) < 2 or shape[:-2] not in ((), (1,)) or stored.dtype.kind not in "biuf":
+        found = f"; it has the shape {shape} and the type {stored.dtype}" if shape else ""
+        raise ValueError(f"It must hold one matrix of numbers, with a row per instance{found}.")
+    return shape[-2], shape[-1]
+
+
 def _the_matrix(file: Any) -> str:
-    names: list[str] = []
-    file.visititems(lambda name, item: names.append(name) if getattr(item, "ndim", 0) == 2 else None)
-    if "features" not in names and len(names) != 1:
-        raise ValueError(f"It holds the matrices [{preview(names)}]; name the features' with dataset=.")
-    return "features" if "features" in names else names[0]
+    """The one named "features", or else the only array that could be them. Coordinates never are."""
+    if hasattr(file.get("features"), "shape"):
+        return "features"
+    shapes: dict[str, tuple[int, ...]] = {}
+    file.visititems(lambda name, item: shapes.update({name: item.shape} if getattr(item, "ndim", 0) else {}))
+    matrices = [name for name, shape in shapes.items() if len(shape) > 1]
+    others = [name for name in matrices if not (_NAMES_A_PLACE.search(name) and shapes[name][-1] <= 4)]
+    if len(others) == 1:
+        return others[0]
+    listed = ", ".join(f"{name!r} of shape {shape}" for name, shape in list(shapes.items())[:8]) or "no array"
+    if matrices and not others:
+        raise ValueError(f"It holds {listed}: coordinates, but no matrix of features. Extract the features first.")
+    raise ValueError(f"It holds {listed}; name the features' matrix with dataset=.")
 
 
 def blocks(sizes: np.ndarray, most_rows: int) -> Iterator[tuple[slice, slice]]:

@@ -95,6 +95,16 @@ class Dataset:
         ]
         return pd.factorize(np.array(digests, object))[0]
 
+    def sort_keys(self, scaling: Scaling) -> np.ndarray:
+        """A number per instance, which follows its values alone and not its place or the features' units.
+
+        Random choices among instances that are sorted by it do not depend on the order of the rows.
+        """
+        varies = scaling.inverse_scale > 0
+        # No rational combination of these is 0, so different rows of whole numbers do not tie.
+        direction = np.cos(np.cumsum(varies)) * varies
+        return self.map_blocks(lambda block: scaling.apply(block.features) @ direction)
+
     def sum_per_bag(self, values: np.ndarray) -> np.ndarray:
         return np.add.reduceat(values, self.offsets)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any
 
 import numpy as np
 
+from mi_prob._support.cautions import caution, is_resampling
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.bags.columns import Levels, columns_to_matrix
@@ -19,6 +22,8 @@ class Schema:
     names: list[str]
     named: bool
     levels: Levels
+    unused: Levels = field(default_factory=dict)
+    """The levels that no training row had, as when the bags are part of a larger set."""
 
     @property
     def encoded_names(self) -> list[str]:
@@ -38,6 +43,13 @@ class Schema:
             for name, source in zip(self.names, sources, strict=True)
         ]
         return np.hstack([matrix[:, :0], *blocks], dtype=matrix.dtype)
+
+    def _seen_in(self, matrix: np.ndarray) -> Schema:
+        unused = {}
+        for name, levels in self.levels.items():
+            is_used = np.isin(np.arange(len(levels)), matrix[:, self.names.index(name)])
+            unused[name] = tuple(compress(levels, ~is_used))
+        return replace(self, unused=unused)
 
     def _match(self, given: Schema) -> list[int]:
         if self.named and given.named:
@@ -63,13 +75,22 @@ class Schema:
             exact = {level: code for code, level in enumerate(given_levels)}
             loose = {spelling(level): code for level, code in exact.items() if level not in levels}
             codes = np.array([exact.get(level, loose.get(spelling(level), -1)) for level in levels])
+            self._caution_of_new_levels(name, column[~missing], codes, given_levels)
         elif not given.named or missing.all():
             codes = np.arange(len(levels))
+            self._caution_of_new_levels(name, column[~missing], codes, None)
         else:
             raise ValueError(
                 f"The {self.noun} {name!r} was nominal in training but is numeric here; pass it as nominal=."
             )
         return np.where(missing, np.nan, column == codes)
+
+    def _caution_of_new_levels(self, name: str, present: np.ndarray, codes: np.ndarray, given_levels: Any) -> None:
+        unused = set(self.unused.get(name, ()))
+        new = np.setdiff1d(present, codes[[level not in unused for level in self.levels[name]]])
+        if len(new) and not is_resampling():
+            listed = preview(new if given_levels is None else (given_levels[int(code)] for code in new))
+            caution(f"The {self.noun} {name!r} has levels that training lacked, which count as none: {listed}.")
 
 
 @dataclass(frozen=True)
@@ -81,7 +102,8 @@ class Encoding:
 
     @classmethod
     def of(cls, bags: Bags) -> Encoding:
-        return cls(_feature_schema(bags), _covariates(bags)[1])
+        covariates, schema = _covariates(bags)
+        return cls(_feature_schema(bags)._seen_in(bags._instances), schema._seen_in(covariates))
 
     def encode(self, bags: Bags) -> tuple[np.ndarray, np.ndarray]:
         """The (instances, features) and (bags, covariates) matrices. Plain numeric features are not copied."""

@@ -1,5 +1,6 @@
 """The iterated-discrimination axis-parallel rectangle."""
 
+from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,12 +14,19 @@ from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.classic import boxes
 from mi_prob.classic.base import PlainClassifier, Sample, standardised, two_class_log_proba
 from mi_prob.estimators.training import Result, Training
+from mi_prob.outcomes import Outcome
 
 # Positive bags × their instances × features, with which one growth's time rises.
 _MOST_WORK = 2e9
 _FEWER_FEATURES = (1, 2, 3, 4, 6, 8, 12, 16)
 _LEAST_WIDTH = 0.05
 _ROUNDING = 1e-9
+
+
+class _Rows(NamedTuple):
+    values: np.ndarray
+    weights: np.ndarray
+    """Each row has its bag's."""
 
 
 class _Box(NamedTuple):
@@ -41,15 +49,16 @@ class IteratedAPR(PlainClassifier):
     """A bag is positive if any instance lies in a box, which is grown to hold one instance of every positive bag.
 
     Growing the box and choosing the features that keep the negative instances out alternate until those stop changing.
-    The box is then widened. Irrelevant features mislead the growth, so while training errors remain, it also starts
-    from the few features that do best alone. One wrong positive label stretches the box, so it suits clean labels.
+    The box is then widened. The growth looks at no negative instance, so it can end among them. If training errors
+    remain, it is repeated on the few features and within the intervals that put the most negative instances out, and
+    the best box is kept. One wrong positive label stretches the box, so it suits clean labels.
     An instance's log-odds are its depth inside the box; they rank, but are not calibrated.
 
     Parameters
     ----------
     margin : in standard deviations; a feature puts an instance out if it does so by this much, or farthest of all
     tau : the share of a kernel at the box's centre that lies inside it; the lower, the wider the kernel
-    epsilon : the share of the kernel estimate of the chosen instances that the final bounds leave outside
+    epsilon : the share of a kernel estimate of the positive instances inside the box that its widened bounds leave out
     scale : "each" to standardise the features, "common" to divide all by one deviation, or "auto"
         The box's size adds up its sides, which means most if the features share a unit. "auto" takes them to do so if
         there are at least 20, and nine in ten standard deviations lie within a factor of 3 of the largest.
@@ -71,6 +80,9 @@ class IteratedAPR(PlainClassifier):
 
     _state: _Box = field(init=False)
     _two_classes_only = True
+
+    def _treats_classes_differently(self, outcome: Outcome) -> bool:
+        return True
 
     def _fit_one(self, training: Training, fold: Fold) -> Result:
         check_not_negative(self.margin, "margin")
@@ -95,15 +107,16 @@ class IteratedAPR(PlainClassifier):
             inside = np.maximum.reduceat(box.depths(instances), sample.data.offsets) > 0
             return round(sample.weights @ (inside != positive), 9)
 
-        in_positive = np.repeat(positive, sizes)
-        intervals = boxes.shortest_intervals(instances[in_positive], sizes[positive])
-        excluded = np.repeat(sample.weights * ~positive, sizes) @ (boxes.outside(instances, *intervals) > _ROUNDING)
-        ranked = np.argsort(-excluded.round(9), kind="stable")
-        best = self._search(sample, instances, intervals, np.sort(ranked))
-        for count in _FEWER_FEATURES:
-            if count < len(ranked) and errors(best):
-                best = min(best, self._search(sample, instances, intervals, np.sort(ranked[:count])), key=errors)
-        return Result(best)
+        in_positive, row_weights = np.repeat(positive, sizes), np.repeat(sample.weights, sizes)
+        positives = _Rows(instances[in_positive], row_weights[in_positive])
+        negatives = _Rows(instances[~in_positive], row_weights[~in_positive])
+        box = self._search(positives, sizes[positive], negatives, np.arange(instances.shape[1]), sample.scaling)
+        if errors(box):
+            for left, counts, features in _within_emptiest_intervals(positives, sizes[positive], negatives):
+                box = min(box, self._search(left, counts, negatives, features, sample.scaling), key=errors)
+                if not errors(box):
+                    break
+        return Result(box)
 
     def _scaling(self, standardising: Scaling) -> Scaling:
         if self.scale not in ("auto", "each", "common"):
@@ -115,21 +128,19 @@ class IteratedAPR(PlainClassifier):
             return standardising
         return Scaling(standardising.mean, varies / np.sqrt(np.mean(deviations**2)))
 
-    def _search(self, sample: Sample, instances: np.ndarray, intervals: np.ndarray, features: np.ndarray) -> _Box:
-        is_positive, sizes = sample.y == 1, sample.data.sizes
-        in_positive = np.repeat(is_positive, sizes)
-        negative_weights = np.repeat(sample.weights, sizes)[~in_positive]
+    def _search(self, positives: _Rows, sizes: np.ndarray, negatives: _Rows, features: Any, scaling: Scaling) -> _Box:
         while True:
-            positives = instances[np.ix_(in_positive, features)]
-            points = boxes.smallest_box(positives, sizes[is_positive], intervals[:, features])
-            beyond = boxes.outside(instances[np.ix_(~in_positive, features)], points.min(axis=0), points.max(axis=0))
-            kept = boxes.discriminate(beyond, negative_weights, self.margin)
+            tight = boxes.tight_box(positives.values[:, features], sizes)
+            beyond = boxes.outside(negatives.values[:, features], *tight)
+            kept = boxes.discriminate(beyond, negatives.weights, self.margin)
             if len(kept) in (0, len(features)):
                 break
             features = features[kept]
-        bounds = [boxes.expand(values, sample.weights[is_positive], self.tau, self.epsilon) for values in points.T]
+        values = positives.values[:, features]
+        pairs = zip(values.T, (boxes.outside(values, *tight) <= _ROUNDING).T, strict=True)
+        bounds = [boxes.expand(own[inside], positives.weights[inside], self.tau, self.epsilon) for own, inside in pairs]
         lower, upper, widths = np.transpose(bounds)
-        return _Box(features, lower, upper, widths, sample.scaling)
+        return _Box(features, lower, upper, widths, scaling)
 
     def _depths(self, data: Dataset) -> np.ndarray:
         return data.map_blocks(lambda part: self._state.depths(standardised(part.features, self._state.scaling)))
@@ -161,3 +172,15 @@ class IteratedAPR(PlainClassifier):
         check_is_fitted(self)
         index = pd.Index(self.encoded_feature_names_, name="feature")
         return pd.DataFrame({"lower": self.lower_, "upper": self.upper_}, index)[self.support_]
+
+
+def _within_emptiest_intervals(positives: _Rows, sizes: np.ndarray, negatives: _Rows) -> Iterator[Any]:
+    """For ever more of the features that do best alone: the positive rows that fit, their counts, and the features."""
+    bag_of = np.repeat(np.arange(len(sizes)), sizes)
+    columns = zip(positives.values.T, negatives.values.T, strict=True)
+    found = [boxes.emptiest_interval(own, bag_of, others, negatives.weights) for own, others in columns]
+    inside, lower, upper = np.transpose(found)
+    for count in sorted({min(count, len(inside)) for count in _FEWER_FEATURES}):
+        features = np.sort(np.argsort(inside, kind="stable")[:count])
+        fits = boxes.nearest_of_each_bag(positives.values[:, features], sizes, lower[features], upper[features])
+        yield _Rows(*(part[fits] for part in positives)), np.bincount(bag_of[fits]), features

@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import logsumexp
 from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
+from mi_prob._support.cautions import resampling
 from mi_prob._support.checks import check_count
 from mi_prob._support.parallel import run_jobs
 from mi_prob._support.progress import Report
@@ -96,25 +96,23 @@ class MIBagging(BagEstimator, ClassifierMixin, BaseEstimator):
         plans = [
             (seeded(base, rng).set_params(**positive), *_bootstrap(training.y, fold.weights, rng)) for _ in range(count)
         ]
-        labels = training.outcome.labels(training.y)
+        labels = training.outcome.as_given(training.y)
         models = list(run_jobs(_fit_member, (training.bags, labels, training.groups), plans, self.n_jobs))
         members = _Members(models, [sample for _, sample, _ in plans], self.voting == "soft", None)
         if self.oob_score:
-            members = members._replace(oob=_out_of_bag(members, training, labels, fold.weights))
+            members = members._replace(oob=_out_of_bag(members, training, np.asarray(labels), fold.weights))
         # A member that has not converged has warned by itself.
         return [Result(members)]
 
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
-        check_is_fitted(self)
-        bags = as_bags(bags)
+        self._dataset(bags := as_bags(bags))  # It warns of what training lacked, once for all members.
         return _vote(self._state, bags, self.classes_, np.ones((len(self._state.models), len(bags)), bool))
 
     @available_if(lambda self: self.estimator is None or hasattr(final_step(self.estimator), "predict_instances"))
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """The mean of the members' instance probabilities, as one array per bag."""
-        check_is_fitted(self)
-        bags = as_bags(bags)
+        self._dataset(bags := as_bags(bags))  # It warns of what training lacked, once for all members.
         total = sum(np.concatenate(_instance_scores(model, bags)) for model in self.estimators_)
         return bags.split(np.asarray(total) / len(self.estimators_))
 
@@ -166,7 +164,8 @@ def _fit_member(data: tuple[Bags, np.ndarray, Any], model: Any, sample: np.ndarr
 
 def _vote(members: _Members, bags: Bags, classes: np.ndarray, may_vote: np.ndarray) -> np.ndarray:
     """(bags, classes) log probabilities, from the members that `may_vote` on each bag."""
-    opinions = [_opinion(model, bags, classes) for model in members.models]
+    with resampling():
+        opinions = [_opinion(model, bags, classes) for model in members.models]
     votes, log_proba = (np.array(part) for part in zip(*opinions, strict=True))
     voters = may_vote.sum(axis=0)[:, None]
     with np.errstate(divide="ignore"):
@@ -179,7 +178,8 @@ def _vote(members: _Members, bags: Bags, classes: np.ndarray, may_vote: np.ndarr
 
 def _instance_scores(model: Any, bags: Bags) -> list[np.ndarray]:
     final, seen = final_with_bags(model, bags)
-    return final.predict_instances(seen)
+    with resampling():
+        return final.predict_instances(seen)
 
 
 def _opinion(model: Any, bags: Bags, classes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

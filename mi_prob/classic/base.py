@@ -15,7 +15,7 @@ from mi_prob.estimators.training import Result, Training, need_a_varying_feature
 
 
 class Sample(NamedTuple):
-    """The training bags of positive weight."""
+    """The training bags of positive weight, in an order that depends only on their contents."""
 
     data: Dataset
     y: np.ndarray
@@ -25,9 +25,13 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, training: Training, fold: Fold) -> Sample:
-        used = np.flatnonzero(fold.weights)
-        data = training.data.subset(used)
         need_a_varying_feature(fold)
+        used = np.flatnonzero(fold.weights)
+        given = training.data.subset(used)
+        keys = given.sort_keys(fold.features)
+        bags = np.lexsort((fold.weights[used], given.sum_per_bag(keys).round(9), training.y[used]))
+        rows = np.lexsort((keys, np.repeat(np.argsort(bags), given.sizes)))
+        data, used = Dataset.plain(given.features[rows], given.sizes[bags]), used[bags]
         groups = None if training.groups is None else training.groups[used]
         return cls(data, training.y[used], fold.weights[used], fold.features, groups)
 

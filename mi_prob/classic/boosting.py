@@ -17,6 +17,7 @@ from mi_prob._support.checks import check_count
 from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample, two_class_log_proba
 from mi_prob.classic.learners import View, fit_weighted, for_codes, seeded
+from mi_prob.classic.portable import as_portable, export_learner, restore_learner
 from mi_prob.estimators.training import Result, Training, as_seed
 from mi_prob.estimators.tuning import inner_weights
 
@@ -59,6 +60,7 @@ class MIAdaBoost(PlainClassifier):
     Attributes
     ----------
     estimators_, estimator_weights_ : each round's learner h and coefficient c; an instance's log-odds are 2 Σ ±c
+        `load` gives the default learners as plain arrays, with `predict` and `decision_function`.
     n_estimators_ : the number of rounds made
     cv_errors_ : with "auto", the error after each number of rounds; otherwise None
     """
@@ -143,11 +145,19 @@ class MIAdaBoost(PlainClassifier):
         """`predict` after each round."""
         return (self.classes_[1 * (scores > 0)] for scores in self.staged_decision_function(bags))
 
+    @property
+    def _not_saved(self) -> tuple[str, ...]:
+        return ("estimators_",) if self._state.view.is_standardised else ()
+
     def _export_state(self) -> dict[str, Any]:
-        return self._state.view.export()
+        learners = {"learners": list(map(export_learner, self._state.learners))} if self._not_saved else {}
+        return self._state.view.export() | learners
 
     def _restore_state(self, saved: dict[str, Any]) -> _Ensemble:
-        return _Ensemble(self.estimators_, self.estimator_weights_.tolist(), View.restored(saved), self.cv_errors_)
+        if "learners" in saved:
+            self.estimators_ = list(map(restore_learner, saved["learners"]))
+        learners = list(map(as_portable, self.estimators_)) if self.estimator is None else self.estimators_
+        return _Ensemble(learners, self.estimator_weights_.tolist(), View.restored(saved), self.cv_errors_)
 
     def _publish(self) -> None:
         self.estimators_, self.estimator_weights_ = self._state.learners, np.array(self._state.coefficients)

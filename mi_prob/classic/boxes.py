@@ -1,4 +1,6 @@
-"""The three steps of iterated discrimination (Dietterich, Lathrop and Lozano-Pérez 1997), on plain arrays."""
+"""The steps of iterated discrimination (Dietterich, Lathrop and Lozano-Pérez 1997), on plain arrays."""
+
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -9,7 +11,6 @@ from mi_prob.bags.stored import rows_of
 
 # Costs that differ by less are tied, whatever rounding made of them.
 _TIE = 1e-9
-_SEEDS = 4
 _ROWS_PER_PASS = 4096
 
 
@@ -19,27 +20,41 @@ def outside(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndar
     return np.maximum(below, points - upper, out=below)
 
 
-def shortest_intervals(instances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """(2, features): for each feature on its own, the shortest interval that holds an instance of every bag."""
-    bag_of, offsets, ends = np.repeat(np.arange(len(sizes)), sizes), np.cumsum(sizes) - sizes, []
-    for values in instances.T:
-        order = np.argsort(values)
-        ordered, by_bag = np.append(values[order], np.inf), np.argsort(bag_of[order], kind="stable")
-        # Once the left end passes an instance, the right end must reach the next of the same bag.
-        following = np.empty(len(values), int)
-        following[by_bag[:-1]] = by_bag[1:]
-        following[by_bag[offsets + sizes - 1]] = len(values)
-        right = np.maximum.accumulate(np.append(by_bag[offsets].max(), following[:-1]))
-        left = (ordered[right] - ordered[:-1]).round(9).argmin()
-        ends.append((ordered[left], ordered[right[left]]))
-    return np.transpose(ends)
+def emptiest_interval(values: np.ndarray, bag_of: np.ndarray, others: np.ndarray, weights: np.ndarray) -> Any:
+    """The interval with a value of every bag and the least weight of `others`: that weight, and its two ends.
+
+    Of equally empty intervals it is the shortest. `bag_of` holds each of 0, 1, ... at least once.
+    """
+    order, counts = np.argsort(values), np.bincount(bag_of)
+    ordered, by_bag = np.append(values[order], np.inf), np.argsort(bag_of[order], kind="stable")
+    # Once the left end passes a value, the right end must reach the next of the same bag.
+    following = np.empty(len(values), int)
+    following[by_bag[:-1]] = by_bag[1:]
+    following[by_bag[np.cumsum(counts) - 1]] = len(values)
+    right = np.maximum.accumulate(np.append(by_bag[np.cumsum(counts) - counts].max(), following[:-1]))
+    lower, upper = ordered[:-1][right < len(values)], ordered[right[right < len(values)]]
+    by_value = np.argsort(others)
+    below, others = np.append(0, np.cumsum(weights[by_value])), others[by_value]
+    inside = below[others.searchsorted(upper + _TIE)] - below[others.searchsorted(lower - _TIE)]
+    best = np.lexsort(((upper - lower).round(9), inside.round(9)))[0]
+    return inside[best].round(9), lower[best], upper[best]
 
 
-def smallest_box(instances: np.ndarray, sizes: np.ndarray, intervals: np.ndarray) -> np.ndarray:
-    """One instance of each bag: the best of the growths from the few that lie nearest to the `intervals`."""
-    seeds = np.argsort(_cost(instances, *intervals), kind="stable")[:_SEEDS]
-    grown = (instances[grow(instances, sizes, seed)] for seed in seeds)
-    return min(grown, key=lambda points: np.ptp(points, axis=0).sum().round(9))
+def nearest_of_each_bag(instances: np.ndarray, sizes: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
+    """Whether an instance lies in the box, or in a bag without any such, nearest to it."""
+    costs = _cost(instances, lower, upper)
+    return costs <= np.repeat(np.minimum.reduceat(costs, np.cumsum(sizes) - sizes), sizes) + _TIE
+
+
+def tight_box(instances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(2, features): the bounds that grow from the instance nearest to the minimax box.
+
+    That box runs from the least of the bags' maxima to the largest of their minima, which any solution must span.
+    """
+    offsets = np.cumsum(sizes) - sizes
+    minimax = [np.maximum.reduceat(instances, offsets).min(axis=0), np.minimum.reduceat(instances, offsets).max(axis=0)]
+    points = instances[grow(instances, sizes, int(_cost(instances, *np.sort(minimax, axis=0)).argmin()))]
+    return np.array([points.min(axis=0), points.max(axis=0)])
 
 
 def grow(instances: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:

@@ -22,7 +22,7 @@ from mi_prob.inference.engine import Curvature, Fit, LabelTarget, Solver, Varyin
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.labels import diverse_density, diverse_density_of_picks
 from mi_prob.models.pooling import MostLikely
-from mi_prob.outcomes import Classes
+from mi_prob.outcomes import Classes, Outcome
 
 # Starts × instances whose probabilities are held at once.
 _CELLS_PER_PASS = 2**22
@@ -64,6 +64,9 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
 
     _state: Fitted = field(init=False)
     _two_classes_only = True
+
+    def _treats_classes_differently(self, outcome: Outcome) -> bool:
+        return True
 
     def _problem(self) -> RadialProblem:
         scale = check_positive(self.initial_scale, "initial_scale")

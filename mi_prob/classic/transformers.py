@@ -11,7 +11,8 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_one_per_bag, preview
+from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import align_by_id, check_one_per_bag
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding
 
@@ -38,11 +39,12 @@ class BagSummary(TransformerMixin, BaseEstimator):
     statistics: Sequence[str] | str = _STATISTICS
 
     def fit(self, bags: Any, y: Any = None) -> Self:
-        """`y` is ignored."""
+        """`y` is not used, but it must be in the bags' order for the steps that follow."""
         chosen: list[Any] = list(self.statistics) if np.ndim(self.statistics) else [self.statistics]
         if not chosen or any(name not in _STATISTICS for name in chosen) or len(set(chosen)) < len(chosen):
             raise ValueError(f"statistics must be some of {preview(_STATISTICS)}, each once; got {self.statistics!r}.")
         bags = as_bags(bags)
+        _refuse_labels_out_of_order(y, bags)
         self._chosen, self._encoding, self.n_features_in_ = chosen, Encoding.of(bags), bags.n_features
         _record_names(self, bags)
         self._means = Dataset.of(bags, self._encoding).fold(np.ones(len(bags))).origins
@@ -147,6 +149,15 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     def _instances(self, bags: Bags) -> Any:
         schema, values = self._encoding.features, np.asarray(self._encoding.encode(bags)[0])
         return pd.DataFrame(values, columns=schema.encoded_names) if schema.named else values
+
+
+def _refuse_labels_out_of_order(y: Any, bags: Bags) -> None:
+    """The next step gets a plain table, and cannot match the labels' index with the bags' ids."""
+    if isinstance(y, pd.Series | pd.DataFrame) and not align_by_id(y, bags, "labels").index.equals(y.index):
+        raise ValueError(
+            "The labels' index holds the bags' ids in another order, but the steps after BagSummary take labels by "
+            "position. Pass y.loc[bags.ids]."
+        )
 
 
 def _record_names(transformer: Any, bags: Bags) -> None:

@@ -11,11 +11,12 @@ from sklearn.svm import SVC
 from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample
 from mi_prob.classic.learners import View, fit_weighted, for_codes, instance_probabilities, seeded
+from mi_prob.classic.portable import as_portable, export_learner, restore_learner
 from mi_prob.estimators.training import Result, Training, as_seed
 from mi_prob.inference.engine import Problem, predict_unscaled, usual
 from mi_prob.models import Pooling, logistic
 from mi_prob.models.rules import AnyPooling, resolve_pooling
-from mi_prob.outcomes import Classes
+from mi_prob.outcomes import Classes, Outcome
 
 # A support vector machine's time grows at least with the square of this.
 _MOST_FOR_SVM = 20_000
@@ -47,6 +48,7 @@ class MIWrapper(PlainClassifier):
     Attributes
     ----------
     estimator_ : the fitted classifier; with two classes, its class 1 is `pos_label_`
+        `load` gives the default one as plain arrays, with `predict` and `decision_function`.
 
     Examples
     --------
@@ -70,6 +72,9 @@ class MIWrapper(PlainClassifier):
         if (rule := resolve_pooling(self.pooling, Classes())).bounded_sites:
             raise ValueError("MIWrapper fits no pooling rule, so it cannot learn t. Use a fixed rule, or MILogistic.")
         return rule._unsmoothed()
+
+    def _treats_classes_differently(self, outcome: Outcome) -> bool:
+        return not self._rule().treats_classes_alike
 
     def _fit_one(self, training: Training, fold: Fold) -> Result:
         pooling = self._rule()
@@ -104,11 +109,19 @@ class MIWrapper(PlainClassifier):
         probabilities = self._instance_probabilities(data)
         return data.split(probabilities[:, 1] if len(self.classes_) == 2 else probabilities)
 
+    @property
+    def _not_saved(self) -> tuple[str, ...]:
+        return ("estimator_",) if self._state.view.is_standardised else ()
+
     def _export_state(self) -> dict[str, Any]:
-        return self._state.view.export()
+        learner, view, _ = self._state
+        return view.export() | ({"learner": export_learner(learner)} if self._not_saved else {})
 
     def _restore_state(self, saved: dict[str, Any]) -> _Fitted:
-        return _Fitted(self.estimator_, View.restored(saved), self._rule())
+        if "learner" in saved:
+            self.estimator_ = restore_learner(saved["learner"])
+        learner = as_portable(self.estimator_) if self.estimator is None else self.estimator_
+        return _Fitted(learner, View.restored(saved), self._rule())
 
     def _publish(self) -> None:
         self.estimator_ = self._state.learner

@@ -10,28 +10,24 @@ from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 
+from mi_prob.cli import cache
 from mi_prob.cli.arguments import build_parser
+
+# How XLA, the threading module and the loader of libraries report it.
+_OUT_OF_MEMORY = re.compile(
+    "RESOURCE_EXHAUSTED|Out of memory|Cannot allocate memory|bad_alloc|can't start new thread|failed to map segment"
+)
+_FOR_LESS_MEMORY = "Allow more, or use fewer instances or features, or a folder with one file per bag."
 
 
 def run() -> int:
     """The command as a process of its own, which may change what a library must not."""
     # Importing and tracing make millions of long-lived objects, which the collector would go through again and again.
     gc.set_threshold(2_000_000)
-    _keep_compiled_code()
+    cache.switch_on()
     status = main()
     gc.freeze()
     return status
-
-
-def _keep_compiled_code() -> None:
-    """JAX reads these when it is imported. Whatever the user has set stays."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mi-prob"
-    if "JAX_COMPILATION_CACHE_DIR" not in os.environ and os.access(
-        next(p for p in (folder, *folder.parents) if p.exists()), os.W_OK
-    ):
-        os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(200 * 2**20))
-        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -40,23 +36,33 @@ def main(argv: Sequence[str] | None = None) -> int:
     if options.command is None:
         parser.print_help()
         return 0
-    # Imported only now, so that help is instant.
-    commands = import_module(f"{__name__}.{'fitting' if options.command in ('fit', 'predict') else 'commands'}")
-
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: _say("warning", message)
+            warnings.showwarning = _show_warning
+            # Imported only now, so that help is instant.
+            module = "fitting" if options.command in ("fit", "predict") else "commands"
+            commands = import_module(f"{__name__}.{module}")
             print(getattr(commands, options.command)(options), flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (ValueError, OSError, ImportError) as error:
-        _say("error", error)
+    except Exception as error:
+        if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
+            _say("error", f"There is not enough memory ({str(error) or type(error).__name__}). {_FOR_LESS_MEMORY}")
+        elif isinstance(error, ValueError | OSError | ImportError):
+            _say("error", error)
+        else:
+            raise
         return 2
     except KeyboardInterrupt:
         return 130
     return 0
+
+
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    if not cache.mend(str(message)):
+        _say("warning", message)
 
 
 def _say(level: str, message: object) -> None:

@@ -71,6 +71,8 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
     purpose = "the linear models' penalty, or auto (default: 2; auto in regression)"
     parser.add_argument("--ridge", type=_number_or("auto", float), help=purpose)
     parser.add_argument("--pos-label", metavar="CLASS", help="the positive class (default: the last in sorted order)")
+    purpose = "balanced, or CLASS=WEIGHT for some classes (default: every bag counts once)"
+    _add_list(parser, "--class-weight", "WEIGHT", purpose)
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of all random choices (default: 0)")
 
 

@@ -37,12 +37,12 @@ def plain_name(name: str) -> str:
     return name.lower().replace("-", "_")
 
 
-def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) -> Any:
+def make_model(name: str, ridge: float | str | None, seed: int, of_classes: dict[str, Any]) -> Any:
     plain = plain_name(name)
     if plain.startswith("bagged_"):
         if "regression" in plain or "semi_mi" in plain:
             raise ValueError(f"There is no model {name!r}: bagging is for classifiers of bags.")
-        return mi.MIBagging(make_model(plain.removeprefix("bagged_"), ridge, seed, pos_label), random_state=seed)
+        return mi.MIBagging(make_model(plain.removeprefix("bagged_"), ridge, seed, of_classes), random_state=seed)
     if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS)}|at_least_(\d+))", plain):
         model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], quadratic=bool(match[1]))
     elif plain.removeprefix("quadratic_") in REGRESSIONS:
@@ -53,6 +53,7 @@ def make_model(name: str, ridge: float | str | None, seed: int, pos_label: Any) 
         raise ValueError(f"There is no model {name!r}. Choose from {MODEL_HELP}.")
     if plain == "semi_mi" and ridge == "auto":
         raise ValueError("semi_mi takes a number for --ridge.")
-    settings = {"ridge": ridge, "random_state": seed, "pos_label": pos_label}
-    known = model.get_params()
+    settings, known = {"ridge": ridge, "random_state": seed} | of_classes, model.get_params()
+    if of_classes["class_weight"] and "class_weight" not in known:
+        raise ValueError(f"The model {name} takes no --class-weight.")
     return model.set_params(**{key: value for key, value in settings.items() if key in known and value is not None})

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 import mi_prob as mi
-from mi_prob._support.checks import check_count, is_per_instance, looks_measured, preview
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.per_bag import is_per_instance, looks_measured, stated_order
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DEFAULT_MODEL, POOLINGS, REGRESSIONS, make_model, plain_name
-from mi_prob.cli.data import check_new_file, load, load_grouped, need_labels, positive_class
+from mi_prob.cli.data import check_new_file, class_settings, load, load_grouped, need_labels
 from mi_prob.cli.output import as_json, as_records, as_table
 
 _FORMATS = {
@@ -58,13 +59,14 @@ def compare(options: Namespace) -> str:
     options.instance_labels |= "semi_mi" in map(plain_name, names)
     bags, y, groups = load_grouped(options) if options.groups else (*load(options), None)
     y = need_labels(y, options)
-    pos_label = positive_class(y, options.pos_label)
-    chosen = names or _usual_models(bags, y, pos_label)
-    models = {name: make_model(name, options.ridge, options.seed, pos_label) for name in chosen}
+    of_classes = class_settings(y, options)
+    chosen = names or _usual_models(bags, y, of_classes["pos_label"])
+    models = {name: make_model(name, options.ridge, options.seed, of_classes) for name in chosen}
     repeats = 1 if options.cv == "loo" else options.repeats
     table = mi.compare(models, bags, y, options.cv, repeats, groups, options.scoring, options.seed)
     outcome, _ = declared_outcome(next(iter(models.values()))).read(y, bags)
     loss, classes = outcome.figures[0], outcome.attributes().get("classes_", ())
+    pos_label = outcome.attributes().get("pos_label_")
     baseline = table.pop(f"baseline_{loss}").iloc[0]
     if options.json:
         settings = {"data": options.data, "cv": options.cv, "repeats": repeats, "seed": options.seed}
@@ -90,6 +92,7 @@ def _usual_models(bags: Bags, y: np.ndarray, pos_label: Any) -> Sequence[str]:
         return REGRESSIONS
     if len(np.unique(y)) > 2:
         return ["geometric", "arithmetic"]
+    pos_label = (stated_order(y) or np.unique(y))[-1] if pos_label is None else pos_label
     return [*POOLINGS, "at_least_2"] if (bags.sizes[y == pos_label] >= 2).all() else POOLINGS
 
 

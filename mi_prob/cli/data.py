@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 import mi_prob as mi
-from mi_prob._support.checks import is_per_instance, preview
+from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import is_per_instance
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DATASETS
 from mi_prob.io.folders import TABLE_NAMES
@@ -85,10 +86,18 @@ def need_labels(y: np.ndarray | None, options: Namespace) -> np.ndarray:
     return y
 
 
-def positive_class(y: np.ndarray, typed: str | None) -> Any:
-    """The class that --pos-label spells, or the last."""
+def class_settings(y: np.ndarray, options: Namespace) -> dict[str, Any]:
+    """`pos_label` and `class_weight` as their flags spell them; None for one that is not given."""
     classes = np.unique(np.hstack(list(y)) if is_per_instance(y) else y).tolist()
-    if typed is None:
-        return classes[-1]
     by_text = {str(label).lower(): label for label in classes} | {str(label): label for label in classes}
-    return by_text.get(typed, by_text.get(typed.removesuffix(".0"), typed))
+
+    def find(typed: str) -> Any:
+        return by_text.get(typed, by_text.get(typed.removesuffix(".0"), typed))
+
+    weights: Any = None if (given := options.class_weight) is None else "balanced"
+    if given not in (None, ["balanced"]):
+        try:
+            weights = {find(name): float(value) for name, value in (each.rsplit("=", 1) for each in given)}
+        except ValueError:
+            raise ValueError(f"--class-weight takes balanced, or CLASS=WEIGHT; got {preview(given)}.") from None
+    return {"pos_label": None if options.pos_label is None else find(options.pos_label), "class_weight": weights}

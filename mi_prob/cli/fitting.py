@@ -12,11 +12,11 @@ from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DEFAULT_MODEL, make_model, plain_name
-from mi_prob.cli.data import check_new_file, load, need_labels, positive_class
+from mi_prob.cli.data import check_new_file, class_settings, load, need_labels
 from mi_prob.cli.like_training import load_like, remember
 from mi_prob.cli.output import as_json
 from mi_prob.io.paths import as_path, replacing
-from mi_prob.io.tables import write_delimited
+from mi_prob.io.table_writer import write_delimited
 from mi_prob.outcomes import fitted_outcome, guessed_outcome
 
 
@@ -26,7 +26,7 @@ def fit(options: Namespace) -> str:
     bags, y = load(options)
     y = need_labels(y, options)
     name = options.model or DEFAULT_MODEL[guessed_outcome(y).kind]
-    model = make_model(name, options.ridge, options.seed, positive_class(y, options.pos_label))
+    model = make_model(name, options.ridge, options.seed, class_settings(y, options))
     if options.ridge is not None and not any(key.split("__")[-1] == "ridge" for key in model.get_params()):
         raise ValueError(f"The model {name} takes no --ridge.")
     if options.inference != "map":

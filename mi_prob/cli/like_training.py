@@ -1,13 +1,11 @@
 """Read new bags the way that a saved model's training bags were read."""
 
-import warnings
 from argparse import Namespace
 from functools import partial
 from typing import Any
 
-from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.batch import Encoding, spelling
+from mi_prob.batch import Encoding
 from mi_prob.cli.data import load, names_a_path
 from mi_prob.io.frames import USUAL_NAMES, find_columns
 from mi_prob.io.paths import as_path
@@ -35,10 +33,7 @@ def load_like(options: Namespace, model: Any) -> Bags:
         adjust = partial(_by_position, before)
     else:
         adjust = partial(_by_name, before, encoding)
-    bags = load(options, adjust=adjust)[0]
-    if encoding:
-        _warn_of_new_levels(encoding, bags)
-    return bags
+    return load(options, adjust=adjust)[0]
 
 
 def _encoding_of(model: Any) -> Encoding | None:
@@ -83,14 +78,3 @@ def _by_position(before: dict[str, Any], names: list[Any], given: dict[str, Any]
     roles |= {role: [kept.index(before[role])] for role in ("bag", "instance_id") if before[role] is not None}
     used = [before["bag"], before["instance_id"], *before["covariates"], *before["features"]]
     return given | roles | {"label": [], "drop": [k for k, name in enumerate(kept) if name not in used]}
-
-
-def _warn_of_new_levels(encoding: Encoding, bags: Bags) -> None:
-    found = Encoding.of(bags)
-    for known, given in ((encoding.features, found.features), (encoding.covariates, found.covariates)):
-        for name in known.levels.keys() & given.levels.keys():
-            seen = set(map(spelling, known.levels[name]))
-            if new := [level for level in given.levels[name] if spelling(level) not in seen]:
-                warnings.warn(
-                    f"{name!r} has levels that training lacked, which count as none: {preview(new)}.", stacklevel=2
-                )

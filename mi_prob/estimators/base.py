@@ -13,18 +13,22 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_count, check_weights, preview
+from mi_prob._support.cautions import caution
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.per_bag import check_one_per_bag, check_weights
 from mi_prob._support.progress import Report, part_of, progress_bar, silent
 from mi_prob.bags import as_bags
 from mi_prob.batch import Dataset, Fold
 from mi_prob.estimators.posterior import Posterior, need_posterior
-from mi_prob.estimators.training import Result, Training, as_seed, settings_of
+from mi_prob.estimators.screening import caution_of_wild_values
+from mi_prob.estimators.settings import settings_of, with_settings_replaced
+from mi_prob.estimators.training import Result, Training, as_seed
+from mi_prob.estimators.tuning import WEIGHTS_PER_PASS
 from mi_prob.inference.engine import MAP, Method, resolve_inference
 from mi_prob.outcomes import Classes, Outcome
 from mi_prob.posterior import Diagnosis, Effects
 
-# Folds × bags that are fitted in one go, which bounds the memory of leave-one-out.
-_WEIGHTS_PER_PASS = 2**21
+_NOTHING_VARIES = "Nothing varies among the training bags, so the model knows only the labels' distribution."
 
 
 def _if_offered(method: Any, needs_inference: bool = False) -> Any:
@@ -59,6 +63,10 @@ class BagEstimator(BaseEstimator):
     def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         raise NotImplementedError
 
+    def _treats_classes_differently(self, outcome: Outcome) -> bool:
+        """Whether swapping two classes would give another model, as it does when one instance decides."""
+        return False
+
     def _publish(self) -> None:
         """Set the fitted attributes from `self._state`."""
 
@@ -90,7 +98,10 @@ class BagEstimator(BaseEstimator):
         """
         training = self._read(bags, y, groups)
         fold = training.fold(check_weights(sample_weight, training.bags))
+        caution_of_wild_values(training, fold.weights)
         [result] = self._fit_and_diagnose(training, [fold], silent)
+        if result.caution:
+            caution(result.caution)
         if result.warning:
             warnings.warn(result.warning, ConvergenceWarning, stacklevel=2)
         return self._adopt(training, result)
@@ -98,26 +109,34 @@ class BagEstimator(BaseEstimator):
     def _read(self, bags: Any, y: Any, groups: Any) -> Training:
         training = Training.read(bags, y, self._kind_of_label(), groups)
         if warning := training.outcome.warning(training.y):
-            warnings.warn(warning, stacklevel=3)
+            caution(warning)
         if self._two_classes_only and training.outcome.shape:
             name, [classes] = " ".join(repr(self).split()), training.outcome.coordinates.values()
             raise ValueError(
                 f"{name} takes two classes, but the labels have {len(classes)}: {preview(classes)}. "
                 f"Use {self._instead_of_two_classes}sklearn.multiclass.OneVsRestClassifier({name})."
             )
+        is_guessed = getattr(self, "pos_label", "") is None and self._treats_classes_differently(training.outcome)
+        if is_guessed and (doubt := training.outcome.doubt_about_positive()):
+            caution(doubt)
         return training
 
     def _method(self) -> Method:
         return resolve_inference(getattr(self, "inference", "map"))
 
     def _fit_and_diagnose(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
-        if (method := self._method()) is MAP:
-            return self._fit(training, folds, report)
+        is_point = self._method() is MAP
+        results = self._fit(training, folds, report) if is_point else [self._sample(training, folds, report)]
+        varies = [fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() for fold in folds]
+        return [own if ok else own._replace(caution=_NOTHING_VARIES) for own, ok in zip(results, varies, strict=True)]
+
+    def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> Result:
+        method = self._method()
         # Inside a longer job, that job's bar shows the progress.
         with progress_bar(type(method).__name__, method.progress if report is silent else False) as own:
             [result] = self._fit(training, folds, own if report is silent else report)
         posterior = Posterior.of(result.state, training, result.warning)
-        return [result._replace(warning=posterior.warning, posterior=posterior)]
+        return result._replace(warning=posterior.warning, posterior=posterior)
 
     def _adopt(self, training: Training, result: Result) -> Self:
         for stale in [name for name in vars(self) if name.endswith("_")]:
@@ -146,23 +165,38 @@ class BagEstimator(BaseEstimator):
     def _batched_folds(
         self, training: Training, train_sets: Sequence[np.ndarray], report: Report
     ) -> Iterator[tuple[Any, Callable[[], Self]]]:
+        caution_of_wild_values(training, np.ones(len(training.y)))
         by_cause: dict[str, list[str]] = {}
-        per_pass = max(1, _WEIGHTS_PER_PASS // len(training.y)) if self._method() is MAP else 1
+        cautions: list[str] = []
+        per_pass = max(1, WEIGHTS_PER_PASS // len(training.y)) if self._method() is MAP else 1
         for first in range(0, len(train_sets), per_pass):
             counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
             folds = [training.fold(count.astype(float)) for count in counts]
             results = self._fit_and_diagnose(training, folds, part_of(report, len(folds) / len(train_sets)))
             for warning in filter(None, (result.warning for result in results)):
                 by_cause.setdefault(warning.splitlines()[0], []).append(warning)
+            cautions += filter(None, (result.caution for result in results))
             predictions = self._predict_folds([result.state for result in results], training.data)
             for result, values in zip(results, predictions, strict=True):
                 yield training.outcome.tested(values), partial(self._fitted_clone, training, result)
+        if cautions:
+            caution(f"In {len(cautions)} of {len(train_sets)} folds, such as this one: {cautions[0]}")
         for alike in by_cause.values():
             example = alike[0].replace("\n", " In the first:\n", 1)
             warnings.warn(f"In {len(alike)} of {len(train_sets)} folds: {example}", ConvergenceWarning, stacklevel=2)
 
     def _fitted_clone(self, training: Training, result: Result) -> Self:
         return clone(self)._adopt(training, result)
+
+    def set_params(self, **params: Any) -> Self:
+        """As in scikit-learn. Settings are reached like nested estimators, as in `inference__draws=500`."""
+        return super().set_params(**with_settings_replaced(self, params))
+
+    def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy of a classifier, or the R² of a regressor, on the bags `X`."""
+        bags = as_bags(X)
+        weights = None if sample_weight is None else check_weights(sample_weight, bags)
+        return super().score(bags, check_one_per_bag(y, bags, "labels"), weights)
 
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)
@@ -178,7 +212,7 @@ class BagEstimator(BaseEstimator):
     @_if_offered
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays exact where that rounds to 0 or 1."""
-        return self._predict(self._dataset(bags))[:, self._outcome.order]
+        return self._predict(self._dataset(bags))[:, self._outcome.codes]
 
     @_if_offered
     def predict_proba(self, bags: Any) -> np.ndarray:

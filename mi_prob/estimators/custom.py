@@ -9,12 +9,12 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob.batch import Encoding, Fold
+from mi_prob.batch import Dataset, Encoding, Fold, Layout
 from mi_prob.estimators.labels import LabelModel
-from mi_prob.inference.engine import Params, Problem
+from mi_prob.inference.engine import Params, Problem, site_shapes
 from mi_prob.models import logistic, regression
-from mi_prob.outcomes import Measured, Outcome
-from mi_prob.posterior import flat_names, spread_columns
+from mi_prob.outcomes import ClassesInOrder, Measured, Outcome
+from mi_prob.posterior import Axis, flat_names, spread_columns
 
 
 class _UserModel(LabelModel):
@@ -45,8 +45,9 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     ----------
     model : function `model(batch, y=None, **hyperparameters)`, default `mi_prob.models.logistic`
         `batch` is a `Batch`. The parameters are `sample` sites and the label is the site "y", with one entry per bag: a
-        Bernoulli, where 1 is `pos_label_`, or a Categorical over `classes_`. For `predict_instances`, record the
-        deterministic site "instance_logit". Weights, folds and standardisation are taken care of.
+        Bernoulli, where 1 is `pos_label_`, or a Categorical or an OrderedLogistic over `class_order_`. For
+        `predict_instances`, record the deterministic site "instance_logit". Weights, folds and standardisation are
+        taken care of.
     hyperparameters : dict of keyword arguments for `model`
         New values of arrays and distributions reuse compiled code; anything else is compiled in.
     init : dict of starting values by site name
@@ -54,10 +55,10 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     n_starts : how many random starts to try; the best objective wins
     inference : as in `MILogistic`
     dims : dict from site name to the names of its axes in `idata_`
-        "feature", "covariate" and "class" get their labels. By default, a site's first axis that is as long as the
-        features is "feature".
+        "feature", "covariate" and "class" get their labels. By default, a site's first axis whose length the model
+        takes from `batch.n_features` is "feature".
     class_weight : None, "balanced" or a dict from class to weight
-    pos_label : the positive class, default the last of the sorted classes
+    pos_label : as in `MILogistic`
     max_iter, tol : the solver's limit on steps, and its tolerance on the gradient per bag
     random_state : seeds the starts and any draws
 
@@ -65,6 +66,8 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     ----------
     params_ : dict of the fitted sites, as the model sees them: they refer to standardised features
         With a posterior, their means; deterministic sites that do not depend on the bags are included.
+    class_order_ : with several classes, those that the model sees as 0, 1, ...
+        It is the order of labels that are an ordered Categorical, and otherwise `classes_`.
     objective_ : the negative log joint density at the estimate
     classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_, encoded_feature_names_
 
@@ -93,6 +96,12 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     random_state: Any = 0
 
     _default_model = staticmethod(logistic)
+
+    def _kind_of_label(self) -> Outcome:
+        return ClassesInOrder(pos_label=self.pos_label, class_weight=self.class_weight)
+
+    def _treats_classes_differently(self, outcome: Outcome) -> bool:
+        return self.model is not None or "pooling" in (self.hyperparameters or {})
 
 
 @dataclass(eq=False, repr=False)
@@ -145,11 +154,12 @@ class _UserProblem(Problem):
     def dims(self, params: Params, encoding: Encoding) -> Mapping[str, Sequence[str | None]]:
         axes = {"feature": encoding.features.encoded_names, "covariate": encoding.covariates.encoded_names}
         lengths = {name: len(labels) for name, labels in (axes | self.outcome.axes).items()}
-        dims: dict[str, Sequence[str | None]] = {
-            name: [None] * draws.shape[1:].index(lengths["feature"]) + ["feature"]
-            for name, draws in params.items()
-            if lengths["feature"] in draws.shape[1:]
-        }
+        dims: dict[str, Any] = {}
+        wider = self._shapes_with(lengths["feature"] + 1, lengths["covariate"])
+        for name, draws in params.items():
+            pairs = list(zip(draws.shape[1:], wider.get(name, ()), strict=False))
+            if (grown := (lengths["feature"], lengths["feature"] + 1)) in pairs:
+                dims[name] = [None] * pairs.index(grown) + ["feature"]
         for name, given in self.given_dims.items():
             shape = params[name].shape[1:] if name in params else None
             if shape is None or len(given) != len(shape) or tuple(map(lengths.get, given, shape)) != shape:
@@ -157,3 +167,15 @@ class _UserProblem(Problem):
                 raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
             dims[name] = given
         return dims
+
+    def axes(self, fold: Fold, encoding: Encoding) -> dict[str, tuple[Any, Any]]:
+        """Nothing says that a user's model has no use for a constant feature's entries, so all stay."""
+        return {name: Axis(labels) for name, (labels, _) in super().axes(fold, encoding).items()}
+
+    def _shapes_with(self, n_features: int, n_covariates: int) -> dict[str, tuple[int, ...]]:
+        """The sites' shapes on other data. A length alone does not show that an axis runs over the features."""
+        data = Dataset(np.zeros((1, n_features)), np.zeros((1, n_covariates)), np.ones(1, int))
+        try:
+            return site_shapes(self.call(Layout(data, 1), data.fold(np.ones(1))))
+        except Exception:  # A model that is written for one number of features may fail in any way on another.
+            return {}

@@ -74,6 +74,9 @@ class DiverseDensity(LabelModel, ClassifierMixin, BaseEstimator):
 
     _two_classes_only = True
 
+    def _treats_classes_differently(self, outcome: Outcome) -> bool:
+        return True
+
     def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         check_bag_sizes(resolve_pooling(self.pooling, training.outcome), training)
         return super()._fit(training, folds, report)

@@ -11,8 +11,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from mi_prob.estimators.linear import LinearModel
 from mi_prob.estimators.linear_report import standardised_draws
 from mi_prob.inference.engine import Fit, predict_folds, usual
-from mi_prob.models.rules import AnyPooling
+from mi_prob.models.rules import AnyPooling, resolve_pooling
 from mi_prob.models.shrinkage import Shrinkage
+from mi_prob.outcomes import Outcome
 
 _PROBE_RIDGE = 1e-4
 _NO_MLE = (
@@ -44,8 +45,8 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     n_starts : how many starts to try
         Only geometric pooling is convex. The first start is at 0 and the others are random.
     class_weight : None, "balanced" or a dict from class to weight
-    pos_label : the positive class, default the last of the sorted classes
-        It matters for rules that treat the classes differently, such as noisy-or.
+    pos_label : the positive class, default the last in sorted order, or in that of an ordered Categorical
+        It matters for rules that treat the classes differently, such as noisy-or. They warn if they have to guess.
     max_iter, tol : the solver's limit on steps, and its tolerance on the gradient per bag
     random_state : seeds any draws, the further starts and the folds of `ridge="auto"`
 
@@ -93,6 +94,9 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     @property
     def _two_classes_only(self) -> bool:  # type: ignore[override]
         return self.pooling == "noisy_or" or bool(getattr(self.pooling, "_positives_needed", None))
+
+    def _treats_classes_differently(self, outcome: Outcome) -> bool:
+        return not resolve_pooling(self.pooling, outcome).treats_classes_alike
 
     def _notes(self) -> tuple[str, ...]:
         if self.prior is not None or self.ridge_ is None:

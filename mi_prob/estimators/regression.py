@@ -9,15 +9,22 @@ from numpyro.distributions import Distribution
 from sklearn.base import BaseEstimator, RegressorMixin
 
 from mi_prob.batch import Encoding, Fold
+from mi_prob.estimators.fitted import Fitted
 from mi_prob.estimators.linear import LinearModel
 from mi_prob.estimators.linear_problem import LinearProblem, RegressionProblem, noise_variance
+from mi_prob.estimators.training import Result
 from mi_prob.inference.engine import Fit, LabelTarget, Params, predict_folds, usual
 from mi_prob.models.distributions import check_positive_support
 from mi_prob.models.pooling import Pooling
 from mi_prob.models.shrinkage import Shrinkage
 from mi_prob.outcomes import Measured, Outcome
+from mi_prob.outcomes.measured import LEAST_NOISE
 
 _MOST_TUNING_STEPS = 150
+_NO_NOISE = (
+    f"The labels are fitted exactly, so the noise lies on its floor of {LEAST_NOISE:g} times their spread, and "
+    "the floor sets the intervals. Check that no feature is computed from the label."
+)
 
 
 @dataclass(eq=False, repr=False)
@@ -108,6 +115,11 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
 
         advice = "There are no more bags than coefficients, so least squares has no one answer. Use ridge='auto'."
         return [advice if is_undetermined(fit.fold) else None for fit in fits]
+
+    def _result(self, state: Fitted, ridge: float, warning: str | None) -> Result:
+        result = super()._result(state, ridge, warning)
+        is_exact = np.abs(state.fit.params["noise_scale"]).mean() < LEAST_NOISE and not result.warning
+        return result._replace(caution=_NO_NOISE) if is_exact else result
 
     def _publish(self) -> None:
         super()._publish()

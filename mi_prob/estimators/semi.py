@@ -9,7 +9,8 @@ import pandas as pd
 from numpyro.distributions import Distribution
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_instance_classes, check_positive, check_weights, preview
+from mi_prob._support.checks import check_positive, preview
+from mi_prob._support.per_bag import check_instance_classes, check_weights
 from mi_prob.bags import as_bags
 from mi_prob.batch import Encoding, Fold, Schema
 from mi_prob.estimators.labels import LabelModel
@@ -114,7 +115,7 @@ class SemiMILogistic(LabelModel):
     def score(self, bags: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of instances that are classified correctly. Weights are per bag."""
         bags = as_bags(bags)
-        is_right = np.concatenate(self.predict(bags)) == check_instance_classes(y, bags.sizes, least=1)[0]
+        is_right = np.concatenate(self.predict(bags)) == check_instance_classes(y, bags, least=1)[0]
         return float(np.average(is_right, weights=np.repeat(check_weights(sample_weight, bags), bags.sizes)))
 
     def _publish(self) -> None:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import check_random_state
 
-from mi_prob._support.checks import check_count, check_not_negative, check_one_per_bag, preview
+from mi_prob._support.checks import check_count, check_not_negative, preview
+from mi_prob._support.per_bag import check_groups
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.inference.engine import Solver
@@ -29,7 +30,7 @@ class Training:
     @classmethod
     def read(cls, bags: Any, y: Any, kind: Outcome, groups: Any) -> Training:
         bags = as_bags(bags)
-        return cls.of(bags, *kind.read(y, bags), None if groups is None else check_one_per_bag(groups, bags, "groups"))
+        return cls.of(bags, *kind.read(y, bags), check_groups(groups, bags))
 
     @classmethod
     def of(cls, bags: Bags, outcome: Outcome, y: np.ndarray, groups: np.ndarray | None = None) -> Training:
@@ -50,6 +51,8 @@ class Result(NamedTuple):
     attributes: Mapping[str, Any] = {}
     """Settings that the fit chose, by their public names."""
     posterior: Any = None
+    caution: str | None = None
+    """What the user should know of a fit that did converge."""
 
 
 def need_a_varying_feature(fold: Fold) -> None:
@@ -67,12 +70,6 @@ def refuse_covariates(estimator: Any, bags: Bags) -> None:
 def solver_of(estimator: Any, seed: int) -> Solver:
     n_starts = check_count(getattr(estimator, "n_starts", 1), "n_starts")
     return Solver(check_count(estimator.max_iter, "max_iter"), check_not_negative(estimator.tol, "tol"), seed, n_starts)
-
-
-def settings_of(estimator: Any) -> dict[str, Any]:
-    """The parameters now. `set_params` after a fit does not change the fitted model, nor what `load` rebuilds."""
-    given = estimator.get_params(deep=False)
-    return {name: value.copy() if type(value) in (dict, list) else value for name, value in given.items()}
 
 
 def as_seed(random_state: Any, estimator: Any = None) -> int:

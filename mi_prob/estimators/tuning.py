@@ -14,7 +14,7 @@ from mi_prob.estimators.training import Training
 from mi_prob.inference.engine import Fit, LabelTarget
 
 _INNER_FOLDS = 5
-_WEIGHTS_PER_PASS = 2**21
+WEIGHTS_PER_PASS = 2**21
 
 
 def inner_loss(
@@ -29,7 +29,7 @@ def inner_loss(
 
     `loss` gives (criteria, fits, bags), and the worst of the criteria's means counts.
     """
-    per_pass = max(1, _WEIGHTS_PER_PASS // (len(training.y) * len(grid) * _INNER_FOLDS))
+    per_pass = max(1, WEIGHTS_PER_PASS // (len(training.y) * len(grid) * _INNER_FOLDS))
     losses = [0.0] * len(folds)
     for first in range(0, len(folds), per_pass):
         outer = range(first, min(first + per_pass, len(folds)))

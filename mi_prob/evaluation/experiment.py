@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import get_scorer
 
-from mi_prob._support.checks import check_one_per_bag
+from mi_prob._support.per_bag import check_groups
 from mi_prob._support.routing import innermost
 from mi_prob._support.splits import Split, make_splits
 from mi_prob.bags import Bags, as_bags
@@ -40,9 +40,9 @@ def plan(
 ) -> Experiment:
     bags = as_bags(bags)
     outcome, coded = _shared_outcome(list(models)).read(y, bags)
-    labels, balanced = outcome.labels(coded), outcome.strata(coded)
+    labels, balanced = outcome.as_given(coded), outcome.strata(coded)
     strata = None if balanced is None else np.asarray(balanced)
-    groups = None if groups is None else check_one_per_bag(groups, bags, "groups")
+    groups = check_groups(groups, bags)
     scorers = _check_scoring(scoring, outcome)
     splits = make_splits(cv, repeats, bags, labels, strata, groups, random_state)
     return Experiment(bags, labels, outcome, outcome.truth(coded), strata, groups, splits, scorers)

@@ -12,6 +12,7 @@ import numpy as np
 from sklearn.base import clone
 from sklearn.metrics import get_scorer
 
+from mi_prob._support.cautions import resampling
 from mi_prob._support.parallel import cluster_size, run_jobs
 from mi_prob._support.progress import Report, silent
 from mi_prob._support.routing import fit_with
@@ -61,7 +62,8 @@ def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> Scored:
     train, test = split
     groups = None if experiment.groups is None else experiment.groups[train]
     model = fit_with(clone(estimator), experiment.bags[train], experiment.y[train], groups=groups)
-    return experiment.outcome.test(model, experiment.bags[test]), _own_scores(lambda: model, experiment, test)
+    with resampling():
+        return experiment.outcome.test(model, experiment.bags[test]), _own_scores(lambda: model, experiment, test)
 
 
 def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarray) -> dict[str, float]:

@@ -14,7 +14,8 @@ from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_one_per_bag, preview
+from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import check_one_per_bag
 from mi_prob._support.progress import Report
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
@@ -112,7 +113,8 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         own = (y, np.arange(len(y)))
         gain = log_softmax(terms + log_shares[:, None, None], axis=0)[own] - log_shares[y, None]
         state = _BayesRule.of(fitted, training.outcome, log_shares, cut_point, weights @ gain / weights.sum())
-        return Result(state, fitted.warning, {"objective_": float(-weights @ terms[own].sum(axis=1))})
+        attributes = {"objective_": float(-weights @ terms[own].sum(axis=1))}
+        return Result(state, fitted.warning, attributes, caution=fitted.family.caution(fitted, training))
 
     def _prior(self, training: Training, count: int, seed: int) -> _BayesRule:
         refuse_nominal_and_covariates(self, training.bags)

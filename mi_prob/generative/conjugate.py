@@ -1,21 +1,30 @@
 """The empirical Bayes families that have a closed form."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import special, stats
 
 from mi_prob.batch import Dataset, Moments, Scaling
-from mi_prob.generative.families import Arrays, ClassMoments, Family, FamilyFit
+from mi_prob.estimators.training import Training
+from mi_prob.generative.families import Arrays, ClassMoments, FamilyFit, caution_of_single_instances
+from mi_prob.generative.shrinking import ShrinkingFamily
 from mi_prob.inference.separable import SeparableFold
-from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
+from mi_prob.models.conjugate import (
+    SHAPE,
+    WITHIN_VARIANCE,
+    beta_binomial,
+    gamma_poisson,
+    normal_normal,
+    restricted_normal_normal,
+)
 from mi_prob.posterior import interval
 
 _CELLS_PER_PASS = 2**21
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
-class Conjugate(Family):
+class Conjugate(ShrinkingFamily):
     def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
         """Each bag's θ as a SciPy distribution, in the user's units."""
         raise NotImplementedError
@@ -24,11 +33,35 @@ class Conjugate(Family):
         """The mean of n instances."""
         raise NotImplementedError
 
-    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
+    def prior_moments(self, params: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The mean and variance of θ, and the expected variance of an instance around it."""
+        raise NotImplementedError
+
+    def with_moments(self, mean: np.ndarray, variance: np.ndarray) -> Any:
+        """A SciPy distribution of the prior's kind."""
+        raise NotImplementedError
+
+    def uncertainty(self, fitted: FamilyFit, data: Dataset) -> np.ndarray:
+        """The variance of the prior's fitted mean, to which each bag's mean contributes its precision."""
+        (_, between, within), count = self.prior_moments(fitted.params()), data.moments.count
+        return 1 / (fitted.weights @ (count / (within + count * between)))
+
+    def prior_means(self, fitted: FamilyFit) -> np.ndarray:
+        return self.prior_moments(fitted.in_user_units())[0][:, 0]
+
+    def spread_of_prior_mean(self, fitted: FamilyFit, uncertainty: np.ndarray, prob: float) -> list[np.ndarray]:
+        return [np.sqrt(uncertainty), *self.with_moments(self.prior_means(fitted)[0], uncertainty).interval(prob)]
+
+    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None, uncertainty: Any = None) -> Any:
         self.check(data)
         params, (count, mean, _) = fitted.in_user_units(), data.moments
         if fitted.n_draws == 1:
             posterior = self.posterior(params, count, mean)
+            if uncertainty is not None:
+                # In each family a bag's estimate is linear in the prior's mean, with this weight.
+                _, between, within = self.prior_moments(params)
+                shrinkage = within / (within + count * between)
+                posterior = self.with_moments(posterior.mean(), posterior.var() + shrinkage**2 * uncertainty)
             return [values[0] for values in (posterior.mean(), posterior.std(), *posterior.interval(prob or 0.5))]
         step, parts = max(1, _CELLS_PER_PASS // (fitted.n_draws * count.shape[1])), []
         for first in range(0, len(count), step):
@@ -51,8 +84,20 @@ class Conjugate(Family):
 
 
 class NormalNormal(Conjugate):
-    model = staticmethod(normal_normal)
+    model: ClassVar[Any] = staticmethod(normal_normal)
     parameters: tuple[str, ...] = ("m", "w", "v")
+    bounds: ClassVar = {"v": (WITHIN_VARIANCE.low, np.inf)}
+    cause_of_bounds = "The instances of a bag hardly differ in them, and the true variance may be far smaller."
+
+    def caution(self, fitted: FamilyFit, training: Training) -> str | None:
+        single = caution_of_single_instances(fitted, training) if "v" in self.parameters else None
+        return single or super().caution(fitted, training)
+
+    def prior_moments(self, params: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return params["m"], params["w"], params["v"]
+
+    def with_moments(self, mean: np.ndarray, variance: np.ndarray) -> Any:
+        return stats.norm(mean, np.sqrt(variance))
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         between = np.maximum(moments.between, 1e-4)
@@ -93,8 +138,27 @@ class KnownErrors(NormalNormal):
         assert data.precision is not None
         return data.sum_per_bag(np.where(np.isnan(data.features), 0, np.log(data.precision / (2 * np.pi)))) / 2
 
+    def heterogeneity(self, fitted: FamilyFit, data: Dataset) -> dict[str, np.ndarray]:
+        """Cochran's Q with its p-value, and Higgins and Thompson's I², the share of Q beyond what chance explains."""
+        precision, means = fitted.weights[:, None] * data.moments.count, data.moments.mean
+        q = (precision * (means - np.average(means, axis=0, weights=precision)) ** 2).sum(axis=0)
+        freedom = fitted.weights @ (data.moments.count > 0) - 1
+        beyond_chance = np.maximum(q - freedom, 0) / np.where(q > 0, q, 1)
+        return {"Q": q, "Q_p_value": stats.chi2.sf(q, freedom), "I2": beyond_chance}
+
+
+class RestrictedNormalNormal(NormalNormal):
+    model = staticmethod(restricted_normal_normal)
+
+
+class RestrictedKnownErrors(KnownErrors):
+    model = staticmethod(restricted_normal_normal)
+
 
 class _Counts(Conjugate):
+    bounds: ClassVar = dict.fromkeys(("alpha", "beta", "shape"), (SHAPE.low, np.inf))
+    cause_of_bounds = "Nearly every bag lies at an end of their range, such as all zeros."
+
     def check(self, data: Dataset) -> None:
         for _, block in data.in_blocks():
             self._check_values(block.features)
@@ -113,13 +177,41 @@ class BetaBinomial(_Counts):
     model = staticmethod(beta_binomial)
     parameters = ("alpha", "beta")
 
+    def check(self, data: Dataset) -> None:
+        """With trials, a value is a share of successes, and its precision is the number of trials."""
+        if data.precision is None:
+            super().check(data)
+
+    def scaling(self, standardising: Scaling) -> Scaling:
+        # Equal shares of successes still stand for zeros and ones that vary.
+        return Scaling(0 * standardising.mean, 1.0 * ((standardising.mean > 0) & (standardising.mean < 1)))
+
     def _check_values(self, values: np.ndarray) -> None:
         if (wrong := ~np.isin(values, (0, 1)) & ~np.isnan(values)).any():
-            raise ValueError(f"The beta_binomial family takes one 0 or 1 per instance; found {values[wrong][0]:g}.")
+            raise ValueError(
+                f"The beta_binomial family takes one 0 or 1 per instance; found {values[wrong][0]:g}. "
+                "For numbers of successes, give EmpiricalBayes their trials=."
+            )
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
-        rate = np.clip(moments.centre, 0.01, 0.99)
-        return {"log_alpha": np.log(4 * rate), "log_beta": np.log(4 * (1 - rate))}, {}
+        rate = np.clip(moments.centre, 1e-9, 1 - 1e-9)
+        total = 2 / np.minimum(rate, 1 - rate)
+        return {"log_alpha": np.log(total * rate), "log_beta": np.log(total * (1 - rate))}, {}
+
+    def prior_moments(self, params: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        total = params["alpha"] + params["beta"]
+        between = params["alpha"] * params["beta"] / total**2 / (total + 1)
+        return params["alpha"] / total, between, between * total
+
+    def with_moments(self, mean: np.ndarray, variance: np.ndarray) -> Any:
+        total = np.maximum(mean * (1 - mean) / variance - 1, SHAPE.low)
+        return stats.beta(total * mean, total * (1 - mean))
+
+    def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
+        if data.precision is None:
+            return 0
+        trials, successes = data.precision, data.precision * np.nan_to_num(data.features)
+        return -data.sum_per_bag(np.log1p(trials) + special.betaln(successes + 1, trials - successes + 1))
 
     def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
         return stats.beta(params["alpha"] + n * mean, params["beta"] + n * (1 - mean))
@@ -138,6 +230,13 @@ class GammaPoisson(_Counts):
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         return {"log_shape": np.ones_like(moments.centre), "log_rate": 1 - np.log(np.maximum(moments.centre, 1e-3))}, {}
+
+    def prior_moments(self, params: Arrays) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        mean = params["shape"] / params["rate"]
+        return mean, mean / params["rate"], mean
+
+    def with_moments(self, mean: np.ndarray, variance: np.ndarray) -> Any:
+        return stats.gamma(mean**2 / variance, scale=variance / mean)
 
     def posterior(self, params: Arrays, n: np.ndarray, mean: np.ndarray) -> Any:
         return stats.gamma(params["shape"] + n * mean, scale=1 / (params["rate"] + n))

@@ -9,42 +9,53 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from numpyro.distributions import Distribution
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import check_count, check_one_per_bag, check_probability, check_weights, preview
+from mi_prob._support.cautions import caution
+from mi_prob._support.checks import check_count, check_probability, preview
+from mi_prob._support.per_bag import check_weights
 from mi_prob._support.progress import progress_bar
-from mi_prob.bags import Bags, as_bags
+from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.estimators.posterior import Posterior, need_posterior
-from mi_prob.estimators.training import Training, as_seed, settings_of, solver_of
-from mi_prob.generative.classifier import GenerativeClassifier, refuse_nominal_and_covariates
-from mi_prob.generative.conjugate import BetaBinomial, GammaPoisson, KnownErrors, NormalNormal
+from mi_prob.estimators.screening import caution_of_wild_values
+from mi_prob.estimators.settings import settings_of, with_settings_replaced
+from mi_prob.estimators.training import Training, as_seed, solver_of
+from mi_prob.generative.bayes_classifier import resolve_family
+from mi_prob.generative.classifier import refuse_nominal_and_covariates
+from mi_prob.generative.conjugate import BetaBinomial, KnownErrors
 from mi_prob.generative.families import Family
-from mi_prob.generative.numerical import Numerical
+from mi_prob.generative.measurements import Measurements
+from mi_prob.generative.population import Population, without_spread
+from mi_prob.generative.shrinking import ShrinkingFamily
 from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.separable import SeparableFold
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Diagnosis
 
-_CLOSED_FORMS = {"normal": NormalNormal, "beta_binomial": BetaBinomial, "gamma_poisson": GammaPoisson}
+_NO_SPREAD = (
+    "The variance between bags is estimated on its bound of 0 for {}. The bags differ no more than chance explains, so "
+    "all get the overall mean. The intervals include that mean's uncertainty, but not that the variance may be larger. "
+    "With inference='nuts' they include both."
+)
 
 
 @dataclass(eq=False, repr=False)
 class EmpiricalBayes(TransformerMixin, BaseEstimator):
     """Each bag has its own θ ~ prior(δ), and its instances ~ likelihood(θ). δ maximises the marginal likelihood.
 
-    It needs no labels, and treats each feature on its own.
+    It needs no labels, and treats each feature on its own. Values with known `standard_errors`, or successes with their
+    `trials`, may also be a column or a DataFrame with one row per bag.
 
     Parameters
     ----------
-    family : "normal", "beta_binomial" (values 0 and 1), "gamma_poisson" (counts), or a pair (prior, likelihood)
+    family : "normal", "beta_binomial" (0 and 1, or successes), "gamma_poisson" (counts), or (prior, likelihood)
         In a pair, `prior` is a NumPyro distribution of one or two dimensions, whose parameters are δ and start where
         they are; `likelihood` turns θ into the distribution of an instance.
         Example: `(dist.Beta(1, 1), dist.Bernoulli)`.
-    method : "direct", or for a pair also "em"
+    method : "direct" for maximum likelihood, "reml" for the normal family's restricted one, or "em" for a pair
     priors, inference : as in `TLD`. A posterior of δ carries its uncertainty into the bags' own posteriors.
     max_iter, tol, random_state : as in `MILogistic`
 
@@ -60,6 +71,8 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     >>> batches = [[[1], [1], [1], [0]], [[0], [0], [0], [0]], [[1], [1], [1], [1]], [[0], [1], [0], [0]]]
     >>> EmpiricalBayes("beta_binomial").fit_transform(batches).round(1).ravel().tolist()
     [0.7, 0.1, 0.9, 0.3]
+    >>> EmpiricalBayes("beta_binomial").fit_transform([3, 0, 4, 1], trials=4).round(1).ravel().tolist()
+    [0.7, 0.1, 0.9, 0.3]
     """
 
     family: Any = "normal"
@@ -72,38 +85,65 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     random_state: Any = 0
 
     def fit(
-        self, bags: Any, y: None = None, sample_weight: ArrayLike | None = None, standard_errors: Any = None
+        self,
+        bags: Any,
+        y: None = None,
+        sample_weight: ArrayLike | None = None,
+        standard_errors: Any = None,
+        trials: Any = None,
     ) -> Self:
         """`y` is ignored. Known `standard_errors` make the normal family a random-effects meta-analysis.
 
-        They are one number, one per bag, which holds for each of its instances, or one array per bag.
+        With `trials`, the beta-binomial family takes numbers of successes. Either is one number, one per bag, which
+        holds for each of its instances, one array per bag, or the name of a column if `bags` is a DataFrame.
         """
-        bags, method = as_bags(bags), resolve_inference(self.inference)
-        solver = solver_of(self, as_seed(self.random_state))
-        family, data, fold = self._prepare(bags, sample_weight, standard_errors)
+        method, solver = resolve_inference(self.inference), solver_of(self, as_seed(self.random_state))
+        bags, family, data, fold = self._prepare(bags, sample_weight, standard_errors, trials)
         training = Training(bags, Encoding.of(bags), data, Outcome(), np.zeros(len(bags), int))
+        if data.precision is None:
+            caution_of_wild_values(training, fold.weights)
         with progress_bar(type(method).__name__, method.progress) as report:
             [fitted] = family.fit(method, solver, data, training.y, [fold], report)
-        self._fitted, self._encoding, self._fitted_with = fitted, training.encoding, settings_of(self)
+        is_pooled = without_spread(fitted, data)
+        # Near a variance of 0, what is left to gain is lost in the rounding of the prior's density.
+        converged = fitted.fit.converged | (fitted.fit.stalled & is_pooled)
+        fitted = replace(fitted, fit=fitted.fit._replace(converged=converged))
+        self._fitted: Any = fitted
+        self._encoding, self._fitted_with = training.encoding, settings_of(self)
         self._posterior = None if method is MAP else Posterior.of(fitted, training, fitted.warning)
         if warning := (self._posterior or fitted).warning:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+        if remark := family.caution(fitted, training):
+            caution(remark)
+        if is_pooled.any():
+            caution(_NO_SPREAD.format(preview(np.array(bags.feature_names)[is_pooled])))
+        self._population: Population | None = Population.of(fitted, data)
         self.params_ = {name: values[0] for name, values in fitted.params().items() if name not in fold.hyper}
         self.converged_, self.n_iter_, self.n_features_in_ = not warning, int(fitted.fit.n_iter.max()), bags.n_features
-        self.log_likelihood_ = float(fold.weights @ self.score_samples(bags, standard_errors))
+        self.log_likelihood_ = float(fold.weights @ self._log_likelihood(data))
         self.log_likelihood_path_ = fitted.fit.path
         return self
 
-    def _prepare(self, bags: Bags, sample_weight: Any, standard_errors: Any) -> tuple[Family, Dataset, SeparableFold]:
-        family = _resolve_family(self.family, self.method)
-        refuse_nominal_and_covariates(self, bags)
-        if standard_errors is not None:
-            if self.family != "normal":
-                raise ValueError("standard_errors need family='normal'.")
-            family = KnownErrors()
-        data, weights = _dataset(bags, Encoding.of(bags), standard_errors), check_weights(sample_weight, bags)
+    def set_params(self, **params: Any) -> Self:
+        """As in `MILogistic`."""
+        return super().set_params(**with_settings_replaced(self, params))
+
+    def _read(self, bags: Any, standard_errors: Any, trials: Any, family: Family) -> Measurements:
+        if trials is not None and not isinstance(family, BetaBinomial):
+            raise ValueError("trials need family='beta_binomial'.")
+        return Measurements.read(bags, standard_errors, trials)
+
+    def _prepare(
+        self, bags: Any, sample_weight: Any, standard_errors: Any, trials: Any
+    ) -> tuple[Bags, ShrinkingFamily, Dataset, SeparableFold]:
+        family = resolve_family(self, standard_errors is not None)
+        given = self._read(bags, standard_errors, trials, family)
+        refuse_nominal_and_covariates(self, bags := given.bags)
+        data, weights = given.dataset(Encoding.of(bags)), check_weights(sample_weight, bags)
         family.check(data)
-        if type(family) is NormalNormal and (data.moments.count[weights > 0] <= 1).all(axis=0).any():
+        if self.method == "reml" and (weights @ (data.moments.count > 0) <= 1).any():
+            raise ValueError("REML needs more than one bag, or weights that add up to more than 1.")
+        if "v" in family.parameters and (data.moments.count[weights > 0] <= 1).all(axis=0).any():
             raise ValueError(
                 "With one value per bag, the variances within and between bags cannot be told apart. "
                 "Give standard_errors, or bags with more instances."
@@ -113,14 +153,16 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
             raise ValueError(
                 f"A feature that never varies has no prior to learn: {preview(np.array(bags.feature_names)[constant])}."
             )
-        return family.with_priors(self.priors), data, fold
+        return bags, family.with_priors(self.priors), data, fold
 
     def _export(self) -> dict[str, Any]:
-        saved = {"encoding": self._encoding, "posterior": self._posterior and self._posterior.export()}
+        saved: dict[str, Any] = {"encoding": self._encoding, "posterior": self._posterior and self._posterior.export()}
+        saved["population"] = self._population and self._population._asdict()
         return saved | self._fitted.export() | {"known_errors": isinstance(self._fitted.family, KnownErrors)}
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        family = KnownErrors() if saved["known_errors"] else _resolve_family(self.family, self.method)
+        family = resolve_family(self, saved["known_errors"])
+        self._population = Population(**saved["population"]) if saved.get("population") else None
         self._fitted, self._encoding = family.with_priors(self.priors).restored(saved), saved["encoding"]
         self._posterior = saved["posterior"] and Posterior.restored(self._fitted, Outcome(), saved["posterior"])
 
@@ -133,9 +175,12 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         """As in `MILogistic`."""
         return need_posterior(self, "diagnose").diagnose()
 
-    def score_samples(self, bags: Any, standard_errors: Any = None) -> np.ndarray:
+    def score_samples(self, bags: Any, standard_errors: Any = None, trials: Any = None) -> np.ndarray:
         """Each bag's log marginal likelihood."""
-        data, fitted = self._new_data(bags, standard_errors), self._fitted
+        return self._log_likelihood(self._new_data(bags, standard_errors, trials)[1])
+
+    def _log_likelihood(self, data: Dataset) -> np.ndarray:
+        fitted = self._fitted
         sums = (np.logaddexp.reduce(terms[:, 0]) for [terms] in fitted.passes(data, "feature_log_likelihood"))
         per_feature = reduce(np.logaddexp, sums) - np.log(fitted.n_draws)
         return np.sum(per_feature + fitted.family.left_out(fitted, data), axis=1)
@@ -144,15 +189,15 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         """The mean of `score_samples`."""
         return float(self.score_samples(bags).mean())
 
-    def transform(self, bags: Any, standard_errors: Any = None) -> np.ndarray:
+    def transform(self, bags: Any, standard_errors: Any = None, trials: Any = None) -> np.ndarray:
         """(bags, features): each bag's posterior mean of θ. A θ of two dimensions takes two columns."""
-        data = self._new_data(bags, standard_errors)
+        _, data = self._new_data(bags, standard_errors, trials)
         return self._fitted.family.describe_bags(self._fitted, data, None)[0].reshape(len(data.sizes), -1)
 
     def fit_transform(
-        self, bags: Any, y: None = None, sample_weight: Any = None, standard_errors: Any = None
+        self, bags: Any, y: None = None, sample_weight: Any = None, standard_errors: Any = None, trials: Any = None
     ) -> np.ndarray:
-        return self.fit(bags, y, sample_weight, standard_errors).transform(bags, standard_errors)
+        return self.fit(bags, y, sample_weight, standard_errors, trials).transform(bags, standard_errors, trials)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of `transform`'s columns."""
@@ -161,15 +206,20 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         parts = ("[0]", "[1]") if has_two else ("",)
         return np.array([name + part for name in self._encoding.features.names for part in parts], dtype=object)
 
-    def posterior(self, bags: Any, prob: float = 0.9, standard_errors: Any = None) -> pd.DataFrame:
+    def posterior(self, bags: Any, prob: float = 0.9, standard_errors: Any = None, trials: Any = None) -> pd.DataFrame:
         """One row per bag and feature: the `observed` mean, and θ's `mean`, `sd`, `lower` and `upper`.
 
-        The interval is equal-tailed. A point estimate takes δ as known, so with few bags its interval is too narrow.
+        The interval is equal-tailed. That of a point estimate includes the uncertainty of the overall mean, but takes
+        the variance between bags as known, so with few bags it is still too narrow.
         """
         check_probability(prob, "prob")
-        bags = as_bags(bags)
-        data = self._new_data(bags, standard_errors)
-        columns = self._fitted.family.describe_bags(self._fitted, data, prob)
+        bags, data = self._new_data(bags, standard_errors, trials)
+        if self._population is None and self._posterior is None:
+            caution(
+                "This model's file lacks the overall mean's uncertainty, so its intervals are too narrow. Refit it."
+            )
+        uncertainty = self._population and self._population.uncertainty
+        columns = self._fitted.family.describe_bags(self._fitted, data, prob, uncertainty)
         axes = {"bag": bags.ids, "feature": self._encoding.features.names}
         if columns[0].ndim == 3:
             axes["component"] = np.arange(columns[0].shape[2])
@@ -179,34 +229,45 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         return pd.DataFrame(table, pd.MultiIndex.from_product(list(axes.values()), names=list(axes)))
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row per entry of δ and feature: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
+        """One row per entry of δ and feature, with its `estimate`, and the overall mean of θ: `m`, or else `mean`.
+
+        That mean has an `sd` and an interval, `lower` to `upper`; with a posterior, so has δ. Known standard errors add
+        Cochran's `Q`, its `Q_p_value`, and `I2`, the share of Q beyond what chance explains.
+        """
         check_is_fitted(self)
-        return self._fitted.named_draws(self._encoding).summary(prob)
+        if self._population is None:
+            return self._fitted.named_draws(self._encoding).summary(prob)
+        return self._population.summary(self._fitted, self._encoding, prob)
 
     def sample_posterior_predictive(
-        self, bags: Any = None, random_state: Any = None, standard_errors: Any = None
+        self, bags: Any = None, random_state: Any = None, standard_errors: Any = None, trials: Any = None
     ) -> np.ndarray:
         """(draws, bags, features): the means of new bags of the same sizes, each with a new θ.
 
         For the training bags, which are the default, they are also added to `idata_`.
         """
         posterior = need_posterior(self, "sample_posterior_predictive")
-        _check_errors_have_bags(bags, standard_errors)
-        data = posterior.training.data if bags is None else self._new_data(bags, standard_errors)
+        _check_bags_are_given(bags, standard_errors, trials)
+        data = posterior.training.data if bags is None else self._new_data(bags, standard_errors, trials)[1]
         means = self._fitted.family.replicate(self._fitted, data, as_seed(random_state, self))
         posterior.record_predictive(data, means)
         return means
 
     def sample_prior_predictive(
-        self, bags: Any = None, draws: int = 1000, random_state: Any = None, standard_errors: Any = None
+        self,
+        bags: Any = None,
+        draws: int = 1000,
+        random_state: Any = None,
+        standard_errors: Any = None,
+        trials: Any = None,
     ) -> np.ndarray:
         """As `sample_posterior_predictive`, under the priors of δ for these bags. Given bags, it needs no fit."""
-        _check_errors_have_bags(bags, standard_errors)
+        _check_bags_are_given(bags, standard_errors, trials)
         if bags is None:
             data = need_posterior(self, "Leaving out the bags").training.data
             family, fold = self._fitted.family, self._fitted.fold
         else:
-            family, data, fold = self._prepare(as_bags(bags), None, standard_errors)
+            _, family, data, fold = self._prepare(bags, None, standard_errors, trials)
         seed, one_class = as_seed(random_state, self), np.zeros(len(data.sizes), int)
         drawn = family.sample_prior(data, one_class, fold.weights, check_count(draws, "draws"), seed)
         means = family.replicate(drawn, data, seed + 1)
@@ -214,68 +275,15 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
             posterior.record_predictive(data, means, drawn.named_draws(self._encoding))
         return means
 
-    def _new_data(self, bags: Any, standard_errors: Any) -> Dataset:
+    def _new_data(self, bags: Any, standard_errors: Any, trials: Any) -> tuple[Bags, Dataset]:
         check_is_fitted(self)
         if isinstance(self._fitted.family, KnownErrors) != (standard_errors is not None):
             raise ValueError("Give standard_errors here if, and only if, the model was fitted with them.")
-        return _dataset(as_bags(bags), self._encoding, standard_errors)
+        given = self._read(bags, standard_errors, trials, self._fitted.family)
+        return given.bags, given.dataset(self._encoding)
 
 
-@dataclass(eq=False, repr=False)
-class EmpiricalBayesClassifier(GenerativeClassifier):
-    """`EmpiricalBayes` with one δ per class, and Bayes' rule.
-
-    `family` and `method` are as in `EmpiricalBayes`, and the rest as in `TLD`.
-    """
-
-    family: Any = "normal"
-    cut_point: float | str = 0.0
-    _: KW_ONLY
-    method: str = "direct"
-    priors: Mapping[str, Any] | None = None
-    inference: Any = "map"
-    class_weight: Any = None
-    pos_label: Any = None
-    max_iter: int = 2000
-    tol: float = 1e-7
-    random_state: Any = 0
-
-    def _family(self) -> Family:
-        return _resolve_family(self.family, self.method)
-
-
-def _check_errors_have_bags(bags: Any, standard_errors: Any) -> None:
-    if bags is None and standard_errors is not None:
-        raise ValueError("standard_errors need the bags that they belong to; the training bags keep their own.")
-
-
-def _resolve_family(family: Any, method: str) -> Family:
-    if method not in ("direct", "em"):
-        raise ValueError(f"method must be 'direct' or 'em'; got {method!r}.")
-    if isinstance(family, str) and family in _CLOSED_FORMS:
-        if method == "em":
-            raise ValueError("A closed form is maximised directly; method='em' is for a pair (prior, likelihood).")
-        return _CLOSED_FORMS[family]()
-    match family:
-        case (Distribution() as prior, likelihood) if callable(likelihood):
-            return Numerical(prior, likelihood, by_em=method == "em")
-    raise ValueError(f"family must be one of {preview(_CLOSED_FORMS)} or a pair (prior, likelihood); got {family!r}.")
-
-
-def _dataset(bags: Bags, encoding: Encoding, standard_errors: Any) -> Dataset:
-    data = Dataset.of(bags, encoding)
-    if standard_errors is None:
-        return data
-    if not np.iterable(standard_errors):
-        standard_errors = [standard_errors] * len(bags)
-    if np.ndim(next(iter(standard_errors))):
-        given = Bags([np.reshape(errors, (len(errors), -1)) for errors in standard_errors])
-        if not np.array_equal(given.sizes, bags.sizes) or given.n_features not in (1, data.features.shape[1]):
-            raise ValueError("standard_errors must be one value per bag, or one array per bag with a row per instance.")
-        errors = given.instances
-    else:
-        errors = check_one_per_bag(standard_errors, bags, "standard errors").astype(float).repeat(bags.sizes)[:, None]
-    errors = np.where(np.isnan(data.features), 1, errors)
-    if not (np.isfinite(errors) & (errors > 0)).all():
-        raise ValueError("standard_errors must be positive and finite.")
-    return replace(data, precision=errors**-2.0)
+def _check_bags_are_given(bags: Any, standard_errors: Any, trials: Any) -> None:
+    if bags is None and (standard_errors is not None or trials is not None):
+        name = "standard_errors" if trials is None else "trials"
+        raise ValueError(f"{name} need the bags that they belong to; the training bags keep their own.")

@@ -47,6 +47,9 @@ class Family:
     """All but "m" are positive, and a fit holds them as "log_" + name."""
     priors: Mapping[str, Any] = {}
     by_em = False
+    bounds: ClassVar[dict[str, tuple[float, float]]] = {}
+    """Those of the parameters' bounds that distort a fit which ends on them."""
+    cause_of_bounds = ""
 
     def with_priors(self, priors: Any) -> Self:
         if priors is not None and not (isinstance(priors, Mapping) and set(priors) <= set(self.parameters)):
@@ -120,16 +123,25 @@ class Family:
         """What the model's log-likelihood lacks, per bag and feature, to be that of the data in its own units."""
         return 0
 
-    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
-        """The mean, standard deviation and interval of each bag's θ, for a fit with one class.
+    def on_bounds(self, fitted: FamilyFit, data: Dataset) -> dict[str, np.ndarray]:
+        """By parameter, the (classes, features) that lie on one of `bounds`. A user's prior takes their place."""
+        found = {}
+        for name, (low, high) in self.bounds.items():
+            if name in self.parameters and name not in self.priors:
+                values = np.exp(fitted.fit.params[f"log_{name}"].mean(axis=0))
+                found[name] = ((values < 2 * low) | (2 * values > high)) & ~np.isnan(fitted.sd)
+        return found
 
-        Without `prob`, only the mean is wanted.
-        """
-        raise NotImplementedError
-
-    def replicate(self, fitted: FamilyFit, data: Dataset, seed: int) -> np.ndarray:
-        """(draws, bags, features): the means of new bags of the same sizes, for a fit with one class."""
-        raise NotImplementedError
+    def caution(self, fitted: FamilyFit, training: Training) -> str | None:
+        """What limits a fit that has converged."""
+        reached = {name: where for name, where in self.on_bounds(fitted, training.data).items() if where.any()}
+        if not reached:
+            return None
+        features = np.array(training.encoding.features.names)[np.any(list(reached.values()), axis=(0, 1))]
+        return (
+            f"For {len(features)} of the features, {preview(features, 5)}, the estimate of {' or '.join(reached)} lies "
+            f"on its bound, so the bound and not the data sets it. {self.cause_of_bounds}"
+        )
 
     def usable(self, moments: Moments, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """A feature of which some class has no value cannot tell the classes apart."""
@@ -246,8 +258,22 @@ class FamilyFit:
     @property
     def warning(self) -> str | None:
         advice = "Use method='direct': EM is slow where bags hardly differ." if self.family.by_em else "Raise max_iter."
+        if (self.fit.converged | self.fit.stalled).all():
+            advice = "The solver found no better point, as can happen when a parameter runs off to infinity."
         advice += " A prior whose density is infinite at 0 has no mode." * bool(self.family.priors)
         return None if self.fit.converged.all() else f"The fit did not converge for every feature. {advice}"
+
+
+def caution_of_single_instances(fitted: FamilyFit, training: Training) -> str | None:
+    """For a model that fits the variances within and between bags."""
+    counts = training.data.moments.count * (fitted.weights > 0)[:, None]
+    has_scatter = np.all([(counts[training.y == code] > 1).any(axis=0) for code in range(training.y.max() + 1)], axis=0)
+    if not len(lacking := np.array(training.encoding.features.names)[~has_scatter & ~np.isnan(fitted.sd)]):
+        return None
+    return (
+        f"In some class no bag has more than one value of {preview(lacking, 5)}, so the variances within and between "
+        "bags cannot be told apart, and predictions for larger bags are arbitrary. Use BagNaiveBayes or TLDSimple."
+    )
 
 
 def _class_moments(moments: Moments, weights: np.ndarray, scaling: Scaling) -> Any:

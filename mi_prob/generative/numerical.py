@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,10 +13,13 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import lax
 from numpyro.distributions import Distribution, biject_to, constraints
+from scipy.special import ndtri
 
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Moments, Scaling
-from mi_prob.generative.families import Arrays, Family, FamilyFit
+from mi_prob.generative import delta_method
+from mi_prob.generative.families import Arrays, FamilyFit
+from mi_prob.generative.shrinking import ShrinkingFamily
 from mi_prob.inference.calls import Call, Varying, take
 from mi_prob.inference.compiling import compiled, float64, meaning
 from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold, as_fits
@@ -31,7 +34,7 @@ _CURVATURE = Curvature(memory=10)
 _DRAWS_FOR_BAGS = {1: 250, 2: 25}
 
 
-class Numerical(Family):
+class Numerical(ShrinkingFamily):
     """`prior` gives the kind of distribution and where its parameters start."""
 
     def __init__(self, prior: Distribution, likelihood: Any, by_em: bool) -> None:
@@ -157,17 +160,40 @@ class Numerical(Family):
         per_feature = [self._on_feature(fold, params, data, feature, each) for feature in range(data.features.shape[1])]
         return [np.stack(per_feature, axis=2) * fold.scaling.inverse_scale]
 
-    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None) -> list[np.ndarray]:
-        self.check(data)
+    def _nodes(self, fitted: FamilyFit, data: Dataset) -> Iterator[tuple[Arrays, np.ndarray, np.ndarray]]:
+        """Per feature: the first δ, and the nodes of all draws with their posterior probabilities."""
         # Quantiles need closer nodes than an integral does, unless the nodes of many draws mix.
         fineness = 1 if fitted.n_draws > 1 else 2 if self.hierarchy.prior(self.init).event_dim else 8
         step = max(1, fitted.n_draws // _DRAWS_FOR_BAGS[self.theta_size])
         params = {name: values[::step, 0] for name, values in fitted.fit.params.items()}
-        each, per_feature = partial(_expect_each, self._as_it_is_now(), fineness), []
+        each = partial(_expect_each, self._as_it_is_now(), fineness)
         for feature in range(data.features.shape[1]):
             theta, shares, _ = self._on_feature(fitted.fold, params, data, feature, each)
-            per_feature.append(_describe(np.concatenate(theta), np.concatenate(shares) / len(shares), prob or 0.5))
+            yield _delta_of(fitted, feature), np.concatenate(theta), np.concatenate(shares) / len(shares)
+
+    def uncertainty(self, fitted: FamilyFit, data: Dataset) -> np.ndarray:
+        """The covariance of δ."""
+        of_nodes = partial(delta_method.covariance, self._as_it_is_now(), weights=fitted.weights)
+        return np.stack([of_nodes(*nodes) for nodes in self._nodes(fitted, data)])
+
+    def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None, uncertainty: Any = None) -> Any:
+        self.check(data)
+        per_feature, hierarchy = [], self._as_it_is_now()
+        for feature, (delta, theta, shares) in enumerate(self._nodes(fitted, data)):
+            per_feature.append(_describe(theta, shares, prob or 0.5))
+            if uncertainty is not None:
+                wider = np.asarray(delta_method.widened(hierarchy, delta, theta, shares, uncertainty[feature]))
+                per_feature[-1][1:] = _describe(wider, shares, prob or 0.5)[1:]
         return list(np.stack(per_feature, axis=2))
+
+    def prior_means(self, fitted: FamilyFit) -> np.ndarray:
+        deltas = {name: values[:, 0] for name, values in fitted.fit.params.items()}
+        return np.asarray(_prior_means(self._as_it_is_now(), deltas))
+
+    def spread_of_prior_mean(self, fitted: FamilyFit, uncertainty: np.ndarray, prob: float) -> list[np.ndarray]:
+        spread = partial(delta_method.spread_of_mean, self._as_it_is_now())
+        found = [spread(_delta_of(fitted, k), own, ndtri((1 + prob) / 2)) for k, own in enumerate(uncertainty)]
+        return list(np.stack(jax.device_get(found), axis=1))
 
     def replicate(self, fitted: FamilyFit, data: Dataset, seed: int) -> np.ndarray:
         means, hierarchy = [], self._as_it_is_now()
@@ -178,6 +204,15 @@ class Numerical(Family):
                 keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), feature), fitted.n_draws)
                 means.append(np.asarray(_replicate(hierarchy, batch, deltas, keys)))
         return np.stack(means, axis=2)
+
+
+def _delta_of(fitted: FamilyFit, feature: int) -> Arrays:
+    return {name: values[0, 0, feature] for name, values in fitted.fit.params.items()}
+
+
+@compiled(1)
+def _prior_means(hierarchy: Hierarchy, deltas: Arrays) -> Any:
+    return jax.vmap(jax.vmap(lambda delta: delta_method.mean_of(hierarchy.prior(delta))))(deltas)
 
 
 def _observations(data: Dataset, values: Any, weights: Any) -> Observations:

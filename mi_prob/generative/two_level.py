@@ -1,22 +1,32 @@
 """The two-level distribution classifiers."""
 
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from mi_prob.bags import Bags
 from mi_prob.bags.stored import blocks
-from mi_prob.batch import Scaling
+from mi_prob.batch import Dataset, Moments, Scaling
+from mi_prob.estimators.training import Training
 from mi_prob.generative.classifier import GenerativeClassifier
-from mi_prob.generative.families import Arrays, ClassMoments, Family
-from mi_prob.models.two_level import VARIANCE_FLOOR, two_level, two_level_simple
+from mi_prob.generative.families import Arrays, ClassMoments, Family, FamilyFit, caution_of_single_instances
+from mi_prob.inference.separable import SeparableFold
+from mi_prob.models.two_level import LARGEST_VARIANCE_RATIO, VARIANCE_FLOOR, two_level, two_level_simple
 
 
 class TwoLevel(Family):
     model = staticmethod(two_level)
     parameters = ("a", "b", "w", "m")
+    bounds: ClassVar = {"a": (VARIANCE_FLOOR, np.inf), "w": (0, LARGEST_VARIANCE_RATIO)}
+    cause_of_bounds = (
+        "Some bags hardly vary in them, as with rounded or sparse values, and the probabilities are overconfident. "
+        "Use TLDSimple, or a model of the labels such as MILogistic."
+    )
+
+    def caution(self, fitted: FamilyFit, training: Training) -> str | None:
+        return caution_of_single_instances(fitted, training) or super().caution(fitted, training)
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         between = np.maximum(moments.between, VARIANCE_FLOOR)
@@ -32,6 +42,16 @@ class TwoLevel(Family):
 class TwoLevelSimple(Family):
     model = staticmethod(two_level_simple)
     parameters = ("w", "m")
+    bounds: ClassVar = {"w": (VARIANCE_FLOOR, np.inf)}
+    cause_of_bounds = (
+        "Some class hardly varies in them, and the probabilities are overconfident. Drop them, or use a model of the "
+        "labels such as MILogistic."
+    )
+
+    def on_bounds(self, fitted: FamilyFit, data: Dataset) -> dict[str, np.ndarray]:
+        """A w of 0 is a sound estimate. Its floor matters only where v/n is about as small."""
+        is_narrow = fitted.fold.hyper["v"] < 10 * VARIANCE_FLOOR * np.median(data.sizes[fitted.weights > 0])
+        return {name: where & is_narrow for name, where in super().on_bounds(fitted, data).items()}
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         w = np.maximum(moments.between - moments.within * moments.inverse_size, 0.1 * moments.between)
@@ -39,6 +59,13 @@ class TwoLevelSimple(Family):
 
     def in_user_units(self, params: Arrays, mean: np.ndarray, sd: np.ndarray) -> Arrays:
         return {"m": mean + params["m"] * sd, "w": np.exp(params["log_w"]) * sd**2, "v": params["v"] * sd**2}
+
+
+class WithoutConstantBags(TwoLevelSimple):
+    def fold(self, moments: Moments, y: np.ndarray, weights: np.ndarray, standardising: Scaling) -> SeparableFold:
+        # A bag of one value adds nothing to v, and otherwise counts like any other.
+        as_single = moments._replace(count=np.where(moments.variance > 0, moments.count, np.minimum(moments.count, 1)))
+        return super().fold(as_single, y, weights, standardising)
 
 
 class NaiveBayes(TwoLevelSimple):
@@ -109,14 +136,24 @@ class TLD(_TwoLevelClassifier):
         return draws | {"expected_variance": a / np.where(b > 2, b - 2, np.nan)}
 
 
+@dataclass(eq=False, repr=False)
 class TLDSimple(_TwoLevelClassifier):
     """The mean of a bag of n instances ~ Normal(m, variance w + v/n), per class and feature.
 
     v is the class's pooled variance within bags. `params_` holds "m", "w" and "v"; the rest is as in `TLD`.
+
+    Parameters
+    ----------
+    skip_constant_bags : whether v leaves out the bags in which a feature does not vary
+        That reproduces the thesis's leave-one-out error on Musk1, but biases v upwards.
     """
 
+    skip_constant_bags: bool = field(default=False, kw_only=True)
+
     def _family(self) -> Family:
-        return TwoLevelSimple()
+        if self.skip_constant_bags not in (True, False):
+            raise ValueError(f"skip_constant_bags must be True or False; got {self.skip_constant_bags!r}.")
+        return WithoutConstantBags() if self.skip_constant_bags else TwoLevelSimple()
 
 
 class BagNaiveBayes(_TwoLevelClassifier):

@@ -25,9 +25,15 @@ _shapes_slot: Any = lru_cache(_MOST_SHAPES)(lambda key: [])
 
 @contextmanager
 def float64() -> Iterator[None]:
-    """Around any use of JAX. The precision changes for this thread only."""
+    """Around any use of JAX. For this thread only, it fixes the precision and whatever else would change a result."""
     refuse_after_fork()
-    with jax.enable_x64(True):
+    with (
+        jax.enable_x64(True),
+        jax.default_prng_impl("threefry2x32"),
+        jax.threefry_partitionable(True),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+    ):
         yield
 
 
@@ -60,8 +66,8 @@ class Program:
     def _cached(self, slot_of: Callable[[Any], list[Any]], build: Callable[..., Any], arguments: Any) -> Any:
         static, traced = arguments[: self.n_static], arguments[self.n_static :]
         leaves, structure = jax.tree.flatten(traced)
-        settings = tuple(getattr(jax.config, name) for name in ("jax_default_device", "jax_default_prng_impl"))
-        slot = slot_of((self, static, structure, tuple(map(jax.typeof, leaves)), settings))
+        device = jax.config.jax_default_device  # type: ignore[attr-defined]
+        slot = slot_of((self, static, structure, tuple(map(jax.typeof, leaves)), device))
         if not slot:
             with _TRACING:
                 # JAX's own caches go by the function, so with a new one they are neither stale nor kept for ever.

@@ -80,6 +80,8 @@ class SeparableFit(NamedTuple):
     sampling: Sampling | None = None
     path: np.ndarray | None = None
     """For EM, the log-likelihood at each step."""
+    stalled: Any = False
+    """Where the solver found no better point, so that more steps would not help."""
 
 
 @dataclass(frozen=True)
@@ -119,10 +121,11 @@ def as_fits(found: Estimates, shape: tuple[int, ...]) -> list[SeparableFit]:
             "likelihood, and the prior's parameters should start near the data."
         )
     found = jax.tree.map(lambda values: values.reshape(shape + values.shape[1:]), found)
-    return [
-        SeparableFit({name: values[None] for name, values in fit.params.items()}, has_converged(fit.status), fit.n_iter)
-        for fit in map(found.pick, range(shape[0]))
-    ]
+    fits = []
+    for fit in map(found.pick, range(shape[0])):
+        params, stalled = {name: own[None] for name, own in fit.params.items()}, fit.status == Status.LINE_SEARCH_FAILED
+        fits.append(SeparableFit(params, has_converged(fit.status), fit.n_iter, stalled=stalled))
+    return fits
 
 
 def of_statistics(

@@ -21,6 +21,16 @@ def find_space(call: Call) -> Space:
     return _trace_space.shapes(call)
 
 
+def site_shapes(call: Call) -> dict[str, tuple[int, ...]]:
+    return {name: value.shape for name, value in _site_values.shapes(call).items()}
+
+
+@compiled()
+def _site_values(call: Call) -> Params:
+    trace = handlers.trace(with_values(call, lambda site: jnp.zeros(site["fn"].shape(site["kwargs"]["sample_shape"]))))
+    return {name: site["value"] for name, site in trace.get_trace().items()}
+
+
 @compiled()
 def _trace_space(call: Call) -> Space:
     latents: list[Latent] = []
@@ -47,7 +57,9 @@ def _trace_space(call: Call) -> Space:
         _check_covariates_are_used(call, values)
     _check_only_labels_are_observed(call, values, trace)
     label = trace[OBSERVATION]["fn"]
-    n_outcomes = len(label.enumerate_support(expand=False)) if label.has_enumerate_support else None
+    # A binomial's values can be listed too, but they are counts, and how many there are is not known while tracing.
+    is_class = label.has_enumerate_support and not hasattr(getattr(label, "base_dist", label), "total_count")
+    n_outcomes = len(label.enumerate_support(expand=False)) if is_class else None
     return Space(tuple(latents), _hierarchical_scales(call, values, latents), n_outcomes, _derived(call, values))
 
 

@@ -10,23 +10,23 @@ import pandas as pd
 
 from mi_prob.bags import Bags
 from mi_prob.bags.columns import matrix_to_columns
-from mi_prob.io.arff import IDS_COMMENT
+from mi_prob.io.arff import unused_name
+from mi_prob.io.arff_syntax import IDS_COMMENT
 
 _ESCAPED = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "%": r"\%", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
 
-def format_arff(bags: Bags, y: np.ndarray | None, relation: str) -> Iterator[str]:
+def format_arff(bags: Bags, y: np.ndarray | None, relation: str, is_numeric: bool) -> Iterator[str]:
     """The lines of a relational file: bag id, covariates, bag, class. Without labels the class is left out."""
     covariates = pd.DataFrame(index=range(len(bags))) if bags.covariates is None else bags.covariates
     taken = {*bags.feature_names, *covariates.columns}
-    id_name, bag_name, class_name = (_unused(name, taken) for name in ("bag_id", "bag", "class"))
+    id_name, bag_name, class_name = (unused_name(name, taken) for name in ("bag_id", "bag", "class"))
     ids = [str(name) for name in bags.ids]
     before = [
         pd.Series(pd.Categorical(ids, list(dict.fromkeys(ids))), name=id_name),
         *(covariates[name] for name in covariates),
     ]
-    is_numeric = y is not None and y.dtype.kind == "f" and (y % 1).any()
-    after = [] if y is None else [pd.Series(y if is_numeric else pd.Categorical(y), name=class_name)]
+    after = [] if y is None else [pd.Series(np.asarray(y, float) if is_numeric else pd.Categorical(y), name=class_name)]
     features = [column for _, column in matrix_to_columns(bags.instances, bags.feature_names, bags.levels).items()]
 
     yield f"@relation {_quote(relation)}\n\n"
@@ -45,10 +45,6 @@ def format_arff(bags: Bags, y: np.ndarray | None, relation: str) -> Iterator[str
         if instance_ids is not None:
             yield IDS_COMMENT + json.dumps(instance_ids[position].tolist(), default=str) + "\n"
         yield ",".join(cells) + "\n"
-
-
-def _unused(name: str, taken: set[str]) -> str:
-    return _unused(name + "_", taken) if name in taken else name
 
 
 def _quote(value: Any) -> str:

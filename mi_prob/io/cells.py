@@ -10,7 +10,7 @@ from mi_prob.io.frames import Roles
 
 MISSING = ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null"]
 
-_FORMULA = r"'*[=+\-@\t\r]"
+_FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
 _COMMA_NUMBER = r"[+-]?\d*,\d+(?:[eE][+-]?\d+)?"
 _COULD_BE_THOUSANDS = r"[+-]?[1-9]\d{0,2},\d{3}"
 # Amounts, percentages, dates and the like, which must not pass for categories.

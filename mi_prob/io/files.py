@@ -12,14 +12,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from mi_prob._support.checks import check_count, check_one_per_bag, has_several_per_bag
+from mi_prob._support.checks import check_count
+from mi_prob._support.per_bag import check_one_per_bag, has_several_per_bag, looks_measured, stated_order, with_order
 from mi_prob.bags import Bags, as_bags
 from mi_prob.io.arff import read_arff
 from mi_prob.io.arff_writer import format_arff
 from mi_prob.io.folders import read_folder
 from mi_prob.io.frames import ALL_OTHERS, Column, Columns
-from mi_prob.io.paths import as_path
-from mi_prob.io.tables import open_text, read_delimited, read_parquet, read_workbook, write_table
+from mi_prob.io.matlab import read_matlab
+from mi_prob.io.paths import as_path, replacing
+from mi_prob.io.table_writer import write_table
+from mi_prob.io.tables import open_text, read_delimited, read_parquet
+from mi_prob.io.workbooks import read_workbook
 
 
 def read_bags(
@@ -44,15 +48,15 @@ def read_bags(
 ) -> tuple[Bags, np.ndarray | None]:
     """Read bags from a file or a folder. Returns the bags and their labels, or None if there are none.
 
-    `.arff` is read as ARFF, `.parquet` as Parquet, `.xlsx` as a workbook and anything else as delimited text. ARFF and
-    text may be gzipped (`.gz`). A table has one row per instance. A folder has one `.npy` or `.h5` file per bag, named
-    by its id, and the options for tables then apply to its table of labels.
+    `.arff` is read as ARFF, `.parquet` as Parquet, `.xlsx` as a workbook, `.mat` as MATLAB variables and anything else
+    as delimited text. ARFF and text may be gzipped (`.gz`). A table has one row per instance. A folder has one `.npy`
+    or `.h5` file per bag, named by its id, and the options for tables then apply to its table of labels.
 
     Parameters
     ----------
     bag, label, instance_id, covariates, drop, nominal : columns, by name or position
         As in `from_frame`. Relational ARFF needs none: its first attribute is the bag id, its last the label, and any
-        other outside the bag a covariate.
+        other outside the bag a covariate. In a MATLAB file, `bag` and `label` name variables.
     instance_labels : as in `from_frame`
     header : whether the first row holds the column names
     sep : the character between cells, default whichever of tab, `;`, `|` and `,` fits
@@ -61,7 +65,7 @@ def read_bags(
     skip_rows : how many lines to pass over at the top, such as a title
     sheet : name or position of the sheet, if the workbook has several
     labels : for a folder, a table with a row per bag; default labels.csv in the folder, if there is one
-    dataset : the matrix's name in each HDF5 file; default "features", or the only matrix
+    dataset : the matrix's name in a MATLAB file or in each HDF5 file; default "features", or the only matrix
     in_memory : whether to load a folder's bags or leave them on disk; by default they are loaded up to 2 GiB
     """
     path = as_path(path, " For a DataFrame, use from_frame.")
@@ -79,9 +83,9 @@ def read_bags(
     if sep is not None and len(sep) != 1:
         raise ValueError(f"sep must be one character; got {sep!r}.")
     table: dict[str, Any] = {"header": header, "decimal": decimal, "skip_rows": skip_rows}
-    read = partial(_read_file, table=table, sep=sep, encoding=encoding, sheet=sheet)
+    read = partial(_read_file, table=table, sep=sep, encoding=encoding, sheet=sheet, dataset=dataset)
     if not path.is_dir():
-        if labels is not None or dataset is not None or in_memory is False:
+        if labels is not None or (dataset is not None and _format_of(path) != ".mat") or in_memory is False:
             raise ValueError(f"labels=, dataset= and in_memory=False are for a folder, which {path} is not.")
         return read(path, columns)
     if instance_labels or instance_id is not None or drop:
@@ -94,7 +98,7 @@ def read_bags(
 
 
 def _read_file(
-    path: Path, columns: dict[str, Any], table: dict[str, Any], sep: str | None, encoding: str, sheet: Any
+    path: Path, columns: dict[str, Any], table: dict[str, Any], sep: str | None, encoding: str, sheet: Any, dataset: Any
 ) -> tuple[Bags, np.ndarray | None]:
     try:
         match _format_of(path):
@@ -105,9 +109,11 @@ def _read_file(
                 return read_parquet(path, columns)
             case ".xlsx" | ".xlsm":
                 return read_workbook(path, columns, sheet=sheet, **table)
-            case ".xls" | ".ods" | ".mat" | ".json" | ".npy" | ".npz" | ".h5" | ".zip" as suffix:
+            case ".mat":
+                return read_matlab(path, columns, dataset)
+            case ".xls" | ".ods" | ".json" | ".npy" | ".npz" | ".h5" | ".zip" as suffix:
                 raise ValueError(
-                    f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet, xlsx, or a folder of arrays."
+                    f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet, xlsx, mat or a folder of arrays."
                 )
             case _:
                 return read_delimited(path, columns, sep=sep, encoding=encoding, **table)
@@ -122,26 +128,41 @@ def _read_file(
         raise ValueError(f"{path.name}: {error}") from None
 
 
-def write_bags(path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = None) -> None:
+def write_bags(
+    path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = None, *, numeric_label: bool | None = None
+) -> None:
     """Write bags, and their labels if given, as `.arff`, `.csv`, `.tsv` (each also with `.gz`) or `.parquet`.
 
     A table gets the columns of `Bags.to_frame` and `label`, and also takes one array of labels per bag. In CSV and TSV,
-    text that a spreadsheet would run as a formula gets an apostrophe in front, which `read_bags` takes off again.
+    text that a spreadsheet would run as a formula gets an apostrophe in front, which `read_bags` takes off again. An
+    existing file is replaced only once the new one is whole.
+
+    Parameters
+    ----------
+    numeric_label : whether ARFF declares the label numeric, for regression, or nominal
+        By default it is numeric if it has fractions, or more than 20 different numbers.
     """
     path, bags = as_path(path), as_bags(bags)
-    per_instance = has_several_per_bag(y)
-    labels: Any = y if y is None or per_instance else check_one_per_bag(y, bags, "labels")
     separators = {".csv": ",", ".tsv": "\t", ".parquet": None}
-    suffix = _format_of(path)
-    if suffix == ".arff":
-        if per_instance:
-            raise ValueError("Relational ARFF holds one label per bag. Write labelled instances as .csv or .parquet.")
-        with open_text(path, "utf-8", "wt", newline="\n") as file:
-            file.writelines(format_arff(bags, labels, relation=path.name.split(".")[0]))
-    elif suffix in separators:
-        write_table(path, bags, labels, separators[suffix])
-    else:
+    if (suffix := _format_of(path)) not in (".arff", *separators):
         raise ValueError(f"Cannot write {path.name}: the name must end in .arff, .csv, .tsv or .parquet.")
+    if (per_instance := has_several_per_bag(y)) and suffix == ".arff":
+        raise ValueError("Relational ARFF holds one label per bag. Write labelled instances as .csv or .parquet.")
+    labels: Any = y if y is None or per_instance else with_order(check_one_per_bag(y, bags, "labels"), stated_order(y))
+    with replacing(path) as draft:
+        if suffix in separators:
+            write_table(draft, bags, labels, separators[suffix])
+        else:
+            with open_text(draft, "utf-8", "wt", newline="\n") as file:
+                file.writelines(format_arff(bags, labels, path.name.split(".")[0], _is_numeric(labels, numeric_label)))
+
+
+def _is_numeric(labels: np.ndarray | None, asked: bool | None) -> bool:
+    if labels is None or labels.dtype.kind not in "biuf":
+        if asked:
+            raise ValueError("numeric_label=True needs labels that are numbers.")
+        return False
+    return bool(looks_measured(labels) or (labels % 1).any() if asked is None else asked)
 
 
 def _format_of(path: Path) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.bags.stored import SUFFIXES, StoredRows, opened
+from mi_prob.bags.stored import SUFFIXES, StoredRows, matrix_shape, opened
 
 _MOST_BYTES_BY_DEFAULT = 2 * 2**30
 TABLE_NAMES = {f"labels{suffix}" for suffix in (".csv", ".tsv", ".xlsx", ".parquet")}
@@ -74,9 +74,7 @@ def _inspect(paths: list[Path], dataset: str | None) -> StoredRows:
     shapes, is_float32 = [], True
     for path in paths:
         with opened(path, dataset) as stored:
-            if getattr(stored, "ndim", 0) != 2 or stored.dtype.kind not in "biuf":
-                raise ValueError("It must hold one matrix of numbers, with a row per instance.")
-            shapes.append(stored.shape)
+            shapes.append(matrix_shape(stored))
             is_float32 &= bool(np.can_cast(stored.dtype, np.float32))
             if shapes[-1][1] != shapes[0][1]:
                 raise ValueError(f"It has {shapes[-1][1]} features, but {paths[0].name} has {shapes[0][1]}.")

@@ -5,14 +5,18 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from mi_prob._support.checks import one_array_per_bag, preview
+from mi_prob._support.cautions import caution
+from mi_prob._support.checks import preview
+from mi_prob._support.frames import as_pandas
+from mi_prob._support.per_bag import one_array_per_bag, stated_order, with_order
 from mi_prob.bags import Bags
-from mi_prob.bags.columns import columns_to_matrix, locate
+from mi_prob.bags.columns import caution_of_spellings_in, columns_to_matrix, locate
 
 Column = str | int
 Columns = Column | Sequence[Column] | None
@@ -45,7 +49,7 @@ class Roles:
 
 
 def from_frame(
-    frame: pd.DataFrame,
+    frame: Any,
     *,
     bag: Column | None = None,
     label: Column | None = None,
@@ -57,7 +61,8 @@ def from_frame(
 ) -> tuple[Bags, np.ndarray | None]:
     """Make bags from a DataFrame with one row per instance. Returns the bags and their labels, or None.
 
-    A column is given by name or by position. Every column without another role is a feature.
+    The frame may be of pandas, Polars or Arrow. A column is given by name or by position. Every column without another
+    role is a feature. Labels are an array, or a Categorical if their column has an order that an array would lose.
 
     Parameters
     ----------
@@ -77,8 +82,8 @@ def from_frame(
     >>> bags.ids.tolist(), bags.sizes.tolist(), y.tolist()
     (['b', 'a'], [2, 1], [1, 0])
     """
-    if not isinstance(frame, pd.DataFrame):
-        raise ValueError(f"from_frame takes a pandas DataFrame; got {type(frame).__name__}.")
+    if not isinstance(frame := as_pandas(frame), pd.DataFrame):
+        raise ValueError(f"from_frame takes a DataFrame of pandas, Polars or Arrow; got {type(frame).__name__}.")
     wanted = USUAL_NAMES["bag"] if bag is None else [bag] if isinstance(bag, str) else []
     if in_index := [name for name in wanted if name in frame.index.names and name not in frame.columns]:
         frame = frame.reset_index(in_index[0])
@@ -169,10 +174,13 @@ def group_rows(
         raise ValueError("The table has no rows.")
     if (unnamed := frame[roles.bag].isna()).any():
         raise ValueError(f"Column {roles.bag!r} has no bag id in {locate(unnamed)}.")
+    is_flat = bag_of_row is None
     if bag_of_row is None:
         bag_of_row = pd.factorize(frame[roles.bag])[0]
     order, sizes = np.argsort(bag_of_row, kind="stable"), np.bincount(bag_of_row)
     ids = frame[roles.bag].to_numpy()[order[np.cumsum(sizes) - sizes]]
+    # Bags looks at the covariates that are still text.
+    caution_of_spellings_in(frame[[*roles.features, *(name for name in roles.covariates if name in roles.nominal)]])
     frame = frame.astype(dict.fromkeys(roles.nominal, "category")) if roles.nominal else frame
     instances, levels = (
         columns_to_matrix(frame[roles.features].iloc[order]) if roles.features else (np.zeros((len(frame), 1)), {})
@@ -203,8 +211,29 @@ def group_rows(
             f"Column {roles.label!r} has no label for bag {preview(ids[unlabelled])}. "
             "Remove those bags, or drop the column to read all bags without labels."
         )
-    y = labels.astype(object).infer_objects().to_numpy()
-    return bags, y.copy()
+    if is_flat:
+        _caution_of_other_labels(frame, roles, bags, set(labels.tolist()))
+    return bags, with_order(labels.astype(object).infer_objects().to_numpy().copy(), stated_order(labels))
+
+
+def _caution_of_other_labels(frame: pd.DataFrame, roles: Roles, bags: Bags, classes: set[Any]) -> None:
+    """Of the features beside the label's column that look just like it: one of its two values in each bag."""
+    if len(classes) != 2 or len(frame) < 2 * len(bags) or roles.label not in roles.columns:
+        return
+
+    def is_like_label(name: Hashable) -> bool:
+        if name not in roles.features or name in roles.nominal or set(frame[name].unique().tolist()) != classes:
+            return False
+        values = bags.instances[:, roles.features.index(name)]
+        return np.array_equal(values, np.repeat(values[bags._offsets[:-1]], bags.sizes))
+
+    place = roles.columns.index(roles.label)
+    sides = (roles.columns[:place][::-1], roles.columns[place + 1 :])
+    if alike := [name for side in sides for name in takewhile(is_like_label, side)]:
+        caution(
+            f"The columns {preview(alike)} look like further labels beside {roles.label!r}, but are read as features. "
+            f"Pass drop={alike!r}, or name them as covariates= if they are known before the label is."
+        )
 
 
 def _one_value_per_bag(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray, advice: str = "") -> pd.Series:

@@ -11,22 +11,34 @@ from typing import Any
 def as_path(path: Any, advice: str = "") -> Path:
     if not isinstance(path, str | os.PathLike):
         raise ValueError(f"Expected a path; got {type(path).__name__}.{advice}")
-    return Path(path).expanduser()
+    # Path.expanduser raises an error where there is no home folder.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, with the same ending, which takes the place of `path` if all goes well."""
-    path = path.resolve()
-    if not path.parent.is_dir() or path.is_dir():
-        raise ValueError(f"Cannot write {path}: {'it is a folder' if path.is_dir() else 'its folder does not exist'}.")
-    draft = path.with_name(f".{secrets.token_hex(4)}{''.join(path.suffixes[-2:])}")
+    if path.exists() and not (path.is_file() or path.is_dir()):
+        yield path  # A pipe or a device has no old contents to keep, and must not be replaced.
+        return
+    target = path.resolve()
+    if not target.parent.is_dir():
+        raise FolderMissingError(f"Cannot write {path}: its folder does not exist.")
+    if target.is_dir():
+        raise ValueError(f"Cannot write {path}: it is a folder.")
+    if target.exists() and not os.access(target, os.W_OK):
+        raise PermissionError(f"Cannot write {path}: it is read-only.")
+    draft = target.with_name(f".{secrets.token_hex(4)}{''.join(path.suffixes[-2:])}")
     try:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
+        if target.exists():
+            draft.chmod(target.stat().st_mode)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+class FolderMissingError(FileNotFoundError, ValueError):
+    """Callers catch it as either."""

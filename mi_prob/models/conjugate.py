@@ -15,8 +15,10 @@ from jax.scipy.special import gammaln
 from mi_prob.batch import BagStatistics
 from mi_prob.models.two_level import VARIANCE_FLOOR, Positive, Priors, Sites, observe_features
 
-# Beyond these bounds, the prior is as good as a point or as two spikes, and lnΓ differences lose their digits.
-_SHAPE = Positive(2, 2, 1e-3, 1e6)
+# Beyond these bounds, the prior is as good as two spikes or as a point.
+SHAPE = Positive(2, 2, 1e-3, 1e12)
+WITHIN_VARIANCE = Positive(0.3, 3, VARIANCE_FLOOR**2, 1e4)
+_STIRLING_FROM = 100
 
 
 def normal_normal(
@@ -32,14 +34,27 @@ def normal_normal(
 
     A given v leaves out the constant −(n/2) log 2πv.
     """
-    sites, is_given = Sites((n_classes, batch.n_features), y, priors, flat), v is not None
+    _normal_normal(batch, Sites((n_classes, batch.n_features), y, priors, flat), v)
+
+
+def restricted_normal_normal(batch: BagStatistics, y: None = None, *, v: Any = None, **settings: Any) -> None:
+    """`normal_normal` for one class, whose maximum is REML's: the further term integrates m out under a flat prior."""
+    sites = Sites((1, batch.n_features), y, settings.get("priors"), settings.get("flat", False))
+    information = batch.weights @ _normal_normal(batch, sites, v)
+    numpyro.factor("restriction", -jnp.log(jnp.where(information > 0, information, 1)).sum() / 2)
+
+
+def _normal_normal(batch: BagStatistics, sites: Sites, v: Any) -> Array:
+    """Returns the precision with which each bag's mean measures m."""
+    is_given = v is not None
     m, w = sites.location("m"), sites.positive("w", Positive(0.3, 2, 1e-8, 1e4))
-    v = sites.given(v) if is_given else sites.positive("v", Positive(0.3, 3, VARIANCE_FLOOR**2, 1e4))
+    v = sites.given(v) if is_given else sites.positive("v", WITHIN_VARIANCE)
     n, mean, scatter = batch.standardised()
     squares = scatter / v + n * (mean - m) ** 2 / (v + n * w)
     observe_features(n, -((0 if is_given else n * jnp.log(2 * math.pi * v)) + jnp.log1p(n * w / v) + squares) / 2)
     numpyro.deterministic("bag_mean", (v * m + n * w * mean) / (v + n * w))
     numpyro.deterministic("bag_variance", jnp.broadcast_to(v, n.shape))
+    return n / (v + n * w)
 
 
 def beta_binomial(
@@ -47,7 +62,7 @@ def beta_binomial(
 ) -> None:
     """θ ~ Beta(alpha, beta); instances ~ Bernoulli(θ)."""
     sites = Sites((n_classes, batch.n_features), y, priors, flat)
-    alpha, beta = sites.positive("alpha", _SHAPE), sites.positive("beta", _SHAPE)
+    alpha, beta = sites.positive("alpha", SHAPE), sites.positive("beta", SHAPE)
     n, mean, _ = batch.standardised()
     ones, zeros, total = n * mean, n * (1 - mean), alpha + beta + n
     observe_features(n, _log_rising(alpha, ones) + _log_rising(beta, zeros) - _log_rising(alpha + beta, n))
@@ -60,11 +75,20 @@ def gamma_poisson(
 ) -> None:
     """θ ~ Gamma(shape, rate); instances ~ Poisson(θ). The constant −Σ log x! is left out."""
     sites = Sites((n_classes, batch.n_features), y, priors, flat)
-    shape, rate = sites.positive("shape", _SHAPE), sites.positive("rate", Positive(1, 5, 1e-12, 1e12))
+    shape, rate = sites.positive("shape", SHAPE), sites.positive("rate", Positive(1, 5, 1e-12, 1e18))
     n, mean, _ = batch.standardised()
     observe_features(n, _log_rising(shape, n * mean) - shape * jnp.log1p(n / rate) - n * mean * jnp.log(rate + n))
     numpyro.deterministic("bag_variance", numpyro.deterministic("bag_mean", (shape + n * mean) / (rate + n)))
 
 
 def _log_rising(start: Array, count: Array) -> Array:
-    return gammaln(start + count) - gammaln(start)
+    """lnΓ(start + count) − lnΓ(start). For a large start the two cancel, so Stirling's series is subtracted by hand."""
+    is_small = start <= _STIRLING_FROM
+    small, large = jnp.where(is_small, start, 1), jnp.where(is_small, _STIRLING_FROM, start)
+    series = (large - 0.5) * jnp.log1p(count / large) + count * (jnp.log(large + count) - 1)
+    series += _stirling_rest(large + count) - _stirling_rest(large)
+    return jnp.where(is_small, gammaln(small + count) - gammaln(small), series)
+
+
+def _stirling_rest(value: Array) -> Array:
+    return (1 / 12 - (1 / 360 - 1 / 1260 / value**2) / value**2) / value

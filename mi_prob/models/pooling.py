@@ -30,6 +30,8 @@ class Pooling:
 
     needs_probabilities: ClassVar[bool] = False
     needs_only_bag_means: ClassVar[bool] = False
+    treats_classes_alike: ClassVar[bool] = False
+    """Whether negated scores give the negated result, so that it does not matter which class is the positive one."""
     averages_scores: ClassVar[bool] = False
     """Whether one infinite score, as of an instance at a concept's centre, spoils the fit."""
     adds_up: ClassVar[bool] = False
@@ -79,7 +81,7 @@ class Geometric(Pooling):
     """The mean score. For classes P = σ(mean z): the bag's odds are the geometric mean of its instances' odds."""
 
     __name__ = "geometric"
-    needs_only_bag_means = averages_scores = True
+    needs_only_bag_means = treats_classes_alike = averages_scores = True
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         return batch.segment_mean(scores)
@@ -87,7 +89,7 @@ class Geometric(Pooling):
 
 @dataclass(frozen=True)
 class Sum(Pooling):
-    averages_scores = adds_up = True
+    treats_classes_alike = averages_scores = adds_up = True
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         return batch.segment_sum(scores)

@@ -66,6 +66,7 @@ class Arithmetic(_OfProbabilities):
     """P = mean p."""
 
     __name__ = "arithmetic"
+    treats_classes_alike = True
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         # Beyond ±40, σ is an exponential to the last digit. So a bag with no instance in between can be drawn in to

@@ -22,6 +22,7 @@ from mi_prob.batch import BagStatistics
 from mi_prob.models.distributions import Ridge, sample_array
 
 VARIANCE_FLOOR = 1e-4
+LARGEST_VARIANCE_RATIO = 1e4
 
 
 Priors = Mapping[str, dist.Distribution] | None
@@ -70,7 +71,7 @@ def two_level(
     sites = Sites((n_classes, batch.n_features), y, priors, flat)
     a = sites.positive("a", Positive(2, 2, VARIANCE_FLOOR, 1e4))
     b = sites.positive("b", Positive(5, 1.5, 0.1, 1e3))
-    w = sites.positive("w", Positive(1, 2, 1e-4, 1e4))
+    w = sites.positive("w", Positive(1, 2, 1e-4, LARGEST_VARIANCE_RATIO))
     m = sites.location("m")
     n, mean, scatter = batch.standardised()
     spread = a + scatter + n * (mean - m) ** 2 / (1 + n * w)

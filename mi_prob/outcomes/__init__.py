@@ -4,9 +4,9 @@ from typing import Any
 
 from sklearn.base import is_regressor
 
-from mi_prob._support.checks import is_per_instance, looks_measured
+from mi_prob._support.per_bag import is_per_instance, looks_measured
 from mi_prob.outcomes.base import Outcome, Tested
-from mi_prob.outcomes.classes import Classes
+from mi_prob.outcomes.classes import Classes, ClassesInOrder
 from mi_prob.outcomes.instances import InstanceClasses
 from mi_prob.outcomes.measured import Measured
 

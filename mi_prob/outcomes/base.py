@@ -14,7 +14,7 @@ from jax import Array
 from numpyro.distributions import Distribution
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from mi_prob._support.checks import check_values
+from mi_prob._support.per_bag import check_values
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold, Layout
 
@@ -56,7 +56,10 @@ class Outcome:
         return self, check_values(y, bags)
 
     def warning(self, y: np.ndarray) -> str | None:
-        """Why the labels may be of another kind."""
+        """Why the labels may be wrong, or of another kind."""
+        return None
+
+    def doubt_about_positive(self) -> str | None:
         return None
 
     def unlabelled(self, bags: Bags) -> np.ndarray:
@@ -66,6 +69,10 @@ class Outcome:
     def labels(self, y: np.ndarray) -> np.ndarray:
         """Back in the user's own terms."""
         return y
+
+    def as_given(self, y: np.ndarray) -> Any:
+        """In a form from which another estimator reads all that this did, such as the classes' order."""
+        return self.labels(y)
 
     def attributes(self) -> dict[str, Any]:
         """A fitted estimator's attributes that describe its labels."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
@@ -16,8 +17,9 @@ from jax import Array
 from numpyro.distributions import Distribution
 from scipy.special import expit, logsumexp
 
-from mi_prob._support.checks import check_classes, preview
+from mi_prob._support.checks import preview
 from mi_prob._support.logspace import log_complement, log_probabilities
+from mi_prob._support.per_bag import check_classes, stated_order, with_order
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold
 from mi_prob.outcomes import class_metrics
@@ -25,6 +27,8 @@ from mi_prob.outcomes.base import Outcome, Tested
 from mi_prob.outcomes.results import CVResult, from_fields
 
 _SCORERS_OF_TWO = ("f1", "jaccard", "precision", "recall", "roc_auc")
+_SAYS_POSITIVE = re.compile(r"y|yes|t|true|pos|positive|\+?[1-9]\d*(\.0*)?")
+_NEGATION = r"(no|non|not|un|in)[-_ ]?"
 
 
 class BagLabel(dist.BernoulliLogits):
@@ -44,6 +48,8 @@ class Classes(Outcome):
     """Sorted; None until labels have been read."""
     pos_label: Any = field(default=None, compare=False)
     class_weight: Any = field(default=None, compare=False)
+    stated: Any = field(default=None, compare=False)
+    """The classes in the order that the labels gave them, if they did."""
 
     kind = "classes"
     figures = ("error", "auc", "log_loss")
@@ -55,20 +61,26 @@ class Classes(Outcome):
 
     @property
     def order(self) -> np.ndarray:
-        """The index in `classes` of each code, and so also the code of each class."""
+        """The index in `classes` of each code."""
         is_flipped = self.n_classes == 2 and self.classes is not None and self.pos_label == self.classes.tolist()[0]
         return np.array([1, 0]) if is_flipped else np.arange(self.n_classes)
 
+    @property
+    def codes(self) -> np.ndarray:
+        """The code of each class."""
+        return np.argsort(self.order)
+
     def read(self, y: Any, bags: Bags) -> tuple[Classes, np.ndarray]:
         _, classes, indices = check_classes(y, bags)
-        outcome = self._of(classes, self.pos_label)
-        return outcome, outcome.order[indices]
+        outcome = self._of(classes, self.pos_label, stated_order(y))
+        return outcome, outcome.codes[indices]
 
-    def _of(self, classes: np.ndarray, pos_label: Any) -> Classes:
+    def _of(self, classes: np.ndarray, pos_label: Any, stated: Any = None) -> Classes:
         if pos_label is not None and pos_label not in classes.tolist():
             raise ValueError(f"pos_label={pos_label!r} is not among the classes {preview(classes)}.")
-        positive = classes.tolist()[-1] if pos_label is None else pos_label
-        return self._type_for(classes)(len(classes), classes, positive, self.class_weight)
+        stated = None if stated is None else sorted(classes.tolist(), key=list(stated).index)
+        positive = (stated or classes.tolist())[-1] if pos_label is None else pos_label
+        return self._type_for(classes)(len(classes), classes, positive, self.class_weight, stated)
 
     def _type_for(self, classes: np.ndarray) -> type[Classes]:
         return Classes if len(classes) == 2 else SeveralClasses
@@ -78,11 +90,28 @@ class Classes(Outcome):
             return None
         return f"The {len(y)} bags have {self.n_classes} classes. If the labels are measured, use a regressor."
 
+    def doubt_about_positive(self) -> str | None:
+        """Why the class that sorts last may not be the one to find."""
+        if self.n_classes > 2 or self.stated or not isinstance(self.pos_label, str):
+            return None
+        other = self.classes.tolist()[0]
+        taken = self.pos_label.strip().casefold()
+        if _SAYS_POSITIVE.fullmatch(taken) or re.fullmatch(_NEGATION + re.escape(taken), other.strip().casefold()):
+            return None
+        return (
+            f"The class {self.pos_label!r} is taken as the positive one, only because it sorts last, and this model "
+            f"looks for the instances that make a bag positive. Pass pos_label={other!r} or "
+            f"pos_label={self.pos_label!r} to choose."
+        )
+
     def unlabelled(self, bags: Bags) -> np.ndarray:
         return np.zeros(len(bags), int)
 
     def labels(self, y: np.ndarray) -> np.ndarray:
         return y if self.classes is None else self.classes[self.order][y]
+
+    def as_given(self, y: np.ndarray) -> Any:
+        return with_order(self.labels(y), self.stated)
 
     def attributes(self) -> dict[str, Any]:
         return {"classes_": self.classes, "pos_label_": self.pos_label}
@@ -168,10 +197,11 @@ class Classes(Outcome):
     def as_seen_by(self, model: Any) -> Classes:
         given = [value for key, value in model.get_params().items() if key.split("__")[-1] == "pos_label"]
         classes = self.classes.tolist()
-        return replace(self, pos_label=next((label for label in classes if label in given), classes[-1]))
+        chosen = [label for label in classes if label in given]
+        return replace(self, pos_label=chosen[0] if chosen else (self.stated or classes)[-1])
 
     def tested(self, values: np.ndarray) -> Tested:
-        values = values[:, self.order]
+        values = values[:, self.codes]
         return Tested(values.argmax(axis=1), np.exp(values), values if self.shape else values[:, 1] - values[:, 0])
 
     def test(self, model: Any, bags: Bags) -> Tested:
@@ -185,7 +215,8 @@ class Classes(Outcome):
         return class_metrics.metrics(tested, truth)
 
     def replay(self, tested: Tested, truth: np.ndarray) -> tuple[Any, np.ndarray]:
-        return class_metrics.Replay(tested, self.order), self.order[truth]
+        order = np.arange(self.n_classes) if self.shape else self.order
+        return class_metrics.Replay(tested, order), order[truth]
 
     def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> CVResult:
         own = {"probabilities": kept, "classes": self.classes, "labels": self.classes[truth]}
@@ -250,3 +281,31 @@ class SeveralClasses(Classes):
             found |= {} if scores is None else {f"probability_{label}": scores[:, k]}
             found |= {} if ends is None else {f"lower_{label}": ends[:, k, 0], f"upper_{label}": ends[:, k, 1]}
         return found
+
+
+@dataclass(frozen=True)
+class ClassesInOrder(Classes):
+    """For a model to which the order of several classes may matter. Their codes follow any that the labels state."""
+
+    def _type_for(self, classes: np.ndarray) -> type[Classes]:
+        return Classes if len(classes) == 2 else SeveralClassesInOrder
+
+    def of_fitted(self, model: Any) -> Classes:
+        return self._of(model.classes_, model.pos_label_, getattr(model, "class_order_", None))
+
+
+@dataclass(frozen=True)
+class SeveralClassesInOrder(SeveralClasses):
+    @property
+    def order(self) -> np.ndarray:
+        return np.array([self.classes.tolist().index(label) for label in self.stated or self.classes.tolist()])
+
+    def attributes(self) -> dict[str, Any]:
+        return super().attributes() | {"class_order_": self.classes[self.order]}
+
+    def predict_draws(self, values: np.ndarray) -> np.ndarray:
+        return np.exp(values[..., self.codes])
+
+    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
+        has_classes = recorded.shape[2:] == self.shape
+        return expit(recorded[..., self.codes] if has_classes else recorded)

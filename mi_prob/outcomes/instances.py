@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from mi_prob._support.checks import check_instance_classes, one_array_per_bag, preview
+from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import check_instance_classes, one_array_per_bag
 from mi_prob.bags import Bags
 from mi_prob.batch import Layout
 from mi_prob.outcomes import class_metrics
@@ -20,7 +21,7 @@ class InstanceClasses(Classes):
     labels_instances = True
 
     def read(self, y: Any, bags: Bags) -> tuple[Classes, np.ndarray]:
-        _, classes, indices = check_instance_classes(y, bags.sizes)
+        _, classes, indices = check_instance_classes(y, bags)
         outcome = self._of(classes, self.pos_label)
         return outcome, one_array_per_bag(bags.split(outcome.order[indices]))
 

@@ -12,6 +12,7 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints, transforms
 
 from mi_prob.batch import Batch, Fold, Moments
+from mi_prob.batch.outliers import wild_cells
 from mi_prob.outcomes.base import Outcome, Tested
 from mi_prob.outcomes.results import CVRegressionResult, from_fields
 
@@ -26,6 +27,15 @@ class Measured(Outcome):
 
     kind = "measured labels"
     figures = ("rmse", "r2", "mae")
+
+    def warning(self, y: np.ndarray) -> str | None:
+        is_sensitive = self.noise == "normal" and self.is_standardised
+        if not (is_sensitive and (wild := wild_cells(Moments.of(y[:, None], np.ones(len(y), int))))):
+            return None
+        return (
+            f"The label at position {wild[0][0]} is {y[wild[0][0]]:g}, so far beyond the others that it decides the "
+            "fit. If it is a mistake or a code for a missing value, correct it or leave the bag out."
+        )
 
     def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
         if not self.is_standardised:

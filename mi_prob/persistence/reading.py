@@ -12,7 +12,7 @@ from sklearn.utils import Bunch
 from mi_prob.bags import Bags
 from mi_prob.bags.stored import StoredRows
 from mi_prob.batch import Encoding, Scaling, Schema
-from mi_prob.estimators.training import settings_of
+from mi_prob.estimators.settings import settings_of
 from mi_prob.inference.compiling import float64
 from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, NUMPYRO, VALUES, wrapper_type
 

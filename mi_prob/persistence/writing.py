@@ -75,7 +75,8 @@ class Writer:
             return "scaling", self._all({"mean": value.mean, "inverse_scale": value.inverse_scale})
         if isinstance(value, Encoding):
             both = {"features": value.features, "covariates": value.covariates}
-            return "encoding", self._all({part: (own.names, own.named, own.levels) for part, own in both.items()})
+            schemas = {part: (own.names, own.named, own.levels, own.unused) for part, own in both.items()}
+            return "encoding", self._all(schemas)
         if isinstance(value, StoredRows):
             parts = {"files": value.files, "sizes": value.sizes, "n_columns": value.n_columns}
             return "files", self._all(parts | {"is_float32": value.is_float32, "dataset": value.dataset})
@@ -98,12 +99,15 @@ class Writer:
 
     def _of_estimator(self, model: Any) -> dict[str, Any]:
         params, at_fit = self._all(model.get_params(deep=False)), self._all(getattr(model, "_fitted_with", {}))
+        is_fitted = hasattr(model, "n_features_in_")
         public = [name for name in vars(model) if name not in params and (name[0] != "_" or name in _SKLEARN_SETTINGS)]
+        # The estimator rebuilds these from its state, which outlasts them.
+        public = [name for name in public if not (is_fitted and name in getattr(model, "_not_saved", ()))]
         return {
             "params": params,
             "fitted_with": {name: node for name, node in at_fit.items() if node != params[name]},
             "attributes": self._all({name: getattr(model, name) for name in public}),
-            "fit": self._all(model._export()) if hasattr(model, "n_features_in_") else None,
+            "fit": self._all(model._export()) if is_fitted else None,
             "table": self.write(getattr(model, "_read_with", None), "table"),
         }
 

@@ -9,7 +9,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullLocator
 from sklearn.base import clone
 
-from mi_prob._support.checks import check_count, check_one_per_bag, preview
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.per_bag import check_one_per_bag
 from mi_prob.bags import as_bags
 from mi_prob.evaluation.experiment import Experiment, plan
 from mi_prob.evaluation.validation import evaluate

@@ -8,7 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from scipy import stats
 
-from mi_prob._support.checks import check_count, is_per_instance, preview
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.per_bag import is_per_instance
 from mi_prob.plot import style
 
 _BASELINES = {"error": "majority class", "rmse": "predicting the mean"}

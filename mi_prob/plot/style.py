@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support import checks
-from mi_prob._support.checks import check_one_per_bag, flatten_per_instance, preview
+from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import check_one_per_bag, flatten_per_instance, has_several_per_bag, looks_measured
 from mi_prob.bags import Bags
 
 # Okabe and Ito's palette. Markers differ too, so that colour is never the only cue.
@@ -80,7 +80,7 @@ def groups(bags: Sized, y: Any) -> list[Group]:
         return [Group(None, np.ones(len(bags), bool), COLOURS[0], MARKERS[0])]
     labels = check_one_per_bag(y, bags, "labels")
     classes = np.unique(labels).tolist()
-    if checks.looks_measured(labels):
+    if looks_measured(labels):
         ends = np.unique(np.quantile(labels, [0, 1 / 3, 2 / 3, 1]))
         third, shades = np.digitize(labels, ends[1:-1]), ("#56B4E9", "#0072B2", "#000000")
         return [
@@ -95,8 +95,8 @@ def groups(bags: Sized, y: Any) -> list[Group]:
 
 def instance_groups(bags: Bags, y: Any) -> list[Group]:
     """With members per instance, by the instances' own labels or else their bags'."""
-    if checks.has_several_per_bag(y):
-        return groups(bags._instances, flatten_per_instance(y, bags.sizes, "y"))
+    if has_several_per_bag(y):
+        return groups(bags._instances, flatten_per_instance(y, bags, "y"))
     return [group._replace(members=np.repeat(group.members, bags.sizes)) for group in groups(bags, y)]
 
 

@@ -7,7 +7,8 @@ from matplotlib.axes import Axes
 from matplotlib.colors import SymLogNorm, to_rgba
 from matplotlib.ticker import LogLocator, NullLocator
 
-from mi_prob._support.checks import check_count, check_one_per_bag, preview
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.per_bag import check_one_per_bag
 from mi_prob.bags import as_bags
 from mi_prob.plot import style
 

@@ -12,6 +12,7 @@ from mi_prob._support.parallel import ONE_AT_A_TIME
 Groups = Mapping[str, Mapping[str, np.ndarray]]
 
 HIGH_PARETO_K = 0.7
+_SAMPLE_DIMS = ["chain", "draw"]
 
 
 class LeaveOneOut(NamedTuple):
@@ -40,7 +41,7 @@ def from_groups(groups: Groups, dims: Mapping[str, list[str]] | None = None, coo
     with _quietly() as arviz:
         if _is_old(arviz):
             return arviz.from_dict(**groups, dims=dims, coords=coords)
-        return arviz.from_dict(groups, dims=dims, coords=coords)
+        return arviz.from_dict(groups, dims=dims, coords=coords, sample_dims=_SAMPLE_DIMS)
 
 
 def set_groups(idata: Any, groups: Groups, dims: Mapping[str, list[str]], coords: Any) -> None:
@@ -72,7 +73,9 @@ def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> LeaveO
         values = log_likelihood[None, :, varies]
         idata = from_groups({"posterior": {"unused": values[..., 0]}, "log_likelihood": {"y": values}})
         with _quietly() as arviz:
-            result = arviz.loo(idata, pointwise=True, reff=float(efficiency))
+            # Without a scale, 0.23 takes that of the user's rcParams.
+            scale = {"scale": "log"} if _is_old(arviz) else {}
+            result = arviz.loo(idata, pointwise=True, reff=float(efficiency), **scale)
             elpd[varies] = result.loo_i if _is_old(arviz) else result.elpd_i
         pareto_k[varies] = np.nan_to_num(result.pareto_k.to_numpy(), nan=np.inf, posinf=np.inf)
     return LeaveOneOut(elpd, pareto_k)

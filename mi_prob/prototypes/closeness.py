@@ -26,7 +26,10 @@ class Prototypes(NamedTuple):
     ) -> tuple[Prototypes, np.ndarray]:
         """All distinct instances, or a sample in which each bag has the same chance. Also returns their rows."""
         chance = np.repeat(weights / data.sizes, data.sizes)
-        rows = sample_by_weight(chance, _CANDIDATES_PER_PROTOTYPE * most, rng)
+        rows = np.arange(len(chance))
+        if len(rows) > (count := _CANDIDATES_PER_PROTOTYPE * most):
+            order = np.lexsort((chance, data.sort_keys(scaling)))
+            rows = np.sort(order[sample_by_weight(chance[order], count, rng)])
         points = _squashed(data.features[rows], scaling)
         share = chance[rows] if len(rows) == len(chance) else np.ones(len(rows))
         share = share / share.sum()

@@ -46,12 +46,33 @@ def test_no_single_swap_shrinks_a_grown_box(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_shortest_intervals_against_enumeration(seed):
+def test_the_emptiest_interval_against_enumeration(seed):
     rng = np.random.default_rng(seed)
-    bags = [rng.integers(12, size=(size, 1)) * 1.0 for size in rng.integers(1, 5, 5)]
-    lower, upper = boxes.shortest_intervals(np.vstack(bags), np.array([len(bag) for bag in bags]))
-    assert upper - lower == min(np.ptp(choice) for choice in itertools.product(*bags))
+    bags = [rng.integers(12, size=size) * 1.0 for size in rng.integers(1, 5, 5)]
+    others, weights = rng.integers(12, size=9) * 1.0, rng.integers(1, 4, 9)
+    bag_of = np.repeat(np.arange(5), list(map(len, bags)))
+    inside, lower, upper = boxes.emptiest_interval(np.hstack(bags), bag_of, others, weights)
+    ends = [(min(choice), max(choice)) for choice in itertools.product(*bags)]
+    assert (inside, upper - lower) == min((weights @ ((others >= a) & (others <= b)), b - a) for a, b in ends)
     assert all(((bag >= lower) & (bag <= upper)).any() for bag in bags)
+
+
+@pytest.mark.parametrize(("seed", "n_features"), [(0, 4), (1, 4), (2, 1), (3, 30)])
+def test_apr_finds_an_interval_that_is_wider_than_the_background(seed, n_features):
+    """The smallest box around one instance of each positive bag lies in the background, among the negative ones."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(240) % 2
+    bags = rng.normal(size=(240, 5, n_features))
+    bags[1::2, 0, 0] = rng.uniform(4, 8, 120)
+    model = mi.IteratedAPR().fit(bags[:40], y[:40])
+    assert model.summary().index.tolist() == ["x0"]
+    assert min(model.score(bags[:40], y[:40]), model.score(bags[40:], y[40:])) >= 0.9
+
+
+def test_growth_starts_at_the_instance_nearest_to_the_minimax_box():
+    """Each bag has one value near 0, one near 10 and one near 20. The minimax box holds only those near 10."""
+    instances = np.array([0, 10, 20, 0.1, 11, 20.1, 0.2, 12, 20.2])[:, None]
+    assert boxes.tight_box(instances, np.full(3, 3)).ravel().tolist() == [10, 12]
 
 
 def test_discrimination_counts_the_margin_or_the_farthest_feature():

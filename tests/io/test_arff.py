@@ -41,6 +41,13 @@ SAVED = {
     "crlf and bom": "\ufeff" + CLEAN.replace("\n", "\r\n"),
     "spaces": CLEAN.replace('",', '" ,\t').replace("1.5,", " 1.5, ").replace("{0,1}", "{ 0, 1 }"),
     "weight of one": CLEAN.replace(",1\n", ",1,{1}\n"),
+    "weights of one, spelled out": CLEAN.replace(",1\n", ",1,{1.00}\n").replace("x numeric", "x numeric {1.0}"),
+    "a row on the @data line": CLEAN.replace("@data\n", "@DATA "),
+    "sparse instances": CLEAN.replace("1.5,red", "{0 1.5}").replace("-2,?", "{1 ?,0 -2}"),
+    "sparse rows": CLEAN.split("@data")[0] + """@data\n{1 "1.5,red\\n?,'light, blue'",2 1},{1}\n{0 'b 2',1 "-2,?"}""",
+    "an inner name like the class's": CLEAN.replace("x numeric", "class numeric"),
+    "an inner name like the id's": CLEAN.replace("attribute id", "attribute 'the colour'"),
+    "a feature named instance": CLEAN.replace("x numeric", "instance numeric"),
 }
 
 
@@ -77,7 +84,10 @@ def test_flat_file(tmp_path):
         (",1\n", ",1,{2}\n", r"Line 9 has the ARFF weight \{2\}"),
         ("1.5,red", "1.5,red,{2}", "weight"),
         ("x numeric", "x numeric {2}", "weight"),
-        ("1.5,red", "{0 1.5}", "Line 9 is a sparse"),
+        ("1.5,red", "{2 1.5}", "line 9 is sparse.*from 0 to 1"),
+        ("1.5,red", "{0 1.5, 0 2}", "line 9 is sparse.*distinct"),
+        ("x numeric", "x date 'G yyyy'", "field 'G'"),
+        ("x numeric", "x date", "'1.5' in line 9, which is not a date"),
         ("1.5,red", "1.5", "instance in line 9 has 1 values, but 2"),
         ("1.5,red", "1.5,green", "'green' in line 9"),
         ("1.5,red", "much,red", "'much' in line 9, which is not a number"),

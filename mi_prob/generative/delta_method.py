@@ -1,0 +1,81 @@
+"""Carry a point estimate's uncertainty into the bags' posteriors, for any prior (Kass and Steffey 1989).
+
+δ and θ are taken on unconstrained scales. Another δ only reweights the quadrature's nodes, so they stay where they are.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+from numpyro.distributions import Distribution, biject_to
+
+from mi_prob.inference.compiling import compiled
+from mi_prob.models.quadrature import Hierarchy
+
+Delta = dict[str, Any]
+
+
+def covariance(hierarchy: Hierarchy, delta: Delta, theta: Any, shares: Any, weights: np.ndarray) -> np.ndarray:
+    """The inverse of the observed information. A flat direction, as where the spread is estimated at 0, is left out."""
+    information = np.nan_to_num(_information(hierarchy, delta, theta, shares, weights))
+    scale = np.sqrt(np.abs(np.diag(information)))
+    scale[scale == 0] = 1
+    curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
+    curved = axes[:, curvatures > 1e-9] / scale[:, None]
+    return curved / curvatures[curvatures > 1e-9] @ curved.T
+
+
+def _around(hierarchy: Hierarchy, delta: Delta) -> tuple[Array, Callable[[Array], Distribution]]:
+    """δ as a vector, and the prior that any such vector stands for."""
+    transforms = {name: biject_to(hierarchy.prior_type.arg_constraints[name]) for name in delta}
+    vector, unravel = ravel_pytree({name: transforms[name].inv(value) for name, value in delta.items()})
+    return vector, lambda other: hierarchy.prior({name: transforms[name](own) for name, own in unravel(other).items()})
+
+
+@compiled(1)
+def _information(hierarchy: Hierarchy, delta: Delta, theta: Array, shares: Array, weights: Array) -> Array:
+    vector, prior_at = _around(hierarchy, delta)
+    fixed = jnp.log(shares) - prior_at(vector).log_prob(theta)
+    return -jax.hessian(lambda other: weights @ jax.nn.logsumexp(fixed + prior_at(other).log_prob(theta), 0))(vector)
+
+
+@compiled(1)
+def widened(hierarchy: Hierarchy, delta: Delta, theta: Array, shares: Array, uncertainty: Array) -> Array:
+    """The nodes, spread out so that each bag's variance gains that of its mean over the estimates of δ."""
+    vector, prior_at = _around(hierarchy, delta)
+    transform = biject_to(prior_at(vector).support)
+    nodes, fixed = transform.inv(theta), jnp.log(shares) - prior_at(vector).log_prob(theta)
+
+    def expected(values: Array, other: Array) -> Array:
+        return jnp.einsum("nb,nb...->b...", jax.nn.softmax(fixed + prior_at(other).log_prob(theta), axis=0), values)
+
+    gaps = nodes - (centre := expected(nodes, vector))
+    slopes = jax.jacfwd(expected, 1)(gaps, vector)
+    gained = jnp.sum(slopes @ uncertainty * slopes, axis=-1)
+    return transform(centre + gaps * jnp.sqrt(1 + gained / expected(gaps**2, vector)))
+
+
+@compiled(1)
+def spread_of_mean(hierarchy: Hierarchy, delta: Delta, uncertainty: Array, z: Array) -> list[Array]:
+    """The standard error of the prior's mean, and the points `z` standard errors away on the unconstrained scale."""
+    vector, prior_at = _around(hierarchy, delta)
+    transform = biject_to(prior_at(vector).support)
+
+    def error_of(function: Callable[[Array], Array]) -> Array:
+        slopes = jax.jacfwd(lambda other: function(mean_of(prior_at(other))))(vector)
+        return jnp.sqrt(jnp.sum(slopes @ uncertainty * slopes, axis=-1))
+
+    centre, reach = transform.inv(mean_of(prior_at(vector))), z * error_of(transform.inv)
+    ends = transform(centre - reach), transform(centre + reach)
+    return [error_of(lambda mean: mean), jnp.minimum(*ends), jnp.maximum(*ends)]
+
+
+def mean_of(prior: Distribution) -> Array:
+    try:
+        return jnp.broadcast_to(prior.mean, prior.shape())
+    except NotImplementedError:
+        return jnp.full(prior.shape(), jnp.nan)

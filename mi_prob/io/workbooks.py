@@ -1,0 +1,95 @@
+"""Read a sheet of an xlsx workbook, at a cost that follows its filled cells and not its farthest one."""
+
+import zipfile
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mi_prob._support.checks import preview
+from mi_prob.io.cells import clean_text, interpret
+from mi_prob.io.tables import Labelled, column_names, group_named, require, roles_of_header
+
+_WIDEST_GAP = 100
+
+
+def read_workbook(
+    path: Path, columns: dict[str, Any], *, header: bool, sheet: str | int | None, decimal: str | None, skip_rows: int
+) -> Labelled:
+    require("openpyxl", "xlsx")
+    with _opened(path, formulas=False) as book:
+        sheet = _choose_sheet(book, sheet)
+        stored = _as_table(_filled_rows(book[sheet], skip_rows))
+    if (cells := stored.apply(clean_text).dropna(how="all")).empty:
+        raise ValueError("The sheet has no rows.")
+    names = column_names(cells.iloc[0], header)
+    roles = roles_of_header(names, columns, header, f"row {cells.index[0]}")
+    table = cells.iloc[int(header) :].set_axis(pd.Index(names, dtype=object), axis=1)
+    as_text, empty = (roles.bag, roles.instance_id, roles.label, *roles.nominal), {}
+    for position, name in enumerate(names):
+        filled = stored.loc[table.index[table[name].notna()], position]
+        if filled.empty and isinstance(name, str):
+            empty[position] = name
+        elif name not in as_text and set(map(type, filled)) <= {int, float}:
+            # A cell that is stored as a number has no decimal mark to interpret.
+            table[name] = filled.astype(float)
+    if empty:
+        _refuse_uncomputed_formulas(path, sheet, empty)
+    return group_named(interpret(table, roles, decimal, parsed_text=False), roles)
+
+
+def _opened(path: Path, formulas: bool) -> Any:
+    import openpyxl
+
+    try:
+        return closing(openpyxl.load_workbook(path, read_only=True, data_only=not formulas, keep_links=False))
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise ValueError(f"This is not an xlsx workbook ({error}).") from None
+
+
+def _choose_sheet(book: Any, wanted: str | int | None) -> str:
+    names = [sheet.title for sheet in book.worksheets]
+    if wanted is None:
+        if len(filled := [name for name in names if any(_filled_rows(book[name]))]) != 1:
+            raise ValueError(
+                f"The workbook has {len(filled)} sheets with data; choose among {preview(names)} with sheet=."
+            )
+        return filled[0]
+    known = {str(position): name for position, name in enumerate(names)}
+    if (name := str(wanted) if wanted in names else known.get(str(wanted))) is None:
+        raise ValueError(f"There is no sheet {wanted!r}; the sheets are {preview(names)}.")
+    return name
+
+
+def _filled_rows(sheet: Any, skip_rows: int = 0) -> Iterator[list[Any]]:
+    sheet.reset_dimensions()  # Otherwise every row would be as wide as the widest.
+    rows = ([cell for cell in row if cell.value not in (None, "")] for row in sheet.iter_rows(min_row=skip_rows + 1))
+    return filter(None, rows)
+
+
+def _as_table(rows: Iterator[list[Any]]) -> pd.DataFrame:
+    table, width = {}, 0
+    for cells in rows:
+        if cells[-1].column > max(width, len(cells)) + _WIDEST_GAP:
+            raise ValueError(f"Cell {cells[-1].coordinate} lies far to the right of the table. Delete or move it.")
+        width = max(width, cells[-1].column)
+        values = table[cells[0].row] = [None] * width
+        for cell in cells:
+            values[cell.column - 1] = _value(cell)
+    return pd.DataFrame(list(table.values()), pd.Index(list(table), name="row"), dtype=object)
+
+
+def _value(cell: Any) -> Any:
+    if cell.data_type == "e":
+        return np.nan
+    return int(cell.value) if isinstance(cell.value, float) and cell.value.is_integer() else cell.value
+
+
+def _refuse_uncomputed_formulas(path: Path, sheet: str, empty: dict[int, str]) -> None:
+    with _opened(path, formulas=True) as book:
+        formulas = {cell.column - 1 for row in _filled_rows(book[sheet]) for cell in row if cell.data_type == "f"}
+    if names := [name for position, name in empty.items() if position in formulas]:
+        raise ValueError(f"Column {names[0]!r} holds formulas without values. Open and save the file in a spreadsheet.")
