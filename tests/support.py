@@ -1,5 +1,6 @@
 """Small data sets and independent formulas that several test files use."""
 
+import shutil
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from sklearn.linear_model import LogisticRegression
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data folder is absent")
+WEKA = Path("/usr/share/java/weka.jar")
+needs_weka = pytest.mark.skipif(not (WEKA.exists() and shutil.which("java")), reason="Weka is not installed")
 
 
 def toy_bags(n_bags=40, n_features=3, seed=0, largest=5, smallest=2):

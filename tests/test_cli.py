@@ -1,12 +1,14 @@
 import json
+import os
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
 
 import mi_prob as mi
-from mi_prob.cli import main
+from mi_prob.cli import cache, main
 from tests.support import toy_bags
 
 BAGS, Y = toy_bags()
@@ -142,3 +144,35 @@ def test_other_kinds_of_labels(simulator, settings, models, heading, tmp_path, c
     assert main(["simulate", simulator, path, "--bags", "40", *settings]) == 0
     assert main(["compare", path, "--cv", "2", "--repeats", "1", *models]) == 0
     assert heading in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("error", [MemoryError(), RuntimeError("RESOURCE_EXHAUSTED: Out of memory allocating 9 bytes")])
+def test_too_little_memory_is_one_line(error, monkeypatch, capsys):
+    monkeypatch.setattr(mi.datasets, "load_musk1", mock.Mock(side_effect=error))
+    assert main(["describe", "musk1"]) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert "not enough memory" in line
+
+
+def test_without_a_home_folder_there_is_no_cache(monkeypatch):
+    monkeypatch.setattr("os.environ", {})
+    monkeypatch.setattr("pwd.getpwuid", mock.Mock(side_effect=KeyError))
+    cache.switch_on()
+    assert os.environ == {}
+
+
+@pytest.mark.thorough
+def test_a_damaged_cache_heals_without_a_word(tmp_path):
+    mi.write_bags(tmp_path / "d.csv", np.random.default_rng(0).normal(size=(20, 2, 2)), [0, 1] * 10)
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    command = [sys.executable, "-m", "mi_prob", "fit", "d.csv", "model", "--model", "naive_bayes", "--force"]
+
+    def fit():
+        own = environment | {"XDG_CACHE_HOME": str(tmp_path)}
+        return subprocess.run(command, cwd=tmp_path, env=own, capture_output=True, text=True, check=True).stderr
+
+    fit()
+    entry = max((tmp_path / "mi-prob").glob("*-cache"), key=lambda path: path.stat().st_size)
+    os.truncate(entry, 100)
+    assert fit() == ""
+    assert entry.stat().st_size > 100

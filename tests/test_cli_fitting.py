@@ -1,4 +1,5 @@
 import io
+import json
 import warnings
 
 import h5py
@@ -129,3 +130,31 @@ def test_a_file_from_fit_in_any_release_still_knows_its_columns(model, tmp_path,
     PLAIN.to_frame().rename(columns={"bag": "molecule"}).to_csv(tmp_path / "a.csv", index=False)
     found = pd.read_csv(io.StringIO(run(capsys, "predict", model, tmp_path / "a.csv")))
     assert_allclose(found.probability_yes, mi.CitationKNN().fit(PLAIN, Y).predict_proba(PLAIN)[:, 1])
+
+
+@pytest.mark.parametrize(("typed", "weights"), [(["balanced"], "balanced"), (["1=5", "0=0.5"], {1: 5, 0: 0.5})])
+def test_class_weights(tmp_path, capsys, typed, weights):
+    mi.write_bags(data := tmp_path / "d.csv", PLAIN, 1 * (Y == "yes"))
+    run(capsys, "fit", data, tmp_path / "model", "--model", "citation_knn", "--class-weight", *typed)
+    assert mi.load(tmp_path / "model").class_weight == weights
+    flags = ["--models", "citation_knn", "--cv", 4, "--repeats", 1, "--json", "--class-weight"]
+    expected = mi.cross_validate(mi.CitationKNN(class_weight=weights), *mi.read_bags(data), 4, 1).log_loss
+    assert json.loads(run(capsys, "compare", data, *flags, *typed))["models"][0]["log_loss"] == pytest.approx(expected)
+    assert "takes balanced, or CLASS=WEIGHT" in run(capsys, "compare", data, *flags, "5")
+    assert "takes no --class-weight" in run(capsys, "compare", data, "--models", "regression_mean", flags[-1], *typed)
+
+
+@pytest.mark.filterwarnings("default")
+def test_the_command_says_when_it_guesses_the_positive_class(tmp_path, capsys):
+    mi.write_bags(tmp_path / "d.csv", PLAIN, np.where(Y == "yes", "disease", "healthy"))
+    assert main(["fit", str(tmp_path / "d.csv"), str(tmp_path / "model"), "--model", "apr"]) == 0
+    assert "'healthy' is taken as the positive one" in (said := capsys.readouterr().err)
+    assert "--pos-label 'disease'" in said
+
+
+def test_printed_predictions_have_one_line_ending_on_windows(tmp_path, monkeypatch):
+    mi.write_bags(tmp_path / "d.csv", PLAIN)
+    monkeypatch.setattr("os.linesep", "\r\n")
+    monkeypatch.setattr("sys.stdout", io.TextIOWrapper(printed := io.BytesIO(), newline="\r\n"))
+    assert main(["predict", str(SAVED / "format2" / "citation_knn.miprob"), str(tmp_path / "d.csv")]) == 0
+    assert printed.getvalue().count(b"\r") == printed.getvalue().count(b"\r\n") == 25

@@ -4,7 +4,7 @@ import numpy as np
 
 from mi_prob.batch.moments import Moments
 
-_LEAST_GAP = 10
+_LEAST_GAP = 15
 _LEAST_INFLATION = 2
 _LARGEST_SHARE = 0.1
 _FEWEST_OTHERS = 8

@@ -177,4 +177,5 @@ def _best_coefficient(log_weights: np.ndarray, wrongness: np.ndarray) -> float:
 
 
 def _default(n_instances: int, n_features: int) -> Any:
-    return make_pipeline(Nystroem(gamma=2 / n_features, n_components=min(100, n_instances)), RidgeClassifier())
+    kernel = Nystroem(gamma=2 / n_features, n_components=min(100, n_instances)).set_output(transform="default")
+    return make_pipeline(kernel, RidgeClassifier())

@@ -14,7 +14,7 @@ from mi_prob.estimators.labels import LabelModel
 from mi_prob.inference.engine import Params, Problem, site_shapes
 from mi_prob.models import logistic, regression
 from mi_prob.outcomes import ClassesInOrder, Measured, Outcome
-from mi_prob.posterior import Axis, flat_names, spread_columns
+from mi_prob.posterior import flat_names, spread_columns
 
 
 class _UserModel(LabelModel):
@@ -167,10 +167,6 @@ class _UserProblem(Problem):
                 raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
             dims[name] = given
         return dims
-
-    def axes(self, fold: Fold, encoding: Encoding) -> dict[str, tuple[Any, Any]]:
-        """Nothing says that a user's model has no use for a constant feature's entries, so all stay."""
-        return {name: Axis(labels) for name, (labels, _) in super().axes(fold, encoding).items()}
 
     def _shapes_with(self, n_features: int, n_covariates: int) -> dict[str, tuple[int, ...]]:
         """The sites' shapes on other data. A length alone does not show that an axis runs over the features."""

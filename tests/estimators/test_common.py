@@ -10,13 +10,16 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.base import clone, is_classifier, is_regressor
+from sklearn.ensemble import BaggingClassifier
 from sklearn.exceptions import NotFittedError
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
@@ -58,7 +61,7 @@ ESTIMATORS = {
         mi.MIWrapper(make_pipeline(StandardScaler(), LogisticRegression(tol=1e-8))),
         frozenset({"instances", "nominal", "order", "lean"}),
     ),
-    "AdaBoost": Case(mi.MIAdaBoost(n_estimators=3), frozenset({"instances", "nominal", "two classes"})),
+    "AdaBoost": Case(mi.MIAdaBoost(n_estimators=3), frozenset({"instances", "nominal", "two classes", "order"})),
     "AdaBoost of stumps": Case(mi.MIAdaBoost(STUMP, 5), PLAIN | {"nominal", "two classes"}),
     "Citation-kNN": Case(mi.CitationKNN(5, 7), PLAIN | {"nominal"}),
     "APR": Case(mi.IteratedAPR(tau=0.9999999, epsilon=0.5), PLAIN | {"nominal", "two classes"}),
@@ -206,6 +209,7 @@ def test_bad_bags(estimator):
 
 
 @every
+@pytest.mark.filterwarnings("ignore:.*cannot be told apart")
 def test_bags_of_one_instance_and_three_dimensional_arrays(estimator):
     for size in (1, 2):
         cube = np.array([bag[:size] for bag in BAGS])
@@ -293,6 +297,58 @@ def test_order_does_not_matter(estimator):
     assert_same(probabilities(estimator, [bag[::-1] for bag in BAGS[::-1]], Y[::-1]), usual(estimator))
 
 
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        mi.MIPrototypes(max_prototypes=10),
+        mi.MIWrapper(BaggingClassifier()),
+        mi.MIWrapper(KNeighborsClassifier()),
+        mi.MIBagging(mi.MIAdaBoost(n_estimators=2), 2),
+        mi.IteratedAPR(),
+    ],
+    ids=["sampled prototypes", "a random learner", "a resample", "bagging", "APR"],
+)
+def test_random_choices_and_ties_do_not_follow_the_order_of_the_rows(estimator):
+    bags = [bag.round() for bag in BAGS]
+    assert_same(probabilities(estimator, [bag[::-1] for bag in bags]), probabilities(estimator, bags))
+
+
+@every
+def test_labels_weights_and_scores_follow_the_ids(estimator):
+    bags, shuffled = mi.Bags(BAGS, ids=[f"{k:03}" for k in range(40)]), np.random.default_rng(0).permutation(40)
+    labels = labels_for(estimator, BAGS, Y)
+    y, weights = (pd.Series(list(each), pd.Index(bags.ids, name="slide")).iloc[shuffled] for each in (labels, [1] * 40))
+    model = clone(estimator).fit(bags, y, weights)
+    assert_same(predictions(model, NEW), usual(estimator))
+    assert model.score(bags, y, weights * (weights.index < "020")) == pytest.approx(model.score(BAGS[:20], labels[:20]))
+    with pytest.raises(ValueError, match=r"index of the .* matches no bag id. It holds \d+, .* ids are '000'"):
+        clone(estimator).fit(bags, y.set_axis(y.index.astype(int)))
+
+
+@every
+def test_polars_frames_and_masked_padding(estimator):
+    model = fitted(estimator, [pl.DataFrame(bag, list("abc")) for bag in BAGS])
+    assert_same(predictions(model, [pl.DataFrame(bag[:, ::-1], list("cba")) for bag in NEW]), usual(estimator))
+    padded = np.ma.masked_all((40, 5, 3))
+    for row, bag in zip(padded, NEW, strict=True):
+        row[: len(bag)] = bag
+    assert_same(predictions(model, padded), usual(estimator))
+
+
+@every
+@pytest.mark.filterwarnings("ignore:.*lies on its bound", "ignore::sklearn.exceptions.ConvergenceWarning")
+def test_a_wild_row_is_named(estimator):
+    bags = mi.Bags([BAGS[0] + np.eye(len(BAGS[0]), 3)[::-1] * [0, 999, 0], *BAGS[1:]], ids=[f"m{k}" for k in range(40)])
+    with pytest.warns(UserWarning, match=r"Bag m0 holds \d{3,4}\.\d+ in feature 'x1'"):
+        fitted(estimator, bags)
+
+
+@every
+def test_bags_in_which_nothing_varies_are_refused_or_warned_of(estimator):
+    with pytest.raises((ValueError, UserWarning), match=r"(Nothing|No feature) varies"):
+        fitted(estimator, [np.ones_like(bag) for bag in BAGS])
+
+
 @every
 def test_columns_are_matched_by_name(estimator):
     model = fitted(estimator, frames(BAGS))
@@ -350,6 +406,7 @@ def awkward_frames(nominal):
 
 @pytest.mark.thorough
 @pytest.mark.parametrize("name", [name for name in ESTIMATORS if name not in LIKE_ANOTHER])
+@pytest.mark.filterwarnings("ignore:Bag .* holds", "ignore:.*training lacked", "ignore:.*lies on its bound")
 def test_batched_folds_equal_separate_fits_and_do_not_leak(name):
     estimator, traits = ESTIMATORS[name]
     tables = awkward_frames("nominal" in traits)

@@ -52,8 +52,16 @@ def test_quadrature_equals_the_closed_form_for_bags_of_1_to_1000(name, method):
     generic = mi.EmpiricalBayes(pair, method=method).fit(bags)
     assert_allclose(generic.score_samples(bags), closed.score_samples(bags), atol=1e-4, rtol=0)
     ours, exact = generic.posterior(bags), closed.posterior(bags)
-    assert_allclose(ours[["mean", "sd"]], exact[["mean", "sd"]], atol=1e-4)
-    assert (np.abs(ours[["lower", "upper"]] - exact[["lower", "upper"]]).max(axis=1) < 0.01 * exact.sd).all()
+    assert_allclose(ours["mean"], exact["mean"], atol=1e-4)
+    # A pair's intervals also gain from the uncertainty of the prior's spread. With δ taken as known, they are the same.
+    assert (ours.sd / exact.sd).between(0.99, 1.1).all()
+    ours, exact = (
+        each._fitted.family.describe_bags(each._fitted, each._new_data(bags, None, None)[1], 0.9)
+        for each in (generic, closed)
+    )
+    assert_allclose(ours[1], exact[1], atol=1e-4)
+    assert (np.abs(np.subtract(ours[2:], exact[2:])) < 0.01 * exact[1]).all()
+    assert_allclose(*(each.summary().sd.dropna() for each in (generic, closed)), rtol=0.1)
     if method == "em":
         assert len(generic.log_likelihood_path_) > 3
         assert np.diff(generic.log_likelihood_path_).min() > -1e-7
@@ -117,6 +125,8 @@ def test_the_classifier_is_one_fit_per_class_on_either_path():
         ({"family": (dist.TruncatedNormal(1, 3, low=0), dist.Normal)}, "support does not depend"),
         ({"family": "cauchy"}, "family must be"),
         ({"method": "em"}, "closed form"),
+        ({"method": "reml", "family": "gamma_poisson"}, "REML needs family='normal'"),
+        ({"method": "reml", "inference": "nuts"}, "REML is a point estimate"),
     ],
 )
 def test_bad_settings(settings, message):
@@ -127,7 +137,8 @@ def test_bad_settings(settings, message):
 def test_studies_that_agree_exactly_and_studies_without_their_errors():
     studies = np.full((4, 1, 1), 0.3)
     model = mi.EmpiricalBayes().set_output(transform="pandas")
-    assert_allclose(model.fit_transform(studies, standard_errors=0.2)["x0"], 0.3)
+    with pytest.warns(UserWarning, match="on its bound of 0"):
+        assert_allclose(model.fit_transform(studies, standard_errors=0.2)["x0"], 0.3)
     assert model.params_["w"][0] < 1e-6
     with pytest.raises(ValueError, match="cannot be told apart"):
         model.fit(studies.cumsum(axis=0))

@@ -126,7 +126,8 @@ def test_a_nominal_feature_is_its_indicators_and_an_unseen_level_sets_none():
     assert named.encoded_feature_names_.tolist() == ["x", "kind=high", "kind=low"]
     new = pd.DataFrame({"kind": ["low", "absent", None], "x": 0.3})
     expected = plain.predict_instances([[[0.3, 0, 1], [0.3, 0, 0], [0.3, np.nan, np.nan]]])
-    assert_allclose(named.predict_instances([new]), expected)
+    with pytest.warns(UserWarning, match="'kind' has levels that training lacked.*'absent'"):
+        assert_allclose(named.predict_instances([new]), expected)
 
 
 def test_most_likely_predicts_with_the_true_maximum():

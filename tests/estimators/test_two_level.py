@@ -83,6 +83,7 @@ def test_the_cut_point_has_the_fewest_errors_and_shifts_every_prediction():
     assert chosen == pytest.approx(empirical_cut_point(plain.decision_function(BAGS), Y == 1, np.ones(40)))
 
 
+@pytest.mark.filterwarnings("ignore:.*lies on its bound")
 def test_the_summary_ranks_features_and_marks_infinite_expectations():
     sim = mi.simulate.two_level(400, b=[8, 1], m=[[0, 0], [3, 0]], random_state=0)
     table = mi.TLD().fit(sim.bags, sim.y).summary()
@@ -93,7 +94,8 @@ def test_the_summary_ranks_features_and_marks_infinite_expectations():
 def assert_finite_and_free_of_units(bags, y):
     factors = np.logspace(-6, 6, bags.n_features)
     other = mi.Bags.from_flat((bags.instances + 100) * factors, bags.sizes)
-    first, second = (mi.TLD().fit(data[::2], y[::2]).predict_proba(data) for data in (bags, other))
+    with pytest.warns(UserWarning, match="the estimate of a.* lies on its bound"):
+        first, second = (mi.TLD().fit(data[::2], y[::2]).predict_proba(data) for data in (bags, other))
     assert_allclose(first, second, atol=1e-3, equal_nan=False)
 
 
@@ -123,3 +125,33 @@ def test_nominal_features_and_covariates_are_refused_by_name():
 def test_errors_are_near_those_of_xu_2003(musk, estimator, published):
     for data, error in zip(musk.values(), published, strict=True):
         assert 100 * mi.cross_validate(estimator, *data).error < error + 3
+
+
+@pytest.mark.parametrize("estimator", [mi.TLD(), mi.EmpiricalBayesClassifier()], ids=["TLD", "empirical Bayes"])
+def test_a_class_of_single_instances_has_no_variance_within_bags(estimator):
+    with pytest.warns(UserWarning, match="no bag has more than one value of 'x0'.*TLDSimple"):
+        estimator.fit([bag[:1] if label else bag for bag, label in zip(BAGS, Y, strict=True)], Y)
+
+
+@pytest.mark.parametrize("estimator", [mi.TLD, mi.TLDSimple, mi.BagNaiveBayes, mi.EmpiricalBayesClassifier])
+def test_a_floor_that_sets_a_variance_is_named_once_for_all_folds(estimator):
+    bags = [bag * [1, 1e-9 if label else 1, 1] for bag, label in zip(BAGS, Y, strict=True)]
+    with pytest.warns(UserWarning, match="For 1 of the features, 'x1', the estimate of [awv].* on its bound"):
+        assert estimator().fit(bags, Y).converged_
+    with pytest.warns(UserWarning, match="In 4 of 4 folds") as said:
+        mi.cross_validate(estimator(), bags, Y, cv=4, repeats=1)
+    assert len(said) == 1
+
+
+def test_v_can_leave_out_the_bags_without_scatter():
+    bags = [np.repeat(bag[:1], len(bag), axis=0) if k % 3 == 0 else bag for k, bag in enumerate(BAGS)]
+    found = mi.TLDSimple(skip_constant_bags=True).fit(bags, Y).params_["v"]
+    for label in (0, 1):
+        own = [bag for k, bag in enumerate(bags) if k % 3 and Y[k] == label]
+        assert_allclose(found[label], sum(bag.var(axis=0) for bag in own) / sum(1 - 1 / len(bag) for bag in own))
+
+
+@pytest.mark.thorough
+def test_that_gives_the_thesiss_leave_one_out_error_on_musk1(musk):
+    result = mi.cross_validate(mi.TLDSimple(skip_constant_bags=True), *musk["musk1"], cv="loo")
+    assert round(100 * result.error, 2) == 14.13

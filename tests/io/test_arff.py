@@ -1,11 +1,12 @@
 import gzip
+import subprocess
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import mi_prob as mi
-from tests.support import SHARED, needs_shared
+from tests.support import SHARED, WEKA, needs_shared, needs_weka
 
 CLEAN = r"""@relation toy
 @attribute id {a,'b 2'}
@@ -125,3 +126,79 @@ def test_the_uci_file_is_the_bundled_musk1(musk):
     bags, y = mi.read_bags(SHARED / "musk1_uci.data", header=False, bag=0, label=-1, drop=[1])
     assert_array_equal(bags.instances, musk["musk1"][0].instances)
     assert_array_equal(y, musk["musk1"][1])
+
+
+def relational(inner, outer, rows):
+    head = f"@relation r\n@attribute id string\n@attribute bag relational\n{inner}\n@end bag\n{outer}\n@data\n"
+    return head + "\n".join(rows) + "\n"
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [("1.1,1.10", None), ("01,1", None), ("true,True", None), ("1.1,1.2,1.3", None), ("01,2", [1, 2])],
+)
+def test_declared_classes_stay_distinct(tmp_path, levels, expected):
+    rows = [f'b{k},"{k}",{level}' for k, level in enumerate(levels.split(","))]
+    _, y = read(tmp_path, relational("@attribute x real", f"@attribute class {{{levels}}}", rows))
+    assert y.tolist() == (expected or levels.split(","))
+
+
+def test_a_feature_named_class_is_not_the_label(tmp_path):
+    bags, y = read(tmp_path, relational("@attribute class real\n@attribute x real", "", ['a,"1,2"']))
+    assert (bags.feature_names, y) == (["class", "x"], None)
+    text = relational("@attribute class real", "@attribute class {p,q}", ['a,"1\\n2",q'])
+    assert read(tmp_path, text, label="class")[1].tolist() == ["q"]
+
+
+DATES = relational(
+    '@attribute plain date\n@attribute day date "dd/MM/yy"\n@attribute zoned date "yyyy-MM-dd \'at\' HH:mm:ss.SSS Z"\n'
+    "@attribute kind {u,v}\n@attribute instance numeric",
+    "@attribute class {1.1,1.10}",
+    [
+        "a,\"2001-04-03T12:12:12,02/01/70,'1970-01-01 at 01:00:00.250 +0100',v,7\\n{4 1}\\n{}\",1.10,{1.00}",
+        '{0 b,1 "?,?,?,?,?"}',
+    ],
+).replace("@data\n", "@data ")
+# What Weka 3.6.14 reads, in UTC.
+DATES_IN_WEKA = [[986299932000, 86400000, 250, 1, 7], [0, 0, 0, 0, 1], [0] * 5, [np.nan] * 5]
+
+
+def test_dates_and_sparse_rows_as_weka_reads_them(tmp_path):
+    bags, y = read(tmp_path, DATES)
+    assert_array_equal(bags.instances, DATES_IN_WEKA)
+    assert (bags.ids.tolist(), y.tolist()) == (["a", "b"], ["1.10", "1.1"])
+
+
+@pytest.mark.thorough
+@needs_weka
+def test_weka_does_read_them_so(tmp_path):
+    (tmp_path / "toy.arff").write_text(DATES)
+    (tmp_path / "Show.java").write_text("""
+        class Show { public static void main(String[] paths) throws Exception {
+            var all = new weka.core.Instances(new java.io.FileReader(paths[0]));
+            for (int i = 0; i < all.numInstances(); i++) {
+                var bag = all.instance(i).relationalValue(1);
+                for (int j = 0; j < bag.numInstances(); j++) {
+                    for (double value : bag.instance(j).toDoubleArray()) System.out.print(value + " ");
+                    System.out.println(all.instance(i).value(2));
+        }}}}""")
+    command = ["java", "-Duser.timezone=UTC", "-cp", WEKA, tmp_path / "Show.java", tmp_path / "toy.arff"]
+    shown = np.loadtxt(subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines())
+    assert_array_equal(shown, np.column_stack([DATES_IN_WEKA, [1, 1, 1, 0]]))
+
+
+def test_sparse_rows_too_large_to_be_dense_are_refused(tmp_path):
+    attributes = "".join(f"@attribute w{k} real\n" for k in range(14_000))
+    with pytest.raises(ValueError, match=r"would need 1\.0 GiB"):
+        read(tmp_path, f"@relation r\n{attributes}@data\n" + "{0 1}\n" * 10_000, bag=0)
+
+
+@pytest.mark.parametrize("label", ["wren", None])
+def test_further_labels_are_named(tmp_path, label):
+    outer = "\n".join(f"@attribute {name} {{0,1}}" for name in ("wren", "robin", "jay"))
+    text = relational("@attribute x real", outer, ['a,"1",0,1,1', 'b,"2",1,0,0'])
+    others = ["robin", "jay"] if label else ["wren", "robin"]
+    with pytest.warns(UserWarning, match=f"{others[0]!r}, {others[1]!r} may be further labels"):
+        read(tmp_path, text, label=label)
+    assert read(tmp_path, text, label=label, drop=others)[0].covariates is None
+    assert list(read(tmp_path, text, label=label, covariates=others)[0].covariates) == others

@@ -122,3 +122,34 @@ def test_without_a_table_and_from_the_command(folder, capsys):
     assert main(["fit", str(folder), str(folder / "model"), "--labels", str(table), "--model", "citation_knn"]) == 0
     assert main(["predict", str(folder / "model"), str(folder)]) == 0
     assert "\n000," in capsys.readouterr().out
+
+
+def one_file(folder, **arrays):
+    with h5py.File(folder / "slide.h5", "w") as file:
+        for name, values in arrays.items():
+            file[name] = values
+    return folder
+
+
+@pytest.mark.parametrize("name", ["features", "feats", "tiles/embedding"])
+@pytest.mark.parametrize("in_memory", [None, False])
+def test_features_with_a_first_axis_of_one_beside_coordinates(tmp_path, name, in_memory):
+    one_file(tmp_path, **{name: ARRAYS[0][None], "coords": np.zeros((len(ARRAYS[0]), 2))})
+    np.save(tmp_path / "then.npy", ARRAYS[1][None])
+    assert_array_equal(mi.read_bags(tmp_path, in_memory=in_memory)[0].instances, np.vstack(ARRAYS[:2]))
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [
+        ({"coords": (5, 2)}, "'coords' of shape .*no matrix of features"),
+        ({"tiles/Coordinates": (5, 3), "ids": (5,)}, "no matrix of features"),
+        ({"patch_xy": (5, 2)}, "no matrix of features"),
+        ({"features": (2, 5, 8), "coords": (5, 2)}, r"the shape \(2, 5, 8\)"),
+        ({"features": (8,), "coords": (5, 2)}, r"the shape \(8,\)"),
+        ({"imgs": (5, 4, 4, 3), "corners": (5, 2)}, "name the features' matrix with dataset="),
+    ],
+)
+def test_coordinates_are_never_features(tmp_path, shapes, message):
+    with pytest.raises(ValueError, match=message):
+        mi.read_bags(one_file(tmp_path, **{name: np.zeros(shape) for name, shape in shapes.items()}))

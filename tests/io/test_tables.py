@@ -135,3 +135,46 @@ def test_workbook_numbers_positions_and_formulas(tmp_path):
 def test_options_that_would_be_misunderstood(tmp_path, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         read(tmp_path, CLEAN, **options)
+
+
+@pytest.mark.parametrize(("sep", "decimal"), [(",", None), (";", None), (";", ",")])
+def test_long_numbers_are_exact(tmp_path, sep, decimal):
+    numbers = ["0.000000000000000012345", "0.1234567890123456789", "123456789012345678.9"]
+    text = "".join(f"a{sep}{number.replace('.', ',' if sep == ';' else '.')}\n" for number in numbers)
+    (tmp_path / "t.csv").write_text(f"bag{sep}x\n{text}")
+    assert mi.read_bags(tmp_path / "t.csv", decimal=decimal)[0].instances[:, 0].tolist() == list(map(float, numbers))
+
+
+def test_a_far_cell_costs_nothing(tmp_path):
+    import openpyxl
+
+    book = openpyxl.Workbook()
+    for row in [["bag", "label", "x"], ["a", 0, 1], ["b", 1, 2]]:
+        book.active.append(row)
+    book.active["XFD900"].font = openpyxl.styles.Font(bold=True)
+    book.create_sheet("notes")["XFD1048576"] = "note"
+    book.save(tmp_path / "t.xlsx")
+    assert mi.read_bags(tmp_path / "t.xlsx", sheet=0)[0].instances.tolist() == [[1], [2]]
+    book.active["XFD1048576"] = "note"
+    book.save(tmp_path / "t.xlsx")
+    with pytest.raises(ValueError, match="Cell XFD1048576 lies far to the right"):
+        mi.read_bags(tmp_path / "t.xlsx", sheet=0)
+
+
+def test_the_advice_on_index_value_pairs_works(tmp_path):
+    (path := tmp_path / "t.svm").write_text("# a note\n1 qid:4 1:0.5 3:2\n1 qid:4 2:1\n-1 qid:9 3:7\n")
+    with pytest.raises(ValueError, match="index:value pairs") as refusal:
+        mi.read_bags(path)
+    names = {"path": str(path), "mi": mi, "pd": pd}
+    exec("import sklearn.datasets; " + str(refusal.value).split("`")[1], names)
+    assert (names["bags"].instances.tolist(), names["y"].tolist()) == ([[0.5, 0, 2], [0, 1, 0], [0, 0, 7]], [1, -1])
+    path.write_text("0:0:1 1:0.5 3:2\n1:0:1 2:1\n")
+    with pytest.raises(ValueError, match="INSTANCE:BAG:CLASS"):
+        mi.read_bags(path)
+
+
+def test_columns_that_look_like_further_labels_are_named():
+    frame = pd.DataFrame({"bag": [1, 1, 2, 2], "x": [0, 1, 0, 1], "wren": [0, 0, 1, 1], "jay": [1, 1, 0, 0]})
+    with pytest.warns(UserWarning, match="columns 'jay' look like further labels beside 'wren'"):
+        mi.from_frame(frame, label="wren")
+    assert mi.from_frame(frame, label="wren", covariates="jay")[0].feature_names == ["x"]

@@ -70,6 +70,9 @@ CASES = {
     "beta_binomial": (mi.EmpiricalBayesClassifier("beta_binomial"), FLAGS, Y),
     "wrapper": (mi.MIWrapper(), PLAIN, Y),
     "adaboost": (mi.MIAdaBoost(LogisticRegression(), 2), PLAIN, Y),
+    "wrapper_as_arrays": (mi.MIWrapper(), PLAIN, np.arange(24) % 3),
+    "adaboost_as_arrays": (mi.MIAdaBoost(n_estimators=2), PLAIN, Y),
+    "reml": (mi.EmpiricalBayes(method="reml"), PLAIN, None),
     "citation_knn": (mi.CitationKNN(), PLAIN, Y),
     "apr": (mi.IteratedAPR(), PLAIN, Y),
     "emdd": (mi.EMDD(2), PLAIN, Y),
@@ -79,7 +82,7 @@ CASES = {
 
 
 def extras(name):
-    return {"standard_errors": 0.5} if name == "meta_analysis" else {}
+    return {"standard_errors": 0.5} if name in ("meta_analysis", "reml") else {}
 
 
 def fit(name):

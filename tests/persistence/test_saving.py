@@ -12,6 +12,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import ExtraTreesClassifier, HistGradientBoostingClassifier
 from sklearn.exceptions import InconsistentVersionWarning
@@ -210,3 +211,34 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         mi.save(model, tmp_path / "model")
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("model", "old")]
+
+
+@pytest.mark.parametrize(
+    ("model", "n_classes", "most_for_svm"),
+    [(mi.MIAdaBoost(n_estimators=4), 2, 0), *((mi.MIWrapper(), n, most) for n in (2, 4) for most in (0, 999))],
+)
+def test_a_default_learner_is_saved_without_scikit_learns_objects(
+    model, n_classes, most_for_svm, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("mi_prob.classic.wrapper._MOST_FOR_SVM", most_for_svm)
+    fitted = clone(model).fit(PLAIN, np.arange(24) % n_classes)
+    mi.save(fitted, tmp_path / "model")
+    assert "learners.skops" not in zipfile.ZipFile(tmp_path / "model").namelist()
+    new = np.random.default_rng(0).normal(size=(50, 2, 3))
+    assert_allclose(mi.load(tmp_path / "model").predict_instances(new), fitted.predict_instances(new), atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+@pytest.mark.parametrize("name", ["wrapper", "adaboost_under_sklearn_1.6"])
+def test_a_default_learner_of_format_1_needs_none_of_scikit_learns_methods(name, monkeypatch):
+    monkeypatch.setattr("sklearn.svm.SVC.decision_function", None)
+    monkeypatch.setattr("sklearn.pipeline.Pipeline.predict", None)
+    path = SAVED / "format1" / (f"{name}.miprob" if name == "wrapper" else f"{name}.model")
+    expected = json.loads(path.with_suffix(".json").read_text())["predict_proba"]
+    assert_allclose(mi.load(path).predict_proba(PLAIN[:5]).ravel(), expected)
+
+
+def test_an_older_point_estimate_says_that_its_intervals_lack_the_means_error():
+    model = mi.load(SAVED / "format1" / "meta_analysis.miprob")
+    with pytest.warns(UserWarning, match="too narrow. Refit it"):
+        model.posterior(PLAIN, standard_errors=0.5)

@@ -218,7 +218,7 @@ def test_an_unknown_per_bag_is_refused():
             numpyro.sample("y", dist.Bernoulli(logits=numpyro.sample("effect", dist.Normal())), obs=y)
 
     with pytest.raises(ValueError, match="'effect' has an entry for each bag"):
-        mi.BagClassifier(random_effects, inference="nuts").fit(BAGS, Y)
+        mi.BagClassifier(random_effects, inference="nuts").fit(BAGS, CODES)
 
 
 @pytest.mark.slow
