@@ -119,6 +119,16 @@ def test_a_wild_covariate_and_a_wild_bag_without_weight():
     assert mi.CitationKNN().fit([BAGS[0] * 1e6, *BAGS[1:]], Y, 1.0 * (np.arange(40) > 0)).converged_
 
 
+def test_cross_validation_judges_all_bags_once_and_not_each_fold():
+    """Bag 1 bridges the gap to bag 0, but not in the fold that tests it."""
+    steps = [BAGS[0] * 0 + 50, BAGS[1] * 0 + 10, *BAGS[2:]]
+    assert wild(steps[2:] + steps[:1]) and not wild(steps)
+    mi.cross_validate(mi.CitationKNN(), steps, Y, cv=[(np.delete(np.arange(40), 1), [1])])
+    with pytest.warns(UserWarning, match="Bag 0 holds 999") as said:
+        mi.cross_validate(mi.CitationKNN(), [BAGS[0] * 0 + 999, *BAGS[1:]], Y, cv=4, repeats=1)
+    assert len(said) == 1
+
+
 def test_skewed_heavy_tailed_and_sparse_features_are_seldom_wild():
     rng, shape = np.random.default_rng(0), (60, 5, 1000)
     for cube in (

@@ -154,7 +154,8 @@ def _fit_member(data: tuple[Bags, np.ndarray, Any], model: Any, sample: np.ndarr
     bags, y, groups = data
     try:
         if isinstance(model, BagEstimator):
-            return fit_with(model, bags, y, sample_weight=weights, groups=groups)
+            with resampling():
+                return fit_with(model, bags, y, sample_weight=weights, groups=groups)
         together = sample if groups is None else groups[sample]
         return fit_with(with_group_folds(model), bags[sample], y[sample], groups=together)
     except ValueError as error:

@@ -151,6 +151,10 @@ class BagEstimator(BaseEstimator):
         self._publish()
         return self
 
+    def _screen(self, bags: Any, y: Any) -> None:
+        """Give the warnings about a whole data set, before fits to its parts."""
+        caution_of_wild_values(self._read(bags, y, None), np.ones(len(bags)))
+
     def _fit_folds(
         self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
     ) -> Iterator[tuple[Any, Callable[[], Self]]] | None:
@@ -165,7 +169,6 @@ class BagEstimator(BaseEstimator):
     def _batched_folds(
         self, training: Training, train_sets: Sequence[np.ndarray], report: Report
     ) -> Iterator[tuple[Any, Callable[[], Self]]]:
-        caution_of_wild_values(training, np.ones(len(training.y)))
         by_cause: dict[str, list[str]] = {}
         cautions: list[str] = []
         per_pass = max(1, WEIGHTS_PER_PASS // len(training.y)) if self._method() is MAP else 1

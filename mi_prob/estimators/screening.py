@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mi_prob._support.cautions import caution
+from mi_prob._support.cautions import caution, is_resampling
 from mi_prob._support.checks import preview
 from mi_prob.batch import Moments
 from mi_prob.batch.outliers import wild_cells
@@ -10,6 +10,9 @@ from mi_prob.estimators.training import Training
 
 
 def caution_of_wild_values(training: Training, weights: np.ndarray) -> None:
+    """Not for a fold or a bootstrap sample, which may lack just the bags that bridge a gap."""
+    if is_resampling():
+        return
     data, encoding, used = training.data, training.encoding, np.flatnonzero(weights)
     for schema, moments in ((encoding.features, data.moments), (encoding.covariates, data.covariate_moments)):
         moments = moments if len(used) == len(weights) else Moments(*(part[used] for part in moments))

@@ -5,6 +5,7 @@ of all bags and a function that returns the fitted model; or it returns None to 
 """
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -26,6 +27,8 @@ Scored = tuple[Tested, dict[str, float]]
 def run_folds(estimator: Any, experiment: Experiment, n_jobs: int | None, report: Report) -> Iterator[Scored]:
     """Each fold's predictions and its further scores."""
     splits, workers = experiment.splits, cluster_size()
+    if hasattr(estimator, "_screen"):
+        estimator._screen(experiment.bags, experiment.y)
     if (batched := _as_batch(experiment, estimator, splits, report)) is None:
         parts = [[split] for split in splits]
     elif workers:
@@ -61,7 +64,8 @@ def _as_batch(experiment: Experiment, estimator: Any, splits: list[Split], repor
 def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> Scored:
     train, test = split
     groups = None if experiment.groups is None else experiment.groups[train]
-    model = fit_with(clone(estimator), experiment.bags[train], experiment.y[train], groups=groups)
+    with resampling() if hasattr(estimator, "_screen") else nullcontext():
+        model = fit_with(clone(estimator), experiment.bags[train], experiment.y[train], groups=groups)
     with resampling():
         return experiment.outcome.test(model, experiment.bags[test]), _own_scores(lambda: model, experiment, test)
 
