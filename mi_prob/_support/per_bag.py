@@ -1,5 +1,6 @@
 """Values that belong to bags, such as labels, weights, groups and covariates: their alignment and their checks."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
 
@@ -61,8 +62,9 @@ def _by_id(values: Any, bag_ids: np.ndarray, what: str) -> Any:
 
 
 def _id_text(name: Any) -> str:
-    """A missing value elsewhere in its column turns the id 7 into 7.0."""
-    return str(int(name)) if isinstance(name, float | np.floating) and name % 1 == 0 else str(name)
+    """A missing value elsewhere in its column turns the id 7 into 7.0, and file names may spell accents apart."""
+    is_whole = isinstance(name, float | np.floating) and name % 1 == 0
+    return unicodedata.normalize("NFC", str(int(name) if is_whole else name))
 
 
 def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
@@ -222,7 +224,7 @@ def caution_of_spellings(distinct: Any, subject: str, advice: str = "") -> None:
     by_letters: dict[str, list[str]] = {}
     for text in distinct:
         if isinstance(text, str):
-            by_letters.setdefault(" ".join(text.casefold().split()), []).append(text)
+            by_letters.setdefault(" ".join(unicodedata.normalize("NFKC", text).casefold().split()), []).append(text)
     if alike := [text for texts in by_letters.values() if len(texts) > 1 for text in texts]:
         caution(
             f"{subject} that differ only in case or spaces, and so count as different: {preview(alike)}. "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
@@ -111,7 +112,7 @@ class Encoding:
 
 
 def spelling(level: object) -> str:
-    return str(level).removesuffix(".0")
+    return unicodedata.normalize("NFC", str(level)).removesuffix(".0")
 
 
 def _feature_schema(bags: Bags) -> Schema:

@@ -169,6 +169,7 @@ class BagEstimator(BaseEstimator):
     def _batched_folds(
         self, training: Training, train_sets: Sequence[np.ndarray], report: Report
     ) -> Iterator[tuple[Any, Callable[[], Self]]]:
+        caution_of_wild_values(training, np.ones(len(training.y)))
         by_cause: dict[str, list[str]] = {}
         cautions: list[str] = []
         per_pass = max(1, WEIGHTS_PER_PASS // len(training.y)) if self._method() is MAP else 1

@@ -27,9 +27,9 @@ Scored = tuple[Tested, dict[str, float]]
 def run_folds(estimator: Any, experiment: Experiment, n_jobs: int | None, report: Report) -> Iterator[Scored]:
     """Each fold's predictions and its further scores."""
     splits, workers = experiment.splits, cluster_size()
-    if hasattr(estimator, "_screen"):
-        estimator._screen(experiment.bags, experiment.y)
     if (batched := _as_batch(experiment, estimator, splits, report)) is None:
+        if hasattr(estimator, "_screen"):
+            estimator._screen(experiment.bags, experiment.y)
         parts = [[split] for split in splits]
     elif workers:
         # Few parts, since a batch runs the faster the larger it is.

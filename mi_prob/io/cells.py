@@ -24,7 +24,8 @@ def escape_formula(value: Any) -> Any:
 
 
 def clean_text(column: pd.Series) -> pd.Series:
-    text = column.astype("string").str.strip().str.replace(f"^'({_FORMULA})", r"\1", regex=True)
+    # An accent may be one character or two, even within one file, and both look the same.
+    text = column.astype("string").str.normalize("NFC").str.strip().str.replace(f"^'({_FORMULA})", r"\1", regex=True)
     return text.mask(text.isin([""]))
 
 

@@ -1,7 +1,9 @@
 """A folder with one array per bag, beside a table of the bags' labels."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -57,10 +59,11 @@ def read_folder(
 
 
 def _in_order_of(ids: np.ndarray, paths: list[Path], table: Path) -> list[Path]:
-    by_name = {path.name: path for path in paths} | {path.stem: path for path in paths}
-    if absent := [name for name in map(str, ids) if name not in by_name]:
+    composed = partial(unicodedata.normalize, "NFC")
+    by_name = {composed(path.name): path for path in paths} | {composed(path.stem): path for path in paths}
+    if absent := [name for name in map(str, ids) if composed(name) not in by_name]:
         raise ValueError(f"{table.name} lists bags that have no file: {preview(absent)}.")
-    ordered = [by_name[str(name)] for name in ids]
+    ordered = [by_name[composed(str(name))] for name in ids]
     if len(set(ordered)) < len(ordered):
         raise ValueError(f"{table.name} lists {Counter(ordered).most_common(1)[0][0].name} twice.")
     if unlisted := sorted(set(paths) - set(ordered)):

@@ -178,3 +178,9 @@ def test_columns_that_look_like_further_labels_are_named():
     with pytest.warns(UserWarning, match="columns 'jay' look like further labels beside 'wren'"):
         mi.from_frame(frame, label="wren")
     assert mi.from_frame(frame, label="wren", covariates="jay")[0].feature_names == ["x"]
+
+
+def test_an_accent_is_the_same_whether_it_is_one_character_or_two(tmp_path):
+    (tmp_path / "t.csv").write_text("bag,label,x\nm\u00fc,\u00e9,1\nmu\u0308,e\u0301,2\n", encoding="utf-8")
+    bags, y = mi.read_bags(tmp_path / "t.csv")
+    assert (bags.ids.tolist(), bags.sizes.tolist(), y.tolist()) == (["m\u00fc"], [2], ["\u00e9"])
