@@ -24,11 +24,13 @@ if TYPE_CHECKING:
     from mi_prob.classic import EMDD, CitationKNN, IteratedAPR, MIAdaBoost, MIBagging, MIWrapper
     from mi_prob.classic.transformers import BagSummary, InstanceTransformer
     from mi_prob.estimators import BagClassifier, BagRegressor, DiverseDensity, MILogistic, MIRegression, SemiMILogistic
+    from mi_prob.estimators.ordinal import MIOrdinal
+    from mi_prob.estimators.survival import MISurvival
     from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
     from mi_prob.inference import NUTS, SVI, Laplace
     from mi_prob.io import from_frame, from_images, read_bags, write_bags
-    from mi_prob.models import AtLeast, HierarchicalNormal, Horseshoe, Learned, MostLikely
+    from mi_prob.models import AtLeast, Attention, HierarchicalNormal, Horseshoe, Learned, MostLikely
     from mi_prob.persistence import load, save
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
@@ -39,11 +41,13 @@ _NAMES_BY_MODULE = {
     "classic": ["CitationKNN", "EMDD", "IteratedAPR", "MIAdaBoost", "MIBagging", "MIWrapper"],
     "classic.transformers": ["BagSummary", "InstanceTransformer"],
     "estimators": ["BagClassifier", "BagRegressor", "DiverseDensity", "MILogistic", "MIRegression", "SemiMILogistic"],
+    "estimators.ordinal": ["MIOrdinal"],
+    "estimators.survival": ["MISurvival"],
     "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"],
     "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
     "inference": ["NUTS", "SVI", "Laplace"],
     "io": ["from_frame", "from_images", "read_bags", "write_bags"],
-    "models": ["AtLeast", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
+    "models": ["AtLeast", "Attention", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
     "persistence": ["load", "save"],
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],

@@ -52,3 +52,13 @@ def first_huge_cell(matrix: np.ndarray) -> tuple[int, int] | None:
 def huge_message(bag: Any, where: str, value: float) -> str:
     what = "infinity" if np.isinf(value) else f"{value:g}, which is beyond ±{LARGEST_VALUE:g},"
     return f"Bag {bag} holds {what} in {where}. Use NaN for a missing value."
+
+
+def check_names(names: Any, option: str) -> list[str]:
+    """None, one name of a covariate, or a list of them."""
+    listed = [] if names is None else [names] if isinstance(names, str) or not np.iterable(names) else list(names)
+    if not all(isinstance(name, str) for name in listed) or len(set(listed)) < len(listed):
+        raise ValueError(
+            f"{option} takes the distinct names of covariates, not their values; got {preview(listed, 3)}."
+        )
+    return listed

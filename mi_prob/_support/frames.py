@@ -28,7 +28,10 @@ def as_pandas(table: Any) -> Any:
 
 
 def _with_plain_values(column: pd.Series) -> pd.Series:
-    return pd.Series(_values(nw.from_native(column, series_only=True)), column.index, name=column.name)
+    import pyarrow as pa  # It backs this column.
+
+    values = _values(nw.from_native(pa.table({"values": column})["values"], series_only=True))
+    return pd.Series(values, column.index, name=column.name)
 
 
 def _values(column: Any) -> Any:

@@ -5,6 +5,9 @@ import math
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.scipy.special import gammaln
+
+_STIRLING_FROM = 100
 
 
 @jax.custom_jvp
@@ -28,3 +31,16 @@ def log_complement(log_p: Array) -> Array:
     is_small = log_p < -math.log(2)
     small = jnp.log1p(-jnp.exp(jnp.where(is_small, log_p, -1)))
     return jnp.where(is_small, small, jnp.log(-jnp.expm1(jnp.where(is_small, -1, log_p))))
+
+
+def log_rising(start: Array, count: Array) -> Array:
+    """lnΓ(start + count) − lnΓ(start). For a large start the two cancel, so Stirling's series is subtracted by hand."""
+    is_small = start <= _STIRLING_FROM
+    small, large = jnp.where(is_small, start, 1), jnp.where(is_small, _STIRLING_FROM, start)
+    series = (large - 0.5) * jnp.log1p(count / large) + count * (jnp.log(large + count) - 1)
+    series += _stirling_rest(large + count) - _stirling_rest(large)
+    return jnp.where(is_small, gammaln(small + count) - gammaln(small), series)
+
+
+def _stirling_rest(value: Array) -> Array:
+    return (1 / 12 - (1 / 360 - 1 / 1260 / value**2) / value**2) / value

@@ -33,16 +33,26 @@ def holds_ids(index: pd.Index) -> bool:
     return any(name is not None for name in index.names) or index.dtype.kind not in "iu"
 
 
+def ids_of(index: pd.Index) -> Any:
+    """None if some are missing. The parts of a MultiIndex are joined, as in "patient/slide"."""
+    if isinstance(index, pd.MultiIndex):
+        return ["/".join(map(_id_text, parts)) for parts in index]
+    return None if index.hasnans else index
+
+
 def _by_id(values: Any, bag_ids: np.ndarray, what: str) -> Any:
-    keys, ids = pd.Index(list(map(_id_text, values.index))), pd.Index(list(map(_id_text, bag_ids)))
+    ids, index = pd.Index(list(map(_id_text, bag_ids))), values.index
+    spellings = [ids_of(index), *map(index.get_level_values, range(index.nlevels))] if index.nlevels > 1 else [index]
+    keys = max((pd.Index(list(map(_id_text, each))) for each in spellings), key=lambda own: ids.isin(own).sum())
     known = ids.isin(keys)
     if keys.equals(ids):
         return values
     both = f"It holds {preview(values.index, 3)}, and the bags' ids are {preview(bag_ids, 3)}."
     if not holds_ids(values.index):
-        if not known.all() or values.index.equals(pd.RangeIndex(len(values))):
-            return values
-        if len(keys) == len(ids):
+        # pandas turns the id 007 into 7.
+        numbers = pd.to_numeric(ids, errors="coerce")
+        is_reordering = len(index) == len(ids) and numbers.isin(index).all() and not (numbers == index).all()
+        if is_reordering and not index.equals(pd.RangeIndex(len(index))):
             caution(
                 f"The {what} are taken by position, though their index holds the bags' ids in another order. {both} "
                 "To match by id, name the index with .rename_axis('bag'); to keep the positions, use .to_numpy()."
@@ -111,7 +121,9 @@ def _advice_on_shape(labels: np.ndarray, bags: Any) -> str:
 
 
 def stated_order(y: Any) -> list[Any] | None:
-    """The categories of an ordered Categorical, or of a table's only column."""
+    """The categories of an ordered Categorical, of a table's only column, or of the first bag's instances' labels."""
+    if (isinstance(y, list) or (isinstance(y, np.ndarray) and y.ndim)) and len(y) and hasattr(y[0], "dtype"):
+        y = y[0]
     y = as_pandas(y)
     kind = y.dtypes.iloc[0] if isinstance(y, pd.DataFrame) and y.shape[1] == 1 else getattr(y, "dtype", None)
     return kind.categories.tolist() if isinstance(kind, pd.CategoricalDtype) and kind.ordered else None
@@ -123,9 +135,12 @@ def with_order(labels: np.ndarray, order: Sequence[Any] | None) -> Any:
     return labels if is_plain else pd.Categorical(labels, order, ordered=True)
 
 
-def check_classes(y: Any, bags: Sized) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def check_classes(y: Any, bags: Sized, allow_fractions: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Class labels as (the labels, their sorted classes, each label's index in those)."""
-    return _as_classes(check_one_per_bag(y, bags, "labels"), "bags")
+    found = _as_classes(check_one_per_bag(y, bags, "labels"), "bags")
+    if not allow_fractions or len(found[1]) > _MOST_CLASSES:
+        _refuse_fractions(found[1])
+    return found
 
 
 def check_instance_classes(y: Any, bags: Any, least: int = 2) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -135,7 +150,9 @@ def check_instance_classes(y: Any, bags: Any, least: int = 2) -> tuple[np.ndarra
             "Instances with labels of their own need y as one array per bag; bags.split(labels) cuts a flat one."
         )
     flat = flatten_per_instance(y, bags, "y", object)
-    return _as_classes(check_one_per_bag(flat, flat, "instances' labels"), "instances", least)
+    found = _as_classes(check_one_per_bag(flat, flat, "instances' labels"), "instances", least)
+    _refuse_fractions(found[1])
+    return found
 
 
 def is_per_instance(y: Any) -> bool:
@@ -192,13 +209,16 @@ def _as_classes(labels: np.ndarray, owners: str, least: int = 2) -> tuple[np.nda
         raise ValueError(f"The labels mix text and numbers: {preview(pd.unique(labels))}.") from None
     if len(classes) < least:
         raise ValueError(f"All {owners} belong to one class, {preview(classes)}; a classifier needs at least two.")
+    caution_of_spellings(classes, "The labels have classes")
+    return labels, classes, codes
+
+
+def _refuse_fractions(classes: np.ndarray) -> None:
     if len(classes) > 2 and classes.dtype.kind == "f" and (classes != np.round(classes)).any():
         raise ValueError(
             f"The labels are continuous ({preview(classes, 3)}), but a classifier needs classes. "
             "Use a regressor, such as MIRegression."
         )
-    caution_of_spellings(classes, "The labels have classes")
-    return labels, classes, codes
 
 
 def check_groups(groups: Any, bags: Sized) -> np.ndarray | None:

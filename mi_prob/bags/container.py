@@ -20,6 +20,7 @@ from mi_prob._support.per_bag import (
     check_one_per_bag,
     flatten_per_instance,
     holds_ids,
+    ids_of,
     is_per_instance,
     stated_order,
     with_order,
@@ -90,7 +91,7 @@ class Bags:
             flat_ids = bags.instance_ids
         else:
             if ids is None and isinstance(bags, pd.Series) and holds_ids(bags.index):
-                ids = bags.index.to_flat_index()
+                ids = ids_of(bags.index)
             stacked, flat_ids = stack_bags(bags, ids), None
         instances, sizes, found_names, found_levels = stacked
         if feature_names is None:
@@ -343,13 +344,17 @@ def _check_names(names: Sequence[str] | None, n_features: int) -> list[str]:
     return checked
 
 
+def _matched_column(column: Any, bags: Bags, name: str) -> Any:
+    """pandas would join columns by their ids, and put any list beside them in the order that results."""
+    has_ids = isinstance(column, Mapping) or (isinstance(column, pd.Series) and holds_ids(column.index))
+    return align_by_id(column, bags, f"values of {name}").array if has_ids and bags.has_ids else column
+
+
 def _check_covariates(covariates: Any, bags: Bags) -> pd.DataFrame | None:
     if covariates is None:
         return None
-    if isinstance(covariates, Mapping) and any(isinstance(each, pd.Series | Mapping) for each in covariates.values()):
-        # pandas would join the columns by their indexes, and put any list beside them in the order that results.
-        covariates = {name: align_by_id(column, bags, f"values of {name}") for name, column in covariates.items()}
-        covariates = {name: getattr(column, "array", column) for name, column in covariates.items()}
+    if isinstance(covariates, Mapping):
+        covariates = {name: _matched_column(column, bags, name) for name, column in covariates.items()}
     frame, ids = align_by_id(pd.DataFrame(as_pandas(covariates)), bags, "covariates"), bags.ids
     if len(frame) != len(ids):
         raise ValueError(f"Got {len(frame)} rows of covariates for {len(ids)} bags.")

@@ -16,7 +16,10 @@ from mi_prob._support.checks import first_huge_cell, huge_message
 
 SUFFIXES = (".npy", ".h5", ".hdf5")
 
-_NAMES_A_PLACE = re.compile(r"coord|(^|[^a-z])(xy|pos|positions?|locs?|locations?|spatial|centroids?)$", re.IGNORECASE)
+_NAMES_NO_FEATURES = re.compile(
+    r"coord|bbox|(^|[^a-z])(xy|pos|positions?|locs?|locations?|spatial|centroids?|labels?|masks?)($|[^a-z])",
+    re.IGNORECASE,
+)
 
 _NEEDS_MEMORY = (
     "This needs all instances in memory, but the bags are on disk. If they fit, use bags.load() or read them with "
@@ -134,16 +137,17 @@ def _the_matrix(file: Any) -> str:
     """The one named "features", or else the only array that could be them. Coordinates never are."""
     if hasattr(file.get("features"), "shape"):
         return "features"
-    shapes: dict[str, tuple[int, ...]] = {}
-    file.visititems(lambda name, item: shapes.update({name: item.shape} if getattr(item, "ndim", 0) else {}))
-    matrices = [name for name, shape in shapes.items() if len(shape) > 1]
-    others = [name for name in matrices if not (_NAMES_A_PLACE.search(name) and shapes[name][-1] <= 4)]
-    if len(others) == 1:
-        return others[0]
-    listed = ", ".join(f"{name!r} of shape {shape}" for name, shape in list(shapes.items())[:8]) or "no array"
+    arrays: dict[str, Any] = {}
+    file.visititems(lambda name, item: arrays.update({name: item} if getattr(item, "ndim", 0) else {}))
+    matrices = [name for name, item in arrays.items() if item.ndim > 1]
+    others = [name for name in matrices if not _NAMES_NO_FEATURES.search(name.rpartition("/")[2])]
+    listed = ", ".join(f"{name!r} of shape {item.shape}" for name, item in list(arrays.items())[:8]) or "no array"
     if matrices and not others:
-        raise ValueError(f"It holds {listed}: coordinates, but no matrix of features. Extract the features first.")
-    raise ValueError(f"It holds {listed}; name the features' matrix with dataset=.")
+        raise ValueError(f"It holds {listed}, but no matrix of features. Extract them, or name theirs with dataset=.")
+    # Under any name, two or three columns of whole numbers may be the tiles' places.
+    if len(others) != 1 or (arrays[others[0]].dtype.kind in "iu" and arrays[others[0]].shape[-1] in (2, 3)):
+        raise ValueError(f"It holds {listed}; name the features' matrix with dataset=.")
+    return others[0]
 
 
 def blocks(sizes: np.ndarray, most_rows: int) -> Iterator[tuple[slice, slice]]:

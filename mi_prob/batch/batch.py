@@ -78,6 +78,7 @@ class Batch:
     """How many times each bag counts. The engine applies them to the site "y"."""
     bag_data: dict[str, Array] = field(default_factory=dict)
     instance_data: dict[str, Array] = field(default_factory=dict)
+    learned: dict[str, Array] = field(default_factory=dict)
 
     @staticmethod
     def from_bags(bags: Any, like: Any = None, *, per_bag: Any = None, per_instance: Any = None) -> Batch:
@@ -165,6 +166,11 @@ class Batch:
         peak = jnp.where(jnp.isfinite(peak), peak, 0)
         return peak + jnp.log(self.segment_sum(jnp.exp(values - self.repeat(peak))))
 
+    def segment_softmax(self, values: Array) -> Array:
+        """Per instance, exp(values) over its sum in the bag."""
+        powers = jnp.exp(values - self.repeat(self.segment_max(jax.lax.stop_gradient(values))))
+        return powers / self.repeat(self.segment_sum(powers))
+
     def repeat(self, per_bag: Array) -> Array:
         """Give each instance its bag's value."""
         return jnp.asarray(per_bag).at[self.segment_ids].get(indices_are_sorted=True, mode="promise_in_bounds")
@@ -179,7 +185,8 @@ class Batch:
             return replace(each, values=longer(each.values), missing=None)
 
         rest = (self.segment_ids, self.sizes, self.weights, self.bag_data, self.instance_data)
-        return Batch(wider(self.columns), wider(self.covariate_columns), *jax.tree.map(longer, rest))
+        longest: Any = (*jax.tree.map(longer, rest), self.learned)
+        return Batch(wider(self.columns), wider(self.covariate_columns), *longest)
 
     def _one_per_bag(self, positions: Array) -> Batch:
         """Each bag shrunk to the instance at its position. Bags beyond the last position keep their first."""
@@ -222,5 +229,5 @@ def zero_unless(keep: Array, values: Array) -> Array:
 def _in_use(keep: Array, further: dict[str, Array], name: str) -> Array:
     """Unused rows repeat the first that is in use, since 0 is not a valid value of everything."""
     if name not in further:
-        raise KeyError(f"The batch has no further data {name!r}. Give it to Batch.from_bags; estimators take none.")
+        raise KeyError(f"The batch has no further data {name!r}. Name a covariate in per_bag=, or use Batch.from_bags.")
     return jnp.where(along_rows(keep, further[name]), further[name], jnp.asarray(further[name])[keep.argmax()])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from hashlib import blake2b
@@ -27,6 +27,8 @@ class Fold(NamedTuple):
     covariates: Scaling
     target: Scaling | None = None
     """Of a measured label that the model sees standardised."""
+    learned: Mapping[str, np.ndarray] = {}
+    """Whatever else the model takes from the training bags, such as a spline's knots. The keys are saved."""
 
     @property
     def origins(self) -> tuple[np.ndarray, np.ndarray]:
@@ -59,6 +61,7 @@ class Dataset:
 
     @classmethod
     def of(cls, bags: Bags, encoding: Encoding, per_bag: Any = (), per_instance: Any = ()) -> Dataset:
+        per_bag = dict(per_bag) | encoding.further_data(bags)
         further = (_rows(per_bag, len(bags), "bags"), _rows(per_instance, bags.sizes.sum(), "instances"))
         return cls(*encoding.encode(bags), bags.sizes, None, *further)
 

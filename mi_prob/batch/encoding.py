@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import unicodedata
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mi_prob._support.cautions import caution, is_resampling
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.bags.columns import Levels, columns_to_matrix
+
+GROUP_CODES = "(group codes)"
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,7 @@ class Schema:
     def encode(self, matrix: np.ndarray, given: Schema) -> np.ndarray:
         """Put `matrix`, which `given` describes, into this schema's order, with one indicator per nominal level."""
         sources = self._match(given)
-        if not self.levels and not given.levels:
+        if not self.names or not (self.levels or given.levels):
             return matrix if sources == list(range(matrix.shape[1])) else matrix[:, sources]
         blocks = [
             self._encode_column(name, matrix[:, source, None], given, given.names[source])
@@ -100,15 +104,51 @@ class Encoding:
 
     features: Schema
     covariates: Schema
+    groups: Levels = field(default_factory=dict)
+    """The covariates whose levels get partially pooled intercepts. They are not among `covariates`."""
+    per_bag: tuple[str, ...] = ()
+    """The covariates that a user's model reads as they are. Nor are they."""
 
     @classmethod
-    def of(cls, bags: Bags) -> Encoding:
-        covariates, schema = _covariates(bags)
-        return cls(_feature_schema(bags)._seen_in(bags._instances), schema._seen_in(covariates))
+    def of(
+        cls, bags: Bags, grouped: Collection[str] = (), per_bag: Collection[str] = (), reserved: Collection[str] = ()
+    ) -> Encoding:
+        """`reserved` covariates belong to the outcome, as an exposure does."""
+        groups = {name: tuple(pd.Categorical(covariate(bags, name, "group_effects")).categories) for name in grouped}
+        covariates, schema = _covariates(bags, without=[*grouped, *per_bag, *reserved])
+        return cls(_feature_schema(bags)._seen_in(bags._instances), schema._seen_in(covariates), groups, tuple(per_bag))
+
+    @property
+    def group_names(self) -> list[str]:
+        return [f"{name}={spelling(level)}" for name, levels in self.groups.items() for level in levels]
+
+    def further_data(self, bags: Bags) -> dict[str, np.ndarray]:
+        found = {name: covariate(bags, name, "per_bag").to_numpy() for name in self.per_bag}
+        for name, values in found.items():
+            if (missing := pd.isna(values)).any():
+                raise ValueError(f"Bag {bags.ids[missing.argmax()]} has no value of {name!r}, which per_bag names.")
+        return found | ({GROUP_CODES: self._group_codes(bags)} if self.groups else {})
+
+    def _group_codes(self, bags: Bags) -> np.ndarray:
+        """(bags, groups): positions in `group_names`, or −1 for a level that is new or missing."""
+        columns, first = [], 0
+        for name, levels in self.groups.items():
+            known = {spelling(level): code for code, level in enumerate(levels, start=first)}
+            column = covariate(bags, name, "group_effects")
+            columns.append([-1 if pd.isna(level) else known.get(spelling(level), -1) for level in column])
+            first += len(levels)
+        return np.transpose(columns)
 
     def encode(self, bags: Bags) -> tuple[np.ndarray, np.ndarray]:
         """The (instances, features) and (bags, covariates) matrices. Plain numeric features are not copied."""
         return self.features.encode(bags._instances, _feature_schema(bags)), self.covariates.encode(*_covariates(bags))
+
+
+def covariate(bags: Bags, name: str, role: str) -> pd.Series:
+    if bags.covariates is None or name not in bags.covariates:
+        found = "none" if bags.covariates is None else preview(bags.covariates)
+        raise ValueError(f"{role} names the covariate {name!r}, but the bags have {found}. Give it in covariates=.")
+    return bags.covariates[name]
 
 
 def spelling(level: object) -> str:
@@ -119,8 +159,9 @@ def _feature_schema(bags: Bags) -> Schema:
     return Schema("feature", bags.feature_names, bags.has_feature_names, bags.levels)
 
 
-def _covariates(bags: Bags) -> tuple[np.ndarray, Schema]:
-    if bags.covariates is None:
+def _covariates(bags: Bags, without: Collection[str] = ()) -> tuple[np.ndarray, Schema]:
+    frame = None if bags.covariates is None else bags.covariates.drop(columns=list(without), errors="ignore")
+    if frame is None or frame.columns.empty:
         return np.empty((len(bags), 0)), Schema("covariate", [], True, {})
-    matrix, levels = columns_to_matrix(bags.covariates)
-    return matrix, Schema("covariate", list(bags.covariates.columns), True, levels)
+    matrix, levels = columns_to_matrix(frame)
+    return matrix, Schema("covariate", list(frame.columns), True, levels)

@@ -60,6 +60,7 @@ class Layout:
 
         rest: Any = (np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes), self.sizes)
         rest += (wrap(np.ascontiguousarray(self.pad_bags(fold.weights.T).T)), self._bag_data, self._instance_data)
+        rest += (jax.tree.map(wrap, dict(fold.learned)),)
         features = columns(self._features, fold.features, self.origins[0])
         return Batch(features, columns(self._covariates, fold.covariates, self.origins[1]), *rest)
 

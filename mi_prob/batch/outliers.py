@@ -6,7 +6,8 @@ from mi_prob.batch.moments import Moments
 
 _LEAST_GAP = 15
 _LEAST_INFLATION = 2
-_LARGEST_SHARE = 0.1
+# More bags than this are a population of their own. A small data set may have up to a quarter.
+_LARGEST_SHARE, _MOST_OF_FEW = 0.1, 8
 _FEWEST_OTHERS = 8
 
 
@@ -14,13 +15,16 @@ def wild_cells(moments: Moments) -> list[tuple[int, int]]:
     """(bag, column) pairs, the wildest first, from the bags' moments alone.
 
     A bag's reach is the root mean square of its values' distances from the median bag. A few bags are wild if a wide
-    gap parts their reach from all others'. Heavy tails have no such gap. A column that most bags hold constant, as in
-    text, has no usual scale to compare with, and is passed over.
+    gap parts their reach from all others'. Skewed values seldom have such a gap. A column that most bags hold constant,
+    as in text, has no usual scale to compare with, and is passed over.
     """
     if len(moments.mean) <= _FEWEST_OTHERS:
         return []
     squares = np.where(moments.count > 0, moments.variance + (moments.mean - moments.origin()) ** 2, 0)
-    falling, most = -np.sort(-squares, axis=0), max(1, int(_LARGEST_SHARE * len(squares)))
+    falling, most = (
+        -np.sort(-squares, axis=0),
+        max(int(_LARGEST_SHARE * len(squares)), min(len(squares) // 4, _MOST_OF_FEW)),
+    )
     varying = np.count_nonzero(squares, axis=0)
     rest = np.cumsum(falling[::-1], axis=0)[::-1]
     is_gap = falling[:most] > _LEAST_GAP**2 * falling[1 : most + 1]

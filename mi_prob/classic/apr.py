@@ -19,6 +19,7 @@ from mi_prob.outcomes import Outcome
 # Positive bags × their instances × features, with which one growth's time rises.
 _MOST_WORK = 2e9
 _FEWER_FEATURES = (1, 2, 3, 4, 6, 8, 12, 16)
+_MOST_TO_NARROW = 3
 _LEAST_WIDTH = 0.05
 _ROUNDING = 1e-9
 
@@ -37,6 +38,8 @@ class _Box(NamedTuple):
     upper: np.ndarray
     widths: np.ndarray
     scaling: Scaling
+    tight: Any = None
+    """The bounds before widening, while fitting."""
 
     def depths(self, instances: np.ndarray) -> np.ndarray:
         """How far inside the nearest side each instance lies, in kernel widths; positive on the side itself."""
@@ -113,7 +116,10 @@ class IteratedAPR(PlainClassifier):
         box = self._search(positives, sizes[positive], negatives, np.arange(instances.shape[1]), sample.scaling)
         if errors(box):
             for left, counts, features in _within_emptiest_intervals(positives, sizes[positive], negatives):
-                box = min(box, self._search(left, counts, negatives, features, sample.scaling), key=errors)
+                found = self._search(left, counts, negatives, features, sample.scaling)
+                # Over many features some side always can be drawn in, which would only fit the training bags.
+                narrower = [_short_of_negatives(found, negatives)] if len(features) <= _MOST_TO_NARROW else []
+                box = min(box, found, *narrower, key=errors)
                 if not errors(box):
                     break
         return Result(box)
@@ -140,7 +146,7 @@ class IteratedAPR(PlainClassifier):
         pairs = zip(values.T, (boxes.outside(values, *tight) <= _ROUNDING).T, strict=True)
         bounds = [boxes.expand(own[inside], positives.weights[inside], self.tau, self.epsilon) for own, inside in pairs]
         lower, upper, widths = np.transpose(bounds)
-        return _Box(features, lower, upper, widths, scaling)
+        return _Box(features, lower, upper, widths, scaling, tight)
 
     def _depths(self, data: Dataset) -> np.ndarray:
         return data.map_blocks(lambda part: self._state.depths(standardised(part.features, self._state.scaling)))
@@ -154,7 +160,7 @@ class IteratedAPR(PlainClassifier):
         return data.split(expit(self._depths(data)))
 
     def _export_state(self) -> dict[str, Any]:
-        features, lower, upper, widths, scaling = self._state
+        features, lower, upper, widths, scaling, _ = self._state
         return {"chosen": features, "lower": lower, "upper": upper, "widths": widths, "feature_scaling": scaling}
 
     def _restore_state(self, saved: dict[str, Any]) -> _Box:
@@ -172,6 +178,19 @@ class IteratedAPR(PlainClassifier):
         check_is_fitted(self)
         index = pd.Index(self.encoded_feature_names_, name="feature")
         return pd.DataFrame({"lower": self.lower_, "upper": self.upper_}, index)[self.support_]
+
+
+def _short_of_negatives(box: _Box, negatives: _Rows) -> _Box:
+    """Widening goes by the box's own length, so a long box beside a narrow background would swallow it.
+
+    Each side stops halfway to the nearest negative instance that only the widening of that side let in.
+    """
+    values = negatives.values[box.depths(negatives.values) > 0][:, box.features]
+    beyond = boxes.outside(values, *box.tight)
+    decides = (beyond > _ROUNDING) & (beyond >= beyond.max(axis=1, keepdims=True))
+    (low, high), gaps = box.tight, np.where(decides, beyond, np.inf)
+    below, above = (gaps.min(axis=0, initial=np.inf, where=side) for side in (values < low, values > high))
+    return box._replace(lower=np.maximum(box.lower, low - below / 2), upper=np.minimum(box.upper, high + above / 2))
 
 
 def _within_emptiest_intervals(positives: _Rows, sizes: np.ndarray, negatives: _Rows) -> Iterator[Any]:

@@ -53,7 +53,7 @@ def tight_box(instances: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """
     offsets = np.cumsum(sizes) - sizes
     minimax = [np.maximum.reduceat(instances, offsets).min(axis=0), np.minimum.reduceat(instances, offsets).max(axis=0)]
-    points = instances[grow(instances, sizes, int(_cost(instances, *np.sort(minimax, axis=0)).argmin()))]
+    points = instances[grow(instances, sizes, _first_least(_cost(instances, *np.sort(minimax, axis=0))))]
     return np.array([points.min(axis=0), points.max(axis=0)])
 
 
@@ -66,7 +66,7 @@ def grow(instances: np.ndarray, sizes: np.ndarray, seed: int) -> np.ndarray:
         points = instances[chosen[chosen >= 0]]
         costs = _cost(instances[open_rows], points.min(axis=0), points.max(axis=0))
         # Every bag that is already inside can be taken at once.
-        taken = open_rows[costs <= costs.min() + _TIE] if costs.min() < _TIE else open_rows[[costs.argmin()]]
+        taken = open_rows[costs <= costs.min() + _TIE] if costs.min() < _TIE else open_rows[[_first_least(costs)]]
         chosen[bag_of[taken[::-1]]] = taken[::-1]
         _revisit(instances, offsets, sizes, chosen)
     return chosen
@@ -94,7 +94,13 @@ def _revisit(instances: np.ndarray, offsets: np.ndarray, sizes: np.ndarray, chos
             gains[part] -= np.maximum(beyond, 0).sum(axis=1)
         if gains.max() < _TIE:
             return
-        chosen[bags[owner[gains.argmax()]]] = rows[gains.argmax()]
+        best = _first_least(-gains)
+        chosen[bags[owner[best]]] = rows[best]
+
+
+def _first_least(costs: np.ndarray) -> int:
+    """Rounding must not settle a tie, as between whole numbers, or the order of the sums in a mean would matter."""
+    return int(np.argmax(costs <= costs.min() + _TIE / 1000))
 
 
 def _cost(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:

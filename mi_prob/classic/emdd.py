@@ -97,8 +97,10 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
         """All starts take their turns together. One that has ended takes no steps, so that the shapes stay the same."""
         best, going = list(fits), np.ones(len(fits), bool)
         paths: list[list[float]] = [[] for _ in fits]
+        # Of instances that tie, the pick must not be whichever comes first.
+        orders = list(map(np.argsort, target.data.split(target.data.sort_keys(fits[0].fold.features))))
         for turn in range(self.max_iter + 1):
-            objectives, picks = _expect(target, fits)
+            objectives, picks = _expect(target, fits, orders)
             for k in np.flatnonzero(going):
                 paths[k].append(objectives[k])
                 going[k] = objectives[k] < (1 - min(self.tol, 0.5)) * best[k].objective
@@ -143,12 +145,13 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
         return pd.DataFrame(columns, pd.Index(self.encoded_feature_names_, name="feature"))
 
 
-def _expect(target: LabelTarget, fits: list[Fit]) -> tuple[np.ndarray, np.ndarray]:
+def _expect(target: LabelTarget, fits: list[Fit], orders: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Each fit's negative log-likelihood, and the position in each bag of its most probable instance."""
     data, weights = target.data, np.array([fit.fold.weights for fit in fits])
     log_proba, logit = prediction.predict_folds(target.problem, fits, data, prediction.usual(target.problem, True))
     of_truth = np.where(weights > 0, log_proba[:, np.arange(len(target.y)), target.y], 0)
     # Padded, so that data sets of similar size share compiled code.
     picks = np.zeros((len(fits), size_class(max(len(data.sizes), 64), 1)), np.int32)
-    picks[:, : len(data.sizes)] = np.transpose([part.argmax(axis=0) for part in data.split(logit.T)])
+    parts = zip(data.split(logit.T), orders, strict=True)
+    picks[:, : len(data.sizes)] = np.transpose([order[part[order].argmax(axis=0)] for part, order in parts])
     return -(weights * of_truth).sum(axis=1), picks

@@ -70,13 +70,14 @@ def _say(level: str, message: object) -> None:
 
 
 _IN_THE_COMMAND = {
+    "order=[...]": "--order",
     "header=False": "--no-header",
     "in_memory=True": "--in-memory",
     "instance_labels=True": "--instance-labels",
     "such as MIRegression": "such as regression_prototypes or regression_mean",
 }
 _KEYWORDS = (
-    "bag|labels?|instance_id|covariates|drop|nominal|"
+    "bag|labels?|event|exposure|trials|instance_id|covariates|drop|nominal|"
     "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference|trusted"
 )
 

@@ -51,6 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", metavar="FILE", help="for the bags' predictions (default: print them)")
     predict.add_argument("--instances", metavar="FILE", help="for the instances' scores")
     predict.add_argument("--prob", type=float, default=0.9, help="of a posterior's intervals (default: 0.9)")
+    predict.add_argument("--times", nargs="+", type=float, metavar="TIME", help="at which to predict survival")
     _add_list(predict, "--trusted", "NAME", "further code that a wrapped estimator may use, as the error lists it")
     predict.add_argument("--force", action="store_true", help="replace files that exist")
 
@@ -68,11 +69,16 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _add_model_settings(parser: argparse.ArgumentParser) -> None:
-    purpose = "the linear models' penalty, or auto (default: 2; auto in regression)"
+    purpose = "the linear models' penalty, or auto (default: 2 for classes, but auto with attention; otherwise auto)"
     parser.add_argument("--ridge", type=_number_or("auto", float), help=purpose)
     parser.add_argument("--pos-label", metavar="CLASS", help="the positive class (default: the last in sorted order)")
     purpose = "balanced, or CLASS=WEIGHT for some classes (default: every bag counts once)"
     _add_list(parser, "--class-weight", "WEIGHT", purpose)
+    _add_list(parser, "--order", "CLASS", "grades from the lowest to the highest, for the ordinal models")
+    purpose = "a column, size for the bag's number of instances, or one number"
+    parser.add_argument("--exposure", metavar="COLUMN", help=f"over which a count was taken: {purpose}")
+    parser.add_argument("--trials", metavar="COLUMN", help=f"among which successes were counted: {purpose}")
+    _add_list(parser, "--group-effects", "COLUMN", "sites or batches, whose levels get partially pooled intercepts")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of all random choices (default: 0)")
 
 
@@ -84,6 +90,7 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     table = parser.add_argument_group("reading a file", "A COLUMN is a name, or a position from 0 (-1 is the last).")
     table.add_argument("--bag", metavar="COLUMN", help="bag ids (default: a column named bag or bag_id)")
     table.add_argument("--label", metavar="COLUMN", help="bag labels (default: a column named label or class)")
+    table.add_argument("--event", metavar="COLUMN", help="1 for an event and 0 for censoring; the label is then a time")
     table.add_argument("--instance-labels", action="store_true", help="each instance has a label of its own")
     table.add_argument("--instance-id", metavar="COLUMN", help="instance names")
     _add_list(table, "--covariates", "COLUMN", "columns with one value per bag")

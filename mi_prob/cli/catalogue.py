@@ -1,14 +1,34 @@
 """The models and data sets that the command knows by name. Listing them imports nothing heavy."""
 
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import mi_prob as mi
 
 DATASETS = ("musk1", "musk2")
-SIMULATORS = ("rectangles", "concepts", "regression", "semi_mi", "two_level", "two_level_simple")
+SIMULATORS = (
+    "rectangles",
+    "concepts",
+    "regression",
+    "ordinal",
+    "counts",
+    "survival",
+    "semi_mi",
+    "two_level",
+    "two_level_simple",
+)
 POOLINGS = ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
-REGRESSIONS = tuple(f"regression_{pooling}" for pooling in ("mean", "sum", "max", "learned"))
+OF_SCORES = ("mean", "sum", "max", "learned")
+# Left out of a comparison unless they are named: attention is slow to tune, and "none" reads only covariates.
+_ON_REQUEST = ("attention", "none")
+_FAMILIES: dict[str, tuple[str, dict[str, str]]] = {
+    "regression": ("MIRegression", {}),
+    "ordinal": ("MIOrdinal", {}),
+    **{noise: ("MIRegression", {"noise": noise}) for noise in ("poisson", "negative_binomial", "binomial")},
+    "survival": ("MISurvival", {}),
+}
+_FAMILY_BY_FLAG = {"event": "survival", "order": "ordinal", "trials": "binomial", "exposure": "negative_binomial"}
 OTHERS = {
     "prototypes": "MIPrototypes",
     "diverse_density": "DiverseDensity",
@@ -26,10 +46,11 @@ _NOT_OF_BAGS_CLASSES = {"regression_prototypes": "MIPrototypesRegressor", "semi_
 DEFAULT_MODEL = {"classes": "prototypes", "measured labels": "regression_prototypes", "instances' labels": "semi_mi"}
 """By the kind of outcome."""
 MODEL_HELP = (
-    f"the logistic models {', '.join(POOLINGS)} and at_least_R (such as at_least_2), each also with quadratic_ in "
-    f"front; {', '.join(OTHERS)}; any of these with bagged_ in front; for a measured label "
-    f"{', '.join(REGRESSIONS)}, each also with quadratic_ in front, and regression_prototypes; semi_mi for labelled "
-    "instances"
+    f"the logistic models {', '.join(POOLINGS + _ON_REQUEST)} and at_least_R (such as at_least_2), each also with "
+    f"quadratic_ in front; {', '.join(OTHERS)}; any of these with bagged_ in front; for other labels KIND_RULE, such "
+    f"as survival_attention, with a KIND among {', '.join(_FAMILIES)} and a RULE among "
+    f"{', '.join(OF_SCORES + _ON_REQUEST)}, each also with quadratic_ in front; regression_prototypes; semi_mi for "
+    "labelled instances"
 )
 
 
@@ -37,23 +58,38 @@ def plain_name(name: str) -> str:
     return name.lower().replace("-", "_")
 
 
-def make_model(name: str, ridge: float | str | None, seed: int, of_classes: dict[str, Any]) -> Any:
+def family_of(options: Any) -> str | None:
+    """The kind of label, if a flag implies it."""
+    return next((family for flag, family in _FAMILY_BY_FLAG.items() if getattr(options, flag) is not None), None)
+
+
+def make_models(names: Sequence[str], options: Any, of_labels: dict[str, Any]) -> dict[str, Any]:
+    models = {name: _make_model(name, options.ridge, options.seed, of_labels) for name in names}
+    for key in ("order", "exposure", "trials"):
+        if of_labels[key] is not None and not any(key in model.get_params() for model in models.values()):
+            raise ValueError(f"--{key} is for a model such as {_FAMILY_BY_FLAG[key]}_mean, and not for {names[0]}.")
+    return models
+
+
+def _make_model(name: str, ridge: float | str | None, seed: int, of_labels: dict[str, Any]) -> Any:
     plain = plain_name(name)
     if plain.startswith("bagged_"):
-        if "regression" in plain or "semi_mi" in plain:
+        if any(word in plain for word in (*_FAMILIES, "semi_mi")):
             raise ValueError(f"There is no model {name!r}: bagging is for classifiers of bags.")
-        return mi.MIBagging(make_model(plain.removeprefix("bagged_"), ridge, seed, of_classes), random_state=seed)
-    if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS)}|at_least_(\d+))", plain):
+        return mi.MIBagging(_make_model(plain.removeprefix("bagged_"), ridge, seed, of_labels), random_state=seed)
+    if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS + _ON_REQUEST)}|at_least_(\d+))", plain):
         model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], quadratic=bool(match[1]))
-    elif plain.removeprefix("quadratic_") in REGRESSIONS:
-        model = mi.MIRegression(plain.split("_")[-1], quadratic=plain not in REGRESSIONS)
-    elif class_name := (OTHERS | _NOT_OF_BAGS_CLASSES).get(plain):
-        model = getattr(mi, class_name)()
+    elif match := re.fullmatch(rf"(quadratic_)?({'|'.join(_FAMILIES)})_({'|'.join(OF_SCORES + _ON_REQUEST)})", plain):
+        class_name, own = _FAMILIES[match[2]]
+        model = getattr(mi, class_name)(match[3], quadratic=bool(match[1]), **own)
+    elif plain in (by_name := OTHERS | _NOT_OF_BAGS_CLASSES):
+        model = getattr(mi, by_name[plain])()
     else:
         raise ValueError(f"There is no model {name!r}. Choose from {MODEL_HELP}.")
     if plain == "semi_mi" and ridge == "auto":
         raise ValueError("semi_mi takes a number for --ridge.")
-    settings, known = {"ridge": ridge, "random_state": seed} | of_classes, model.get_params()
-    if of_classes["class_weight"] and "class_weight" not in known:
-        raise ValueError(f"The model {name} takes no --class-weight.")
+    settings, known = {"ridge": ridge, "random_state": seed} | of_labels, model.get_params()
+    for key in ("class_weight", "group_effects"):
+        if of_labels[key] and key not in known:
+            raise ValueError(f"The model {name} takes no --{key.replace('_', '-')}.")
     return model.set_params(**{key: value for key, value in settings.items() if key in known and value is not None})

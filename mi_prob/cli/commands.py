@@ -13,8 +13,8 @@ import mi_prob as mi
 from mi_prob._support.checks import check_count, preview
 from mi_prob._support.per_bag import is_per_instance, looks_measured, stated_order
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import DEFAULT_MODEL, POOLINGS, REGRESSIONS, make_model, plain_name
-from mi_prob.cli.data import check_new_file, class_settings, load, load_grouped, need_labels
+from mi_prob.cli.catalogue import DEFAULT_MODEL, OF_SCORES, POOLINGS, family_of, make_models, plain_name
+from mi_prob.cli.data import add_implied_covariates, check_new_file, load, load_grouped, model_settings, need_labels
 from mi_prob.cli.output import as_json, as_records, as_table
 
 _FORMATS = {
@@ -26,8 +26,8 @@ _FORMATS = {
     "seconds": "{:.1f}",
 }
 _HEADINGS = {
-    "error_sd": "sd",
-    "rmse_sd": "sd",
+    "rps": "RPS",
+    "d2": "D2",
     "auc": "AUC",
     "log_loss": "log loss",
     "rmse": "RMSE",
@@ -39,6 +39,7 @@ _HEADINGS = {
 
 def describe(options: Namespace) -> str:
     bags, y = load(options)
+    y = np.where(y.event, "event", "censored") if options.event and y is not None else y
     # Without classes, as with a measured label, there would be a row for nearly every bag.
     table = bags.describe(y if y is not None and not is_per_instance(y) and len(set(y.tolist())) <= 20 else None)
     covariates = [] if bags.covariates is None else list(bags.covariates.columns)
@@ -53,18 +54,18 @@ def describe(options: Namespace) -> str:
 
 
 def compare(options: Namespace) -> str:
-    from mi_prob.outcomes import declared_outcome  # The other subcommands do not wait for JAX.
+    from mi_prob.evaluation.experiment import shared_outcome  # The other subcommands do not wait for JAX.
 
     names = [name for given in options.models or [] for name in given.split(",")]
     options.instance_labels |= "semi_mi" in map(plain_name, names)
+    add_implied_covariates(options)
     bags, y, groups = load_grouped(options) if options.groups else (*load(options), None)
     y = need_labels(y, options)
-    of_classes = class_settings(y, options)
-    chosen = names or _usual_models(bags, y, of_classes["pos_label"])
-    models = {name: make_model(name, options.ridge, options.seed, of_classes) for name in chosen}
+    settings = model_settings(bags, y, options)
+    models = make_models(names or _usual_models(bags, y, settings["pos_label"], family_of(options)), options, settings)
     repeats = 1 if options.cv == "loo" else options.repeats
     table = mi.compare(models, bags, y, options.cv, repeats, groups, options.scoring, options.seed)
-    outcome, _ = declared_outcome(next(iter(models.values()))).read(y, bags)
+    outcome, _ = shared_outcome(list(models.values())).read(y, bags)
     loss, classes = outcome.figures[0], outcome.attributes().get("classes_", ())
     pos_label = outcome.attributes().get("pos_label_")
     baseline = table.pop(f"baseline_{loss}").iloc[0]
@@ -74,22 +75,25 @@ def compare(options: Namespace) -> str:
         return as_json(settings | {f"baseline_{loss}": baseline, "models": as_records(table)})
     table.loc[f"({outcome.baseline_name})", loss] = baseline
     cells = table.apply(lambda column: column.map(_FORMATS.get(column.name, "{:.3f}").format, na_action="ignore"))
-    cells = cells.dropna(axis=1, how="all").fillna("").rename(columns=_HEADINGS)
+    cells = cells.dropna(axis=1, how="all").fillna("").rename(columns=_HEADINGS | {f"{loss}_sd": "sd"})
     facts = [f"{len(bags):,} bags", "leave-one-out" if options.cv == "loo" else f"{repeats} x {options.cv} folds"]
     if len(classes):
         facts.append(f"positive class {pos_label!r}" if len(classes) == 2 else f"{len(classes)} classes")
     lines = [f"{options.data}: {', '.join(facts)}", "", as_table(cells)]
-    lines += ["", "p: corrected resampled t-test of the error against the first model's."] if "p" in cells else []
-    if not names and not options.instance_labels:
+    tested = "error" if loss == "rmse" else _HEADINGS.get(loss, loss)
+    lines += ["", f"p: corrected resampled t-test of the {tested} against the first model's."] if "p" in cells else []
+    if not names and not options.instance_labels and outcome.kind in DEFAULT_MODEL:
         lines.append(f"For the best prediction, also try --models {DEFAULT_MODEL[outcome.kind]}.")
     return "\n".join(lines)
 
 
-def _usual_models(bags: Bags, y: np.ndarray, pos_label: Any) -> Sequence[str]:
+def _usual_models(bags: Bags, y: np.ndarray, pos_label: Any, family: str | None) -> Sequence[str]:
+    if family:
+        return [f"{family}_{rule}" for rule in OF_SCORES]
     if is_per_instance(y):
         return ["semi_mi"]
     if looks_measured(y):
-        return REGRESSIONS
+        return [f"regression_{rule}" for rule in OF_SCORES]
     if len(np.unique(y)) > 2:
         return ["geometric", "arithmetic"]
     pos_label = (stated_order(y) or np.unique(y))[-1] if pos_label is None else pos_label

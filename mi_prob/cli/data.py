@@ -1,5 +1,6 @@
 """Read the data that the flags describe, and find out what kind of labels it has."""
 
+import re
 from argparse import Namespace
 from typing import Any
 
@@ -12,18 +13,18 @@ from mi_prob._support.per_bag import is_per_instance
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DATASETS
 from mi_prob.io.folders import TABLE_NAMES
-from mi_prob.io.frames import NameOrPosition
+from mi_prob.io.frames import NameOrPosition, find_columns
 from mi_prob.io.paths import as_path
 
 
-def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, np.ndarray | None]:
+def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, Any]:
     """`adjust(names, roles)` gives the final roles of a table's columns."""
     plain = ("sep", "decimal", "encoding", "skip_rows", "sheet", "labels", "dataset", "in_memory")
     reading = {name: getattr(options, name) for name in plain}
     reading["sep"] = "\t" if options.sep in (r"\t", "tab") else options.sep
     reading["header"] = False if options.no_header else None
     reading["instance_labels"] = options.instance_labels or None
-    for name in ("bag", "label", "instance_id", "covariates", "drop", "nominal"):
+    for name in ("bag", "label", "event", "instance_id", "covariates", "drop", "nominal"):
         given = changes.get(name, getattr(options, name))
         listed = [given] if isinstance(given, str) else given
         reading[name] = (
@@ -46,7 +47,7 @@ def load_grouped(options: Namespace) -> tuple[Bags, np.ndarray | None, np.ndarra
     """The groups are names, so a first reading takes them as it would instance ids: as written."""
     column, covariates, drop = options.groups, options.covariates or [], options.drop or []
     if as_path(options.data).is_dir():
-        return *load(options), load(options, label=[column], covariates=[])[1]  # type: ignore[return-value]
+        return *load(options), load(options, label=[column], event=None, covariates=[])[1]
     others = {"covariates": covariates, "drop": [*drop, *filter(None, [options.instance_id])]}
     try:
         named, _ = load(options, instance_id=[column], **{k: [c for c in v if c != column] for k, v in others.items()})
@@ -86,13 +87,22 @@ def need_labels(y: np.ndarray | None, options: Namespace) -> np.ndarray:
     return y
 
 
-def class_settings(y: np.ndarray, options: Namespace) -> dict[str, Any]:
-    """`pos_label` and `class_weight` as their flags spell them; None for one that is not given."""
-    classes = np.unique(np.hstack(list(y)) if is_per_instance(y) else y).tolist()
+def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
+    """What the flags say of labels and covariates, in the data's own spelling; None for one that is not given."""
+    classes = [] if options.event else np.unique(np.hstack(list(y)) if is_per_instance(y) else y).tolist()
     by_text = {str(label).lower(): label for label in classes} | {str(label): label for label in classes}
 
     def find(typed: str) -> Any:
         return by_text.get(typed, by_text.get(typed.removesuffix(".0"), typed))
+
+    def covariate(typed: str) -> str:
+        names = getattr(bags._roles, "columns", [])
+        return str(find_columns(names, NameOrPosition(typed), "covariates")[0]) if names else typed
+
+    def size(typed: str | None) -> Any:
+        return (
+            covariate(str(typed)) if _names_a_column(typed) else typed if typed in (None, "size") else float(str(typed))
+        )
 
     weights: Any = None if (given := options.class_weight) is None else "balanced"
     if given not in (None, ["balanced"]):
@@ -100,4 +110,22 @@ def class_settings(y: np.ndarray, options: Namespace) -> dict[str, Any]:
             weights = {find(name): float(value) for name, value in (each.rsplit("=", 1) for each in given)}
         except ValueError:
             raise ValueError(f"--class-weight takes balanced, or CLASS=WEIGHT; got {preview(given)}.") from None
-    return {"pos_label": None if options.pos_label is None else find(options.pos_label), "class_weight": weights}
+    return {
+        "pos_label": None if options.pos_label is None else find(options.pos_label),
+        "class_weight": weights,
+        "order": options.order and list(map(find, options.order)),
+        "exposure": size(options.exposure),
+        "trials": size(options.trials),
+        "group_effects": options.group_effects and list(map(covariate, options.group_effects)),
+    }
+
+
+def add_implied_covariates(options: Namespace) -> None:
+    """A column that a model's flag names need not be listed under --covariates too."""
+    groups = options.group_effects or []
+    if implied := [*filter(_names_a_column, (options.exposure, options.trials)), *groups]:
+        options.covariates = [*(options.covariates or []), *implied]
+
+
+def _names_a_column(size: str | None) -> bool:
+    return size not in (None, "size") and not re.fullmatch(r"[\d.]+(e[+-]?\d+)?", str(size))

@@ -11,11 +11,11 @@ import mi_prob as mi
 from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import DEFAULT_MODEL, make_model, plain_name
-from mi_prob.cli.data import check_new_file, class_settings, load, need_labels
+from mi_prob.cli.catalogue import DEFAULT_MODEL, family_of, make_models, plain_name
+from mi_prob.cli.data import add_implied_covariates, check_new_file, load, model_settings, need_labels
 from mi_prob.cli.like_training import load_like, remember
 from mi_prob.cli.output import as_json
-from mi_prob.io.paths import as_path, replacing
+from mi_prob.io.paths import as_path, writing
 from mi_prob.io.table_writer import write_delimited
 from mi_prob.outcomes import fitted_outcome, guessed_outcome
 
@@ -23,10 +23,11 @@ from mi_prob.outcomes import fitted_outcome, guessed_outcome
 def fit(options: Namespace) -> str:
     check_new_file(options.output, options)
     options.instance_labels |= plain_name(options.model or "") == "semi_mi"
+    add_implied_covariates(options)
     bags, y = load(options)
-    y = need_labels(y, options)
-    name = options.model or DEFAULT_MODEL[guessed_outcome(y).kind]
-    model = make_model(name, options.ridge, options.seed, class_settings(y, options))
+    y, family = need_labels(y, options), family_of(options)
+    name = options.model or (f"{family}_mean" if family else DEFAULT_MODEL[guessed_outcome(y).kind])
+    model = make_models([name], options, model_settings(bags, y, options))[name]
     if options.ridge is not None and not any(key.split("__")[-1] == "ridge" for key in model.get_params()):
         raise ValueError(f"The model {name} takes no --ridge.")
     if options.inference != "map":
@@ -58,16 +59,20 @@ def predict(options: Namespace) -> str:
         raise ValueError(f"{options.model_file} holds a {type(whole).__name__}, which predicts no labels.")
     if options.instances and not hasattr(final_with_bags(whole, None)[0], "predict_instances"):
         raise ValueError(f"{type(whole).__name__} does not score instances; leave out --instances.")
+    if options.times and not hasattr(final_with_bags(whole, None)[0], "predict_survival"):
+        raise ValueError(
+            f"--times is for a model of survival, and {options.model_file} holds a {type(whole).__name__}."
+        )
     bags = load_like(options, whole)
     model, seen = final_with_bags(whole, bags)
     tables = {options.instances: _of_instances(model, seen, options.prob)} if options.instances else {}
     if fitted_outcome(model).labels_instances:
         tables[options.output] = _of_instances(model, seen, options.prob)
     else:
-        tables[options.output] = _of_bags(model, seen, bags.ids, options.prob)
+        tables[options.output] = _of_bags(model, seen, bags.ids, options.prob).assign(**_survival(model, seen, options))
     for path in filter(None, tables):
-        with replacing(as_path(path)) as draft:
-            write_delimited(tables[path], draft, ",")
+        with writing(as_path(path)) as file:
+            write_delimited(tables[path], file, ",")
     if options.output is None:
         return write_delimited(tables[None], None, ",").rstrip("\r\n")
     return "\n".join(
@@ -81,8 +86,20 @@ def _has_posterior(model: Any) -> bool:
 
 def _of_bags(model: Any, bags: Any, ids: np.ndarray, prob: float) -> pd.DataFrame:
     outcome, ends = fitted_outcome(model), model.predict_interval(bags, prob) if _has_posterior(model) else None
-    scores = outcome.columns(outcome.bag_scores(model, bags), ends, "prediction")
-    return pd.DataFrame({"bag": ids, "prediction": model.predict(bags)} | scores)
+    return pd.DataFrame({"bag": ids} | outcome.bag_columns(model, bags, ends))
+
+
+def _survival(model: Any, bags: Any, options: Namespace) -> dict[str, np.ndarray]:
+    if not options.times:
+        return {}
+    parts = {"": model.predict_survival(bags, options.times)}
+    if _has_posterior(model):
+        parts["_lower"], parts["_upper"] = np.moveaxis(
+            model.predict_survival_interval(bags, options.times, options.prob), 2, 0
+        )
+    return {
+        f"survival_{time:.12g}{end}": part[:, k] for k, time in enumerate(options.times) for end, part in parts.items()
+    }
 
 
 def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:

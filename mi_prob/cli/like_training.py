@@ -14,7 +14,9 @@ from mi_prob.io.paths import as_path
 def remember(bags: Bags, options: Namespace) -> dict[str, Any]:
     """What `load_like` needs beside the model's own features and covariates. The keys are part of the saved format."""
     known = {"dataset": options.dataset, "no_header": options.no_header}
-    roles = ("bag", "label", "instance_id", "covariates", "features", "nominal", "columns") if bags._roles else ()
+    roles = (
+        ("bag", "label", "event", "instance_id", "covariates", "features", "nominal", "columns") if bags._roles else ()
+    )
     return known | {role: getattr(bags._roles, role) for role in roles}
 
 
@@ -22,33 +24,41 @@ def load_like(options: Namespace, model: Any) -> Bags:
     """Flags come first, and then the roles that the columns had in training. Labels are not read."""
     if not names_a_path(options.data):
         return load(options)[0]
-    before, encoding = getattr(model, "_read_with", {}), _encoding_of(model)
-    covariates = encoding.covariates.names if encoding else []
+    before, first = getattr(model, "_read_with", {}), _first_step(model)
+    encoding = getattr(first, "_encoding", None)
+    covariates = _covariates_read_by(first, before) if encoding else []
     if as_path(options.data).is_dir():
         options.dataset = options.dataset or before.get("dataset")
         bag = options.bag or (before.get("bag") if covariates or options.labels else None)
-        return load(options, bag=bag, label=[], covariates=options.covariates or covariates or None)[0]
+        return load(options, bag=bag, label=[], event=None, covariates=options.covariates or covariates or None)[0]
     if before.get("no_header") and not options.bag:
         options.no_header, options.bag = True, str(before["bag"])
         adjust = partial(_by_position, before)
     else:
-        adjust = partial(_by_name, before, encoding)
+        adjust = partial(_by_name, before, encoding, covariates)
     return load(options, adjust=adjust)[0]
 
 
-def _encoding_of(model: Any) -> Encoding | None:
+def _first_step(model: Any) -> Any:
     if hasattr(model, "steps") or hasattr(model, "best_estimator_"):
-        return _encoding_of(model[0] if hasattr(model, "steps") else model.best_estimator_)
-    return getattr(model, "_encoding", None)
+        return _first_step(model[0] if hasattr(model, "steps") else model.best_estimator_)
+    return model
+
+
+def _covariates_read_by(model: Any, before: dict[str, Any]) -> list[str]:
+    """An exposure of "size" is the bag's own, unless training had a covariate of that name."""
+    encoding, reserved = model._encoding, getattr(getattr(model, "_outcome", None), "reserved", ())
+    reserved = [name for name in reserved if name != "size" or name in before.get("covariates", ())]
+    return [*encoding.covariates.names, *encoding.groups, *encoding.per_bag, *reserved]
 
 
 def _by_name(
-    before: dict[str, Any], encoding: Encoding | None, names: list[Any], given: dict[str, Any]
+    before: dict[str, Any], encoding: Encoding | None, covariates: list[str], names: list[Any], given: dict[str, Any]
 ) -> dict[str, Any]:
     roles = {
         role: find_columns(names, given[role], role) for role in ("bag", "instance_id", "covariates", "nominal", "drop")
     }
-    needed = [*encoding.features.names, *encoding.covariates.names] if encoding else []
+    needed = [*encoding.features.names, *covariates] if encoding else []
     named = [name for role in roles.values() for name in role]
     free = [name for name in names if name not in named and str(name) not in needed]
     for role in ("bag", "instance_id"):
@@ -56,20 +66,21 @@ def _by_name(
         roles[role] = roles[role] or [name for name in free if name == before.get(role)] or usual[:1]
     if encoding:
         levels = {*encoding.features.levels, *encoding.covariates.levels}
-        roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in encoding.covariates.names]
+        roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in covariates]
         roles["nominal"] = roles["nominal"] or [name for name in names if str(name) in levels]
     taken = (*roles["bag"], *roles["instance_id"], *roles["covariates"])
     spare = [name for name in names if str(name) not in needed and name not in taken]
     if not (encoding and encoding.features.named):
         # Without names to go by, every column is a feature unless it is known to be something else.
-        labels = [*find_columns(names, given["label"], "label"), before.get("label")]
+        labels = [*find_columns(names, given["label"], "label"), before.get("label"), before.get("event")]
         spare = [name for name in spare if name in labels or str(name).lower() in USUAL_NAMES["label"]]
-    return given | roles | {"label": [], "drop": [*roles["drop"], *spare]}
+    return given | roles | {"label": [], "event": None, "drop": [*roles["drop"], *spare]}
 
 
 def _by_position(before: dict[str, Any], names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
     """A file without a header has the training file's columns, with or without the label's."""
-    kept = [name for name in before["columns"] if len(names) == len(before["columns"]) or name != before["label"]]
+    labels = () if len(names) == len(before["columns"]) else (before["label"], before.get("event"))
+    kept = [name for name in before["columns"] if name not in labels]
     if len(kept) != len(names):
         raise ValueError(
             f"It has {len(names)} columns, but the training file had {len(before['columns'])}, label included."
@@ -77,4 +88,4 @@ def _by_position(before: dict[str, Any], names: list[Any], given: dict[str, Any]
     roles = {role: [kept.index(name) for name in before[role]] for role in ("covariates", "nominal") if not given[role]}
     roles |= {role: [kept.index(before[role])] for role in ("bag", "instance_id") if before[role] is not None}
     used = [before["bag"], before["instance_id"], *before["covariates"], *before["features"]]
-    return given | roles | {"label": [], "drop": [k for k, name in enumerate(kept) if name not in used]}
+    return given | roles | {"label": [], "event": None, "drop": [k for k, name in enumerate(kept) if name not in used]}

@@ -14,11 +14,11 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.cautions import caution
-from mi_prob._support.checks import check_count, preview
-from mi_prob._support.per_bag import check_one_per_bag, check_weights
+from mi_prob._support.checks import check_count, check_names, preview
+from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, part_of, progress_bar, silent
-from mi_prob.bags import as_bags
-from mi_prob.batch import Dataset, Fold
+from mi_prob.bags import Bags, as_bags
+from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import settings_of, with_settings_replaced
@@ -31,7 +31,7 @@ from mi_prob.posterior import Diagnosis, Effects
 _NOTHING_VARIES = "Nothing varies among the training bags, so the model knows only the labels' distribution."
 
 
-def _if_offered(method: Any, needs_inference: bool = False) -> Any:
+def if_offered(method: Any, needs_inference: bool = False) -> Any:
     """The method exists where the outcome offers it."""
 
     def is_offered(self: Any) -> bool:
@@ -40,7 +40,7 @@ def _if_offered(method: Any, needs_inference: bool = False) -> Any:
     return available_if(is_offered)(method)
 
 
-_if_offered_and_bayesian = partial(_if_offered, needs_inference=True)
+_if_offered_and_bayesian = partial(if_offered, needs_inference=True)
 _if_bayesian = available_if(lambda self: hasattr(self, "inference"))
 
 
@@ -107,7 +107,8 @@ class BagEstimator(BaseEstimator):
         return self._adopt(training, result)
 
     def _read(self, bags: Any, y: Any, groups: Any) -> Training:
-        training = Training.read(bags, y, self._kind_of_label(), groups)
+        outcome, coded = self._kind_of_label().read(y, bags := as_bags(bags))
+        training = Training.of(bags, self._encoding_of(bags, outcome), outcome, coded, check_groups(groups, bags))
         if warning := training.outcome.warning(training.y):
             caution(warning)
         if self._two_classes_only and training.outcome.shape:
@@ -121,6 +122,10 @@ class BagEstimator(BaseEstimator):
             caution(doubt)
         return training
 
+    def _encoding_of(self, bags: Bags, outcome: Outcome) -> Encoding:
+        grouped, per_bag = (check_names(getattr(self, name, None), name) for name in ("group_effects", "per_bag"))
+        return Encoding.of(bags, grouped, per_bag, outcome.reserved)
+
     def _method(self) -> Method:
         return resolve_inference(getattr(self, "inference", "map"))
 
@@ -128,6 +133,7 @@ class BagEstimator(BaseEstimator):
         is_point = self._method() is MAP
         results = self._fit(training, folds, report) if is_point else [self._sample(training, folds, report)]
         varies = [fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() for fold in folds]
+        varies = np.logical_or(varies, bool(training.data.per_bag)).tolist()
         return [own if ok else own._replace(caution=_NOTHING_VARIES) for own, ok in zip(results, varies, strict=True)]
 
     def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> Result:
@@ -197,10 +203,11 @@ class BagEstimator(BaseEstimator):
         return super().set_params(**with_settings_replaced(self, params))
 
     def score(self, X: Any, y: Any, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy of a classifier, or the R² of a regressor, on the bags `X`."""
+        """On the bags `X`: accuracy, R², the share of the deviance of counts that is explained, or the concordance."""
+        check_is_fitted(self)
         bags = as_bags(X)
         weights = None if sample_weight is None else check_weights(sample_weight, bags)
-        return super().score(bags, check_one_per_bag(y, bags, "labels"), weights)
+        return self._outcome.score(self, bags, y, weights)
 
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)
@@ -208,22 +215,22 @@ class BagEstimator(BaseEstimator):
         return Dataset.of(bags, self._encoding, *self._outcome.further_data(bags))
 
     def predict(self, bags: Any) -> Any:
-        """Each bag's most probable class, or its expected y."""
+        """Each bag's most probable class, its expected y, or for survival its risk: a log hazard ratio."""
         has_classes = "predict_log_proba" in self._kind_of_label().methods
         values = self.predict_log_proba(bags) if has_classes else self._predict(self._dataset(bags))
         return self._outcome.predict(values)
 
-    @_if_offered
+    @if_offered
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays exact where that rounds to 0 or 1."""
         return self._predict(self._dataset(bags))[:, self._outcome.codes]
 
-    @_if_offered
+    @if_offered
     def predict_proba(self, bags: Any) -> np.ndarray:
         """(bags, classes), in the order of `classes_`."""
         return np.exp(self.predict_log_proba(bags))
 
-    @_if_offered
+    @if_offered
     def decision_function(self, bags: Any) -> np.ndarray:
         """The log-odds of `classes_[1]`; with more than two classes, each one's log probability."""
         log_proba = self.predict_log_proba(bags)
@@ -286,7 +293,8 @@ class BagEstimator(BaseEstimator):
         posterior, outcome = self._posterior, getattr(self, "_outcome", None) or self._kind_of_label()
         count, seed = check_count(draws, "draws"), as_seed(random_state, self)
         if bags is not None:
-            given = Training.of(bags := as_bags(bags), outcome, outcome.unlabelled(bags))
+            bags = as_bags(bags)
+            given = Training.of(bags, self._encoding_of(bags, outcome), outcome, outcome.unlabelled(bags))
             if not (posterior and posterior.is_of(given.data)):
                 return outcome.simulate(self._prior(given, count, seed), given.data, seed)[0]
         if not posterior:
@@ -309,7 +317,8 @@ class BagEstimator(BaseEstimator):
     def _restore(self, saved: dict[str, Any]) -> None:
         self._encoding, self._outcome = saved["encoding"], self._kind_of_label().of_fitted(self)
         self._state = self._restore_state(saved)
-        self._posterior = saved["posterior"] and Posterior.restored(self._state, self._outcome, saved["posterior"])
+        drawn = saved["posterior"]
+        self._posterior = drawn and Posterior.restored(self._state, self._encoding, self._outcome, drawn)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

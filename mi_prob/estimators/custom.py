@@ -1,7 +1,7 @@
 """Wrap a user's own NumPyro model as a scikit-learn estimator."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,56 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob.batch import Dataset, Encoding, Fold, Layout
+from mi_prob._support.progress import Report, silent
+from mi_prob.batch import Encoding, Fold
+from mi_prob.estimators.fitted import Fitted, infer
 from mi_prob.estimators.labels import LabelModel
-from mi_prob.inference.engine import Params, Problem, site_shapes
+from mi_prob.estimators.posterior import Posterior
+from mi_prob.estimators.training import Result, Training, as_seed
+from mi_prob.estimators.user_problem import UserProblem
+from mi_prob.inference.engine import MAP, Problem
 from mi_prob.models import logistic, regression
-from mi_prob.outcomes import ClassesInOrder, Measured, Outcome
+from mi_prob.outcomes import ClassesInOrder, Measured, Ordered, Outcome, Survival, outcome_of_numbers
 from mi_prob.posterior import flat_names, spread_columns
 
 
 class _UserModel(LabelModel):
     _reports_covariates = False
 
-    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> Problem:
+    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> UserProblem:
         if self.model is not None and not callable(self.model):
             raise ValueError(f"model must be a function model(batch, y=None); got {self.model!r}.")
+        if self.model is None and self.outcome is not None:
+            raise ValueError(f"outcome={self.outcome!r} needs a model of your own.")
         init = {name: np.asarray(value, float) for name, value in (self.init or {}).items()}
-        hyper = dict(self.hyperparameters or {})
-        return _UserProblem(self.model or self._default_model, hyper, outcome, init, dict(self.dims or {}))
+        model, arguments = self.model or self._default_model, dict(self.hyperparameters or {})
+        outcome = outcome if sampled else outcome.for_point_estimate()
+        return UserProblem.of(model, arguments, outcome, encoding, init, dict(self.dims or {}))
+
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+        """A param has no prior and so no posterior. It keeps its point estimate while the other sites are sampled."""
+        problem, method = self._problem(training.outcome, training.encoding, sampled=False), self._method()
+        solver = self._solver(problem, as_seed(self.random_state))
+        if method is MAP:
+            return infer(method, problem, solver, training, folds, report)
+        fixed = {}
+        if problem.param_names:
+            params = infer(MAP, problem, solver, training, folds, silent)[0].state.fit.params
+            if len(params) == len(problem.param_names):
+                raise ValueError("A posterior is of sample sites, and this model has only params. Give some a prior.")
+            fixed = {name: params[name][0] for name in problem.param_names}
+        sampled = self._problem(training.outcome, training.encoding, sampled=True).with_hyper(fixed=fixed)
+        return infer(method, sampled, solver, training, folds, report)
+
+    def _refit(self, posterior: Posterior, fold: Fold) -> Fitted:
+        """The bag that is left out must not shape the params."""
+        return self._fit(posterior.training, [fold], silent)[0].state
+
+    def _export_state(self) -> dict[str, Any]:
+        return super()._export_state() | {"fixed_params": self._state.problem.hyper["fixed"]}
+
+    def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> Problem:
+        return super()._restored_problem(saved, fold, sampled).with_hyper(fixed=saved.get("fixed_params", {}))
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per entry of the fitted sites: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
@@ -44,16 +77,19 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     Parameters
     ----------
     model : function `model(batch, y=None, **hyperparameters)`, default `mi_prob.models.logistic`
-        `batch` is a `Batch`. The parameters are `sample` sites and the label is the site "y", with one entry per bag: a
-        Bernoulli, where 1 is `pos_label_`, or a Categorical or an OrderedLogistic over `class_order_`. For
-        `predict_instances`, record the deterministic site "instance_logit". Weights, folds and standardisation are
-        taken care of.
+        `batch` is a `Batch`, and the parameters are `sample` or `param` sites. The model returns each bag's log-odds,
+        or with several classes a row of logits, to which any covariates' effects are added. Or it declares the site "y"
+        itself, with one entry per bag: a Bernoulli, where 1 is `pos_label_`, or a Categorical or an OrderedLogistic
+        over `class_order_`. For `predict_instances`, record the deterministic site "instance_logit". Weights, folds and
+        standardisation are taken care of.
+    outcome, order : "ordered" for grades as in `MIOrdinal`, from one score per bag and the site "instance_score"
+    per_bag : names of covariates that the model reads as they are, through `batch.per_bag(name)`
     hyperparameters : dict of keyword arguments for `model`
         New values of arrays and distributions reuse compiled code; anything else is compiled in.
     init : dict of starting values by site name
-        Other sites start at a small random distance from 0, on an unconstrained scale.
+        A param starts at its initial value, and other sites near 0 on an unconstrained scale.
     n_starts : how many random starts to try; the best objective wins
-    inference : as in `MILogistic`
+    inference : as in `MILogistic`; under a posterior, params keep their point estimates
     dims : dict from site name to the names of its axes in `idata_`
         "feature", "covariate" and "class" get their labels. By default, a site's first axis whose length the model
         takes from `batch.n_features` is "feature".
@@ -84,6 +120,9 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
 
     model: Callable[..., Any] | None = None
     _: KW_ONLY
+    outcome: str | None = None
+    order: Sequence[Any] | None = None
+    per_bag: Sequence[str] | str | None = None
     hyperparameters: Mapping[str, Any] | None = None
     init: Mapping[str, Any] | None = None
     n_starts: int = 1
@@ -98,6 +137,10 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     _default_model = staticmethod(logistic)
 
     def _kind_of_label(self) -> Outcome:
+        if self.outcome == "ordered":
+            return Ordered(class_weight=self.class_weight, given_order=self.order)
+        if self.outcome is not None or self.order is not None:
+            raise ValueError(f"outcome must be None, or 'ordered' with or without an order; got {self.outcome!r}.")
         return ClassesInOrder(pos_label=self.pos_label, class_weight=self.class_weight)
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
@@ -106,16 +149,19 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
 
 @dataclass(eq=False, repr=False)
 class BagRegressor(_UserModel, RegressorMixin, BaseEstimator):
-    """`BagClassifier` for a measured label.
+    """`BagClassifier` for a measured label, a count or a survival time.
 
     Parameters
     ----------
     model : function `model(batch, y=None, **hyperparameters)`, default `mi_prob.models.regression`
-        The site "y" has one entry per bag, and any distribution with a mean, such as a Normal or a Poisson. For
+        It returns each bag's score, or declares the site "y" with any distribution that has a mean. For
         `predict_instances`, record the deterministic site "instance_score".
+    outcome : any `noise` of `MIRegression`, or "survival"; default "normal"
+        It checks and scores the labels, and is the likelihood of a returned score. Survival needs a returned score.
+    exposure, trials : as in `MIRegression`; the model can read `batch.per_bag("exposure")` or `batch.per_bag("trials")`
     standardise_y : whether the model sees y standardised by the training bags; predictions are always in its own units
-        By default, only `mi_prob.models.regression` does.
-    hyperparameters, init, n_starts, inference, dims, max_iter, tol, random_state : as in `BagClassifier`
+        By default, it does if `outcome` names a noise, and so does `mi_prob.models.regression`.
+    per_bag, hyperparameters, init, n_starts, inference, dims, max_iter, tol, random_state : as in `BagClassifier`
 
     Attributes
     ----------
@@ -124,6 +170,10 @@ class BagRegressor(_UserModel, RegressorMixin, BaseEstimator):
 
     model: Callable[..., Any] | None = None
     _: KW_ONLY
+    outcome: str | None = None
+    exposure: str | float | None = None
+    trials: str | int | None = None
+    per_bag: Sequence[str] | str | None = None
     hyperparameters: Mapping[str, Any] | None = None
     standardise_y: bool | None = None
     init: Mapping[str, Any] | None = None
@@ -139,39 +189,13 @@ class BagRegressor(_UserModel, RegressorMixin, BaseEstimator):
     def _kind_of_label(self) -> Outcome:
         if self.standardise_y not in (None, True, False):
             raise ValueError(f"standardise_y must be True, False or None; got {self.standardise_y!r}.")
-        by_default = self.model in (None, regression)
-        return Measured(is_standardised=by_default if self.standardise_y is None else self.standardise_y)
-
-
-@dataclass(frozen=True)
-class _UserProblem(Problem):
-    init: dict[str, np.ndarray]
-    given_dims: dict[str, Sequence[str]]
-
-    def starts(self, target: Any, folds: Sequence[Fold]) -> list[Params]:
-        return [{name: np.stack([value] * target.solver.n_starts) for name, value in self.init.items()}] * len(folds)
-
-    def dims(self, params: Params, encoding: Encoding) -> Mapping[str, Sequence[str | None]]:
-        axes = {"feature": encoding.features.encoded_names, "covariate": encoding.covariates.encoded_names}
-        lengths = {name: len(labels) for name, labels in (axes | self.outcome.axes).items()}
-        dims: dict[str, Any] = {}
-        wider = self._shapes_with(lengths["feature"] + 1, lengths["covariate"])
-        for name, draws in params.items():
-            pairs = list(zip(draws.shape[1:], wider.get(name, ()), strict=False))
-            if (grown := (lengths["feature"], lengths["feature"] + 1)) in pairs:
-                dims[name] = [None] * pairs.index(grown) + ["feature"]
-        for name, given in self.given_dims.items():
-            shape = params[name].shape[1:] if name in params else None
-            if shape is None or len(given) != len(shape) or tuple(map(lengths.get, given, shape)) != shape:
-                found = "is not a site of the model" if shape is None else f"has the shape {shape}"
-                raise ValueError(f"dims gives {name!r} the axes {given!r}, but it {found}.")
-            dims[name] = given
-        return dims
-
-    def _shapes_with(self, n_features: int, n_covariates: int) -> dict[str, tuple[int, ...]]:
-        """The sites' shapes on other data. A length alone does not show that an axis runs over the features."""
-        data = Dataset(np.zeros((1, n_features)), np.zeros((1, n_covariates)), np.ones(1, int))
-        try:
-            return site_shapes(self.call(Layout(data, 1), data.fold(np.ones(1))))
-        except Exception:  # A model that is written for one number of features may fail in any way on another.
-            return {}
+        if self.outcome == "survival" and self.exposure is None and self.trials is None:
+            outcome: Outcome = Survival()
+        else:
+            outcome = outcome_of_numbers(self.outcome or "normal", self.exposure, self.trials, "outcome")
+        if not isinstance(outcome, Measured):
+            if self.standardise_y:
+                raise ValueError(f"A label of {outcome.kind} cannot be standardised.")
+            return outcome
+        by_default = self.model in (None, regression) or self.outcome is not None
+        return replace(outcome, is_standardised=by_default if self.standardise_y is None else self.standardise_y)

@@ -36,7 +36,8 @@ class Fitted:
         return self.problem.in_user_units(self.fit.params, self.fit.fold)
 
     def named_draws(self, encoding: Encoding) -> NamedDraws:
-        params = {name: draws for name, draws in self.in_user_units().items() if name in self.fit.params}
+        reported = self.in_user_units().items()
+        params = {name: draws for name, draws in reported if name in self.fit.params or np.ptp(draws, axis=0).any()}
         return NamedDraws.of(params, self.problem.dims(params, encoding), self.problem.axes(self.fit.fold, encoding))
 
     def observed(self, training: Training) -> tuple[str, dict[str, np.ndarray]]:
@@ -73,6 +74,9 @@ class Fitted:
 
         return data.map_blocks(total) / self.fit.n_draws
 
+    def mean_of_bag_site(self, data: Dataset, name: str, convert: Any) -> np.ndarray:
+        return convert(self._read(data, Query(readouts.Recorded(name))).bags).mean(axis=0)
+
     def instance_intervals(self, data: Dataset, prob: float) -> np.ndarray:
         problem, site = self.problem.for_prediction(), readouts.Recorded(self.problem.outcome.instance_site)
         return prediction.summarise_instances(
@@ -101,11 +105,12 @@ class Fitted:
         fit, fold = self.fit, self.fit.fold
         saved = {"feature_scaling": fold.features, "covariate_scaling": fold.covariates, "label_scaling": fold.target}
         saved_fit = {"draws": fit.params, "sampling": fit.sampling and fit.sampling.export(), "seed": self.solver.seed}
-        return saved | saved_fit | {"weights": fold.weights}
+        return saved | saved_fit | {"weights": fold.weights, "learned": dict(fold.learned)}
 
 
 def restore_fit(saved: dict[str, Any]) -> Fit:
     fold = Fold(saved["weights"], saved["feature_scaling"], saved["covariate_scaling"], saved["label_scaling"])
+    fold = fold._replace(learned=saved.get("learned", {}))
     return Fit(saved["draws"], fold, sampling=Sampling.restored(saved["sampling"]))
 
 

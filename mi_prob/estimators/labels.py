@@ -4,12 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from mi_prob._support.checks import preview
 from mi_prob._support.progress import Report, silent
 from mi_prob.batch import Dataset, Encoding, Fold
-from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.base import BagEstimator, if_offered
 from mi_prob.estimators.fitted import Fitted, infer, predict_folds, restore_fit
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.training import Result, Training, as_seed, solver_of
@@ -17,6 +18,7 @@ from mi_prob.inference.engine import MAP, Problem, Solver, sample_prior
 from mi_prob.models.distributions import Ridge, check_distribution
 from mi_prob.models.pooling import Pooling
 from mi_prob.outcomes import Outcome
+from mi_prob.posterior import interval
 
 
 class LabelModel(BagEstimator):
@@ -47,6 +49,7 @@ class LabelModel(BagEstimator):
         """Each instance's score, as one array per bag. Covariates play no part.
 
         It is the probability of `pos_label_`; with more classes, a column for each; and in regression, a value of y.
+        For counts it is a rate or a probability, for grades a latent score, and for survival a log hazard ratio.
         """
         data = self._dataset(bags)
         return data.split(self._state.instance_scores(self._scored_as(data)))
@@ -56,6 +59,22 @@ class LabelModel(BagEstimator):
         need_posterior(self, "predict_instance_intervals")
         data = self._dataset(bags)
         return data.split(self._state.instance_intervals(self._scored_as(data), prob))
+
+    @if_offered
+    def predict_survival(self, bags: Any, times: ArrayLike) -> np.ndarray:
+        """(bags, times): the probability of no event up to each time; with a posterior, its mean.
+
+        Beyond the times of the training bags, the hazard follows its last piece.
+        """
+        data = self._dataset(bags)
+        return np.transpose([draws.mean(axis=0) for draws in self._outcome.curves(self._state, data, times)])
+
+    @if_offered
+    def predict_survival_interval(self, bags: Any, times: ArrayLike, prob: float = 0.9) -> np.ndarray:
+        """(bags, times, 2): the equal-tailed interval of `predict_survival` at each time. It needs a posterior."""
+        need_posterior(self, "predict_survival_interval")
+        curves = self._outcome.curves(self._state, self._dataset(bags), times)
+        return np.stack([interval(draws, prob) for draws in curves], axis=1)
 
     def _scored_as(self, data: Dataset) -> Dataset:
         """The bags in which the instances get their scores."""
@@ -74,8 +93,13 @@ class LabelModel(BagEstimator):
 
     def _prior(self, training: Training, count: int, seed: int) -> Fitted:
         problem = self._problem(training.outcome, training.encoding, sampled=True)
-        target = self._state.fit.fold.target if hasattr(self, "_state") else None
-        fold = training.data.fold(np.ones(len(training.y)))._replace(target=target)
+        fold = training.without_labels()
+        if hasattr(self, "_state"):
+            # The labels keep the units that they had in the fit.
+            known = self._state.fit.fold
+            of_labels = training.outcome.without_labels(fold._replace(learned={})).learned
+            learned = {name: (known if name in of_labels else fold).learned[name] for name in fold.learned}
+            fold = fold._replace(target=known.target, learned=learned)
         return Fitted(problem, Solver(), sample_prior(problem, training.data, training.y, fold, count, seed))
 
     def _export_state(self) -> dict[str, Any]:
@@ -96,8 +120,7 @@ class LabelModel(BagEstimator):
     def _left_out(self, bag: np.ndarray) -> tuple[float, bool]:
         """A training bag's log predictive density under a fit without it, and whether that can be trusted."""
         training, weights = (posterior := need_posterior(self, "compare_loo")).training, self._state.weights
-        fold = training.data.fold(weights * (np.arange(len(weights)) != bag))
-        state = self._refit(posterior, training.outcome.scaled(fold, training.y))
+        state = self._refit(posterior, training.weighted(weights * (np.arange(len(weights)) != bag)))
         log_likelihood = state.log_likelihood(training.data.select(bag), training.y[bag])
         return logsumexp(log_likelihood, b=1 / state.fit.n_draws), Posterior.of(state, training).diagnosis.ok
 

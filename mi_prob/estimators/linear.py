@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpyro.distributions import Distribution
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_not_negative
@@ -14,17 +15,21 @@ from mi_prob._support.progress import Report, part_of
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators import linear_report
 from mi_prob.estimators.fitted import Fitted, solver_warning
+from mi_prob.estimators.gate_tuning import best_gated_ridges
 from mi_prob.estimators.labels import LabelModel, check_bag_sizes
 from mi_prob.estimators.linear_problem import LinearProblem
+from mi_prob.estimators.regression_problem import RegressionProblem
 from mi_prob.estimators.training import Result, Training, as_seed, solver_of
-from mi_prob.estimators.tuning import inner_loss
-from mi_prob.inference import readouts
-from mi_prob.inference.engine import MAP, Curvature, Fit, LabelTarget, Params, Query, Solver, predict_folds
+from mi_prob.estimators.tuning import best_ridges
+from mi_prob.inference.engine import MAP, Curvature, Fit, LabelTarget, Solver
+from mi_prob.models import attention
+from mi_prob.models.attention import Attention, usual_gate_ridge
 from mi_prob.models.distributions import Ridge, check_distribution
 from mi_prob.models.linear import COVARIATE_RIDGE
+from mi_prob.models.pooling import Pooling
 from mi_prob.models.rules import resolve_pooling
 from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
-from mi_prob.outcomes import Outcome
+from mi_prob.outcomes import Measured, Outcome
 from mi_prob.posterior import Effects
 
 _SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
@@ -35,7 +40,6 @@ class LinearModel(LabelModel):
     """A subclass declares its outcome and its parameters, among them `pooling`, `ridge`, `prior` and `quadratic`."""
 
     ridge_: float | None
-    _problem_type = LinearProblem
     _default_ridge: float | str = 2.0
     _ridge_grid = np.logspace(3, -2, 11)
     """Strongest first, so that a tie goes to the simpler model."""
@@ -48,32 +52,42 @@ class LinearModel(LabelModel):
             raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='nuts' or 'svi'.")
         target = LabelTarget(problem, self._solver(problem, seed), training.data, training.y)
 
-        ridges = np.full(len(folds), problem.hyper["prior"].strength if self.prior is None else np.nan)
-        if self._tunes_ridge():
+        ridge = problem.hyper["prior"].strength if self.prior is None else None
+        gate_ridge = None if self._tunes_gate() else self._rule()._gate_ridge
+        chosen = np.tile(np.array([ridge, gate_ridge], float), (len(folds), 1))
+        if any(tuned := (self._tunes_ridge(), self._tunes_gate())):
             share = 0.95 if method is MAP else 0.2
-            ridges = self._best_ridges(target, training, folds, part_of(report, share))
+            chosen = np.where(tuned, self._best_ridges(tuned, target, training, folds, part_of(report, share)), chosen)
             report = part_of(report, 1 - share)
+        ridges, gates = chosen.T
         is_mle = not ridges.any()
-        problems = [self._with_prior(problem, ridge, fold) for ridge, fold in zip(ridges, folds, strict=True)]
+        problems = [self._with_priors(problem, *each) for each in zip(ridges, gates, folds, strict=True)]
+        penalised = problems[0].with_gate_ridges(gates) if method is MAP else problems[0]
         if method is MAP and self.prior is None:
-            penalised = problem.with_ridges(ridges, is_mle and getattr(self, "covariate_prior", None) is None)
-        else:
-            penalised = problems[0]
+            penalised = penalised.with_ridges(ridges, is_mle and getattr(self, "covariate_prior", None) is None)
 
-        fits = method._infer(replace(target, problem=penalised), folds, report)
+        target = replace(target, problem=penalised)
+        fits = method._infer(target, folds, report)
 
         warnings = self._warnings_without_ridge(target, fits) if is_mle else [None] * len(fits)
         states = [Fitted(own, target.solver, fit) for own, fit in zip(problems, fits, strict=True)]
-        return list(map(self._result, states, ridges, warnings))
+        return list(map(self._result, states, ridges, gates, warnings))
 
     def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> LinearProblem:
-        pooling, prior = resolve_pooling(self.pooling, outcome), self._coef_prior()
+        pooling, prior = self._rule(), self._coef_prior()
         if self.quadratic not in (True, False):
             raise ValueError(f"quadratic must be True or False; got {self.quadratic!r}.")
         if sampled and isinstance(prior, Ridge) and not prior.strength:
             raise ValueError("ridge=0 is a flat prior, under which a posterior may not exist. Use a ridge above 0.")
+        stand_in = usual_gate_ridge(len(encoding.features.encoded_names))
+        pooling = pooling._with_gate_ridge(stand_in if self._tunes_gate() else pooling._gate_ridge)
         others = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, sampled)
-        return self._problem_type.of(outcome, pooling, quadratic=bool(self.quadratic), prior=prior, **others)
+        kind = RegressionProblem if isinstance(outcome, Measured) else LinearProblem
+        outcome = outcome if sampled else outcome.for_point_estimate()
+        return kind.of(outcome, pooling, quadratic=bool(self.quadratic), prior=prior, **others)
+
+    def _rule(self) -> Pooling:
+        return resolve_pooling(self.pooling, self._kind_of_label())
 
     def _solver(self, problem: Any, seed: int) -> Solver:
         return solver_of(self, seed)._replace(
@@ -87,7 +101,7 @@ class LinearModel(LabelModel):
     def _coef_prior(self) -> Distribution | Shrinkage:
         """With ridge="auto", a stand-in."""
         if self.prior is None:
-            return Ridge(1.0 if self._tunes_ridge() else check_not_negative(self._ridge(), "ridge, unless 'auto',"))
+            return Ridge(1.0 if self._is_auto() else check_not_negative(self._ridge(), "ridge, unless 'auto',"))
         if self.ridge is not None:
             raise ValueError("Give ridge or prior, not both: a ridge is a normal prior.")
         prior = _SHRINKAGE.get(self.prior, self.prior) if isinstance(self.prior, str) else self.prior
@@ -97,48 +111,56 @@ class LinearModel(LabelModel):
         return prior
 
     def _ridge(self) -> Any:
-        return self._default_ridge if self.ridge is None else self.ridge
+        if self.ridge is not None:
+            return self.ridge
+        return self._default_ridge if self._rule()._gate_ridge is None else "auto"
+
+    def _is_auto(self) -> bool:
+        return isinstance(self._ridge(), str) and self._ridge() == "auto"
 
     def _tunes_ridge(self) -> bool:
-        return self.prior is None and isinstance(self._ridge(), str) and self._ridge() == "auto"
+        return self.prior is None and self._is_auto() and self._rule()._reads_features
 
-    def _with_prior(self, problem: LinearProblem, ridge: Any, fold: Fold) -> LinearProblem:
-        """The problem of one fold, with its ridge, or with a hierarchical prior in the form that suits its data."""
+    def _tunes_gate(self) -> bool:
+        return self._rule()._gate_ridge == "auto"
+
+    def _with_priors(self, problem: LinearProblem, ridge: Any, gate_ridge: Any, fold: Fold) -> LinearProblem:
+        """The problem of one fold, with its ridges, or with a hierarchical prior in the form that suits its data."""
         prior = Ridge(ridge) if self.prior is None else problem.hyper["prior"]
         if isinstance(prior, HierarchicalNormal):
             count = int(np.count_nonzero(fold.features.inverse_scale)) * (2 if self.quadratic else 1)
             prior = prior._for_data(fold.weights.sum(), count)
-        return problem.with_hyper(prior=prior)
+        return problem.with_hyper(prior=prior, pooling=problem.pooling._with_gate_ridge(gate_ridge))
 
     def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> LinearProblem:
-        return self._with_prior(self._problem(self._outcome, self._encoding, sampled), self.ridge_, fold)
+        problem = self._problem(self._outcome, self._encoding, sampled)
+        return self._with_priors(problem, self.ridge_, getattr(self, "gate_ridge_", None), fold)
 
-    def _result(self, state: Fitted, ridge: float, warning: str | None) -> Result:
-        if self.prior is not None and isinstance(self._coef_prior(), HierarchicalNormal):
-            ridge = np.median(self._ridge_of(state.fit.params))
+    def _result(self, state: Fitted, ridge: float, gate_ridge: float, warning: str | None) -> Result:
+        if "global_scale" in state.fit.params and isinstance(self._coef_prior(), HierarchicalNormal):
+            ridge = np.median(state.problem.ridge_of(state.fit.params))
         chosen = {"ridge_": None if np.isnan(ridge) else float(ridge)}
-        return Result(state, warning or solver_warning(state.fit.status), chosen)
-
-    def _ridge_of(self, params: Params) -> np.ndarray:
-        """What each draw's hierarchical prior amounts to."""
-        return 0.5 / params["global_scale"] ** 2
+        chosen |= {} if np.isnan(gate_ridge) else {"gate_ridge_": float(gate_ridge)}
+        warning = warning or solver_warning(state.fit.status)
+        return Result(state, warning, chosen, caution=None if warning else state.problem.caution(state.fit))
 
     def _warnings_without_ridge(self, target: LabelTarget, fits: list[Fit]) -> list[str | None]:
-        return [None] * len(fits)
+        def is_undetermined(fold: Fold) -> Any:
+            count = np.count_nonzero(fold.features.inverse_scale) * (1 + self.quadratic) * self._rule()._reads_features
+            return count + np.count_nonzero(fold.covariates.inverse_scale) + 1 >= np.count_nonzero(fold.weights)
 
-    def _best_ridges(self, target: LabelTarget, training: Training, folds: Sequence[Fold], report: Report) -> Any:
+        advice = "There are no more bags than coefficients, so the fit has no one answer. Use ridge='auto'."
+        return [advice if is_undetermined(fit.fold) else None for fit in fits]
+
+    def _best_ridges(
+        self, tuned: Any, target: LabelTarget, training: Training, folds: Sequence[Fold], report: Report
+    ) -> Any:
         problem = self._problem(training.outcome, training.encoding, sampled=False)
-        rough = self._for_tuning(replace(target, problem=problem))
-        return self._ridge_grid[inner_loss(rough, self._ridge_grid, self._loss, training, folds, report).argmin(axis=1)]
-
-    def _for_tuning(self, target: Any) -> LabelTarget:
-        """Only the ranking of the ridges matters there, and that needs fewer digits."""
-        return replace(target, solver=target.solver._replace(tol=max(target.solver.tol, 1e-5)))
-
-    def _loss(self, target: LabelTarget, fits: Sequence[Fit]) -> np.ndarray:
-        """(criteria, fits, bags)"""
-        query = Query(readouts.log_density)
-        return -predict_folds(target.problem.for_prediction(), fits, target.data, query, target.y).bags[None]
+        if isinstance(problem.hyper["prior"], Shrinkage):
+            problem = problem.with_hyper(prior=Ridge(2.0))
+        if problem.pooling._gate_ridge is not None:
+            return best_gated_ridges(problem, target, tuned, training, folds, report)
+        return best_ridges(problem, target, self._ridge_grid, training, folds, report)[:, None]
 
     def _prior(self, training: Training, count: int, seed: int) -> Fitted:
         if self._tunes_ridge():
@@ -151,6 +173,21 @@ class LinearModel(LabelModel):
         self.intercept_, self.coef_ = shaped(params["intercept"]), shaped(params["coef"])
         self.quadratic_coef_ = shaped(params.get("quadratic_coef", np.zeros_like(params["coef"])))
         self.feature_importances_ = linear_report.importances(self._state)
+        if "gate_coef" in params:
+            self.gate_coef_ = shaped(params["gate_coef"])
+
+    @available_if(lambda self: self.pooling == "attention" or isinstance(self.pooling, Attention))
+    def predict_attention(self, bags: Any) -> list[np.ndarray]:
+        """How much each instance counts: per bag, weights that add up to 1. Several classes have a column each."""
+        data = self._dataset(bags)
+        return data.split(self._state.mean_of_site(data, attention.WEIGHTS, np.asarray))
+
+    def _bag_scores(self, bags: Any) -> np.ndarray:
+        """The pooled scores, in the form of `predict_instances`."""
+        data, fold = self._dataset(bags), self._state.fit.fold
+        fitted = replace(self._state, problem=self._state.problem.with_hyper(bag_scores=True))
+        level, outcome = self._outcome.level(fold), self._outcome
+        return fitted.mean_of_bag_site(data, "bag_score", lambda scores: outcome.instance_scores(scores + level, fold))
 
     def _effects(self) -> Effects:
         return linear_report.effects(self._state, self._encoding)
@@ -159,7 +196,9 @@ class LinearModel(LabelModel):
         """One row per parameter: its `kind`, its `estimate` in the data's units, `standardised`, and `importance`.
 
         With a posterior, the estimate is the mean, and has an `sd` and an equal-tailed interval, `lower` to `upper`.
-        With more than two classes, the index is (class, parameter).
+        With more than two unordered classes, the index is (class, parameter). A nominal covariate's levels are
+        contrasts with its first, whose kind is "reference". Grades, counts and survival add the exponentials, such as
+        `hazard_ratio`.
         """
         check_is_fitted(self)
         return linear_report.summary(self._state, self._encoding, prob)

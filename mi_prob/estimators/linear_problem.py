@@ -1,6 +1,5 @@
 """The linear model as a `Problem`: where its fit starts, and its parameters in the user's units."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -8,16 +7,18 @@ from typing import Any, Self
 import numpy as np
 from numpyro.distributions import constraints
 
+from mi_prob.bags.stored import StoredRows
 from mi_prob.batch import Encoding, Fold
-from mi_prob.inference.engine import Fit, LabelTarget, Params, Problem, Varying
+from mi_prob.estimators.covariates import against_reference, covariates_in_user_units, with_group_effects
+from mi_prob.estimators.gate_starts import gate_starts
+from mi_prob.inference import readouts
+from mi_prob.inference.engine import Fit, LabelTarget, Params, Problem, Query, Varying, predict_folds
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.linear import linear
 from mi_prob.models.pooling import Pooling
-from mi_prob.outcomes import Measured, Outcome
-from mi_prob.outcomes.measured import LEAST_NOISE
+from mi_prob.outcomes import Outcome
 
-_PER_FEATURE = ("coef", "quadratic_coef", "coef_local", "quadratic_coef_local")
-_IN_UNITS_OF_Y = ("intercept", "offset", "coef", "quadratic_coef", "covariate_coef", "noise_scale")
+_PER_FEATURE = ("coef", "quadratic_coef", "gate_coef", "coef_local", "quadratic_coef_local")
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,39 @@ class LinearProblem(Problem):
         names = ["prior", "covariate_prior"] if on_covariates else ["prior"]
         return self.with_hyper(**dict.fromkeys(names, Ridge(Varying.each(ridges))))
 
+    def with_gate_ridges(self, ridges: np.ndarray) -> Self:
+        return self.with_hyper(pooling=self.pooling._with_gate_ridge(Varying.each(ridges)))
+
+    def for_tuning(self, target: LabelTarget) -> LabelTarget:
+        """Only the ranking of the ridges matters there, and that needs fewer digits."""
+        return replace(target, problem=self, solver=target.solver._replace(tol=max(target.solver.tol, 1e-5)))
+
+    def held_out_losses(self, target: LabelTarget, fits: Sequence[Fit]) -> np.ndarray:
+        """(criteria, fits, bags), for fits of `for_tuning`."""
+        query = Query(readouts.log_density)
+        return -predict_folds(target.problem.for_prediction(), fits, target.data, query, target.y).bags[None]
+
+    def in_log_density(self, mean_loss: np.ndarray) -> np.ndarray:
+        """A bag's negative log-likelihood, up to a constant."""
+        return mean_loss
+
+    def ridge_of(self, params: Params) -> np.ndarray:
+        """What each draw's hierarchical prior amounts to."""
+        return 0.5 / params["global_scale"] ** 2
+
+    def caution(self, fit: Fit) -> str | None:
+        return None
+
     def for_prediction(self) -> Problem:
         """A probability comes from the rule itself, and a value from the smooth form that it was calibrated to."""
         return self.with_hyper(pooling=self.pooling._unsmoothed()) if self.outcome.has_probabilities else self
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
+        if self.pooling._gate_ridge is None or isinstance(target.data.features, StoredRows):
+            return self._plain_starts(target, folds)
+        return gate_starts(replace(target, problem=self), folds)
+
+    def _plain_starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
         prior = self.hyper["intercept_prior"]
         is_free = prior is None or prior.support is constraints.real
 
@@ -54,75 +83,36 @@ class LinearProblem(Problem):
 
         return list(map(of_fold, folds))
 
-    def on_standardised_features(self, params: Params) -> Params:
+    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
+        """The level of a sum is in its offset, and not in each score."""
+        return self.outcome.instance_scores(recorded + (0 if self.pooling.adds_up else self.outcome.level(fold)), fold)
+
+    def on_standardised_features(self, params: Params, fold: Fold) -> Params:
         """The parameters to report, before any change of units."""
-        return self.outcome.identified({name: draws for name, draws in params.items() if not name.endswith("coef_raw")})
+        params = {name: draws for name, draws in params.items() if not name.endswith("coef_raw")}
+        params.setdefault("coef", np.zeros((*params["intercept"].shape, len(fold.features.mean))))
+        params[self._level] = params[self._level] + self.outcome.level(fold)
+        return self.outcome.identified(self.outcome.reported(with_group_effects(against_reference(params, fold), fold)))
+
+    @property
+    def _level(self) -> str:
+        """The site that moves every bag's score alike."""
+        return "offset" if self.pooling.adds_up else "intercept"
 
     def in_user_units(self, params: Params, fold: Fold) -> Params:
-        params, (mean, inverse_scale) = self.on_standardised_features(params), fold.features
+        params, (mean, inverse_scale) = self.on_standardised_features(params, fold), fold.features
         plain = params["coef"] * inverse_scale
         squared = params.get("quadratic_coef", 0 * plain) * inverse_scale**2
         converted = {
             "intercept": params["intercept"] - plain @ mean + squared @ mean**2,
             "coef": plain - 2 * squared * mean,
             "quadratic_coef": squared,
+            "gate_coef": params.get("gate_coef", 0) * inverse_scale,
         }
         return covariates_in_user_units({name: converted.get(name, draws) for name, draws in params.items()}, fold)
 
     def dims(self, params: Params, encoding: Encoding) -> dict[str, list[str]]:
         leading = list(self.outcome.coordinates)
         dims = {name: [*leading, "feature"] for name in _PER_FEATURE}
+        dims |= {"group_sd": ["group"], "group_effect": [*leading, "level"], "cutpoints": ["cutpoint"]}
         return dims | {"intercept": leading, "offset": leading, "covariate_coef": [*leading, "covariate"]}
-
-
-@dataclass(frozen=True)
-class RegressionProblem(LinearProblem):
-    """For `Measured`, whose ridge is relative to the noise and whose y is standardised."""
-
-    def least_squares(self) -> LinearProblem:
-        """The noise is fixed at the spread of y. That weakens the data, so the other priors are weakened too."""
-        hyper = self.hyper | {"noise_scale": 1.0, "intercept_prior": Ridge(0), "covariate_prior": Ridge(1e-4)}
-        return LinearProblem(linear, hyper | {"outcome": Measured()} | self.pooling._vague_priors(), Measured())
-
-    def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
-        """With little noise, the raw coefficients and the noise lie in a long curved valley. This starts at its end."""
-        starts = super().starts(target, folds)
-        if not isinstance(self.hyper["prior"], Ridge) or target.solver.n_starts > 1:
-            return starts
-        for start, fit in zip(starts, replace(target, problem=self.least_squares()).maximise(folds), strict=True):
-            scale = np.sqrt(noise_variance(fit))
-            start |= {name: values / (scale if name.endswith("_raw") else 1) for name, values in fit.params.items()}
-            start["noise_scale"] = np.array([scale])
-        return starts
-
-    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
-        """The level of a sum is in its offset, and not in each score."""
-        return recorded * fold.target_unit if self.pooling.adds_up else fold.in_target_units(recorded)
-
-    def on_standardised_features(self, params: Params) -> Params:
-        scale = np.hypot(params["noise_scale"], LEAST_NOISE)
-        # A point estimate holds only the raw sites of a ridge.
-        coefs = {
-            name.removesuffix("_raw"): math.sqrt(2) * scale[:, None] * draws
-            for name, draws in params.items()
-            if name.endswith("coef_raw")
-        }
-        return super().on_standardised_features(coefs | params | {"noise_scale": scale})
-
-    def in_user_units(self, params: Params, fold: Fold) -> Params:
-        params, unit = super().in_user_units(params, fold), fold.target_unit
-        factors = dict.fromkeys(_IN_UNITS_OF_Y, unit) | dict.fromkeys(self.pooling._sites_per_unit_of_score, 1 / unit)
-        level = "offset" if "offset" in params else "intercept"
-        scaled = {name: draws * factors.get(name, 1) for name, draws in params.items()}
-        return scaled | {level: fold.in_target_units(params[level])}
-
-
-def noise_variance(fit: Fit) -> float:
-    """What a fit under `least_squares` implies: its squared errors and its penalty, per bag."""
-    return max(2 * fit.objective / fit.fold.weights.sum() - math.log(2 * math.pi), LEAST_NOISE**2)
-
-
-def covariates_in_user_units(params: Params, fold: Fold) -> Params:
-    if "covariate_coef" not in params:
-        return params
-    return params | {"covariate_coef": params["covariate_coef"] * fold.covariates.inverse_scale}

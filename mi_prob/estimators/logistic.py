@@ -1,5 +1,6 @@
 """Multiple-instance logistic regression."""
 
+from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from mi_prob.estimators.linear import LinearModel
 from mi_prob.estimators.linear_report import standardised_draws
 from mi_prob.inference.engine import Fit, predict_folds, usual
-from mi_prob.models.rules import AnyPooling, resolve_pooling
+from mi_prob.models.rules import AnyPooling
 from mi_prob.models.shrinkage import Shrinkage
 from mi_prob.outcomes import Outcome
 
@@ -30,9 +31,10 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
 
     Parameters
     ----------
-    pooling : "geometric", "arithmetic", "noisy_or", "most_likely", "learned", `AtLeast(r)` or a rule of your own
-        All but noisy-or and `AtLeast` take any number of classes, with a softmax for the instances.
-    ridge : a number, or "auto"; default 2 unless `prior` is given
+    pooling : "geometric", "arithmetic", "noisy_or", "most_likely", "learned", "attention", `AtLeast(r)` or your own
+        All but noisy-or and `AtLeast` take any number of classes, with a softmax for the instances. "none" leaves the
+        instances out, for a model of the covariates alone.
+    ridge : a number, or "auto"; default 2, or under attention "auto", unless `prior` is given
         0 gives the maximum likelihood estimate. "auto" chooses from 0.01 to 1,000 by the log loss of a 5-fold
         cross-validation within the training bags.
     quadratic : whether to add each standardised feature's square
@@ -41,9 +43,12 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
         settings, `HierarchicalNormal` and `Horseshoe`.
     intercept_prior : NumPyro distribution, default flat, or Normal(0, 5) for a posterior
     covariate_prior : NumPyro distribution, default Normal(0, 2.5), or flat if `ridge=0`
+    group_effects : names of covariates, such as a site or a batch, whose levels get partially pooled intercepts
+        A level that training lacked gets their mean, 0.
     inference : "map", or for a posterior "nuts", "laplace", "svi" or their settings, `NUTS`, `Laplace` and `SVI`
     n_starts : how many starts to try
-        Only geometric pooling is convex. The first start is at 0 and the others are random.
+        Only geometric pooling is convex. The first start is at 0 and the others are random. Attention has three
+        starts of its own in place of the first.
     class_weight : None, "balanced" or a dict from class to weight
     pos_label : the positive class, default the last in sorted order, or in that of an ordered Categorical
         It matters for rules that treat the classes differently, such as noisy-or. They warn if they have to guess.
@@ -55,10 +60,12 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     intercept_, coef_, quadratic_coef_ : shapes (1,) and (1, encoded features), in the features' own units
         An instance's log-odds of `pos_label_` are `intercept_ + coef_ @ x + quadratic_coef_ @ x**2`. With more than
         two classes there is a row for each, and the rows add up to 0.
+    gate_coef_, gate_ridge_ : under attention, an instance counts in proportion to `exp(gate_coef_ @ x)`
     covariate_coef_, covariate_mean_ : the bag's log-odds gain `covariate_coef_ @ (u - covariate_mean_)`
+        A nominal covariate has an entry per level, and its first level's is 0.
     encoded_feature_names_ : the names of the coefficients; a nominal feature has one per level
     feature_importances_ : each standardised coefficient's size over the largest
-    params_ : every fitted site, such as the learned pooling's "t"
+    params_ : every fitted site, such as the learned pooling's "t", and any "group_effect" with its "group_sd"
     ridge_ : the ridge used; its posterior median under the hierarchical prior, and None under any other
     idata_ : the posterior, for ArviZ; the attributes above are its means
     objective_ : the minimised objective; a prior enters it by its negative log density
@@ -81,6 +88,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     prior: Distribution | Shrinkage | str | None = None
     intercept_prior: Distribution | None = None
     covariate_prior: Distribution | None = None
+    group_effects: Sequence[str] | str | None = None
     inference: Any = "map"
     n_starts: int = 1
     class_weight: Any = None
@@ -96,7 +104,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
         return self.pooling == "noisy_or" or bool(getattr(self.pooling, "_positives_needed", None))
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
-        return not resolve_pooling(self.pooling, outcome).treats_classes_alike
+        return not self._rule().treats_classes_alike
 
     def _notes(self) -> tuple[str, ...]:
         if self.prior is not None or self.ridge_ is None:

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob.bags.stored import are_same
-from mi_prob.batch import Dataset
+from mi_prob.batch import Dataset, Encoding
 from mi_prob.estimators.training import Training
 from mi_prob.inference.engine import Sampling
 from mi_prob.outcomes import Outcome
@@ -43,8 +43,8 @@ class Posterior:
         return given | {"precision": training.data.precision, "diagnosis": self.diagnosis}
 
     @classmethod
-    def restored(cls, fitted: Any, outcome: Outcome, saved: dict[str, Any]) -> Posterior:
-        training = Training.of(saved["bags"], outcome, saved["y"], saved["groups"])
+    def restored(cls, fitted: Any, encoding: Encoding, outcome: Outcome, saved: dict[str, Any]) -> Posterior:
+        training = Training.of(saved["bags"], encoding, outcome, saved["y"], saved["groups"])
         training = replace(training, data=replace(training.data, precision=saved["precision"]))
         return cls(fitted, training, saved["diagnosis"])
 
@@ -63,7 +63,8 @@ class Posterior:
 
     def is_of(self, data: Dataset) -> bool:
         def arrays(each: Dataset) -> tuple[np.ndarray, ...]:
-            return each.sizes, each.features, each.covariates, np.ones(0) if each.precision is None else each.precision
+            precision = np.ones(0) if each.precision is None else each.precision
+            return each.sizes, each.features, each.covariates, precision, *each.per_bag.values()
 
         return all(are_same(a, b) for a, b in zip(arrays(self.training.data), arrays(data), strict=True))
 
@@ -104,7 +105,7 @@ class Posterior:
         """Add predictive draws to `idata` if they are of the training bags."""
         if not self.is_of(data):
             return
-        [name], draws = self.fitted.observed(self.training)[1], draws[:, self.used]
+        [name, *_], draws = self.fitted.observed(self.training)[1], draws[:, self.used]
         if prior is None:
             groups = {"posterior_predictive": {name: draws.reshape(*self.sampling.shape, *draws.shape[1:])}}
         else:

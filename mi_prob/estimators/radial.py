@@ -9,7 +9,7 @@ from scipy.optimize import linear_sum_assignment
 
 from mi_prob._support.checks import check_count
 from mi_prob.batch import Dataset, Encoding, Fold
-from mi_prob.estimators.linear_problem import covariates_in_user_units
+from mi_prob.estimators.covariates import covariates_in_user_units
 from mi_prob.inference.engine import Fit, LabelTarget, Params, Problem
 from mi_prob.models.rules import arithmetic
 

@@ -13,8 +13,8 @@ from mi_prob._support.checks import check_positive, preview
 from mi_prob._support.per_bag import check_instance_classes, check_weights
 from mi_prob.bags import as_bags
 from mi_prob.batch import Encoding, Fold, Schema
+from mi_prob.estimators.covariates import covariates_in_user_units
 from mi_prob.estimators.labels import LabelModel
-from mi_prob.estimators.linear_problem import covariates_in_user_units
 from mi_prob.inference.engine import Params, Problem
 from mi_prob.models.distributions import Ridge, check_positive_support
 from mi_prob.models.linear import COVARIATE_RIDGE

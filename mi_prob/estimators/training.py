@@ -10,9 +10,9 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from mi_prob._support.checks import check_count, check_not_negative, preview
-from mi_prob._support.per_bag import check_groups
-from mi_prob.bags import Bags, as_bags
+from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.estimators.covariates import group_information, reference_levels
 from mi_prob.inference.engine import Solver
 from mi_prob.outcomes import Outcome
 
@@ -28,18 +28,29 @@ class Training:
     groups: np.ndarray | None = None
 
     @classmethod
-    def read(cls, bags: Any, y: Any, kind: Outcome, groups: Any) -> Training:
-        bags = as_bags(bags)
-        return cls.of(bags, *kind.read(y, bags), check_groups(groups, bags))
-
-    @classmethod
-    def of(cls, bags: Bags, outcome: Outcome, y: np.ndarray, groups: np.ndarray | None = None) -> Training:
-        encoding = Encoding.of(bags)
+    def of(cls, bags: Bags, encoding: Encoding, outcome: Outcome, y: np.ndarray, groups: Any = None) -> Training:
         return cls(bags, encoding, Dataset.of(bags, encoding, *outcome.further_data(bags)), outcome, y, groups)
 
     def fold(self, weights: np.ndarray) -> Fold:
         """From the user's weights, to which any class weights apply."""
-        return self.outcome.scaled(self.data.fold(self.outcome.weights(self.y, weights)), self.y)
+        return self.weighted(self.outcome.weights(self.y, weights))
+
+    def weighted(self, weights: np.ndarray) -> Fold:
+        return self._with_covariates(self.outcome.scaled(self.data.fold(weights), self.y))
+
+    def within(self, outer: Fold, weights: np.ndarray) -> Fold:
+        """For comparing settings on parts of a fold: the labels keep the scale that they have in the whole of it."""
+        return self._with_covariates(self.data.fold(weights)._replace(target=outer.target, learned=outer.learned))
+
+    def without_labels(self) -> Fold:
+        return self._with_covariates(self.outcome.without_labels(self.data.fold(np.ones(len(self.y)))), np.zeros(()))
+
+    def _with_covariates(self, fold: Fold, information: Any = None) -> Fold:
+        learned = {**fold.learned, **reference_levels(self.encoding, fold)}
+        if self.encoding.groups:
+            information = self.outcome.information(self.y, fold) if information is None else information
+            learned |= group_information(self.encoding, self.data, fold.weights * information)
+        return fold._replace(learned=learned)
 
 
 class Result(NamedTuple):

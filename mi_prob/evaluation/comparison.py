@@ -36,6 +36,7 @@ def compare(
     - `seconds`, compilation included.
 
     Regressors get `rmse`, `rmse_sd`, `r2`, `mae` and `baseline_rmse` instead, and the test is of their squared errors.
+    Grades are ranked by `rps`, counts by `deviance`, and survival times by `concordance`, highest first.
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("compare takes a dict from names to estimators, such as {'a': MILogistic()}.")
@@ -46,6 +47,7 @@ def compare(
     def rank(name: str) -> tuple[float, float]:
         # Rounded, since equal error counts can differ in the last bit.
         first = float(f"{getattr(results[name], loss):.12g}")
+        first *= -1 if experiment.outcome.higher_is_better else 1
         return first, np.nan_to_num(getattr(results[name], experiment.outcome.figures[-1]), nan=np.inf)
 
     ranked = sorted(results, key=rank)
@@ -55,6 +57,7 @@ def compare(
     for name in ranked:
         result = results[name]
         differences = losses(result.scores) - losses(best)
+        differences = differences[np.isfinite(differences)]  # A fold may have no pair of times to rank.
         rows.append(
             {column: getattr(result, column) for column in (loss, f"{loss}_sd", *columns)}
             | result.further

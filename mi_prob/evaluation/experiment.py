@@ -39,7 +39,7 @@ def plan(
     models: Iterable[Any], bags: Any, y: Any, cv: Any, repeats: int, groups: Any, scoring: Any, random_state: Any
 ) -> Experiment:
     bags = as_bags(bags)
-    outcome, coded = _shared_outcome(list(models)).read(y, bags)
+    outcome, coded = shared_outcome(list(models)).read(y, bags)
     labels, balanced = outcome.as_given(coded), outcome.strata(coded)
     strata = None if balanced is None else np.asarray(balanced)
     groups = check_groups(groups, bags)
@@ -48,20 +48,23 @@ def plan(
     return Experiment(bags, labels, outcome, outcome.truth(coded), strata, groups, splits, scorers)
 
 
-def _shared_outcome(models: list[Any]) -> Outcome:
-    """An estimator of another library says only whether it has classes, so it goes along with any of ours that does."""
+def shared_outcome(models: list[Any]) -> Outcome:
+    """That of the first model whose metrics apply to all."""
     for model in models:
         if isinstance(model, type) or not hasattr(model, "fit"):
             raise ValueError(f"Expected an estimator, such as MILogistic(); got {model!r}.")
-    finals = [innermost(model) for model in models]
-    ours = [declared_outcome(final) for final in finals if hasattr(final, "_kind_of_label")]
-    first, *others = [*ours, *map(declared_outcome, finals)]
-    for position, other in enumerate(others, start=1):
-        if other.has_probabilities != first.has_probabilities or (position < len(ours) and other.kind != first.kind):
-            raise ValueError(
-                f"Models of {first.kind} and of {other.kind} cannot be ranked together; compare each kind on its own."
-            )
-    return first
+    finals = sorted(map(innermost, models), key=lambda final: not hasattr(final, "_kind_of_label"))
+
+    def can_judge(outcome: Outcome, final: Any) -> bool:
+        is_ours = hasattr(final, "_kind_of_label")
+        return outcome.can_judge(declared_outcome(final)) if is_ours else outcome.can_judge_foreign(final)
+
+    for outcome in map(declared_outcome, finals):
+        if all(can_judge(outcome, final) for final in finals):
+            return outcome
+    first = declared_outcome(finals[0])
+    other = next(declared_outcome(final) for final in finals if not can_judge(first, final))
+    raise ValueError(f"Models of {first.kind} and of {other.kind} cannot be ranked together; compare each on its own.")
 
 
 def _check_scoring(scoring: Any, outcome: Outcome) -> Scorers:

@@ -97,7 +97,8 @@ def _difference(*posteriors: Posterior) -> str | None:
         return "the number, order or sizes of the bags"
     if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
         return "the bags' ids"
-    return _feature_difference(one, other) if first.kind == second.kind and first.are_same(*labels) else "the labels"
+    is_alike = first.can_judge(second) or second.can_judge(first)
+    return _feature_difference(one, other) if is_alike and first.are_same(*labels) else "the labels"
 
 
 def _feature_difference(one: Any, other: Any) -> str | None:

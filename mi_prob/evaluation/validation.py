@@ -76,7 +76,7 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
         kept[repeat, outcome.cases(experiment.bags, test)] = tested[number].kept
         place = (repeat, number - np.searchsorted(repeat_of, repeat), len(train), len(test))
         rows.append(dict(zip(FOLD_COLUMNS, place, strict=True)) | measure(tested[number], test) | further[number])
-        featureless.append(outcome.baseline(experiment.truth_of(train), len(tested[number].kept)))
+        featureless.append(outcome.baseline(experiment.truth_of(train), experiment.truth_of(test)))
     pooled, scores = _per_repeat(measure, tested, splits, repeat_of), pd.DataFrame(rows)
     baseline = _per_repeat(standard, featureless, splits, repeat_of)
     figures = pd.concat([pooled.mean(), pooled.std().add_suffix("_sd"), baseline.mean().add_prefix("baseline_")])

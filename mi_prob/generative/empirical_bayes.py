@@ -164,7 +164,8 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         family = resolve_family(self, saved["known_errors"])
         self._population = Population(**saved["population"]) if saved.get("population") else None
         self._fitted, self._encoding = family.with_priors(self.priors).restored(saved), saved["encoding"]
-        self._posterior = saved["posterior"] and Posterior.restored(self._fitted, Outcome(), saved["posterior"])
+        drawn = saved["posterior"]
+        self._posterior = drawn and Posterior.restored(self._fitted, self._encoding, Outcome(), drawn)
 
     @property
     def idata_(self) -> Any:
@@ -185,9 +186,9 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         per_feature = reduce(np.logaddexp, sums) - np.log(fitted.n_draws)
         return np.sum(per_feature + fitted.family.left_out(fitted, data), axis=1)
 
-    def score(self, bags: Any, y: None = None) -> float:
+    def score(self, bags: Any, y: None = None, standard_errors: Any = None, trials: Any = None) -> float:
         """The mean of `score_samples`."""
-        return float(self.score_samples(bags).mean())
+        return float(self.score_samples(bags, standard_errors, trials).mean())
 
     def transform(self, bags: Any, standard_errors: Any = None, trials: Any = None) -> np.ndarray:
         """(bags, features): each bag's posterior mean of θ. A θ of two dimensions takes two columns."""

@@ -8,7 +8,7 @@ import pandas as pd
 
 from mi_prob._support.checks import preview
 from mi_prob._support.frames import as_pandas
-from mi_prob._support.per_bag import align_by_id, check_one_per_bag, is_per_instance
+from mi_prob._support.per_bag import align_by_id, check_one_per_bag, ids_of, is_per_instance
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding
 
@@ -63,12 +63,19 @@ def _bags_with(values: Any, given: Any, name: str) -> tuple[Bags, np.ndarray]:
     is_column = isinstance(values, list | tuple | dict | np.ndarray | pd.Series) and not is_per_instance(values)
     if is_column or isinstance(values, pd.DataFrame):
         table = pd.DataFrame(pd.Series(values) if isinstance(values, dict) else values)
+        if texts := list(table.select_dtypes(exclude=["number", "bool"])):
+            raise ValueError(
+                f"Every column of the table is fitted, and {preview(texts)} hold no numbers. Select some, such as "
+                "table[['effect', 'se']], and put the studies' names in the index."
+            )
         has_index = isinstance(values, pd.Series | pd.DataFrame | dict)
-        values = Bags.from_flat(table, np.ones(len(table), int), ids=table.index.to_flat_index() if has_index else None)
+        values = Bags.from_flat(table, np.ones(len(table), int), ids=ids_of(table.index) if has_index else None)
     bags = as_bags(values)
     given = align_by_id(given, bags, name) if np.iterable(given) else [given] * len(bags)
     if not is_per_instance(given):
         return bags, check_one_per_bag(np.asarray(given), bags, name).astype(float).repeat(bags.sizes)[:, None]
+    if bags.has_feature_names:
+        given = [_by_name(as_pandas(own), bags.feature_names, name) for own in given]
     arrays = [np.reshape(np.asarray(own, float), (len(own), -1)) for own in given]
     if list(map(len, arrays)) != bags.sizes.tolist() or {own.shape[1] for own in arrays} not in (
         {1},
@@ -76,6 +83,14 @@ def _bags_with(values: Any, given: Any, name: str) -> tuple[Bags, np.ndarray]:
     ):
         raise ValueError(f"{name} must be one value per bag, or one array per bag with a row per instance.")
     return bags, np.concatenate(arrays)
+
+
+def _by_name(given: Any, features: list[str], name: str) -> Any:
+    if not isinstance(given, pd.DataFrame) or given.shape[1] == 1:
+        return given
+    if set(map(str, given.columns)) != set(features):
+        raise ValueError(f"The columns of {name} must be the features, {preview(features)}; got {preview(given)}.")
+    return given.rename(columns=str)[features]
 
 
 def _refuse(bags: Bags, is_wrong: np.ndarray, rule: str, values: np.ndarray) -> None:

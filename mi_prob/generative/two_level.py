@@ -49,8 +49,8 @@ class TwoLevelSimple(Family):
     )
 
     def on_bounds(self, fitted: FamilyFit, data: Dataset) -> dict[str, np.ndarray]:
-        """A w of 0 is a sound estimate. Its floor matters only where v/n is about as small."""
-        is_narrow = fitted.fold.hyper["v"] < 10 * VARIANCE_FLOOR * np.median(data.sizes[fitted.weights > 0])
+        """A w of 0 is a sound estimate. Its floor misleads only where the instances hardly vary either."""
+        is_narrow = fitted.fold.hyper["v"] < 100 * VARIANCE_FLOOR
         return {name: where & is_narrow for name, where in super().on_bounds(fitted, data).items()}
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:

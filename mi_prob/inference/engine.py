@@ -10,4 +10,4 @@ from mi_prob.inference.problem import Fit, Problem
 from mi_prob.inference.sites import OBSERVATION, Params, Space
 from mi_prob.inference.solver.lanes import Curvature, Screening, Solver
 from mi_prob.inference.solver.minimise import Status, has_converged
-from mi_prob.inference.tracing import site_shapes
+from mi_prob.inference.tracing import site_shapes, site_values

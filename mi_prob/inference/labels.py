@@ -97,6 +97,8 @@ class LabelTarget:
     def _space(self, call: Call, given: Params) -> Space:
         space = find_space(call)
         self.problem.outcome.check_site(space.n_outcomes)
+        if space.is_ordered:
+            self.problem.outcome.check_order()
         if strangers := set(given) - set(space.names):
             raise ValueError(f"A starting value is given for {strangers.pop()!r}, which is not a site of the model.")
         return space

@@ -77,9 +77,12 @@ class Problem:
 
     def axes(self, fold: Fold, encoding: Encoding) -> dict[str, tuple[Any, Any]]:
         """Each named axis's labels, and which of its entries the model has."""
+        is_reference = fold.learned.get("reference", -1) == np.arange(len(fold.covariates.mean))
         return {
+            "group": (list(encoding.groups), slice(None)),
+            "level": (encoding.group_names, slice(None)),
             "feature": (encoding.features.encoded_names, fold.features.inverse_scale > 0),
-            "covariate": (encoding.covariates.encoded_names, fold.covariates.inverse_scale > 0),
+            "covariate": (encoding.covariates.encoded_names, (fold.covariates.inverse_scale > 0) & ~is_reference),
         } | {name: (labels, slice(None)) for name, labels in self.outcome.axes.items()}
 
 

@@ -21,6 +21,8 @@ from mi_prob.inference.calls import Call
 OBSERVATION = "y"
 FEATURES = "x"
 """A model of the features given the class has this per-bag site instead."""
+KEEPS_A_MODE = "keeps_a_mode"
+"""In a site's `infer`: its prior depends on a scale, but in a way that leaves the density a useful maximum."""
 
 NOT_FINITE = (
     "The model's log density or its gradient is not finite at the start; check the model, its priors, "
@@ -57,6 +59,8 @@ class Space:
     """How many values the site "y" can take, if it is a class."""
     derived: tuple[str, ...] = ()
     """The deterministic sites that depend on the latent sites and not on the bags."""
+    is_ordered: bool = False
+    """Whether the site "y" takes its classes to be in an order."""
     has_jacobian: bool = False
 
     def unconstrained(self) -> Space:

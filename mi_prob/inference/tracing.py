@@ -4,16 +4,17 @@ import math
 from dataclasses import replace
 from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
-from numpyro.distributions import biject_to, constraints
+from numpyro.distributions import OrderedLogistic, biject_to, constraints
 from numpyro.ops.provenance import eval_provenance
 
 from mi_prob.batch import Batch
 from mi_prob.inference.calls import Call
 from mi_prob.inference.compiling import compiled
-from mi_prob.inference.sites import OBSERVATION, Latent, Params, Site, Space, innermost, run, with_values
+from mi_prob.inference.sites import KEEPS_A_MODE, OBSERVATION, Latent, Params, Site, Space, innermost, run, with_values
 
 
 def find_space(call: Call) -> Space:
@@ -23,6 +24,11 @@ def find_space(call: Call) -> Space:
 
 def site_shapes(call: Call) -> dict[str, tuple[int, ...]]:
     return {name: value.shape for name, value in _site_values.shapes(call).items()}
+
+
+def site_values(call: Call) -> Params:
+    """With every latent site at 0."""
+    return jax.device_get(_site_values(call))
 
 
 @compiled()
@@ -60,7 +66,9 @@ def _trace_space(call: Call) -> Space:
     # A binomial's values can be listed too, but they are counts, and how many there are is not known while tracing.
     is_class = label.has_enumerate_support and not hasattr(getattr(label, "base_dist", label), "total_count")
     n_outcomes = len(label.enumerate_support(expand=False)) if is_class else None
-    return Space(tuple(latents), _hierarchical_scales(call, values, latents), n_outcomes, _derived(call, values))
+    is_ordered = isinstance(getattr(label, "base_dist", label), OrderedLogistic)
+    scales = _hierarchical_scales(call, values, latents)
+    return Space(tuple(latents), scales, n_outcomes, _derived(call, values), is_ordered)
 
 
 def _derived(call: Call, values: Params) -> tuple[str, ...]:
@@ -74,9 +82,11 @@ def _derived(call: Call, values: Params) -> tuple[str, ...]:
 
 def _check_sites(trace: dict[str, Site], per_bag: tuple[int, ...], size: int) -> None:
     if params := [name for name, site in trace.items() if site["type"] == "param"]:
-        raise ValueError(f"Declare {params[0]!r} with numpyro.sample and a prior; param sites are not fitted.")
+        raise ValueError(f"Declare {params[0]!r} with numpyro.sample and a prior; a rule's param sites are not fitted.")
     if OBSERVATION not in trace or not trace[OBSERVATION].get("is_observed"):
-        raise ValueError(f"The model must end with numpyro.sample({OBSERVATION!r}, distribution, obs=y).")
+        raise ValueError(
+            f"The model must end with numpyro.sample({OBSERVATION!r}, distribution, obs=y), or return each bag's score."
+        )
     if (shape := trace[OBSERVATION]["fn"].batch_shape) != per_bag:
         raise ValueError(
             f"The distribution of {OBSERVATION!r} must have one entry per bag, batch shape (batch.n_bags,), which is "
@@ -139,10 +149,11 @@ def _hierarchical_scales(call: Call, values: Params, latents: list[Latent]) -> t
 
     def log_priors(**params: Array) -> Params:
         sites = handlers.trace(handlers.substitute(call, params)).get_trace()
-        return {name: sites[name]["fn"].log_prob(value) for name, value in params.items()}
+        checked = [name for name in params if not sites[name]["infer"].get(KEEPS_A_MODE)]
+        return {name: sites[name]["fn"].log_prob(params[name]) for name in checked}
 
     parents = eval_provenance(log_priors, **values)
-    return tuple(scale for scale in scales if any(scale in parents[name] for name in values if name != scale))
+    return tuple(scale for scale in scales if any(scale in parents[name] for name in parents if name != scale))
 
 
 def _kind(support: constraints.Constraint) -> Literal["free", "bounded", "transformed"]:

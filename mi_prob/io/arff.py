@@ -36,7 +36,7 @@ def _read_relational(contents: Contents, inner: pd.DataFrame, columns: dict[str,
     taken = {*inner.columns, *(attribute.name for attribute in contents.attributes)}
     renamed = {each.name: unused_name(each.name, taken) for each in contents.attributes if each.name in inner.columns}
     attributes = [replace(each, name=renamed.get(each.name, each.name)) for each in contents.attributes]
-    for option in ("bag", "label", "covariates"):
+    for option in ("bag", "label", "event", "covariates"):
         if columns[option] is not None and renamed:
             columns = columns | {option: [renamed.get(name, name) for name in _listed(columns[option])]}
 
@@ -74,6 +74,8 @@ def _with_wekas_layout(attributes: list[Attribute], columns: dict[str, Any]) -> 
         label = free[-1:]
     else:
         label = [name for name in free if name.lower() in USUAL_NAMES["label"] and name != attributes[-1].name]
+    if columns["event"] is not None and any(name.lower() == "time" for name in free):
+        label = ["time"]
     defaults = {"bag": attributes[0].name, "label": label or (None if columns["instance_labels"] else [])}
     return columns | {option: wanted for option, wanted in defaults.items() if columns[option] is None}
 
@@ -92,8 +94,9 @@ def _caution_of_other_labels(attributes: list[Attribute], place: int, roles: Rol
 
 
 def _with_typed_roles(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
-    if roles.label is not None and table[roles.label].dtype.kind != "f":
-        table[roles.label] = _as_classes(table[roles.label].astype("category"))
+    for name in (roles.label, roles.event):
+        if name is not None and table[name].dtype.kind != "f":
+            table[name] = _as_classes(table[name].astype("category"))
     if table[roles.bag].dtype.kind == "f":
         table[roles.bag] = table[roles.bag].convert_dtypes()
     return table

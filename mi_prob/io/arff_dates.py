@@ -27,6 +27,10 @@ def date_parser(pattern: str) -> Callable[[str], float]:
     directives = re.sub(r"'([^']*)'|([A-Za-z])\2*", translate, pattern)
 
     def milliseconds(text: str) -> float:
+        if pattern == DEFAULT_PATTERN:
+            text = text.removesuffix("Z")
+        if directives.endswith(".%f"):  # Java reads a number of milliseconds, and Python a fraction of a second.
+            text = re.sub(r"\.(\d+)$", lambda match: f".{int(match[1]):03}", text)
         time = datetime.strptime(text, directives)
         return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) / timedelta(milliseconds=1)
 

@@ -16,17 +16,21 @@ from mi_prob.io.arff_syntax import IDS_COMMENT
 _ESCAPED = str.maketrans({"\\": r"\\", "'": r"\'", '"': r"\"", "%": r"\%", "\n": r"\n", "\r": r"\r", "\t": r"\t"})
 
 
-def format_arff(bags: Bags, y: np.ndarray | None, relation: str, is_numeric: bool) -> Iterator[str]:
+def format_arff(bags: Bags, labels: dict[str, Any], relation: str, is_numeric: bool) -> Iterator[str]:
     """The lines of a relational file: bag id, covariates, bag, class. Without labels the class is left out."""
     covariates = pd.DataFrame(index=range(len(bags))) if bags.covariates is None else bags.covariates
     taken = {*bags.feature_names, *covariates.columns}
-    id_name, bag_name, class_name = (unused_name(name, taken) for name in ("bag_id", "bag", "class"))
+    id_name, bag_name = (unused_name(name, taken) for name in ("bag_id", "bag"))
     ids = [str(name) for name in bags.ids]
     before = [
         pd.Series(pd.Categorical(ids, list(dict.fromkeys(ids))), name=id_name),
         *(covariates[name] for name in covariates),
     ]
-    after = [] if y is None else [pd.Series(np.asarray(y, float) if is_numeric else pd.Categorical(y), name=class_name)]
+    names = [unused_name(name.replace("label", "class"), taken) for name in labels]
+    after = [
+        pd.Series(np.asarray(y, float) if is_numeric else pd.Categorical(y), name=name)
+        for name, y in zip(names, labels.values(), strict=True)
+    ]
     features = [column for _, column in matrix_to_columns(bags.instances, bags.feature_names, bags.levels).items()]
 
     yield f"@relation {_quote(relation)}\n\n"

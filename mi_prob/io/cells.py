@@ -35,7 +35,7 @@ def interpret(table: pd.DataFrame, roles: Roles, decimal: str | None, parsed_tex
     `parsed_text` says that the numeric columns were parsed from text, and so with a decimal mark too.
     """
     changed = {name: clean_text(table[name]) for name in (roles.bag, roles.instance_id) if name is not None}
-    valued = [name for name in (roles.label, *roles.covariates, *roles.features) if name is not None]
+    valued = [name for name in (roles.label, roles.event, *roles.covariates, *roles.features) if name is not None]
     texts = {name: clean_text(table[name]) for name in valued if table[name].dtype.kind not in "biuf"}
     texts = {name: text.mask(text.isin(MISSING)) for name, text in texts.items()}
     if decimal is None:
@@ -50,7 +50,9 @@ def interpret(table: pd.DataFrame, roles: Roles, decimal: str | None, parsed_tex
         if name in roles.nominal:
             changed[name] = text
         else:
-            changed[name] = as_labels(text, decimal) if name == roles.label else _as_values(text, decimal)
+            changed[name] = (
+                as_labels(text, decimal) if name in (roles.label, roles.event) else _as_values(text, decimal)
+            )
     table = table.copy(deep=False)
     for name, column in changed.items():
         table[name] = column

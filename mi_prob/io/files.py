@@ -14,13 +14,14 @@ from numpy.typing import ArrayLike
 
 from mi_prob._support.checks import check_count
 from mi_prob._support.per_bag import check_one_per_bag, has_several_per_bag, looks_measured, stated_order, with_order
+from mi_prob._support.times import as_time_table, check_times
 from mi_prob.bags import Bags, as_bags
 from mi_prob.io.arff import read_arff
 from mi_prob.io.arff_writer import format_arff
 from mi_prob.io.folders import read_folder
 from mi_prob.io.frames import ALL_OTHERS, Column, Columns
 from mi_prob.io.matlab import read_matlab
-from mi_prob.io.paths import as_path, replacing
+from mi_prob.io.paths import as_path, writing
 from mi_prob.io.table_writer import write_table
 from mi_prob.io.tables import open_text, read_delimited, read_parquet
 from mi_prob.io.workbooks import read_workbook
@@ -31,6 +32,7 @@ def read_bags(
     *,
     bag: Column | None = None,
     label: Column | None = None,
+    event: Column | None = None,
     instance_id: Column | None = None,
     covariates: Columns = None,
     drop: Columns = None,
@@ -45,7 +47,7 @@ def read_bags(
     labels: str | os.PathLike[str] | None = None,
     dataset: str | None = None,
     in_memory: bool | None = None,
-) -> tuple[Bags, np.ndarray | None]:
+) -> tuple[Bags, Any]:
     """Read bags from a file or a folder. Returns the bags and their labels, or None if there are none.
 
     `.arff` is read as ARFF, `.parquet` as Parquet, `.xlsx` as a workbook, `.mat` as MATLAB variables and anything else
@@ -54,9 +56,9 @@ def read_bags(
 
     Parameters
     ----------
-    bag, label, instance_id, covariates, drop, nominal : columns, by name or position
+    bag, label, event, instance_id, covariates, drop, nominal : columns, by name or position
         As in `from_frame`. Relational ARFF needs none: its first attribute is the bag id, its last the label, and any
-        other outside the bag a covariate. In a MATLAB file, `bag` and `label` name variables.
+        other outside the bag a covariate. In a MATLAB file, `bag`, `label` and `event` name variables.
     instance_labels : as in `from_frame`
     header : whether the first row holds the column names
     sep : the character between cells, default whichever of tab, `;`, `|` and `,` fits
@@ -70,7 +72,7 @@ def read_bags(
     """
     path = as_path(path, " For a DataFrame, use from_frame.")
     columns = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
-    columns |= {"nominal": nominal, "instance_labels": instance_labels}
+    columns |= {"event": event, "nominal": nominal, "instance_labels": instance_labels}
     if not isinstance(header, bool):
         raise ValueError(f"header must be True or False; got {header!r}. For a header further down, use skip_rows=.")
     try:
@@ -89,10 +91,12 @@ def read_bags(
             raise ValueError(f"labels=, dataset= and in_memory=False are for a folder, which {path} is not.")
         return read(path, columns)
     if instance_labels or instance_id is not None or drop:
-        raise ValueError("A folder's table has one row per bag, and only its bag=, label= and covariates= are read.")
+        raise ValueError(
+            "A folder's table has one row per bag, and only its bag=, label=, event= and covariates= are read."
+        )
     of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": []})
     table_path = None if labels is None else as_path(labels)
-    names_columns = any(np.size(each) for each in (label, covariates) if each is not None)
+    names_columns = any(np.size(each) for each in (label, event, covariates) if each is not None)
     needs_table = None if label is None and not names_columns else names_columns
     return read_folder(path, table_path, of_table, dataset, in_memory, needs_table)
 
@@ -135,7 +139,8 @@ def write_bags(
 
     A table gets the columns of `Bags.to_frame` and `label`, and also takes one array of labels per bag. In CSV and TSV,
     text that a spreadsheet would run as a formula gets an apostrophe in front, which `read_bags` takes off again. An
-    existing file is replaced only once the new one is whole.
+    existing file is replaced only once the new one is whole. Survival times become the columns `time` and `event`,
+    which `read_bags(path, event="event")` reads back.
 
     Parameters
     ----------
@@ -146,15 +151,24 @@ def write_bags(
     separators = {".csv": ",", ".tsv": "\t", ".parquet": None}
     if (suffix := _format_of(path)) not in (".arff", *separators):
         raise ValueError(f"Cannot write {path.name}: the name must end in .arff, .csv, .tsv or .parquet.")
-    if (per_instance := has_several_per_bag(y)) and suffix == ".arff":
+    labels = _label_columns(bags, y)
+    if suffix == ".arff" and any(map(has_several_per_bag, labels.values())):
         raise ValueError("Relational ARFF holds one label per bag. Write labelled instances as .csv or .parquet.")
-    labels: Any = y if y is None or per_instance else with_order(check_one_per_bag(y, bags, "labels"), stated_order(y))
-    with replacing(path) as draft:
+    with writing(path, is_text=suffix != ".parquet") as file:
         if suffix in separators:
-            write_table(draft, bags, labels, separators[suffix])
+            write_table(file, bags, labels, separators[suffix])
         else:
-            with open_text(draft, "utf-8", "wt", newline="\n") as file:
-                file.writelines(format_arff(bags, labels, path.name.split(".")[0], _is_numeric(labels, numeric_label)))
+            is_numeric = "time" in labels or _is_numeric(labels.get("label"), numeric_label)
+            file.writelines(format_arff(bags, labels, path.name.split(".")[0], is_numeric))
+
+
+def _label_columns(bags: Bags, y: Any) -> dict[str, Any]:
+    if y is None:
+        return {}
+    if as_time_table(y) is not None:
+        times, events = check_times(y, bags).T
+        return {"event": events.astype(int), "time": times}
+    return {"label": y if has_several_per_bag(y) else with_order(check_one_per_bag(y, bags, "labels"), stated_order(y))}
 
 
 def _is_numeric(labels: np.ndarray | None, asked: bool | None) -> bool:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
@@ -24,7 +25,7 @@ def read_folder(
     dataset: str | None,
     in_memory: bool | None,
     needs_table: bool | None,
-) -> tuple[Bags, np.ndarray | None]:
+) -> tuple[Bags, Any]:
     """`read_table` gives the ids and covariates as bags without features, and the labels.
 
     With `needs_table=None`, a table is used if the folder has one.
@@ -52,6 +53,7 @@ def read_folder(
         covariates = None if listed.covariates is None else listed.covariates.reset_index(drop=True)
     rows = _inspect(paths, dataset)
     bags = Bags.from_flat(rows, rows.sizes, ids=[path.stem for path in paths], covariates=covariates)
+    y = y.set_axis(pd.Index(bags.ids, name="bag")) if isinstance(y, pd.DataFrame) else y
     if in_memory is None:
         in_memory = len(rows) * rows.n_columns * rows.dtype.itemsize <= _MOST_BYTES_BY_DEFAULT
     bags._roles = roles

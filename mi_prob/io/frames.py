@@ -14,7 +14,8 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob._support.frames import as_pandas
-from mi_prob._support.per_bag import one_array_per_bag, stated_order, with_order
+from mi_prob._support.per_bag import looks_measured, one_array_per_bag, stated_order, with_order
+from mi_prob._support.times import time_table
 from mi_prob.bags import Bags
 from mi_prob.bags.columns import caution_of_spellings_in, columns_to_matrix, locate
 
@@ -25,6 +26,8 @@ Columns = Column | Sequence[Column] | None
 ALL_OTHERS: Any = object()
 
 USUAL_NAMES = {"bag": ("bag", "bag_id"), "label": ("label", "class"), "instance_id": ("instance", "instance_id")}
+_SINGLE = (*USUAL_NAMES, "event")
+_EVENT_NAMES = ("event", "status", "censored", "censorship")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Roles:
     instance_labels: bool
     columns: list[Hashable]
     """All of them, in order."""
+    event: Hashable | None = None
+    """With it, the label is a time."""
 
     def with_covariates(self, names: Collection[Hashable]) -> Roles:
         """Those of `names` that have no other role are covariates, as their file says."""
@@ -53,12 +58,13 @@ def from_frame(
     *,
     bag: Column | None = None,
     label: Column | None = None,
+    event: Column | None = None,
     instance_id: Column | None = None,
     covariates: Columns = None,
     drop: Columns = None,
     nominal: Columns = None,
     instance_labels: bool = False,
-) -> tuple[Bags, np.ndarray | None]:
+) -> tuple[Bags, Any]:
     """Make bags from a DataFrame with one row per instance. Returns the bags and their labels, or None.
 
     The frame may be of pandas, Polars or Arrow. A column is given by name or by position. Every column without another
@@ -69,6 +75,8 @@ def from_frame(
     bag : the column of bag ids, default one named `bag` or `bag_id`
         A bag's rows need not be adjacent. Bags come in order of first appearance.
     label : the column of bag labels, default one named `label` or `class` if there is one
+    event : for survival, the column that is 1 where the event was seen and 0 where the bag is censored
+        The label is then the time, default a column named `time`, and y is a DataFrame of "time" and "event".
     instance_id : the column of instance names, default one named `instance` or `instance_id` if there is one
     covariates : columns that have one value per bag
     drop : columns to leave out
@@ -88,7 +96,7 @@ def from_frame(
     if in_index := [name for name in wanted if name in frame.index.names and name not in frame.columns]:
         frame = frame.reset_index(in_index[0])
     given: Any = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
-    roles = assign_roles(list(frame.columns), **given, nominal=nominal, instance_labels=instance_labels)
+    roles = assign_roles(list(frame.columns), **given, event=event, nominal=nominal, instance_labels=instance_labels)
     return group_rows(frame, roles.with_covariates(frame.attrs.get("covariates", ())))
 
 
@@ -97,6 +105,7 @@ def assign_roles(
     *,
     bag: Column | None,
     label: Column | None,
+    event: Column | None,
     instance_id: Column | None,
     covariates: Columns,
     drop: Columns,
@@ -106,15 +115,18 @@ def assign_roles(
     if callable(drop):
         # The command's way to choose the roles once the columns are known.
         given = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "nominal": nominal}
-        return assign_roles(names, **drop(names, given), instance_labels=instance_labels)
+        return assign_roles(names, **drop(names, given | {"event": event}), instance_labels=instance_labels)
     if repeated := [name for name, count in pd.Series(names, dtype=object).value_counts().items() if count > 1]:
         raise ValueError(f"Column names must differ; repeated: {preview(repeated)}.")
-    asked = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates}
+    if event is not None and instance_labels:
+        raise ValueError("A survival time belongs to a bag, so event= does not go with instance_labels=True.")
+    label = "time" if label is None and event is not None else label
+    asked = {"bag": bag, "label": label, "event": event, "instance_id": instance_id, "covariates": covariates}
     asked["drop"] = None if drop is ALL_OTHERS else drop
     chosen = {option: find_columns(names, wanted, option) for option, wanted in asked.items()}
     taken: dict[Hashable, str] = {}
     for option, columns in chosen.items():
-        if option in USUAL_NAMES and len(columns) > 1:
+        if option in _SINGLE and len(columns) > 1:
             raise ValueError(f"{option} takes one column; got {preview(columns)}.")
         for name in columns:
             if taken.setdefault(name, option) != option:
@@ -132,7 +144,7 @@ def assign_roles(
     features = [name for name in names if name not in taken and drop is not ALL_OTHERS]
     if not features and drop is not ALL_OTHERS:
         raise ValueError(f"No column is left for features among {preview(names)}.")
-    single: Any = {option: next(iter(chosen[option]), None) for option in USUAL_NAMES}
+    single: Any = {option: next(iter(chosen[option]), None) for option in _SINGLE}
     lists: Any = {"covariates": chosen["covariates"], "nominal": find_columns(names, nominal, "nominal")}
     return Roles(**single, **lists, features=features, instance_labels=instance_labels, columns=names)
 
@@ -166,9 +178,7 @@ def find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashabl
     return list(dict.fromkeys(found))
 
 
-def group_rows(
-    frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray | None = None
-) -> tuple[Bags, np.ndarray | None]:
+def group_rows(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray | None = None) -> tuple[Bags, Any]:
     """Group by the bag column, or by `bag_of_row` where the file itself says which rows belong together."""
     if frame.empty:
         raise ValueError("The table has no rows.")
@@ -203,17 +213,42 @@ def group_rows(
     if roles.instance_labels:
         if (absent := frame[roles.label].isna()).any():
             raise ValueError(f"Column {roles.label!r} has no label in {locate(absent)}.")
-        return bags, one_array_per_bag(bags.split(frame[roles.label].astype(object).infer_objects().to_numpy()[order]))
+        flat = frame[roles.label].astype(object).infer_objects().to_numpy()[order]
+        return bags, one_array_per_bag(bags.split(with_order(flat, stated_order(frame[roles.label]))))
+    if roles.event is not None:
+        times, events = (_labels_in(frame[name], bag_of_row, ids) for name in (roles.label, roles.event))
+        return bags, time_table(np.asarray(times), np.asarray(events), bags)
     advice = " If instances have labels of their own, pass instance_labels=True."
-    labels = _one_value_per_bag(frame[roles.label], bag_of_row, ids, advice)
-    if (unlabelled := labels.isna().to_numpy()).any():
-        raise ValueError(
-            f"Column {roles.label!r} has no label for bag {preview(ids[unlabelled])}. "
-            "Remove those bags, or drop the column to read all bags without labels."
-        )
+    labels = _labels_in(frame[roles.label], bag_of_row, ids, advice)
     if is_flat:
         _caution_of_other_labels(frame, roles, bags, set(labels.tolist()))
-    return bags, with_order(labels.astype(object).infer_objects().to_numpy().copy(), stated_order(labels))
+    if looks_measured(np.asarray(labels)):
+        _caution_of_an_event(frame, roles, bag_of_row)
+    return bags, labels
+
+
+def _labels_in(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray, advice: str = "") -> Any:
+    labels = _one_value_per_bag(column, bag_of_row, ids, advice)
+    if (unlabelled := labels.isna().to_numpy()).any():
+        raise ValueError(
+            f"Column {column.name!r} has no label for bag {preview(ids[unlabelled])}. "
+            "Remove those bags, or drop the column to read all bags without labels."
+        )
+    return with_order(labels.astype(object).infer_objects().to_numpy().copy(), stated_order(labels))
+
+
+def _caution_of_an_event(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray) -> None:
+    for name in (*roles.features, *roles.covariates):
+        is_named = str(name).lower() in _EVENT_NAMES and "time" in str(roles.label).lower()
+        if is_named and frame[name].nunique() == 2 and frame[name].groupby(bag_of_row).nunique().max() == 1:
+            caution(
+                f"The label {roles.label!r} is read as a measurement, and {name!r} as something to predict it from. "
+                "For survival times, name the column that is 1 for an event and 0 for censoring with event=."
+            )
+
+
+def _as_text(value: Any) -> str:
+    return str(value).removesuffix(".0")
 
 
 def _caution_of_other_labels(frame: pd.DataFrame, roles: Roles, bags: Bags, classes: set[Any]) -> None:
@@ -221,15 +256,17 @@ def _caution_of_other_labels(frame: pd.DataFrame, roles: Roles, bags: Bags, clas
     if len(classes) != 2 or len(frame) < 2 * len(bags) or roles.label not in roles.columns:
         return
 
+    spelled = set(map(_as_text, classes))
+
     def is_like_label(name: Hashable) -> bool:
-        if name not in roles.features or name in roles.nominal or set(frame[name].unique().tolist()) != classes:
+        if name not in roles.features or name in roles.nominal or set(map(_as_text, frame[name].unique())) - spelled:
             return False
         values = bags.instances[:, roles.features.index(name)]
         return np.array_equal(values, np.repeat(values[bags._offsets[:-1]], bags.sizes))
 
     place = roles.columns.index(roles.label)
     sides = (roles.columns[:place][::-1], roles.columns[place + 1 :])
-    if alike := [name for side in sides for name in takewhile(is_like_label, side)]:
+    if alike := [name for side in sides for name in takewhile(is_like_label, side) if frame[name].nunique() > 1]:
         caution(
             f"The columns {preview(alike)} look like further labels beside {roles.label!r}, but are read as features. "
             f"Pass drop={alike!r}, or name them as covariates= if they are known before the label is."

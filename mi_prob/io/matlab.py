@@ -21,7 +21,7 @@ _USUAL_NAMES = {
 
 
 def read_matlab(path: Path, columns: dict[str, Any], dataset: str | None) -> tuple[Bags, np.ndarray | None]:
-    """`dataset` and the columns "bag" and "label" name variables. The other columns are positions in the matrix."""
+    """`dataset`, "bag", "label" and "event" name variables. The other columns are positions in the matrix."""
     variables = dict(_variables(_load(path)))
     wanted = {"dataset": dataset, "bag": columns["bag"], "label": columns["label"]}
     matrix_name, bag_name, label_name = (_find(variables, option, name) for option, name in wanted.items())
@@ -42,6 +42,11 @@ def read_matlab(path: Path, columns: dict[str, Any], dataset: str | None) -> tup
     if label_name is not None:
         frame[label_name] = _labels(variables, label_name, ids)
     roles: dict[str, Any] = columns | {"bag": bag_name, "label": label_name or []}
+    if columns["event"] is not None:
+        if label_name is None:
+            raise ValueError("With event=, name the variable of the times with label=.")
+        roles["event"] = name = _find(variables, "event", columns["event"])
+        frame[name] = _labels(variables, str(name), ids)
     return from_frame(frame, **roles)
 
 

@@ -1,5 +1,7 @@
 """Paths as users give them, and writing that never leaves half a file."""
 
+import gzip
+import io
 import os
 import secrets
 from collections.abc import Iterator
@@ -38,6 +40,19 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing(path: Path, is_text: bool = True) -> Iterator[Any]:
+    """An open file for `replacing`. Text is UTF-8 with its line endings as given, and gzipped if the name says so."""
+    with replacing(path) as draft, draft.open("wb") as file:
+        if not is_text:
+            yield file
+            return
+        # The archive records a name, which must not be the draft's.
+        stream: Any = gzip.GzipFile(path.name, "wb", fileobj=file) if path.suffix.lower() == ".gz" else file
+        with io.TextIOWrapper(stream, "utf-8", newline="") as text:
+            yield text
 
 
 class FolderMissingError(FileNotFoundError, ValueError):

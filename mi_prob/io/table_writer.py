@@ -1,7 +1,6 @@
 """Write tables: CSV, TSV and Parquet."""
 
 import csv
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -13,25 +12,25 @@ from mi_prob.io.cells import MISSING, escape_formula
 from mi_prob.io.tables import require
 
 
-def write_table(path: Path, bags: Bags, y: Any, sep: str | None) -> None:
+def write_table(file: Any, bags: Bags, labels: dict[str, Any], sep: str | None) -> None:
     """Parquet if there is no separator."""
     ids = pd.Index(bags.ids if sep is None else [str(name).strip() for name in bags.ids])
     if ids.has_duplicates:
         raise ValueError(f"Bags that share an id would merge in a table: {preview(ids[ids.duplicated()].unique())}.")
-    frame = bags.to_frame() if y is None else bags.to_frame(label=y)
+    frame = bags.to_frame(**labels)
     if sep is None:
         require("pyarrow", "parquet")
         frame.attrs["covariates"] = [] if bags.covariates is None else list(bags.covariates.columns)
-        frame.to_parquet(path, index=False)
+        frame.to_parquet(file, index=False)
         return
     for name, column in frame.iloc[:, 2:].select_dtypes(exclude=["number", "bool"]).items():
         if lost := [text for text in column.unique() if isinstance(text, str) and text.strip() in MISSING]:
             caution(f"Column {name!r} holds {preview(lost)}, which will be read as missing. ARFF and Parquet keep it.")
-    write_delimited(frame, path, sep)
+    write_delimited(frame, file, sep)
 
 
-def write_delimited(frame: pd.DataFrame, path: Path | None, sep: str) -> Any:
-    """Text stays one cell of text in a spreadsheet. Without a path, it returns the contents, for `print`."""
+def write_delimited(frame: pd.DataFrame, file: Any, sep: str) -> Any:
+    """Text stays one cell of text in a spreadsheet. Without a file, it returns the contents, for `print`."""
     frame = frame.rename(columns=escape_formula)
     texts = [name for name, kind in frame.dtypes.items() if kind.kind not in "biuf"]
     for name in texts:
@@ -39,4 +38,4 @@ def write_delimited(frame: pd.DataFrame, path: Path | None, sep: str) -> Any:
     # Python before 3.13 quotes a carriage return only if its own lines end in one.
     has_return = any("\r" in str(text) for own in (frame.columns, *map(frame.get, texts)) for text in own.unique())
     quoting = csv.QUOTE_NONNUMERIC if has_return else csv.QUOTE_MINIMAL
-    return frame.to_csv(path, sep=sep, index=False, quoting=quoting, lineterminator=None if path else "\n")
+    return frame.to_csv(file, sep=sep, index=False, quoting=quoting, lineterminator=None if file else "\n")

@@ -24,9 +24,9 @@ _EXACT = {"float_precision": "round_trip"} if np.lib.NumpyVersion(pd.__version__
 _INDEX_VALUE_PAIRS = re.compile(r"[^\s,;|]+(\s+qid:\d+)?(\s+\d+:[-+.\deE]+)+\s*(#.*)?")
 
 
-def open_text(path: Path, encoding: str, mode: str = "rt", newline: str | None = None) -> IO[str]:
+def open_text(path: Path, encoding: str, newline: str | None = None) -> IO[str]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    return opener(path, mode, encoding=encoding, newline=newline)
+    return opener(path, "rt", encoding=encoding, newline=newline)
 
 
 def read_delimited(

@@ -28,7 +28,7 @@ def read_workbook(
     names = column_names(cells.iloc[0], header)
     roles = roles_of_header(names, columns, header, f"row {cells.index[0]}")
     table = cells.iloc[int(header) :].set_axis(pd.Index(names, dtype=object), axis=1)
-    as_text, empty = (roles.bag, roles.instance_id, roles.label, *roles.nominal), {}
+    as_text, empty = (roles.bag, roles.instance_id, roles.label, roles.event, *roles.nominal), {}
     for position, name in enumerate(names):
         filled = stored.loc[table.index[table[name].notna()], position]
         if filled.empty and isinstance(name, str):
@@ -79,7 +79,8 @@ def _as_table(rows: Iterator[list[Any]]) -> pd.DataFrame:
         values = table[cells[0].row] = [None] * width
         for cell in cells:
             values[cell.column - 1] = _value(cell)
-    return pd.DataFrame(list(table.values()), pd.Index(list(table), name="row"), dtype=object)
+    padded = [values + [None] * (width - len(values)) for values in table.values()]
+    return pd.DataFrame(padded, pd.Index(list(table), name="row"), dtype=object)
 
 
 def _value(cell: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from mi_prob._support.logspace import log_complement, log_probabilities
 from mi_prob.batch import BagStatistics, Batch
+from mi_prob.models.attention import Attention
 from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
 from mi_prob.models.labels import diverse_density, logistic, observe_labels, regression, softmax
 from mi_prob.models.pooling import Learned, MostLikely, Pooling
@@ -15,7 +16,7 @@ from mi_prob.models.two_level import two_level, two_level_hierarchy, two_level_s
 __all__ = ["diverse_density", "logistic", "regression", "semi_mi", "softmax"]
 __all__ += ["beta_binomial", "gamma_poisson", "normal_normal", "two_level", "two_level_hierarchy", "two_level_simple"]
 # Pooling rules and priors
-__all__ += ["AtLeast", "Learned", "MostLikely", "Pooling", "arithmetic", "geometric", "noisy_or"]
+__all__ += ["AtLeast", "Attention", "Learned", "MostLikely", "Pooling", "arithmetic", "geometric", "noisy_or"]
 __all__ += ["HierarchicalNormal", "Horseshoe"]
 # For your own model
 __all__ += ["BagStatistics", "Batch", "log_complement", "log_probabilities", "observe_labels"]

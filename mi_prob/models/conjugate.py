@@ -10,15 +10,14 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro
 from jax import Array
-from jax.scipy.special import gammaln
 
+from mi_prob._support.logspace import log_rising
 from mi_prob.batch import BagStatistics
 from mi_prob.models.two_level import VARIANCE_FLOOR, Positive, Priors, Sites, observe_features
 
 # Beyond these bounds, the prior is as good as two spikes or as a point.
 SHAPE = Positive(2, 2, 1e-3, 1e12)
 WITHIN_VARIANCE = Positive(0.3, 3, VARIANCE_FLOOR**2, 1e4)
-_STIRLING_FROM = 100
 
 
 def normal_normal(
@@ -65,7 +64,7 @@ def beta_binomial(
     alpha, beta = sites.positive("alpha", SHAPE), sites.positive("beta", SHAPE)
     n, mean, _ = batch.standardised()
     ones, zeros, total = n * mean, n * (1 - mean), alpha + beta + n
-    observe_features(n, _log_rising(alpha, ones) + _log_rising(beta, zeros) - _log_rising(alpha + beta, n))
+    observe_features(n, log_rising(alpha, ones) + log_rising(beta, zeros) - log_rising(alpha + beta, n))
     numpyro.deterministic("bag_mean", (alpha + ones) / total)
     numpyro.deterministic("bag_variance", (alpha + ones) * (beta + zeros) / (total * (total + 1)))
 
@@ -77,18 +76,5 @@ def gamma_poisson(
     sites = Sites((n_classes, batch.n_features), y, priors, flat)
     shape, rate = sites.positive("shape", SHAPE), sites.positive("rate", Positive(1, 5, 1e-12, 1e18))
     n, mean, _ = batch.standardised()
-    observe_features(n, _log_rising(shape, n * mean) - shape * jnp.log1p(n / rate) - n * mean * jnp.log(rate + n))
+    observe_features(n, log_rising(shape, n * mean) - shape * jnp.log1p(n / rate) - n * mean * jnp.log(rate + n))
     numpyro.deterministic("bag_variance", numpyro.deterministic("bag_mean", (shape + n * mean) / (rate + n)))
-
-
-def _log_rising(start: Array, count: Array) -> Array:
-    """lnΓ(start + count) − lnΓ(start). For a large start the two cancel, so Stirling's series is subtracted by hand."""
-    is_small = start <= _STIRLING_FROM
-    small, large = jnp.where(is_small, start, 1), jnp.where(is_small, _STIRLING_FROM, start)
-    series = (large - 0.5) * jnp.log1p(count / large) + count * (jnp.log(large + count) - 1)
-    series += _stirling_rest(large + count) - _stirling_rest(large)
-    return jnp.where(is_small, gammaln(small + count) - gammaln(small), series)
-
-
-def _stirling_rest(value: Array) -> Array:
-    return (1 / 12 - (1 / 360 - 1 / 1260 / value**2) / value**2) / value

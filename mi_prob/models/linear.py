@@ -13,6 +13,7 @@ from numpyro.distributions import Distribution
 
 from mi_prob.batch import Batch
 from mi_prob.models.distributions import Ridge, sample_array
+from mi_prob.models.groups import group_effect
 from mi_prob.models.pooling import Pooling
 from mi_prob.models.shrinkage import Shrinkage, sample_coefficients
 from mi_prob.outcomes import Outcome
@@ -33,6 +34,7 @@ def linear(
     intercept_prior: Distribution | None = None,
     covariate_prior: Distribution | None = None,
     contributions: bool = False,
+    bag_scores: bool = False,
     weight_of_rules_priors: float = 1.0,
     **of_outcome: Any,
 ) -> None:
@@ -40,7 +42,10 @@ def linear(
     scale = outcome.sample_scale(**of_outcome)
     intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if intercept_prior is None else intercept_prior
     intercept = sample_array("intercept", intercept_prior, *outcome.shape)
-    scores = intercept + batch.dot(*(coef.T for coef in _coefficients(prior, scale, quadratic, batch, outcome.shape)))
+    scores = jnp.broadcast_to(intercept, (batch.n_instances, *outcome.shape))
+    if pooling._reads_features:
+        scores += batch.dot(*(coef.T for coef in _coefficients(prior, scale, quadratic, batch, outcome.shape)))
+    pooling = pooling._relative_to(scale) if isinstance(prior, Ridge) else pooling
     offset = sample_array("offset", intercept_prior, *outcome.shape) if pooling.adds_up else None
     with handlers.trace() as sites_of_rule, handlers.scale(scale=weight_of_rules_priors):
         pooled, recorded = outcome.pool(pooling, scores, batch)
@@ -48,6 +53,8 @@ def linear(
         raise ValueError(f"pool must turn scores of shape {scores.shape} into one row per bag; it gave {pooled.shape}.")
     pooled = pooled if offset is None else offset + pooled
     numpyro.deterministic(outcome.instance_site, recorded)
+    if bag_scores:
+        numpyro.deterministic("bag_score", pooled)
     if contributions:
         again = handlers.block(handlers.replay(pooling.pool, sites_of_rule))
         slopes = jax.grad(lambda scores: again(scores, batch).sum())(scores)
@@ -58,8 +65,9 @@ def linear(
 def observe(
     batch: Batch, y: Any, outcome: Outcome, pooled: Array, covariate_prior: Distribution | None, scale: Any = None
 ) -> None:
-    """Add the covariates' effect to the pooled scores, and declare the site "y"."""
-    label = outcome.likelihood(pooled + covariate_effect(batch, covariate_prior, *outcome.shape), scale, batch)
+    """Add the covariates' and groups' effects to the pooled scores, and declare the site "y"."""
+    predictor = pooled + covariate_effect(batch, covariate_prior, *outcome.shape)
+    label = outcome.likelihood(predictor + group_effect(batch, scale, *outcome.shape), scale, batch)
     with numpyro.plate("bag", batch.n_bags):
         numpyro.sample("y", label, obs=y)
 

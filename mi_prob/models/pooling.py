@@ -37,6 +37,9 @@ class Pooling:
     adds_up: ClassVar[bool] = False
     """Whether it grows with the bag's size. The model then gives the bag an intercept too, the site "offset"."""
     bounded_sites: ClassVar[tuple[str, ...]] = ()
+    _reads_features: ClassVar[bool] = True
+    _gate_ridge: ClassVar[Any] = None
+    """For a rule with a coefficient per feature, the site "gate_coef": their ridge, or "auto"."""
     _sites_per_unit_of_score: ClassVar[tuple[str, ...]] = ()
 
     def pool(self, scores: Array, batch: Batch) -> Array:
@@ -67,6 +70,13 @@ class Pooling:
         """For a rule that is smoothed for fitting, what it stands for."""
         return self
 
+    def _with_gate_ridge(self, ridge: Any) -> Pooling:
+        return self
+
+    def _relative_to(self, noise: Any) -> Pooling:
+        """With any ridge of its own measured against this noise."""
+        return self
+
     def _vague_priors(self) -> dict[str, Any]:
         """The arguments of the linear model under which the priors of the rule's own sites hardly count."""
         return {"weight_of_rules_priors": 1e-3}
@@ -85,6 +95,13 @@ class Geometric(Pooling):
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         return batch.segment_mean(scores)
+
+
+@dataclass(frozen=True)
+class NoInstances(Geometric):
+    """The scores are only the intercept, which leaves a model of the covariates."""
+
+    _reads_features = False
 
 
 @dataclass(frozen=True)
@@ -143,6 +160,17 @@ class Learned(Pooling):
 
     def _vague_priors(self) -> dict[str, Any]:
         return {"pooling": Learned(ClosedExponential(1e-3))}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SoftExtreme(Pooling):
+    """(1/t) log mean exp(t z): a smooth maximum, or for a negative t a smooth minimum."""
+
+    t: Any
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        return _log_mean_exp(scores, self.t, batch)
 
 
 def _log_mean_exp(values: Array, t: Any, batch: Batch) -> Array:

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from types import SimpleNamespace
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
@@ -12,11 +11,13 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from numpyro.distributions import Distribution
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import BaseEstimator, RegressorMixin, is_regressor
+from sklearn.metrics import r2_score
 
-from mi_prob._support.per_bag import check_values
+from mi_prob._support.per_bag import check_one_per_bag, check_values
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold, Layout
+from mi_prob.outcomes.results import CVFigures
 
 
 class Tested(NamedTuple):
@@ -38,7 +39,8 @@ class Outcome:
     kind: ClassVar[str] = "numbers"
     """Models can be compared if this is the same."""
     figures: ClassVar[tuple[str, ...]]
-    """The names of `metrics`. The first is the loss that ranks models, and the last settles ties."""
+    """The names of `metrics`. The first ranks models, and the last settles ties."""
+    higher_is_better: ClassVar[bool] = False
     baseline_name: ClassVar[str] = "mean"
     methods: ClassVar[tuple[str, ...]] = ("predict_draws", "predict_interval")
     """The estimator's methods that make sense, beside `predict`."""
@@ -48,6 +50,12 @@ class Outcome:
     labels_instances: ClassVar[bool] = False
     has_probabilities: ClassVar[bool] = False
     """Whether an instance's score stands for a probability, as some pooling rules need."""
+    sharpness_of_max: ClassVar[float] = 20.0
+    """Of the smooth maximum that `pooling="max"` stands for, on the scale of the scores."""
+    ratio_name: ClassVar[str | None] = None
+    """What the exponential of a coefficient is."""
+    has_flat_priors: bool = field(default=False, kw_only=True)
+    """Whether the likelihood's own sites are left to the data, as suits a point estimate."""
 
     # Labels. Below, `y` is the labels as `read` coded them.
 
@@ -91,8 +99,21 @@ class Outcome:
         return weights
 
     def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
-        """The fold with any standardisation of y."""
+        """The fold with any standardisation of y, and whatever else the likelihood learns from the labels."""
         return fold
+
+    def without_labels(self, fold: Fold) -> Fold:
+        """A stand-in for `scaled`, to simulate from the prior."""
+        return fold
+
+    def information(self, y: np.ndarray, fold: Fold) -> Any:
+        """Roughly the curvature of a bag's log-likelihood in its score, for a noise of 1."""
+        return 1.0
+
+    @property
+    def reserved(self) -> tuple[str, ...]:
+        """The covariates that `further_data` reads, and that get no coefficient."""
+        return ()
 
     def further_data(self, bags: Bags) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
         """What the model reads through `batch.per_bag` and `batch.per_instance`, in training and in prediction."""
@@ -119,6 +140,9 @@ class Outcome:
         """The first of `axes`: one for each axis of `shape`."""
         return dict(list(self.axes.items())[: len(self.shape)])
 
+    def for_point_estimate(self) -> Outcome:
+        return self
+
     def sample_scale(self) -> Any:
         """Any size of the noise, against which a ridge is measured. It takes the model's further keywords."""
         return None
@@ -138,9 +162,20 @@ class Outcome:
     def check_site(self, n_values: int | None) -> None:
         """Refuse a model whose site "y" has the wrong number of values. None stands for infinitely many."""
 
+    def check_order(self) -> None:
+        """For a model whose site "y" takes its values to be in an order."""
+
     def identified(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """A linear model's draws, without any part of which the labels say nothing."""
         return params
+
+    def reported(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """With the likelihood's own sites in the form that a user reads."""
+        return params
+
+    def level(self, fold: Fold) -> Any:
+        """What the likelihood adds to every bag's score, so that the intercept's prior suits any units."""
+        return 0.0
 
     def as_attribute(self, coefficients: np.ndarray) -> Any:
         """In the shape that scikit-learn gives them."""
@@ -184,6 +219,17 @@ class Outcome:
     def cases(self, bags: Bags, positions: np.ndarray) -> np.ndarray:
         return positions
 
+    def can_judge(self, other: Outcome) -> bool:
+        """Whether these metrics apply to the predictions of a model of the other outcome."""
+        return other.kind == self.kind
+
+    def can_judge_foreign(self, model: Any) -> bool:
+        """An estimator of another library says only whether it is a regressor."""
+        return hasattr(model, "__sklearn_tags__") and is_regressor(model)
+
+    def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
+        return r2_score(check_one_per_bag(y, bags, "labels"), model.predict(bags), sample_weight=weights)
+
     def as_seen_by(self, model: Any) -> Outcome:
         """With the settings of one of the models under comparison."""
         return self
@@ -195,9 +241,9 @@ class Outcome:
         """Through the public methods of any estimator."""
         return self.tested(np.asarray(model.predict(bags), float).reshape(len(bags)))
 
-    def baseline(self, training_truth: np.ndarray, n_cases: int) -> Tested:
-        """What can be predicted without features."""
-        return self.tested(np.full(n_cases, training_truth.mean()))
+    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
+        """What can be predicted without features. Of the test cases it reads only what is known before their labels."""
+        return self.tested(np.full(len(test_truth), training_truth.mean()))
 
     def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
         raise NotImplementedError
@@ -215,7 +261,7 @@ class Outcome:
 
     def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> Any:
         """`fields` has each figure, also with "_sd" and "baseline_", and what all kinds of result share."""
-        return SimpleNamespace(**fields, predictions=kept)
+        return CVFigures(self.figures, self.baseline_name, **fields, predictions=kept)
 
     def are_same(self, first: np.ndarray, second: np.ndarray) -> bool:
         """Whether likelihoods of these two users' labels can be ranked."""
@@ -233,9 +279,23 @@ class Outcome:
         """In the form of `predict_instances`."""
         return model.predict(bags)
 
+    def bag_columns(self, model: Any, bags: Bags, ends: np.ndarray | None) -> dict[str, Any]:
+        """For a table of the bags' predictions, and perhaps their intervals."""
+        return {"prediction": model.predict(bags)} | self.columns(self.bag_scores(model, bags), ends, "prediction")
+
     def columns(self, scores: np.ndarray | None, ends: np.ndarray | None, name: str = "score") -> dict[str, Any]:
         """For a table of scores, and perhaps their intervals."""
         return {name: scores} | ({} if ends is None else {"lower": ends[:, 0], "upper": ends[:, 1]})
+
+
+class ScoredOnALink:
+    """For an outcome whose instances' scores are not in the units of its predictions."""
+
+    def bag_scores(self, model: Any, bags: Bags) -> np.ndarray | None:
+        return model._bag_scores(bags) if hasattr(model, "_bag_scores") else None
+
+    def bag_columns(self: Any, model: Any, bags: Bags, ends: np.ndarray | None) -> dict[str, Any]:
+        return self.columns(model.predict(bags), ends, "prediction")
 
 
 class _Replay(RegressorMixin, BaseEstimator):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,12 @@ import pandas as pd
 from jax import Array
 from numpyro.distributions import Distribution
 from scipy.special import expit, logsumexp
+from sklearn.metrics import accuracy_score
 
+from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob._support.logspace import log_complement, log_probabilities
-from mi_prob._support.per_bag import check_classes, stated_order, with_order
+from mi_prob._support.per_bag import check_classes, check_one_per_bag, stated_order, with_order
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold
 from mi_prob.outcomes import class_metrics
@@ -52,7 +54,7 @@ class Classes(Outcome):
     """The classes in the order that the labels gave them, if they did."""
 
     kind = "classes"
-    figures = ("error", "auc", "log_loss")
+    figures: ClassVar[tuple[str, ...]] = ("error", "auc", "log_loss")
     baseline_name = "majority class"
     methods = (*Outcome.methods, "predict_proba", "predict_log_proba", "decision_function")
     intervals_hold_noise = False
@@ -142,6 +144,10 @@ class Classes(Outcome):
             )
         return weights * factors[y]
 
+    def information(self, y: np.ndarray, fold: Fold) -> Any:
+        shares = np.bincount(y, fold.weights) / fold.weights.sum()
+        return np.mean(shares * (1 - shares))
+
     @property
     def axes(self) -> dict[str, Any]:
         return {"class": self.labels(np.arange(self.n_classes))}
@@ -194,6 +200,12 @@ class Classes(Outcome):
         """Indices into `classes`."""
         return self.order[y]
 
+    def can_judge_foreign(self, model: Any) -> bool:
+        return not super().can_judge_foreign(model)
+
+    def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
+        return accuracy_score(check_one_per_bag(y, bags, "labels"), model.predict(bags), sample_weight=weights)
+
     def as_seen_by(self, model: Any) -> Classes:
         given = [value for key, value in model.get_params().items() if key.split("__")[-1] == "pos_label"]
         classes = self.classes.tolist()
@@ -207,7 +219,8 @@ class Classes(Outcome):
     def test(self, model: Any, bags: Bags) -> Tested:
         return class_metrics.predictions_of(model, bags, self.classes, np.asarray)
 
-    def baseline(self, training_truth: np.ndarray, n_cases: int) -> Tested:
+    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
+        n_cases = len(test_truth)
         shares = np.bincount(training_truth, minlength=self.n_classes) / len(training_truth)
         return Tested(np.full(n_cases, shares.argmax()), np.tile(shares, (n_cases, 1)), np.zeros(n_cases))
 
@@ -261,7 +274,7 @@ class SeveralClasses(Classes):
         return dist.Categorical(logits=predictor, validate_args=False)
 
     def identified(self, params: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        shared = params.keys() & {"intercept", "coef", "quadratic_coef", "covariate_coef"}
+        shared = params.keys() & {"intercept", "coef", "quadratic_coef", "covariate_coef", "group_effect"}
         return params | {name: params[name] - params[name].mean(axis=1, keepdims=True) for name in shared}
 
     def check_scorer(self, scorer: Any) -> None:
@@ -299,6 +312,13 @@ class SeveralClassesInOrder(SeveralClasses):
     @property
     def order(self) -> np.ndarray:
         return np.array([self.classes.tolist().index(label) for label in self.stated or self.classes.tolist()])
+
+    def check_order(self) -> None:
+        if self.stated is None and self.classes.dtype.kind not in "biuf":
+            caution(
+                f"The model's label is ordered, but the labels state no order, so they are taken in sorted order: "
+                f"{preview(self.classes)}. Give them as pd.Categorical(y, [lowest, ..., highest], ordered=True)."
+            )
 
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {"class_order_": self.classes[self.order]}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from mi_prob._support.checks import preview
-from mi_prob._support.per_bag import check_instance_classes, one_array_per_bag
+from mi_prob._support.per_bag import check_instance_classes, one_array_per_bag, stated_order, with_order
 from mi_prob.bags import Bags
 from mi_prob.batch import Layout
 from mi_prob.outcomes import class_metrics
@@ -22,7 +22,7 @@ class InstanceClasses(Classes):
 
     def read(self, y: Any, bags: Bags) -> tuple[Classes, np.ndarray]:
         _, classes, indices = check_instance_classes(y, bags)
-        outcome = self._of(classes, self.pos_label)
+        outcome = self._of(classes, self.pos_label, stated_order(y))
         return outcome, one_array_per_bag(bags.split(outcome.order[indices]))
 
     def _type_for(self, classes: np.ndarray) -> type[Classes]:
@@ -38,6 +38,9 @@ class InstanceClasses(Classes):
 
     def labels(self, y: Any) -> np.ndarray:
         return one_array_per_bag([Classes.labels(self, codes) for codes in y])
+
+    def as_given(self, y: np.ndarray) -> Any:
+        return one_array_per_bag([with_order(own, self.stated) for own in self.labels(y)])
 
     def strata(self, y: np.ndarray) -> None:
         return None

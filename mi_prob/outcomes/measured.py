@@ -27,6 +27,7 @@ class Measured(Outcome):
 
     kind = "measured labels"
     figures = ("rmse", "r2", "mae")
+    sharpness_of_max = 200.0
 
     def warning(self, y: np.ndarray) -> str | None:
         is_sensitive = self.noise == "normal" and self.is_standardised
@@ -52,7 +53,7 @@ class Measured(Outcome):
         if self.noise == "normal":
             return dist.Normal(predictor, scale, validate_args=False)
         if self.noise != "student_t":
-            raise ValueError(f"noise must be 'normal' or 'student_t'; got {self.noise!r}.")
+            raise ValueError(f"For a measured label, noise must be 'normal' or 'student_t'; got {self.noise!r}.")
         above_one = transforms.AffineTransform(1.0, 1.0, constraints.positive)
         df = numpyro.sample("df", dist.TransformedDistribution(dist.Gamma(2.0, 0.1), above_one))
         return dist.StudentT(df, predictor, scale, validate_args=False)

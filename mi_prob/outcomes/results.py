@@ -1,4 +1,4 @@
-"""What cross-validation returns for classes and for measured labels."""
+"""What cross-validation returns."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -81,10 +81,33 @@ class CVRegressionResult:
         return _card(self, own, "training mean", {"RMSE": self.baseline_rmse})
 
 
+class CVFigures:
+    """For any other kind of label. Each figure is an attribute, also with "_sd" after it and "baseline_" before it."""
+
+    further: dict[str, float]
+    splits: list[Split]
+    seconds: float
+
+    def __init__(self, figures: tuple[str, ...], baseline: str, **attributes: Any) -> None:
+        self._figures, self._baseline = figures, baseline
+        vars(self).update(attributes)
+
+    def _values(self, prefix: str = "") -> dict[str, float]:
+        return {name: getattr(self, prefix + name) for name in self._figures}
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name} {value:.4g}" for name, value in self._values().items())
+        baseline = self._values("baseline_")[self._figures[0]]
+        return f"CVFigures({listed}; {self._baseline} {baseline:.4g}; {len(self.splits)} folds)"
+
+    def _repr_html_(self) -> str:
+        return _card(self, self._values(), self._baseline, self._values("baseline_"))
+
+
 def from_fields(result: Any, known: dict[str, Any]) -> Any:
     return result(**{each.name: known[each.name] for each in fields(result)})
 
 
-def _card(result: CVResult | CVRegressionResult, own: dict[str, float], name: str, baseline: dict[str, float]) -> str:
+def _card(result: Any, own: dict[str, float], name: str, baseline: dict[str, float]) -> str:
     table = pd.DataFrame([own | result.further, baseline], ["model", name])
     return card(f"Cross-validation: {len(result.splits)} folds in {result.seconds:.1f} s", table)

@@ -55,7 +55,9 @@ class Reader:
             case "scaling":
                 return Scaling(self.read(node["mean"]), self.read(node["inverse_scale"]))
             case "encoding":
-                return Encoding(*(Schema(noun, *self.read(node[f"{noun}s"])) for noun in ("feature", "covariate")))
+                features, covariates = (Schema(noun, *self.read(node[f"{noun}s"])) for noun in ("feature", "covariate"))
+                further = {part: self.read(node[part]) for part in ("groups", "per_bag") if part in node}
+                return Encoding(features, covariates, **further)
             case "files":
                 parts = ("files", "sizes", "n_columns", "is_float32", "dataset")
                 return StoredRows(*(self.read(node[part]) for part in parts))

@@ -76,7 +76,7 @@ class Writer:
         if isinstance(value, Encoding):
             both = {"features": value.features, "covariates": value.covariates}
             schemas = {part: (own.names, own.named, own.levels, own.unused) for part, own in both.items()}
-            return "encoding", self._all(schemas)
+            return "encoding", self._all(schemas | {"groups": value.groups, "per_bag": value.per_bag})
         if isinstance(value, StoredRows):
             parts = {"files": value.files, "sizes": value.sizes, "n_columns": value.n_columns}
             return "files", self._all(parts | {"is_float32": value.is_float32, "dataset": value.dataset})

@@ -12,11 +12,11 @@ from mi_prob._support.checks import check_count, preview
 from mi_prob._support.per_bag import is_per_instance
 from mi_prob.plot import style
 
-_BASELINES = {"error": "majority class", "rmse": "predicting the mean"}
+_BASELINES = {"error": "majority class", "rmse": "predicting the mean", "concordance": "chance"}
 
 
 def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The table from `compare` or `compare_loo`, best first, with error bars. Lower is better.
+    """The table from `compare` or `compare_loo`, best first, with error bars.
 
     The spread over repeats shows only how much the folds matter; `p_value` says whether models differ.
     """
@@ -37,7 +37,7 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     )
     if f"baseline_{figure}" in table:
         ax.axvline(table[f"baseline_{figure}"].iloc[0], color=style.GREY, linestyle="--", linewidth=1, label=baseline)
-        ax.set_xlim(left=0)
+        ax.set_xlim(left=None if figure == "concordance" else 0)
     if figure == "error":
         style.in_percent(ax.xaxis)
     style.legend(ax)

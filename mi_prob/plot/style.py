@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import check_one_per_bag, flatten_per_instance, has_several_per_bag, looks_measured
+from mi_prob._support.times import as_time_table, check_times
 from mi_prob.bags import Bags
 
 # Okabe and Ito's palette. Markers differ too, so that colour is never the only cue.
@@ -62,7 +63,7 @@ def legend(ax: Axes, extra: Any = ()) -> None:
 
 
 def figure_name(column: str) -> str:
-    return "RMSE" if column == "rmse" else column.replace("_", " ")
+    return {"rmse": "RMSE", "rps": "ranked probability score"}.get(column, column.replace("_", " "))
 
 
 def in_percent(axis: Any) -> None:
@@ -78,6 +79,9 @@ def plain(name: Any, most: int = 200) -> str:
 def groups(bags: Sized, y: Any) -> list[Group]:
     if y is None:
         return [Group(None, np.ones(len(bags), bool), COLOURS[0], MARKERS[0])]
+    if as_time_table(y) is not None:
+        events = check_times(y, bags)[:, 1]
+        return [Group(name, events == k, *look(k).values()) for k, name in enumerate(("censored", "event"))]
     labels = check_one_per_bag(y, bags, "labels")
     classes = np.unique(labels).tolist()
     if looks_measured(labels):
@@ -95,7 +99,7 @@ def groups(bags: Sized, y: Any) -> list[Group]:
 
 def instance_groups(bags: Bags, y: Any) -> list[Group]:
     """With members per instance, by the instances' own labels or else their bags'."""
-    if has_several_per_bag(y):
+    if as_time_table(y) is None and has_several_per_bag(y):
         return groups(bags._instances, flatten_per_instance(y, bags, "y"))
     return [group._replace(members=np.repeat(group.members, bags.sizes)) for group in groups(bags, y)]
 

@@ -85,6 +85,7 @@ def shrinkage(
     ax: Axes | None = None,
     *,
     standard_errors: Any = None,
+    trials: Any = None,
     prob: float = 0.9,
     max_bags: int = 25,
 ) -> Axes:
@@ -93,8 +94,8 @@ def shrinkage(
     Rows run from the highest observed mean to the lowest, spread over all bags, and give the bag's size.
     """
     style.need(model, "log_likelihood_", "shrinkage", "EmpiricalBayes")
-    data = as_bags(bags)
-    table = model.posterior(data, prob, standard_errors)
+    table = model.posterior(bags, prob, standard_errors, trials)
+    data = model._new_data(bags, standard_errors, trials)[0]
     if "component" in table.index.names:
         table = table.xs(0, level="component")
     names = table.index.unique("feature")
@@ -108,8 +109,5 @@ def shrinkage(
     ax.hlines(rows, table.lower, table.upper, color=style.COLOURS[0], linewidth=1.5)
     ax.scatter(table.observed, rows, 24, marker="x", color=style.COLOURS[1], label="observed mean", zorder=3)
     ax.scatter(table["mean"], rows, 24, label=f"estimate, {prob:.0%} interval", zorder=4, **style.look(0))
-    if (table.upper - table.lower).max() < 0.02 * (table.observed.max() - table.observed.min()) > np.ptp(table["mean"]):
-        note = "The fit found no difference between bags. inference='nuts' gives wider intervals."
-        ax.set_xlabel(f"{ax.get_xlabel()}\n{note}", fontsize="small")
     style.legend(ax)
     return ax

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from mi_prob.estimators.linear_problem import LinearProblem, RegressionProblem
+from mi_prob.estimators.linear_problem import LinearProblem
+from mi_prob.estimators.regression_problem import RegressionProblem
 from mi_prob.inference.engine import Params
 from mi_prob.models import geometric
 from mi_prob.models.distributions import Ridge

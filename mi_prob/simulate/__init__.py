@@ -3,6 +3,8 @@
 from mi_prob.simulate.common import Simulation
 from mi_prob.simulate.features import two_level, two_level_simple
 from mi_prob.simulate.labels import concepts, rectangles, regression
+from mi_prob.simulate.outcomes import counts, ordinal, survival
 from mi_prob.simulate.semi import semi_mi
 
 __all__ = ["Simulation", "concepts", "rectangles", "regression", "semi_mi", "two_level", "two_level_simple"]
+__all__ += ["counts", "ordinal", "survival"]

@@ -32,10 +32,12 @@ class Simulation:
     bag_means: np.ndarray | None = None
     bag_variances: np.ndarray | None = None
     expected: np.ndarray | None = None
-    """In regression, each bag's y without the noise."""
+    """In regression, each bag's y without the noise; for survival, its log hazard ratio."""
     instance_scores: list[np.ndarray] | None = None
 
     def __repr__(self) -> str:
+        if isinstance(self.y, pd.DataFrame):
+            return f"Simulation({self.bags!r}, {self.y.event.sum():,} events)"
         if self.expected is not None:
             return f"Simulation({self.bags!r}, y from {self.y.min():.3g} to {self.y.max():.3g})"
         return f"Simulation({self.bags!r}, class counts {np.bincount(np.hstack(self.y)).tolist()})"

@@ -33,6 +33,7 @@ def rectangles(
     intercept: ArrayLike = 0.0,
     population: bool = False,
     t: float | None = None,
+    gate: ArrayLike | None = None,
     sizes: Sizes = (1, 20),
     random_state: Any = None,
 ) -> Simulation:
@@ -47,6 +48,7 @@ def rectangles(
     population : pool over the box's density (by 512 quasi-random points) instead of over the sampled instances
         For arithmetic and geometric pooling only.
     t : for learned pooling, default 1
+    gate : for attention pooling, in the shape of `coef`; by default equal to it
 
     Examples
     --------
@@ -65,11 +67,12 @@ def rectangles(
     hyper: dict[str, Any] = {"pooling": rule._unsmoothed()}
     if weights.ndim < 2:
         model: Any = models.logistic
-        params = {"coef": weights.ravel(), "intercept": finite(intercept, "intercept", 0)} | _pooling_params(rule, t)
+        params = {"coef": weights.ravel(), "intercept": finite(intercept, "intercept", 0)}
     else:
         model, hyper = models.softmax, hyper | {"n_classes": check_count(len(weights), "The number of rows of coef", 3)}
         intercepts = together(coef=weights, intercept=finite(intercept, "intercept", 0, 1).reshape(-1, 1))["intercept"]
-        params = {"coef": weights, "intercept": intercepts[:, 0]} | _pooling_params(rule, t)
+        params = {"coef": weights, "intercept": intercepts[:, 0]}
+    params |= _pooling_params(rule, t) | _gate_params(rule, gate, params["coef"])
     counts = draw_sizes(n_bags, sizes, rng)
     n_features = params["coef"].shape[-1]
     boxes, instances = _draw_boxes(counts, n_features, density, rng)
@@ -115,16 +118,19 @@ def regression(
     noise_scale: float = 1.0,
     df: float | None = None,
     t: float | None = None,
+    gate: ArrayLike | None = None,
     sizes: Sizes = (1, 20),
     random_state: Any = None,
 ) -> Simulation:
     """Bags as in `rectangles`, and a measured label from the model of `MIRegression`.
 
-    The noise is normal, or with `df` Student-t. "max" is the true maximum, and "learned" has `t`, by default 1.
+    The noise is normal, or with `df` Student-t. "max" is the true maximum, "learned" has `t`, by default 1, and
+    "attention" has `gate`, by default equal to `coef`.
     """
     rule = MostLikely(np.inf) if pooling == "max" else resolve_pooling(pooling, Measured())
     params = {"coef": finite(coef, "coef", 0, 1).ravel(), "intercept": finite(intercept, "intercept", 0)}
     params |= {"noise_scale": np.array(check_not_negative(noise_scale, "noise_scale"))} | _pooling_params(rule, t)
+    params |= _gate_params(rule, gate, params["coef"])
     params |= {"offset": np.zeros(())} if rule.adds_up else {}
     params |= {} if df is None else {"df": np.array(check_positive(df, "df"))}
     if df is not None and df <= 1:
@@ -155,6 +161,16 @@ def _pooling_params(rule: Pooling, t: float | None) -> dict[str, np.ndarray]:
     if t is not None:
         raise ValueError("t needs pooling='learned'.")
     return {}
+
+
+def _gate_params(rule: Pooling, gate: ArrayLike | None, coef: np.ndarray) -> dict[str, np.ndarray]:
+    if rule._gate_ridge is None:
+        if gate is not None:
+            raise ValueError("gate needs pooling='attention'.")
+        return {}
+    if (values := np.atleast_1d(finite(coef if gate is None else gate, "gate", 0, 1, 2))).shape != coef.shape:
+        raise ValueError(f"gate must have the shape of coef, {coef.shape}; got {values.shape}.")
+    return {"gate_coef": values}
 
 
 def _in_boxes(boxes: np.ndarray, quantiles: np.ndarray, density: str) -> np.ndarray:

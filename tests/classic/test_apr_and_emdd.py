@@ -57,13 +57,13 @@ def test_the_emptiest_interval_against_enumeration(seed):
     assert all(((bag >= lower) & (bag <= upper)).any() for bag in bags)
 
 
-@pytest.mark.parametrize(("seed", "n_features"), [(0, 4), (1, 4), (2, 1), (3, 30)])
-def test_apr_finds_an_interval_that_is_wider_than_the_background(seed, n_features):
+@pytest.mark.parametrize(("seed", "n_features", "end"), [(0, 4, 8), (1, 4, 8), (2, 1, 8), (3, 30, 8), (4, 2, 200)])
+def test_apr_finds_an_interval_that_is_wider_than_the_background(seed, n_features, end):
     """The smallest box around one instance of each positive bag lies in the background, among the negative ones."""
     rng = np.random.default_rng(seed)
     y = np.arange(240) % 2
     bags = rng.normal(size=(240, 5, n_features))
-    bags[1::2, 0, 0] = rng.uniform(4, 8, 120)
+    bags[1::2, 0, 0] = rng.uniform(4, end, 120)
     model = mi.IteratedAPR().fit(bags[:40], y[:40])
     assert model.summary().index.tolist() == ["x0"]
     assert min(model.score(bags[:40], y[:40]), model.score(bags[40:], y[40:])) >= 0.9

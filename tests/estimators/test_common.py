@@ -72,6 +72,7 @@ ESTIMATORS = {
     "prototypes": Case(mi.MIPrototypes(max_prototypes=200), OF_ANY_CLASSES),
     "regression": Case(mi.MIRegression(ridge=1), OF_ANY_CLASSES),
     "user's regression": Case(mi.BagRegressor(), OF_ANY_CLASSES),
+    "attention": Case(mi.MILogistic(mi.Attention(2.0), ridge=2.0), OF_ANY_CLASSES),
     "prototype regression": Case(mi.MIPrototypesRegressor(max_prototypes=200), OF_ANY_CLASSES),
     "semi-MI": Case(mi.SemiMILogistic("intercept", tol=1e-7), OF_ANY_CLASSES),
 }
@@ -305,8 +306,9 @@ def test_order_does_not_matter(estimator):
         mi.MIWrapper(KNeighborsClassifier()),
         mi.MIBagging(mi.MIAdaBoost(n_estimators=2), 2),
         mi.IteratedAPR(),
+        mi.EMDD(4, solver_steps=5),
     ],
-    ids=["sampled prototypes", "a random learner", "a resample", "bagging", "APR"],
+    ids=["sampled prototypes", "a random learner", "a resample", "bagging", "APR", "EM-DD"],
 )
 def test_random_choices_and_ties_do_not_follow_the_order_of_the_rows(estimator):
     bags = [bag.round() for bag in BAGS]

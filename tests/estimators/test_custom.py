@@ -78,9 +78,9 @@ def normal(name="a", scale=1.0):
     ("model", "message"),
     [
         (lambda batch, y: (numpyro.factor("f", y.sum()), observe(batch, y, normal())), "'f' depends on the data"),
-        (lambda batch, y: normal(), "must end with"),
+        (lambda batch, y: normal(), "must return one score per bag"),
+        (lambda batch, y: [normal(), None][1], "must end with"),
         (lambda batch, y: observe(batch, None, normal()), "obs=y"),
-        (lambda batch, y: observe(batch, y, numpyro.param("a", 0.0)), "param sites"),
         (lambda batch, y: observe(batch, y, 0.0), "no parameters"),
         (lambda batch, y: observe(batch, y, jnp.log(normal() - 9)), "not finite at the start"),
         (lambda batch, y: observe(batch, y, numpyro.sample("k", dist.Poisson(1))), "discrete"),

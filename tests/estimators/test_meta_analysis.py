@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import mi_prob as mi
-from mi_prob.models.conjugate import _log_rising
+from mi_prob._support.logspace import log_rising
 from tests.support import SHARED, needs_shared
 
 # Rubin 1981.
@@ -85,7 +85,7 @@ def test_fair_coins_converge_on_the_bound_and_say_so(family):
 
 def test_the_rising_factorial_keeps_its_digits(x64):
     for start in (1e-3, 3.0, 99.0, 101.0, 1e6, 1e12):
-        assert _log_rising(start, 7.0) == pytest.approx(np.log(start + np.arange(7)).sum(), rel=1e-13)
+        assert log_rising(start, 7.0) == pytest.approx(np.log(start + np.arange(7)).sum(), rel=1e-13)
 
 
 def test_a_floor_under_the_variance_within_bags_warns():

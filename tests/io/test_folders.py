@@ -144,7 +144,9 @@ def test_features_with_a_first_axis_of_one_beside_coordinates(tmp_path, name, in
     [
         ({"coords": (5, 2)}, "'coords' of shape .*no matrix of features"),
         ({"tiles/Coordinates": (5, 3), "ids": (5,)}, "no matrix of features"),
-        ({"patch_xy": (5, 2)}, "no matrix of features"),
+        ({"tile_xy_level0": (5, 2), "bbox": (5, 4), "labels": (5, 1), "mask": (9, 9)}, "no matrix of features"),
+        ({"coords": (2, 50)}, "no matrix of features"),
+        ({"tiles": (5, 2)}, "name the features' matrix with dataset="),
         ({"features": (2, 5, 8), "coords": (5, 2)}, r"the shape \(2, 5, 8\)"),
         ({"features": (8,), "coords": (5, 2)}, r"the shape \(8,\)"),
         ({"imgs": (5, 4, 4, 3), "corners": (5, 2)}, "name the features' matrix with dataset="),
@@ -152,4 +154,4 @@ def test_features_with_a_first_axis_of_one_beside_coordinates(tmp_path, name, in
 )
 def test_coordinates_are_never_features(tmp_path, shapes, message):
     with pytest.raises(ValueError, match=message):
-        mi.read_bags(one_file(tmp_path, **{name: np.zeros(shape) for name, shape in shapes.items()}))
+        mi.read_bags(one_file(tmp_path, **{name: np.zeros(shape, int) for name, shape in shapes.items()}))

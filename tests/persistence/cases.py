@@ -31,6 +31,8 @@ RICH = mi.Bags(
 )
 VALUES = np.array([bag[:, 0].max() for bag in ARRAYS])
 COUNTS, FLAGS = (mi.Bags([1.0 * f(bag[:, :1]) for bag in ARRAYS]) for f in (lambda x: np.round(x**2), lambda x: x > 0))
+GRADES, TALLIES = np.array(["low", "mid", "high"])[np.digitize(VALUES, [0.8, 1.6])], np.round(VALUES**2)
+TIMES = pd.DataFrame({"time": np.exp(-VALUES) * (1 + np.arange(24) % 5), "event": np.arange(24) % 4 > 0})
 NUTS, LAPLACE = mi.NUTS(draws=20, warmup=30, chains=2), mi.Laplace(50)
 
 
@@ -43,7 +45,12 @@ def own_model(batch, y=None):
     numpyro.sample("y", dist.Bernoulli(logits=batch.segment_sum(batch.dot(coef))), obs=y)
 
 
-OWN = {"own_rule": {"pooling": own_rule}, "own_model": {"model": own_model}}
+def own_params(batch, y=None):
+    scores = numpyro.deterministic("instance_score", batch.dot(numpyro.param("w", np.zeros(batch.n_features))) / 9)
+    return batch.segment_mean(scores) + numpyro.sample("slope", dist.Normal(0, 0.1)) * batch.per_bag("age")
+
+
+OWN = {"own_rule": {"pooling": own_rule}, "own_model": {"model": own_model}, "own_params": {"model": own_params}}
 
 CASES = {
     "logistic": (mi.MILogistic(mi.AtLeast(2), prior=dist.StudentT(3, 0, 1), pos_label="no"), RICH, Y),
@@ -59,6 +66,19 @@ CASES = {
     "regression_most_likely": (mi.MIRegression(mi.models.MostLikely(5.0)), PLAIN, VALUES),
     "regression_learned": (mi.MIRegression(mi.models.Learned(dist.Gamma(2, 1))), PLAIN, VALUES),
     "bag_regressor": (mi.BagRegressor(), PLAIN, VALUES),
+    "attention": (mi.MILogistic(mi.Attention(3.0), ridge=1, group_effects=["site"]), RICH, Y),
+    "attention_regression": (mi.MIRegression("attention", inference=LAPLACE), PLAIN, VALUES),
+    "covariates_alone": (mi.MILogistic("none", inference=LAPLACE), RICH, Y),
+    "ordinal": (mi.MIOrdinal(order=["low", "mid", "high"], ridge=1, inference=LAPLACE), RICH, GRADES),
+    "poisson": (mi.MIRegression(noise="poisson", exposure="size", ridge=1), RICH, TALLIES),
+    "negative_binomial": (
+        mi.MIRegression("max", noise="negative_binomial", ridge=1, inference=LAPLACE),
+        PLAIN,
+        TALLIES,
+    ),
+    "binomial": (mi.MIRegression("sum", noise="binomial", trials=30, ridge=1), PLAIN, TALLIES),
+    "survival": (mi.MISurvival(ridge=1, group_effects=["site"], inference=LAPLACE), RICH, TIMES),
+    "own_params": (mi.BagRegressor(own_params, outcome="survival", per_bag=["age"], inference=LAPLACE), RICH, TIMES),
     "semi_mi": (mi.SemiMILogistic("intercept"), PLAIN, [bag[:, 0] > bag[:, 1] for bag in ARRAYS]),
     "tld": (mi.TLD(priors={"b": dist.Gamma(4, 1)}, inference=LAPLACE), PLAIN, Y),
     "tld_simple": (mi.TLDSimple(), PLAIN, Y),
@@ -102,6 +122,8 @@ def outputs(name, model):
     for method in methods:
         if hasattr(model, method) and (name, method) != ("own_model", "predict_instances"):
             found[method] = np.hstack([np.ravel(part) for part in getattr(model, method)(bags, **extras(name))])[:30]
+    if hasattr(model, "predict_survival"):
+        found["predict_survival"] = model.predict_survival(bags, [0.5, 2]).ravel()
     if hasattr(model, "summary"):
         found["summary"] = np.nan_to_num(model.summary().select_dtypes("number").to_numpy(float)).sum(axis=0)
     return {key: values.tolist() for key, values in found.items()}

@@ -1,0 +1,55 @@
+"""What a fold learns of the covariates beyond their scale, and their effects in the form that users read."""
+
+from typing import Any
+
+import numpy as np
+
+from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.batch.encoding import GROUP_CODES
+from mi_prob.inference.engine import Params
+from mi_prob.models.groups import spread_and_unit
+
+
+def reference_levels(encoding: Encoding, fold: Fold) -> dict[str, np.ndarray]:
+    """For each indicator, the column of its covariate's first level in training; −1 for any other column."""
+    schema, varies = encoding.covariates, fold.covariates.inverse_scale > 0
+    widths = [len(schema.levels.get(name, [name])) for name in schema.names]
+    owner, reference = np.repeat(np.arange(len(widths)), widths), np.full(len(varies), -1)
+    for name in schema.levels:
+        columns = np.flatnonzero((owner == schema.names.index(name)) & varies)
+        reference[columns] = columns[:1]
+    return {"reference": reference} if schema.levels else {}
+
+
+def group_information(encoding: Encoding, data: Dataset, of_bags: np.ndarray) -> dict[str, np.ndarray]:
+    codes, counts = data.per_bag[GROUP_CODES], list(map(len, encoding.groups.values()))
+    totals = np.bincount(codes.ravel() + 1, np.repeat(of_bags, len(counts)), minlength=sum(counts) + 1)[1:]
+    return {"group_information": totals, "group_of_level": np.repeat(np.arange(len(counts)), counts)}
+
+
+def against_reference(params: Params, fold: Fold) -> Params:
+    """The model has an indicator for every level, and only their differences are known. This reports those."""
+    if "covariate_coef" not in params or (reference := fold.learned.get("reference")) is None:
+        return params
+    scale = np.where(fold.covariates.inverse_scale > 0, fold.covariates.inverse_scale, 1)
+    in_units = params["covariate_coef"] * scale
+    contrasts = in_units - np.where(reference >= 0, in_units[..., reference], 0)
+    return params | {"covariate_coef": contrasts / scale}
+
+
+def covariates_in_user_units(params: Params, fold: Fold) -> Params:
+    if "covariate_coef" not in params:
+        return params
+    return params | {
+        "covariate_coef": against_reference(params, fold)["covariate_coef"] * fold.covariates.inverse_scale
+    }
+
+
+def with_group_effects(params: Params, fold: Fold) -> Params:
+    if "group_effect_free" not in params:
+        return params
+    free = params["group_effect_free"]
+    noise: Any = params["noise_scale"][:, None] if "noise_scale" in params else None
+    unit = spread_and_unit(params["group_sd"], noise, fold.learned)[1]
+    others = {name: draws for name, draws in params.items() if name != "group_effect_free"}
+    return others | {"group_effect": free * np.expand_dims(unit, tuple(range(1, free.ndim - 1)))}

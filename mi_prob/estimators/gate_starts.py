@@ -1,0 +1,64 @@
+"""Where an attention fit starts.
+
+With effects and gates both at 0, the gates have no gradient, and one rare instance hardly moves the effects. A smooth
+maximum of the effects alone has neither trouble, and is close to attention whose gates equal the effects. So that is
+fitted first, and so is a smooth minimum, for labels that a low score decides.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from mi_prob.batch import Fold
+from mi_prob.inference.engine import Fit, Params, Varying
+from mi_prob.models.attention import usual_gate_ridge
+from mi_prob.models.distributions import Ridge
+from mi_prob.models.linear import COVARIATE_RIDGE
+from mi_prob.models.pooling import SoftExtreme
+from mi_prob.models.shrinkage import Shrinkage
+
+_SIGNS = (1.0, -1.0)
+_STEPS, _TOLERANCE = 40, 1e-3
+
+
+def usual_ridges(folds: Sequence[Fold]) -> np.ndarray:
+    """Of the gates."""
+    return usual_gate_ridge(np.array([max(1, np.count_nonzero(fold.features.inverse_scale)) for fold in folds]))
+
+
+def gate_starts(target: Any, folds: Sequence[Fold]) -> list[Params]:
+    """Per fold: the better of the two smooth extremes, the other, the mean, and any further random gates."""
+    # A search over ridges repeats each fold, and one first fit serves all its copies.
+    distinct = list({id(fold): fold for fold in folds}.values())
+    twice, prior = [fold for fold in distinct for _ in _SIGNS], target.problem.hyper["prior"]
+    tied = target.problem.with_hyper(
+        pooling=SoftExtreme(Varying.each(np.tile(_SIGNS, len(distinct)))),
+        prior=Ridge(Varying.each(usual_ridges(twice) / 4)) if isinstance(prior, Ridge | Shrinkage) else prior,
+        covariate_prior=Ridge(COVARIATE_RIDGE),
+    )
+    solver = target.solver._replace(max_iter=_STEPS, tol=_TOLERANCE, n_starts=1, screening=None)
+    fits = replace(target, problem=tied, solver=solver).maximise(twice)
+    found = {id(fold): _starts_from(fits[2 * k : 2 * k + 2], target) for k, fold in enumerate(distinct)}
+    return [found[id(fold)] for fold in folds]
+
+
+def _starts_from(fits: Sequence[Fit], target: Any) -> Params:
+    solver, site = target.solver, "coef_raw" if "coef_raw" in fits[0].params else "coef"
+    ranked = sorted(zip(fits, _SIGNS, strict=True), key=lambda pair: pair[0].objective)
+    starts = [fit.params | {f"gate_{site}": sign * _centred(fit.params[site])} for fit, sign in ranked]
+    zeros, rng = 0 * fits[0].params[site], np.random.default_rng([solver.seed, 3])
+    gates = [zeros, *rng.normal(0, zeros.shape[-1] ** -0.5, (solver.n_starts - 1, *zeros.shape))]
+    starts += [starts[0] | {site: zeros, f"gate_{site}": gate} for gate in gates]
+    if isinstance(target.problem.hyper["prior"], Shrinkage):
+        # Such a prior has other sites for the effects, and leaves the gates in their own units.
+        unit = np.sqrt(2) * starts[0]["noise_scale"].item() if site == "coef_raw" else 1
+        return {"gate_coef": unit * starts[0][f"gate_{site}"]}
+    starts = starts[: solver.screening.survivors] if solver.screening else starts
+    return {name: np.concatenate([start[name] for start in starts]) for name in starts[0]}
+
+
+def _centred(coef: np.ndarray) -> np.ndarray:
+    """Of several classes' coefficients, only the differences mean anything."""
+    return coef - coef.mean(axis=1, keepdims=True) if coef.ndim > 2 else coef

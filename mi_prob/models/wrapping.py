@@ -1,0 +1,77 @@
+"""Around a user's model: fit its `numpyro.param` sites, and give the scores that it returns their outcome."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpyro import handlers
+from numpyro.distributions import constraints
+
+from mi_prob.batch import Batch
+from mi_prob.inference.sites import OBSERVATION
+from mi_prob.models.linear import observe
+from mi_prob.outcomes import Outcome
+
+
+def wrapped(
+    batch: Batch,
+    y: Array | None = None,
+    *,
+    model: Callable[..., Any],
+    arguments: Mapping[str, Any],
+    outcome: Outcome,
+    has_params: bool,
+    fixed: Mapping[str, Array],
+) -> None:
+    """Each array of a param becomes a sample site with a flat prior, unless it is among the `fixed`."""
+    run = partial(model, batch, y, **arguments)
+    if has_params:
+        values = _map_params(run, 0, lambda name, *rest: fixed[name] if name in fixed else _flat_site(name, *rest))
+        run = handlers.block(handlers.substitute(run, values), hide_fn=lambda site: site["type"] == "param")
+    with handlers.trace() as sites:
+        scores = run()
+    if OBSERVATION in sites or scores is None:
+        return
+    if jnp.shape(scores) != (batch.n_bags, *outcome.shape):
+        wanted = "a row of scores, one for each class," if outcome.shape else "one score"
+        raise ValueError(
+            f"The model must return {wanted} per bag, the shape {(batch.n_bags, *outcome.shape)} with padding; it gave "
+            f"{jnp.shape(scores)}. Pool the instances with the batch's segment reductions."
+        )
+    observe(batch, y, outcome, scores, None, outcome.sample_scale())
+
+
+def initial_params(batch: Batch, y: Array, *, model: Callable[..., Any], arguments: Any, seed: Array) -> None:
+    """A model with only a deterministic site for each array of the params, at its initial value."""
+    _map_params(partial(model, batch, y, **arguments), seed, lambda name, value, _: numpyro.deterministic(name, value))
+
+
+def _map_params(run: Callable[[], Any], seed: Any, function: Callable[[str, Array, Any], Array]) -> dict[str, Any]:
+    """`function(name, initial value, constraint)` of each array. A param may be a tree of them, as a network's is."""
+
+    def stand_in(site: dict[str, Any]) -> Any:
+        if site["type"] != "sample" or site["value"] is not None:
+            return None
+        shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+        return jnp.zeros(shape, int if site["name"] == OBSERVATION else float)
+
+    with handlers.block(), handlers.trace() as sites, handlers.seed(rng_seed=jax.random.key(seed)):
+        handlers.substitute(run, substitute_fn=stand_in)()
+
+    def of_site(name: str, site: dict[str, Any]) -> Any:
+        constraint = site["kwargs"].get("constraint", constraints.real)
+        return jax.tree.map_with_path(
+            lambda path, value: function(name + jax.tree_util.keystr(path), jnp.asarray(value, float), constraint),
+            site["value"],
+        )
+
+    return {name: of_site(name, site) for name, site in sites.items() if site["type"] == "param"}
+
+
+def _flat_site(name: str, initial: Array, constraint: constraints.Constraint) -> Array:
+    return numpyro.sample(name, dist.ImproperUniform(constraint, (), initial.shape))

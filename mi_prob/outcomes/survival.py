@@ -1,0 +1,120 @@
+"""A time to an event, which may be censored on the right. y is (bags, 2): the time, and 1 for an event."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pandas as pd
+from jax import Array
+from numpyro.distributions import Distribution
+from sklearn.base import is_classifier
+
+from mi_prob._support.times import check_times
+from mi_prob.bags import Bags
+from mi_prob.batch import Batch, Fold
+from mi_prob.outcomes import event_times
+from mi_prob.outcomes.base import Outcome, ScoredOnALink, Tested
+from mi_prob.outcomes.event_times import N_KNOTS, EventTime, concordance
+
+LOG_SHAPE_PRIOR_SD, SHAPE_CHANGE_PRIOR_SD = 1.5, 0.5
+# With fewer censored bags, folds need not balance them.
+_FEWEST_CENSORED = 10
+
+
+@dataclass(frozen=True)
+class Survival(ScoredOnALink, Outcome):
+    """The score is a log hazard ratio, and the prediction: higher is sooner."""
+
+    kind = "survival times"
+    figures = ("concordance",)
+    higher_is_better = True
+    baseline_name = "chance"
+    methods = (*Outcome.methods, "predict_survival", "predict_survival_interval")
+    intervals_hold_noise = False
+    ratio_name = "hazard_ratio"
+
+    def read(self, y: Any, bags: Bags) -> tuple[Outcome, np.ndarray]:
+        coded = check_times(y, bags)
+        if not coded[:, 1].any():
+            raise ValueError(f"All {len(coded)} bags are censored. Without any event there is nothing to learn.")
+        return self, coded
+
+    def unlabelled(self, bags: Bags) -> np.ndarray:
+        return np.ones((len(bags), 2))
+
+    def labels(self, y: np.ndarray) -> np.ndarray:
+        """As scikit-survival has them."""
+        return np.array(list(zip(y[:, 1], y[:, 0], strict=True)), [("event", bool), ("time", float)])
+
+    def strata(self, y: np.ndarray) -> pd.Categorical | None:
+        if np.sum(y[:, 1] == 0) < _FEWEST_CENSORED:
+            return None
+        return pd.Categorical.from_codes(y[:, 1].astype(int), ["censored", "event"])
+
+    def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
+        return fold._replace(learned=event_times.spline_of(y[:, 0], y[:, 1], fold.weights))
+
+    def without_labels(self, fold: Fold) -> Fold:
+        """Times are then in units of their median."""
+        times = np.log2(1 / np.linspace(0.01, 0.99, 99))
+        return fold._replace(learned=event_times.spline_of(times, np.ones(99), np.ones(99)))
+
+    def information(self, y: np.ndarray, fold: Fold) -> Any:
+        return np.average(y[:, 1], weights=fold.weights)
+
+    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+        log_shape = numpyro.sample("log_shape", dist.Normal(0.0, LOG_SHAPE_PRIOR_SD))
+        changes = numpyro.sample("shape_changes", dist.Normal(0.0, SHAPE_CHANGE_PRIOR_SD).expand([N_KNOTS]).to_event(1))
+        return EventTime(predictor, event_times.log_slopes(log_shape, changes, jnp), batch.learned)
+
+    def expectation(self, label: Distribution) -> Array:
+        if not isinstance(label, EventTime):
+            raise ValueError('A model of survival must return each bag\'s score, and leave the site "y" undeclared.')
+        return label.risk
+
+    def curves(self, fitted: Any, data: Any, times: Any) -> Iterator[np.ndarray]:
+        """For each time, the (draws, bags) probabilities of no event until then."""
+        times = np.asarray(times, float)
+        if times.ndim > 1 or not times.size or not (times >= 0).all():
+            raise ValueError("times must be a number or a list of numbers, and none of them negative or missing.")
+        params, risks = fitted.fit.params, fitted.draws(data)
+        slopes = np.exp(event_times.log_slopes(params["log_shape"], params["shape_changes"], np)).T
+        with np.errstate(divide="ignore"):
+            baseline = event_times.log_baseline(np.log(times.ravel()), slopes, fitted.fit.fold.learned, np)
+        return (np.exp(-np.exp(np.minimum(risks + own[:, None], 700))) for own in baseline)
+
+    def simulate(self, fitted: Any, data: Any, seed: int) -> tuple[Any, np.ndarray]:
+        """Times of events, without censoring."""
+        return (times := fitted.replicates(data, seed)[..., 0]), times
+
+    def observed(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        return {"y": y[:, 0], "event": y[:, 1].astype(int)}
+
+    def can_judge_foreign(self, model: Any) -> bool:
+        return not (hasattr(model, "__sklearn_tags__") and is_classifier(model))
+
+    def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
+        times, events = check_times(y, bags).T
+        return concordance(model.predict(bags), times, events, weights)
+
+    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
+        return self.tested(np.zeros(len(test_truth)))
+
+    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+        return {"concordance": concordance(tested.predicted, truth[:, 0], truth[:, 1])}
+
+    def check_scorer(self, scorer: Any) -> None:
+        if isinstance(scorer, str):
+            raise ValueError(f"The scorer {scorer!r} does not know of censoring. Give a function(model, bags, y).")
+
+    def scored(self, label: Any = None) -> tuple[str, Any]:
+        return "Log hazard ratio", super().scored(label)[1]
+
+    def bag_columns(self, model: Any, bags: Bags, ends: np.ndarray | None) -> dict[str, Any]:
+        return self.columns(model.predict(bags), ends, "risk")
