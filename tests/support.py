@@ -26,6 +26,10 @@ def toy_bags(n_bags=40, n_features=3, seed=0, largest=5, smallest=2):
     ], y
 
 
+def bag_means(bags):
+    return np.array([bag.mean(axis=0) for bag in bags])
+
+
 def standardise(bags):
     """Bags count equally, and the variance divides by their number less 1."""
     mean = np.mean([bag.mean(axis=0) for bag in bags], axis=0)

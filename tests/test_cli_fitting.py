@@ -158,3 +158,26 @@ def test_printed_predictions_have_one_line_ending_on_windows(tmp_path, monkeypat
     monkeypatch.setattr("sys.stdout", io.TextIOWrapper(printed := io.BytesIO(), newline="\r\n"))
     assert main(["predict", str(SAVED / "format2" / "citation_knn.miprob"), str(tmp_path / "d.csv")]) == 0
     assert printed.getvalue().count(b"\r") == printed.getvalue().count(b"\r\n") == 25
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("simulator", "flags", "model"),
+    [
+        ("survival", ["--event", "event"], mi.MISurvival(ridge=1)),
+        ("ordinal", ["--order", 0, 1, 2], mi.MIOrdinal(ridge=1)),
+        ("counts", ["--exposure", "exposure"], mi.MIRegression(noise="negative_binomial", exposure="exposure", ridge=1)),
+    ],
+)
+def test_a_flag_says_what_kind_the_label_is(simulator, flags, model, tmp_path, capsys):
+    data, saved = tmp_path / "bags.csv", tmp_path / "model"
+    run(capsys, "simulate", simulator, data, "--bags", 60, "--seed", 0)
+    sim = getattr(mi.simulate, simulator)(60, random_state=0)
+    run(capsys, "fit", data, saved, *flags, "--ridge", 1)
+    found = pd.read_csv(io.StringIO(run(capsys, "predict", saved, data)))
+    assert_allclose(found.iloc[:, 1], model.fit(sim.bags, sim.y).predict(sim.bags), atol=1e-6)
+    if simulator == "survival":
+        found = pd.read_csv(io.StringIO(run(capsys, "predict", saved, data, "--times", 1, 2.5)))
+        assert_allclose(found[["survival_1", "survival_2.5"]], model.predict_survival(sim.bags, [1, 2.5]), atol=1e-6)
+    else:
+        assert "survival" in run(capsys, "predict", saved, data, "--times", 1)

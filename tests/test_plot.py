@@ -172,3 +172,15 @@ def test_html_shows_the_figures_and_escapes_names():
     result = mi.cross_validate(mi.CitationKNN(), PLAIN, Y, 2, 1)
     assert f"{result.auc:.4g}" in result._repr_html_()
     assert "cannot be trusted" in saved("logistic_nuts")._posterior.diagnosis._repr_html_()
+
+
+def test_survival_curves_are_kaplan_and_meiers_beside_the_models():
+    sim = mi.simulate.survival(120, sizes=(1, 4), random_state=0)
+    model = mi.MISurvival(ridge=0).fit(sim.bags, sim.y)
+    ax, risks = drawn(mi.plot.survival, model, sim.bags, sim.y, n_groups=2), model.predict(sim.bags)
+    high = risks > np.median(risks)
+    theirs = stats.ecdf(stats.CensoredData.right_censored(sim.y.time[high], ~sim.y.event[high])).sf
+    times, heights = labelled(ax, "high risk").get_data()
+    assert_allclose(heights, theirs.evaluate(times))
+    times, heights = ax.lines[-1].get_data()
+    assert_allclose(heights, model.predict_survival(sim.bags[high], times).mean(axis=0))

@@ -82,6 +82,8 @@ def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
     values, n_bags = align_by_id(values, bags, what), len(bags)
     if values is None:
         raise ValueError(f"Got no {what}; one per bag is needed.")
+    if what == "labels" and _holds_event_times(values):
+        raise ValueError("The labels are times with events, which this model does not take. Use MISurvival.")
     if np.ma.is_masked(values):
         values = np.where(values.mask, None, values.data)
     try:
@@ -99,8 +101,17 @@ def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
         advice = _advice_on_shape(array, bags) if what == "labels" else ""
         raise ValueError(f"Got {len(array)} {what} for {n_bags} bags; give one per bag, not one per instance.{advice}")
     if (missing := pd.isna(array)).any():
-        raise ValueError(f"{missing.sum()} of the {what} are missing, the first at position {missing.argmax()}.")
+        raise ValueError(f"{missing.sum()} of the {what} are missing, the first {_place(missing.argmax(), bags)}.")
     return pd.Series(array).infer_objects().to_numpy() if array.dtype == object else array
+
+
+def _place(position: Any, bags: Any) -> str:
+    return f"at position {position}" + (f" (bag {bags.ids[position]})" if getattr(bags, "has_ids", False) else "")
+
+
+def _holds_event_times(y: Any) -> bool:
+    names = getattr(getattr(y, "dtype", None), "names", None)
+    return bool(names) or {"time", "event"} <= {str(name).lower() for name in getattr(y, "columns", ())}
 
 
 def _advice_on_shape(labels: np.ndarray, bags: Any) -> str:
@@ -190,9 +201,8 @@ def check_values(y: Any, bags: Sized) -> np.ndarray:
         raise ValueError(f"Regression needs numbers as labels; got {preview(pd.unique(labels), 3)}. Use a classifier.")
     values = labels.astype(float)
     if not (bounded := np.abs(values) <= LARGEST_VALUE).all():
-        raise ValueError(
-            f"The label at position {bounded.argmin()} is {values[bounded.argmin()]:g}; it must be finite."
-        )
+        first = bounded.argmin()
+        raise ValueError(f"The label {_place(first, bags)} is {values[first]:g}; it must be finite.")
     return values
 
 

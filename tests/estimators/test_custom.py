@@ -97,3 +97,59 @@ def test_models_that_cannot_be_fitted_are_told_why(model, message):
 def test_a_model_that_ignores_covariates_refuses_them():
     with pytest.raises(ValueError, match=r"never uses batch\.covariates"):
         mi.BagClassifier(lambda batch, y: observe(batch, y, normal())).fit(mi.Bags(BAGS, covariates=Y), Y)
+
+
+def mean_score(batch, y=None):
+    coef = numpyro.param("coef", jnp.zeros(batch.n_features))
+    return batch.segment_mean(numpyro.param("bias", 0.1) + batch.dot(coef))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(
+    ("own", "built_in", "simulator"),
+    [
+        (mi.BagClassifier(mean_score, outcome="ordered"), mi.MIOrdinal(ridge=0), mi.simulate.ordinal),
+        (mi.BagRegressor(mean_score, outcome="survival"), mi.MISurvival(ridge=0), mi.simulate.survival),
+        (
+            mi.BagRegressor(mean_score, outcome="poisson", exposure="exposure"),
+            mi.MIRegression(noise="poisson", exposure="exposure", ridge=0),
+            mi.simulate.counts,
+        ),
+    ],
+    ids=["ordered", "survival", "poisson"],
+)
+def test_a_returned_score_takes_any_outcome(own, built_in, simulator):
+    sim = simulator(60, sizes=(1, 4), random_state=0)
+    method = "predict_proba" if own.outcome == "ordered" else "predict"
+    ours, theirs = (getattr(model.fit(sim.bags, sim.y), method)(sim.bags) for model in (own, built_in))
+    assert_allclose(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_data_per_bag_reaches_the_model_as_it_is():
+    def rate(batch, y=None):
+        per_year = numpyro.param("rate", 1.0, constraint=dist.constraints.positive)
+        numpyro.sample("y", dist.Poisson(per_year * batch.per_bag("years")), obs=y)
+
+    years, counts = np.linspace(1, 9, 40), np.arange(40) % 7
+    bags = mi.Bags(BAGS, covariates={"years": years})
+    model = mi.BagRegressor(rate, per_bag="years").fit(bags, counts)
+    assert_allclose(model.predict(bags), years * counts.sum() / years.sum(), rtol=1e-6)
+
+
+@pytest.mark.thorough
+def test_a_network_finds_a_ring_that_no_linear_score_can_and_keeps_its_weights_under_a_posterior(tmp_path):
+    def network(batch, y=None):
+        draw = dist.Normal(0, 1).sample
+        layer = numpyro.param("layer", lambda key: {"weights": draw(key, (2, 6)), "bias": draw(key, (6,))})
+        last = numpyro.sample("last", dist.Normal(0, 2).expand([7]).to_event(1))
+        numpyro.factor("decay", -0.1 * sum(jnp.sum(values**2) for values in layer.values()))
+        return batch.segment_mean(jnp.tanh(batch.dot(layer["weights"]) + layer["bias"]) @ last[1:] + last[0])
+
+    rng, y = np.random.default_rng(0), np.arange(300) % 2
+    bags = rng.normal(size=(300, 6, 2)) * (1 + 1.5 * y)[:, None, None]
+    point = mi.BagClassifier(network, tol=1e-5).fit(bags[:100], y[:100])
+    assert point.score(bags[100:], y[100:]) > 0.88
+    post = mi.BagClassifier(network, tol=1e-5, inference=mi.NUTS(500, 200, 2)).fit(bags[:100], y[:100])
+    assert_allclose(post.params_["layer['weights']"], point.params_["layer['weights']"])
+    mi.save(post, tmp_path / "model")
+    assert_allclose(mi.load(tmp_path / "model", model=network).predict_proba(bags), post.predict_proba(bags))

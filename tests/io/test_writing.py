@@ -129,3 +129,14 @@ def test_a_whole_number_label_can_be_numeric(tmp_path, y, asked, declared):
     mi.write_bags(tmp_path / "out.arff", np.ones((len(y), 1, 1)), list(y), numeric_label=asked)
     assert f"@attribute class {declared}\n" in (tmp_path / "out.arff").read_text()
     assert mi.read_bags(tmp_path / "out.arff")[1].tolist() == list(y)
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".arff", ".parquet"])
+def test_survival_times_come_back_with_their_events(tmp_path, suffix):
+    sim, path = mi.simulate.survival(9, random_state=0), tmp_path / f"bags{suffix}"
+    mi.write_bags(path, sim.bags, sim.y)
+    bags, y = mi.read_bags(path, event="event")
+    assert (bags.n_features, bags.covariates) == (2, None)
+    assert y.to_dict("list") == sim.y.to_dict("list")
+    with pytest.warns(UserWarning, match="event="):
+        mi.read_bags(path, label="time")
