@@ -166,7 +166,11 @@ def test_printed_predictions_have_one_line_ending_on_windows(tmp_path, monkeypat
     [
         ("survival", ["--event", "event"], mi.MISurvival(ridge=1)),
         ("ordinal", ["--order", 0, 1, 2], mi.MIOrdinal(ridge=1)),
-        ("counts", ["--exposure", "exposure"], mi.MIRegression(noise="negative_binomial", exposure="exposure", ridge=1)),
+        (
+            "counts",
+            ["--exposure", "exposure"],
+            mi.MIRegression(noise="negative_binomial", exposure="exposure", ridge=1),
+        ),
     ],
 )
 def test_a_flag_says_what_kind_the_label_is(simulator, flags, model, tmp_path, capsys):

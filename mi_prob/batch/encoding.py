@@ -115,6 +115,11 @@ class Encoding:
     ) -> Encoding:
         """`reserved` covariates belong to the outcome, as an exposure does."""
         groups = {name: tuple(pd.Categorical(covariate(bags, name, "group_effects")).categories) for name in grouped}
+        for name, levels in groups.items():
+            if fractions := [level for level in levels if isinstance(level, float) and level % 1]:
+                raise ValueError(
+                    f"group_effects takes levels, such as sites, but {name!r} holds {preview(fractions, 3)}."
+                )
         covariates, schema = _covariates(bags, without=[*grouped, *per_bag, *reserved])
         return cls(_feature_schema(bags)._seen_in(bags._instances), schema._seen_in(covariates), groups, tuple(per_bag))
 

@@ -2,7 +2,8 @@
 
 With effects and gates both at 0, the gates have no gradient, and one rare instance hardly moves the effects. A smooth
 maximum of the effects alone has neither trouble, and is close to attention whose gates equal the effects. So that is
-fitted first, and so is a smooth minimum, for labels that a low score decides.
+fitted first, and so is a smooth minimum, for labels that a low score decides. From 0 alone, one witness among hundreds
+is still often missed, so each also starts in the direction in which the bags' outlying instances go with their labels.
 """
 
 from collections.abc import Sequence
@@ -10,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.special import softmax
 
 from mi_prob.batch import Fold
 from mi_prob.inference.engine import Fit, Params, Varying
@@ -18,8 +20,9 @@ from mi_prob.models.distributions import Ridge
 from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.models.pooling import SoftExtreme
 from mi_prob.models.shrinkage import Shrinkage
+from mi_prob.outcomes import Measured
 
-_SIGNS = (1.0, -1.0)
+_SIGNS = (1.0, 1.0, -1.0, -1.0)
 _STEPS, _TOLERANCE = 40, 1e-3
 
 
@@ -32,21 +35,42 @@ def gate_starts(target: Any, folds: Sequence[Fold]) -> list[Params]:
     """Per fold: the better of the two smooth extremes, the other, the mean, and any further random gates."""
     # A search over ridges repeats each fold, and one first fit serves all its copies.
     distinct = list({id(fold): fold for fold in folds}.values())
-    twice, prior = [fold for fold in distinct for _ in _SIGNS], target.problem.hyper["prior"]
+    repeated, prior = [fold for fold in distinct for _ in _SIGNS], target.problem.hyper["prior"]
     tied = target.problem.with_hyper(
         pooling=SoftExtreme(Varying.each(np.tile(_SIGNS, len(distinct)))),
-        prior=Ridge(Varying.each(usual_ridges(twice) / 4)) if isinstance(prior, Ridge | Shrinkage) else prior,
+        prior=Ridge(Varying.each(usual_ridges(repeated) / 4)) if isinstance(prior, Ridge | Shrinkage) else prior,
         covariate_prior=Ridge(COVARIATE_RIDGE),
     )
     solver = target.solver._replace(max_iter=_STEPS, tol=_TOLERANCE, n_starts=1, screening=None)
-    fits = replace(target, problem=tied, solver=solver).maximise(twice)
-    found = {id(fold): _starts_from(fits[2 * k : 2 * k + 2], target) for k, fold in enumerate(distinct)}
+    first = replace(target, problem=tied, solver=solver)
+    site = (
+        "coef_raw"
+        if isinstance(target.problem.outcome, Measured) and isinstance(tied.hyper["prior"], Ridge)
+        else "coef"
+    )
+    starts = [
+        {site: share * own[None]} for own in (_outliers(target, fold) for fold in distinct) for share in (0, 1) * 2
+    ]
+    fits = first.maximise(repeated, starts=starts)
+    found = {id(fold): _starts_from(fits[4 * k : 4 * k + 4], target) for k, fold in enumerate(distinct)}
     return [found[id(fold)] for fold in folds]
+
+
+def _outliers(target: Any, fold: Fold) -> np.ndarray:
+    """Standardised coefficients of length 1, or 0."""
+    pull = (target.problem.outcome.residuals(target.y, fold.weights).T * fold.weights).T
+    direction = np.zeros((*pull.shape[1:], len(fold.features.mean)))
+    for bags, block in target.data.in_blocks():
+        if (used := np.flatnonzero(fold.weights[bags])).size:
+            rows = (block := block.subset(used)).split(fold.features.apply(block.features))
+            direction += pull[bags][used].T @ [softmax(np.sum(own**2, axis=1) / 2) @ own for own in rows]
+    return direction / (np.linalg.norm(direction) or 1)
 
 
 def _starts_from(fits: Sequence[Fit], target: Any) -> Params:
     solver, site = target.solver, "coef_raw" if "coef_raw" in fits[0].params else "coef"
     ranked = sorted(zip(fits, _SIGNS, strict=True), key=lambda pair: pair[0].objective)
+    ranked = [ranked[0], next(pair for pair in ranked if pair[1] != ranked[0][1])]
     starts = [fit.params | {f"gate_{site}": sign * _centred(fit.params[site])} for fit, sign in ranked]
     zeros, rng = 0 * fits[0].params[site], np.random.default_rng([solver.seed, 3])
     gates = [zeros, *rng.normal(0, zeros.shape[-1] ** -0.5, (solver.n_starts - 1, *zeros.shape))]

@@ -24,6 +24,18 @@ def usual_gate_ridge(n_features: Any) -> Any:
     return n_features / 4
 
 
+@dataclass(frozen=True)
+class _KnownGates(Pooling):
+    gates: Array
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        powers = jnp.exp(self.gates - batch.repeat(batch.segment_max(jax.lax.stop_gradient(self.gates))))
+        totals = batch.segment_sum(powers)
+        numpyro.deterministic(WEIGHTS, powers / batch.repeat(totals))
+        # Dividing per bag, and not per instance, halves the cost of a gradient.
+        return batch.segment_sum(powers * scores) / totals
+
+
 class _Gated(Pooling):
     treats_classes_alike = averages_scores = True
 
@@ -32,11 +44,14 @@ class _Gated(Pooling):
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         gates = batch.dot(self._gate_coef((*scores.shape[1:], batch.n_features), batch).T)
-        powers = jnp.exp(gates - batch.repeat(batch.segment_max(jax.lax.stop_gradient(gates))))
-        totals = batch.segment_sum(powers)
-        numpyro.deterministic(WEIGHTS, powers / batch.repeat(totals))
-        # Dividing per bag, and not per instance, halves the cost of a gradient.
-        return batch.segment_sum(powers * scores) / totals
+        return _KnownGates(gates).pool(scores, batch)
+
+    def _products(self, batch: Batch, *coefs: Array) -> tuple[Array, Pooling]:
+        if len(coefs) > 1:
+            return super()._products(batch, *coefs)
+        both = batch.dot(jnp.column_stack([*coefs, self._gate_coef(coefs[0].T.shape, batch).T]))
+        scores, gates = (half.reshape(-1, *coefs[0].shape[1:]) for half in jnp.split(both, 2, axis=1))
+        return scores, _KnownGates(gates)
 
     def _with_gate_ridge(self, ridge: Any) -> Pooling:
         return _WithPrior(Ridge(ridge))

@@ -43,9 +43,11 @@ def linear(
     intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if intercept_prior is None else intercept_prior
     intercept = sample_array("intercept", intercept_prior, *outcome.shape)
     scores = jnp.broadcast_to(intercept, (batch.n_instances, *outcome.shape))
-    if pooling._reads_features:
-        scores += batch.dot(*(coef.T for coef in _coefficients(prior, scale, quadratic, batch, outcome.shape)))
     pooling = pooling._relative_to(scale) if isinstance(prior, Ridge) else pooling
+    if pooling._reads_features:
+        coefs = _coefficients(prior, scale, quadratic, batch, outcome.shape)
+        products, pooling = pooling._products(batch, *(coef.T for coef in coefs))
+        scores += products
     offset = sample_array("offset", intercept_prior, *outcome.shape) if pooling.adds_up else None
     with handlers.trace() as sites_of_rule, handlers.scale(scale=weight_of_rules_priors):
         pooled, recorded = outcome.pool(pooling, scores, batch)

@@ -53,6 +53,10 @@ class Pooling:
     def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
         return self.of_logits(log_p - log_not_p, batch)
 
+    def _products(self, batch: Batch, *coefs: Array) -> tuple[Array, Pooling]:
+        """`batch.dot(*coefs)`, and the rule to pool it. A rule that reads the features can share that pass."""
+        return batch.dot(*coefs), self
+
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         """(bags, classes): log probabilities up to a constant per bag."""
         return self.pool(log_p, batch)

@@ -110,6 +110,11 @@ class Outcome:
         """Roughly the curvature of a bag's log-likelihood in its score, for a noise of 1."""
         return 1.0
 
+    def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(bags, *shape): roughly how much higher each bag's score would be than one that all share, in any units."""
+        values = np.eye(*self.shape)[y] if self.shape else y
+        return values - np.average(values, axis=0, weights=weights)
+
     @property
     def reserved(self) -> tuple[str, ...]:
         """The covariates that `further_data` reads, and that get no coefficient."""

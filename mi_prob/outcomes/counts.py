@@ -102,6 +102,9 @@ class Poisson(ScoredOnALink, Outcome):
     def information(self, y: np.ndarray, fold: Fold) -> Any:
         return y[:, 1] * np.exp(self.level(fold))
 
+    def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return y[:, 0] - y[:, 1] * np.divide(*weights @ y)
+
     def _log_mean(self, predictor: Array, batch: Batch) -> Array:
         return predictor + batch.learned["level"] + jnp.log(batch.per_bag(self.role))
 

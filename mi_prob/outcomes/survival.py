@@ -68,6 +68,10 @@ class Survival(ScoredOnALink, Outcome):
     def information(self, y: np.ndarray, fold: Fold) -> Any:
         return np.average(y[:, 1], weights=fold.weights)
 
+    def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Under a constant hazard."""
+        return y[:, 1] - y[:, 0] / np.divide(*weights @ y)
+
     def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
         log_shape = numpyro.sample("log_shape", dist.Normal(0.0, LOG_SHAPE_PRIOR_SD))
         changes = numpyro.sample("shape_changes", dist.Normal(0.0, SHAPE_CHANGE_PRIOR_SD).expand([N_KNOTS]).to_event(1))

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize
-from scipy.special import expit, log_expit, softmax
+from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.metrics import roc_auc_score
 
 import mi_prob as mi
@@ -47,8 +47,9 @@ def test_no_start_of_scipys_finds_a_better_optimum(model):
 def test_each_class_has_its_own_gate():
     y = np.where(Y, 2, np.arange(40) % 2)
     model = mi.MILogistic(mi.Attention(0.3), ridge=0.5).fit(BAGS, y)
-    logits = np.transpose([attended(BAGS, *pair) for pair in zip(model.coef_, model.gate_coef_, strict=True)])
-    assert_allclose(model.predict_proba(BAGS), softmax(model.intercept_ + logits, axis=1), atol=1e-9)
+    log_p = [log_softmax(model.intercept_ + bag @ model.coef_.T, axis=1) for bag in BAGS]
+    pooled = [np.sum(softmax(bag @ model.gate_coef_.T, axis=0) * own, 0) for bag, own in zip(BAGS, log_p, strict=True)]
+    assert_allclose(model.predict_proba(BAGS), softmax(pooled, axis=1), atol=1e-9)
     assert model.predict_attention(BAGS)[0].shape == (len(BAGS[0]), 3)
 
 

@@ -133,10 +133,11 @@ def test_a_whole_number_label_can_be_numeric(tmp_path, y, asked, declared):
 
 @pytest.mark.parametrize("suffix", [".csv", ".arff", ".parquet"])
 def test_survival_times_come_back_with_their_events(tmp_path, suffix):
-    sim, path = mi.simulate.survival(9, random_state=0), tmp_path / f"bags{suffix}"
+    sim, path = mi.simulate.survival(30, random_state=0), tmp_path / f"bags{suffix}"
     mi.write_bags(path, sim.bags, sim.y)
     bags, y = mi.read_bags(path, event="event")
     assert (bags.n_features, bags.covariates) == (2, None)
     assert y.to_dict("list") == sim.y.to_dict("list")
-    with pytest.warns(UserWarning, match="event="):
+    with pytest.warns(UserWarning) as caught:
         mi.read_bags(path, label="time")
+    assert any("event=" in str(warning.message) for warning in caught)
