@@ -154,3 +154,34 @@ def test_the_advice_on_a_matrix_of_labels_works():
     for wrap, model in ((OneVsRestClassifier, mi.CitationKNN()), (MultiOutputRegressor, mi.MIRegression(ridge=1))):
         for bags in (BAGS, NAMED):
             assert_allclose(wrap(model).fit(bags, matrix).predict(bags)[:, 0], model.fit(BAGS, Y).predict(BAGS))
+
+
+def test_each_column_of_covariates_is_matched_on_its_own():
+    ages = pd.Series(np.arange(40.0), IDS)
+    given = {"backwards": ages[::-1], "listed": list(ages), "keyed": dict(ages[::-1]), "plain": pd.Series(ages.values)}
+    assert_array_equal(mi.Bags(BAGS, ids=IDS, covariates=given).covariates, np.tile(ages, (4, 1)).T)
+
+
+def test_ids_of_several_parts_are_matched():
+    index = pd.MultiIndex.from_product([list("abcd"), range(10)], names=["patient", "slide"])
+    bags, y = pd.Series(BAGS, index), pd.Series(Y, index)
+    assert mi.Bags(bags).ids[1] == "a/1"
+    assert_array_equal(mi.CitationKNN().fit(bags, y[::-1]).predict(BAGS), mi.CitationKNN().fit(BAGS, Y).predict(BAGS))
+
+
+def test_an_index_that_lost_its_leading_zeros_is_noticed():
+    with pytest.warns(UserWarning, match="another order"):
+        mi.CitationKNN().fit(NAMED, pd.Series(Y)[::-1])
+
+
+def test_an_ordered_site_says_when_text_has_no_order():
+    with pytest.warns(UserWarning, match="state no order"):
+        mi.BagClassifier(proportional_odds).fit(BAGS, np.array(["low", "medium", "high"])[np.arange(40) % 3])
+
+
+def test_the_order_of_instances_labels_says_which_is_positive():
+    y = [
+        pd.Categorical(np.full(len(bag), own), ["healthy", "disease"], True)
+        for bag, own in zip(BAGS, STATUS, strict=True)
+    ]
+    assert mi.SemiMILogistic("intercept", tol=1e-7).fit(BAGS, y).pos_label_ == "disease"

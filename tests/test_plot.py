@@ -184,3 +184,11 @@ def test_survival_curves_are_kaplan_and_meiers_beside_the_models():
     assert_allclose(heights, theirs.evaluate(times))
     times, heights = ax.lines[-1].get_data()
     assert_allclose(heights, model.predict_survival(sim.bags[high], times).mean(axis=0))
+
+
+def test_shrinkage_of_successes_among_trials():
+    successes, trials = np.array([0, 1, 9, 4, 2, 7]), np.array([10, 12, 11, 20, 5, 9])
+    model = mi.EmpiricalBayes("beta_binomial").fit(successes[:, None, None], trials=trials)
+    ax = drawn(mi.plot.shrinkage, model, successes[:, None, None], trials=trials)
+    assert_allclose(np.sort(labelled(ax, "observed").get_offsets()[:, 0]), np.sort(successes / trials))
+    assert model.score(successes[:, None, None], trials=trials) == pytest.approx(model.log_likelihood_ / 6)

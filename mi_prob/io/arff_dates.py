@@ -29,8 +29,8 @@ def date_parser(pattern: str) -> Callable[[str], float]:
     def milliseconds(text: str) -> float:
         if pattern == DEFAULT_PATTERN:
             text = text.removesuffix("Z")
-        if directives.endswith(".%f"):  # Java reads a number of milliseconds, and Python a fraction of a second.
-            text = re.sub(r"\.(\d+)$", lambda match: f".{int(match[1]):03}", text)
+        if "%f" in directives:  # Java reads a number of milliseconds, and Python a fraction of a second.
+            text = re.sub(r"(?<=:\d\d[.,])\d+", lambda match: match[0].zfill(3), text)
         time = datetime.strptime(text, directives)
         return (time.replace(tzinfo=time.tzinfo or UTC) - _EPOCH) / timedelta(milliseconds=1)
 

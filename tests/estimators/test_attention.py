@@ -54,10 +54,10 @@ def test_each_class_has_its_own_gate():
 
 
 @pytest.mark.thorough
-def test_the_defaults_find_one_instance_in_a_hundred_whichever_class_has_it():
+def test_the_defaults_find_one_instance_in_hundreds_whichever_class_has_it():
     rng, y = np.random.default_rng(0), np.arange(160) % 2
-    bags = rng.normal(size=(160, 100, 6))
-    bags[y == 1, 0] += 6 / np.sqrt(6)
+    bags = rng.normal(size=(160, 300, 30))
+    bags[y == 1, 0] += 7.5 / np.sqrt(30)
     for labels in (y, 1 - y):
         model = mi.MILogistic("attention").fit(bags[:60], labels[:60])
         assert roc_auc_score(labels[60:], model.decision_function(bags[60:])) > 0.97

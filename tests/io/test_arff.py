@@ -202,3 +202,8 @@ def test_further_labels_are_named(tmp_path, label):
         read(tmp_path, text, label=label)
     assert read(tmp_path, text, label=label, drop=others)[0].covariates is None
     assert list(read(tmp_path, text, label=label, covariates=others)[0].covariates) == others
+
+
+def test_milliseconds_are_a_number_as_in_java(tmp_path):
+    text = DATES.replace(".250", ".25").replace("12:12:12", "12:12:12Z")
+    assert read(tmp_path, text)[0].instances[0, [0, 2]].tolist() == [DATES_IN_WEKA[0][0], 25]

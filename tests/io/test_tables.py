@@ -2,6 +2,7 @@ import gzip
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -184,3 +185,9 @@ def test_an_accent_is_the_same_whether_it_is_one_character_or_two(tmp_path):
     (tmp_path / "t.csv").write_text("bag,label,x\nm\u00fc,\u00e9,1\nmu\u0308,e\u0301,2\n", encoding="utf-8")
     bags, y = mi.read_bags(tmp_path / "t.csv")
     assert (bags.ids.tolist(), bags.sizes.tolist(), y.tolist()) == (["m\u00fc"], [2], ["\u00e9"])
+
+
+def test_a_dictionary_column_of_arrow_is_nominal():
+    table = pa.table({"bag": [1, 1, 2], "colour": pa.array(["red", "blue", "red"]).dictionary_encode()})
+    bags, _ = mi.from_frame(table.to_pandas(types_mapper=pd.ArrowDtype))
+    assert np.array(bags.levels["colour"])[bags.instances[:, 0].astype(int)].tolist() == ["red", "blue", "red"]

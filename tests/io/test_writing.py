@@ -141,3 +141,8 @@ def test_survival_times_come_back_with_their_events(tmp_path, suffix):
     with pytest.warns(UserWarning) as caught:
         mi.read_bags(path, label="time")
     assert any("event=" in str(warning.message) for warning in caught)
+
+
+def test_an_archive_unpacks_under_its_own_name(tmp_path):
+    mi.write_bags(tmp_path / "bags.csv.gz", [[[1.0]]], [0])
+    assert (tmp_path / "bags.csv.gz").read_bytes()[10:19] == b"bags.csv\0"
