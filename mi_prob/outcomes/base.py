@@ -112,7 +112,7 @@ class Outcome:
 
     def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(bags, *shape): roughly how much higher each bag's score would be than one that all share, in any units."""
-        values = np.eye(*self.shape)[y] if self.shape else y
+        values = np.eye(self.shape[0])[y] if self.shape else y
         return values - np.average(values, axis=0, weights=weights)
 
     @property
