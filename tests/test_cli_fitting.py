@@ -185,3 +185,19 @@ def test_a_flag_says_what_kind_the_label_is(simulator, flags, model, tmp_path, c
         assert_allclose(found[["survival_1", "survival_2.5"]], model.predict_survival(sim.bags, [1, 2.5]), atol=1e-6)
     else:
         assert "survival" in run(capsys, "predict", saved, data, "--times", 1)
+
+
+def test_sites_are_names_grades_may_have_commas_and_size_is_not_guessed(tmp_path, capsys):
+    data, saved, bag = tmp_path / "bags.csv", tmp_path / "model", np.arange(60) // 2
+    columns = {"bag": bag, "x": np.sin(np.arange(60)), "site": [f"0{k % 3}" for k in bag], "size": 1 + bag % 4}
+    (table := pd.DataFrame(columns | {"label": bag % 5})).to_csv(data, index=False)
+    assert main(["fit", str(data), str(saved), "--drop", "site", "--exposure", "size"])
+    assert "--covariates size" in capsys.readouterr().err
+    run(capsys, "fit", data, saved, "--group-effects", "site", "--order", "0,1,2,3,4", "--ridge", 1)
+    assert "site=01" in mi.load(saved).summary().index
+    table.assign(site="X9").to_csv(data, index=False)
+    with pytest.warns(UserWarning, match="levels that training lacked: 'X9'"):
+        mi.load(saved).predict(mi.read_bags(data, covariates=["site"])[0])
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert len(pd.read_csv(io.StringIO(run(capsys, "predict", saved, data)))) == 30

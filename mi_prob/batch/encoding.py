@@ -116,6 +116,8 @@ class Encoding:
         """`reserved` covariates belong to the outcome, as an exposure does."""
         groups = {name: tuple(pd.Categorical(covariate(bags, name, "group_effects")).categories) for name in grouped}
         for name, levels in groups.items():
+            if not levels:
+                raise ValueError(f"group_effects names {name!r}, of which no bag has a value.")
             if fractions := [level for level in levels if isinstance(level, float) and level % 1]:
                 raise ValueError(
                     f"group_effects takes levels, such as sites, but {name!r} holds {preview(fractions, 3)}."
@@ -142,6 +144,11 @@ class Encoding:
             column = covariate(bags, name, "group_effects")
             columns.append([-1 if pd.isna(level) else known.get(spelling(level), -1) for level in column])
             first += len(levels)
+            if (new := column[np.less(columns[-1], 0)].dropna().unique()).size and not is_resampling():
+                caution(
+                    f"{name!r} has levels that training lacked: {preview(new)}. Their effect is the population's, 0, "
+                    "and intervals leave out how much levels differ."
+                )
         return np.transpose(columns)
 
     def encode(self, bags: Bags) -> tuple[np.ndarray, np.ndarray]:

@@ -75,9 +75,9 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
     purpose = "balanced, or CLASS=WEIGHT for some classes (default: every bag counts once)"
     _add_list(parser, "--class-weight", "WEIGHT", purpose)
     _add_list(parser, "--order", "CLASS", "grades from the lowest to the highest, for the ordinal models")
-    purpose = "a column, size for the bag's number of instances, or one number"
-    parser.add_argument("--exposure", metavar="COLUMN", help=f"over which a count was taken: {purpose}")
-    parser.add_argument("--trials", metavar="COLUMN", help=f"among which successes were counted: {purpose}")
+    purpose = "a column's name, size for the bag's number of instances, or one number"
+    parser.add_argument("--exposure", metavar="NAME", help=f"over which a count was taken: {purpose}")
+    parser.add_argument("--trials", metavar="NAME", help=f"among which successes were counted: {purpose}")
     _add_list(parser, "--group-effects", "COLUMN", "sites or batches, whose levels get partially pooled intercepts")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of all random choices (default: 0)")
 

@@ -68,6 +68,8 @@ def make_models(names: Sequence[str], options: Any, of_labels: dict[str, Any]) -
     for key in ("order", "exposure", "trials"):
         if of_labels[key] is not None and not any(key in model.get_params() for model in models.values()):
             raise ValueError(f"--{key} is for a model such as {_FAMILY_BY_FLAG[key]}_mean, and not for {names[0]}.")
+    if of_labels["order"] and of_labels["pos_label"] is not None:
+        raise ValueError("Grades have no positive class, so --pos-label does not go with --order.")
     return models
 
 

@@ -95,11 +95,19 @@ def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
     def find(typed: str) -> Any:
         return by_text.get(typed, by_text.get(typed.removesuffix(".0"), typed))
 
+    def grades(typed: str) -> list[str]:
+        return [typed] if typed in by_text else typed.split(",")
+
     def covariate(typed: str) -> str:
         names = getattr(bags._roles, "columns", [])
         return str(find_columns(names, NameOrPosition(typed), "covariates")[0]) if names else typed
 
     def size(typed: str | None) -> Any:
+        if typed == "size" and typed in bags.feature_names:
+            raise ValueError(
+                "'size' could be the column of that name, or the bag's number of instances. Add --covariates size for "
+                "the column, or --drop size."
+            )
         return (
             covariate(str(typed)) if _names_a_column(typed) else typed if typed in (None, "size") else float(str(typed))
         )
@@ -113,7 +121,7 @@ def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
     return {
         "pos_label": None if options.pos_label is None else find(options.pos_label),
         "class_weight": weights,
-        "order": options.order and list(map(find, options.order)),
+        "order": options.order and [find(part) for each in options.order for part in grades(each)],
         "exposure": size(options.exposure),
         "trials": size(options.trials),
         "group_effects": options.group_effects and list(map(covariate, options.group_effects)),
@@ -125,6 +133,8 @@ def add_implied_covariates(options: Namespace) -> None:
     groups = options.group_effects or []
     if implied := [*filter(_names_a_column, (options.exposure, options.trials)), *groups]:
         options.covariates = [*(options.covariates or []), *implied]
+    if groups and as_path(options.data).is_file():
+        options.nominal = [*(options.nominal or []), *groups]
 
 
 def _names_a_column(size: str | None) -> bool:

@@ -65,7 +65,7 @@ def _by_name(
         usual = [name for name in free if str(name).lower() in USUAL_NAMES[role]]
         roles[role] = roles[role] or [name for name in free if name == before.get(role)] or usual[:1]
     if encoding:
-        levels = {*encoding.features.levels, *encoding.covariates.levels}
+        levels = {*encoding.features.levels, *encoding.covariates.levels, *encoding.groups}
         roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in covariates]
         roles["nominal"] = roles["nominal"] or [name for name in names if str(name) in levels]
     taken = (*roles["bag"], *roles["instance_id"], *roles["covariates"])

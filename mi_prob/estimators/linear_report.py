@@ -79,7 +79,9 @@ def summary(fitted: Fitted, encoding: Encoding, prob: float) -> pd.DataFrame:
     importance = {"coef": importances(fitted)}
     importance |= {"gate_coef": importances(fitted, ("gate_coef",))} if problem.pooling._gate_ridge else {}
     reference = fitted.fit.fold.learned.get("reference", -1) == np.arange(len(encoding.covariates.encoded_names))
-    kinds = _KINDS | {"covariate_coef": np.where(reference, "reference", "covariate")}
+    unused = [f"{name}={level}" for name, levels in encoding.covariates.unused.items() for level in levels]
+    is_unused = np.isin(encoding.covariates.encoded_names, unused)
+    kinds = _KINDS | {"covariate_coef": np.select([reference, is_unused], ["reference", "unused"], "covariate")}
 
     def table(draws: Params, standardised: Params) -> pd.DataFrame:
         return pd.concat(

@@ -63,10 +63,12 @@ def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np
     groups = None if training.groups is None else training.groups[members]
     classes = training.outcome.strata(training.y)
     strata = np.zeros(len(members), int) if classes is None else classes.codes[members]
-    fewest = pd.Series(members if groups is None else groups).groupby(strata).nunique().min()
+    counts = pd.Series(members if groups is None else groups).groupby(strata).nunique()
+    fewest = counts.min()
     least, unit = 3 if classes is None else 2, "bags" if groups is None else "groups"
     if fewest < least:
         needed = f"three {unit}" if classes is None else f"two {unit} of each class"
-        raise ValueError(f"Choosing by cross-validation needs at least {needed}; give a fixed value.")
+        rarest = "" if classes is None else f", and {classes.categories[counts.idxmin()]!r} has one"
+        raise ValueError(f"Choosing a ridge by cross-validation needs at least {needed}{rarest}. Give a fixed ridge.")
     splits = stratified_splits(strata, groups, min(_INNER_FOLDS, fewest), 1, seed)
     return [weights * np.isin(np.arange(len(weights)), members[train]) for train, _ in splits]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from mi_prob.batch import Dataset, Encoding, Fold, Layout
 from mi_prob.inference.calls import Call
 from mi_prob.inference.engine import Params, Problem, site_shapes, site_values
-from mi_prob.models.wrapping import initial_params, wrapped
+from mi_prob.models.wrapping import initial_params, own_observation, wrapped
 from mi_prob.outcomes import Outcome
 
 
@@ -23,7 +24,7 @@ class UserProblem(Problem):
     @classmethod
     def of(cls, model: Any, arguments: Any, outcome: Outcome, encoding: Encoding, init: Any, dims: Any) -> Self:
         blank = _Blank(encoding, outcome)
-        names = tuple(site_shapes(_of_params(model, arguments, blank, 0)))
+        names = tuple(site_shapes(_looking_at(initial_params, model, arguments, blank)))
         hyper = {"model": model, "arguments": arguments, "outcome": outcome, "has_params": bool(names), "fixed": {}}
         return cls(wrapped, hyper, outcome, init, dims, names, blank)
 
@@ -32,7 +33,10 @@ class UserProblem(Problem):
         starts, solver = [self.init] * target.solver.n_starts, target.solver
         if self.param_names and not self.hyper["fixed"]:
             seeds = np.random.default_rng(solver.seed).integers(2**31, size=solver.n_starts)
-            calls = (_of_params(self.hyper["model"], self.hyper["arguments"], self.blank, seed) for seed in seeds)
+            calls = (
+                _looking_at(initial_params, self.hyper["model"], self.hyper["arguments"], self.blank, seed)
+                for seed in seeds
+            )
             starts = [site_values(call) | self.init for call in calls]
         names = [name for name in starts[0] if name not in self.hyper["fixed"]]
         return [{name: np.stack([start[name] for start in starts]) for name in names}] * len(folds)
@@ -43,9 +47,13 @@ class UserProblem(Problem):
         return self.outcome.reported(params) | fixed
 
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
-        """Only for classes is it known which link they have."""
-        is_logit = self.outcome.has_probabilities
-        return super().instance_scores(recorded, fold) if is_logit else fold.in_target_units(recorded)
+        """They are on the scale of the bags' scores, to which the outcome's likelihood may add a level."""
+        level = self.outcome.level(fold)
+        return super().instance_scores(recorded + (level if level and not self._declares_y else 0), fold)
+
+    @cached_property
+    def _declares_y(self) -> bool:
+        return bool(site_shapes(_looking_at(own_observation, self.hyper["model"], self.hyper["arguments"], self.blank)))
 
     def dims(self, params: Params, encoding: Encoding) -> Mapping[str, Sequence[str | None]]:
         axes = {"feature": encoding.features.encoded_names, "covariate": encoding.covariates.encoded_names}
@@ -88,6 +96,6 @@ class _Blank:
         return Layout(data, 1).batch(self.outcome.without_labels(data.fold(np.ones(1))))
 
 
-def _of_params(model: Any, arguments: Any, blank: _Blank, seed: Any) -> Call:
+def _looking_at(viewer: Any, model: Any, arguments: Any, blank: _Blank, seed: Any = 0) -> Call:
     batch, hyper = blank.batch(), {"model": model, "arguments": arguments, "seed": np.array(seed)}
-    return Call.of(initial_params, batch, np.zeros(batch.n_bags, int), hyper)
+    return Call.of(viewer, batch, np.zeros(batch.n_bags, int), hyper)

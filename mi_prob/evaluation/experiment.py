@@ -45,7 +45,9 @@ def plan(
     groups = check_groups(groups, bags)
     scorers = _check_scoring(scoring, outcome)
     splits = make_splits(cv, repeats, bags, labels, strata, groups, random_state)
-    return Experiment(bags, labels, outcome, outcome.truth(coded), strata, groups, splits, scorers)
+    experiment = Experiment(bags, labels, outcome, outcome.truth(coded), strata, groups, splits, scorers)
+    outcome.check_folds(experiment.truth_of(test) for _, test in splits)
+    return experiment
 
 
 def shared_outcome(models: list[Any]) -> Outcome:

@@ -97,8 +97,9 @@ def _difference(*posteriors: Posterior) -> str | None:
         return "the number, order or sizes of the bags"
     if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
         return "the bags' ids"
-    is_alike = first.can_judge(second) or second.can_judge(first)
-    return _feature_difference(one, other) if is_alike and first.are_same(*labels) else "the labels"
+    if not (first.can_judge(second) or second.can_judge(first)):
+        return f"the kinds of label, {first.kind} and {second.kind},"
+    return _feature_difference(one, other) if first.are_same(*labels) else "the labels"
 
 
 def _feature_difference(one: Any, other: Any) -> str | None:

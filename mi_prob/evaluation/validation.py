@@ -77,8 +77,9 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
         place = (repeat, number - np.searchsorted(repeat_of, repeat), len(train), len(test))
         rows.append(dict(zip(FOLD_COLUMNS, place, strict=True)) | measure(tested[number], test) | further[number])
         featureless.append(outcome.baseline(experiment.truth_of(train), experiment.truth_of(test)))
-    pooled, scores = _per_repeat(measure, tested, splits, repeat_of), pd.DataFrame(rows)
-    baseline = _per_repeat(standard, featureless, splits, repeat_of)
+    per_repeat = _of_pooled_folds if outcome.pools_folds else _mean_of_folds
+    pooled, scores = per_repeat(measure, tested, splits, repeat_of), pd.DataFrame(rows)
+    baseline = per_repeat(standard, featureless, splits, repeat_of)
     figures = pd.concat([pooled.mean(), pooled.std().add_suffix("_sd"), baseline.mean().add_prefix("baseline_")])
     shared = {
         "further": {name: float((pooled if name in pooled else scores)[name].mean()) for name in experiment.scorers},
@@ -89,7 +90,16 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
     return outcome.result(figures.to_dict() | shared, kept, experiment.truth)
 
 
-def _per_repeat(measure: Callable[..., Any], tested: Any, splits: list[Split], repeat_of: np.ndarray) -> pd.DataFrame:
+def _mean_of_folds(
+    measure: Callable[..., Any], tested: Any, splits: list[Split], repeat_of: np.ndarray
+) -> pd.DataFrame:
+    figures = pd.DataFrame(measure(own, test) for own, (_, test) in zip(tested, splits, strict=True))
+    return figures.groupby(repeat_of).mean()
+
+
+def _of_pooled_folds(
+    measure: Callable[..., Any], tested: Any, splits: list[Split], repeat_of: np.ndarray
+) -> pd.DataFrame:
     rows = []
     for repeat in range(repeat_of[-1] + 1):
         folds = np.flatnonzero(repeat_of == repeat)

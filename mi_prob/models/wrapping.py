@@ -51,9 +51,13 @@ def initial_params(batch: Batch, y: Array, *, model: Callable[..., Any], argumen
     _map_params(partial(model, batch, y, **arguments), seed, lambda name, value, _: numpyro.deterministic(name, value))
 
 
-def _map_params(run: Callable[[], Any], seed: Any, function: Callable[[str, Array, Any], Array]) -> dict[str, Any]:
-    """`function(name, initial value, constraint)` of each array. A param may be a tree of them, as a network's is."""
+def own_observation(batch: Batch, y: Array, *, model: Callable[..., Any], arguments: Any, seed: Array) -> None:
+    """A model with one site if the user's declares "y" itself, and otherwise none."""
+    if OBSERVATION in _sites_of(partial(model, batch, y, **arguments), seed):
+        numpyro.deterministic(OBSERVATION, y)
 
+
+def _sites_of(run: Callable[[], Any], seed: Any) -> dict[str, Any]:
     def stand_in(site: dict[str, Any]) -> Any:
         if site["type"] != "sample" or site["value"] is not None:
             return None
@@ -62,6 +66,11 @@ def _map_params(run: Callable[[], Any], seed: Any, function: Callable[[str, Arra
 
     with handlers.block(), handlers.trace() as sites, handlers.seed(rng_seed=jax.random.key(seed)):
         handlers.substitute(run, substitute_fn=stand_in)()
+    return sites
+
+
+def _map_params(run: Callable[[], Any], seed: Any, function: Callable[[str, Array, Any], Array]) -> dict[str, Any]:
+    """`function(name, initial value, constraint)` of each array. A param may be a tree of them, as a network's is."""
 
     def of_site(name: str, site: dict[str, Any]) -> Any:
         constraint = site["kwargs"].get("constraint", constraints.real)
@@ -70,7 +79,7 @@ def _map_params(run: Callable[[], Any], seed: Any, function: Callable[[str, Arra
             site["value"],
         )
 
-    return {name: of_site(name, site) for name, site in sites.items() if site["type"] == "param"}
+    return {name: of_site(name, site) for name, site in _sites_of(run, seed).items() if site["type"] == "param"}
 
 
 def _flat_site(name: str, initial: Array, constraint: constraints.Constraint) -> Array:

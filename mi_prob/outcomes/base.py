@@ -41,6 +41,8 @@ class Outcome:
     figures: ClassVar[tuple[str, ...]]
     """The names of `metrics`. The first ranks models, and the last settles ties."""
     higher_is_better: ClassVar[bool] = False
+    pools_folds: ClassVar[bool] = True
+    """Whether a figure is of all folds' predictions together, or the mean of the folds' own."""
     baseline_name: ClassVar[str] = "mean"
     methods: ClassVar[tuple[str, ...]] = ("predict_draws", "predict_interval")
     """The estimator's methods that make sense, beside `predict`."""
@@ -234,6 +236,9 @@ class Outcome:
 
     def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
         return r2_score(check_one_per_bag(y, bags, "labels"), model.predict(bags), sample_weight=weights)
+
+    def check_folds(self, truths: Iterable[np.ndarray]) -> None:
+        """Refuse folds whose test cases cannot be scored."""
 
     def as_seen_by(self, model: Any) -> Outcome:
         """With the settings of one of the models under comparison."""

@@ -28,7 +28,7 @@ def spline_of(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> dic
         raise ValueError(
             "No training bag has an event, so there is nothing to learn."
             if not len(when)
-            else "All events are at one time, which says nothing of the hazard's course. Use MILogistic."
+            else "All events are at one time, or there is only one, which says nothing of the hazard's course."
         )
     # Among distinct times, so that the first piece has two of them however many are tied.
     knots = np.quantile(np.log(when[1:]), np.arange(1, N_KNOTS + 1) / (N_KNOTS + 1))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,7 @@ from mi_prob.outcomes.event_times import N_KNOTS, EventTime, concordance
 LOG_SHAPE_PRIOR_SD, SHAPE_CHANGE_PRIOR_SD = 1.5, 0.5
 # With fewer censored bags, folds need not balance them.
 _FEWEST_CENSORED = 10
+_MANY_TIES, _SHARE_OF_TIES = 8, 0.2
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Survival(ScoredOnALink, Outcome):
     kind = "survival times"
     figures = ("concordance",)
     higher_is_better = True
+    # Each fit measures risks against a baseline of its own, which moves against the bags that it left out.
+    pools_folds = False
     baseline_name = "chance"
     methods = (*Outcome.methods, "predict_survival", "predict_survival_interval")
     intervals_hold_noise = False
@@ -44,6 +47,15 @@ class Survival(ScoredOnALink, Outcome):
         if not coded[:, 1].any():
             raise ValueError(f"All {len(coded)} bags are censored. Without any event there is nothing to learn.")
         return self, coded
+
+    def warning(self, y: np.ndarray) -> str | None:
+        times, counts = np.unique(y[y[:, 1] > 0, 0], return_counts=True)
+        if len(times) < 2 or counts.max() < max(_MANY_TIES, _SHARE_OF_TIES * counts.sum()):
+            return None
+        return (
+            f"{counts.max()} of the {counts.sum()} events are at the time {times[counts.argmax()]:g}. Times count as "
+            "exact, so coarse ones bias the survival curves, though hardly the hazard ratios. Give finer times."
+        )
 
     def unlabelled(self, bags: Bags) -> np.ndarray:
         return np.ones((len(bags), 2))
@@ -106,6 +118,13 @@ class Survival(ScoredOnALink, Outcome):
     def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
         times, events = check_times(y, bags).T
         return concordance(model.predict(bags), times, events, weights)
+
+    def check_folds(self, truths: Iterable[np.ndarray]) -> None:
+        if all(np.isnan(concordance(np.zeros(len(truth)), truth[:, 0], truth[:, 1])) for truth in truths):
+            raise ValueError(
+                "The concordance ranks the bags of one fold, and no fold has two whose order is known. Leave-one-out "
+                "cannot give it. Use a few folds, such as cv=5."
+            )
 
     def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
         return self.tested(np.zeros(len(test_truth)))

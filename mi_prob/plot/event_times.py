@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 
 from mi_prob._support.checks import check_count, check_probability
@@ -35,18 +36,21 @@ def survival(model: Any, bags: Any, y: Any, ax: Axes | None = None, *, n_groups:
     curves = np.stack([draws @ shares for draws in model._outcome.curves(model._state, model._dataset(data), grid)], -1)
     ax = style.axes(ax, "Time", "Share without an event")
     for k, name in enumerate(_NAMES.get(count) or [f"risk {k + 1} of {count}" for k in range(count)]):
-        own, colour = group_of == k, style.look(k)["color"]
+        own, colour = group_of == k, colormaps["plasma"](0.7 * k / max(1, count - 1))
         steps, heights = _kaplan_meier(times[own], events[own])
         ax.step(steps, heights, where="post", color=colour, label=f"{name} ({own.sum():,} bags)")
         censored = times[own & (events == 0)]
-        ax.scatter(censored, heights[np.searchsorted(steps, censored, "right") - 1], 20, colour, marker="|", lw=0.8)
+        ax.scatter(
+            censored, heights[np.searchsorted(steps, censored, "right") - 1], 20, color=colour, marker="|", lw=0.8
+        )
         ax.plot(grid, curves[:, k].mean(axis=0), color=colour, linestyle="--", linewidth=1)
         if len(curves) > 1:
             ax.fill_between(grid, *interval(curves[:, k], prob).T, color=colour, alpha=0.15, linewidth=0)
     ax.set(xlim=(0, None), ylim=(0, 1.02))
     style.in_percent(ax.yaxis)
     label = "model" + f", {prob:.0%} band" * (len(curves) > 1)
-    style.legend(ax, [(label, {"color": style.GREY, "linestyle": "--", "linewidth": 1})])
+    model_line = (label, {"color": style.GREY, "linestyle": "--", "linewidth": 1})
+    style.legend(ax, [("Kaplan–Meier", {"color": style.GREY, "linestyle": "-"}), model_line])
     return ax
 
 

@@ -65,6 +65,16 @@ def test_the_defaults_find_one_instance_in_hundreds_whichever_class_has_it():
 
 
 @pytest.mark.thorough
+def test_one_instance_in_500_is_found_in_every_cohort():
+    # From the smooth maximum alone, most of these end at chance.
+    for seed in range(4):
+        bags, y = np.random.default_rng(seed).normal(size=(120, 500, 30)), np.arange(120) % 2
+        bags[y == 1, 0] += 7 / np.sqrt(30)
+        model = mi.MILogistic(mi.Attention(7.5), ridge=1.9).fit(bags[:50], y[:50])
+        assert roc_auc_score(y[50:], model.decision_function(bags[50:])) > 0.95
+
+
+@pytest.mark.thorough
 def test_regression_tells_the_gates_from_the_effects_and_drops_gates_that_do_nothing():
     settings = {"coef": [1, 0, -0.5], "noise_scale": 0.2, "sizes": (3, 8), "random_state": 0}
     gated = mi.simulate.regression(300, pooling="attention", gate=[0, 1.5, 0], **settings)

@@ -57,10 +57,22 @@ def test_group_effects_are_those_of_a_mixed_model_and_a_new_level_gets_none():
     assert table.estimate["sd[site]"] == pytest.approx(np.sqrt(mixed.cov_re.iloc[0, 0]), rel=0.05)
     assert_allclose([model.intercept_, *model.coef_], mixed.fe_params, atol=0.01)
     elsewhere = bags_with("site", table=TABLE.assign(site="new"))
-    assert_allclose(model.predict(elsewhere), model.intercept_ + model.coef_[0] * TABLE.x, atol=1e-9)
+    with pytest.warns(UserWarning, match="'site' has levels that training lacked: 'new'"):
+        predicted = model.predict(elsewhere)
+    assert_allclose(predicted, model.intercept_ + model.coef_[0] * TABLE.x, atol=1e-9)
 
 
 @pytest.mark.parametrize(("names", "message"), [("clinic", "'clinic'.*'site'"), (["age"], "'age'")])
 def test_group_effects_need_a_nominal_covariate(names, message):
     with pytest.raises(ValueError, match=message):
         mi.MILogistic(group_effects=names).fit(bags_with("age", "site"), TABLE.ill)
+
+
+def test_groups_without_any_value():
+    with pytest.raises(ValueError, match="'site', of which no bag has a value"):
+        mi.MILogistic(group_effects="site").fit(bags_with("site", table=TABLE.assign(site=None)), TABLE.ill)
+
+
+def test_a_level_that_no_bag_has_is_not_reported_as_without_effect():
+    table = TABLE.assign(site=pd.Categorical(TABLE.site, [*sorted(set(TABLE.site)), "other"]))
+    assert mi.MILogistic("none").fit(bags_with("site", table=table), TABLE.ill).summary().kind["site=other"] == "unused"

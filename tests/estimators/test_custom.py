@@ -101,7 +101,7 @@ def test_a_model_that_ignores_covariates_refuses_them():
 
 def mean_score(batch, y=None):
     coef = numpyro.param("coef", jnp.zeros(batch.n_features))
-    return batch.segment_mean(numpyro.param("bias", 0.1) + batch.dot(coef))
+    return batch.segment_mean(numpyro.deterministic("instance_score", numpyro.param("bias", 0.1) + batch.dot(coef)))
 
 
 @pytest.mark.thorough
@@ -123,6 +123,17 @@ def test_a_returned_score_takes_any_outcome(own, built_in, simulator):
     method = "predict_proba" if own.outcome == "ordered" else "predict"
     ours, theirs = (getattr(model.fit(sim.bags, sim.y), method)(sim.bags) for model in (own, built_in))
     assert_allclose(ours, theirs, atol=1e-4, rtol=1e-4)
+    if own.outcome == "poisson":
+        assert_allclose(*(np.hstack(model.predict_instances(sim.bags)) for model in (own, built_in)), rtol=1e-3)
+
+
+def test_a_model_of_counts_with_its_own_likelihood_keeps_its_own_level():
+    def counts(batch, y=None):
+        score = numpyro.deterministic("instance_score", jnp.full(batch.n_instances, numpyro.param("log_rate", 0.0)))
+        numpyro.sample("y", dist.Poisson(jnp.exp(batch.segment_mean(score))), obs=y)
+
+    model = mi.BagRegressor(counts, outcome="poisson").fit(BAGS, np.arange(40) % 8)
+    assert_allclose(np.hstack(model.predict_instances(BAGS)), 3.5, rtol=1e-5)
 
 
 def test_data_per_bag_reaches_the_model_as_it_is():

@@ -93,6 +93,20 @@ def test_folds_share_out_the_events():
     assert seen.baseline_concordance == 0.5
 
 
+def test_risks_are_ranked_only_within_their_fold():
+    # Together, the folds' baselines would outweigh such small risks.
+    weak = mi.cross_validate(mi.MISurvival(ridge=1e4), BAGS, Y, cv=4, repeats=1)
+    assert weak.concordance == pytest.approx(weak.scores.concordance.mean())
+    assert weak.concordance > 0.7
+    with pytest.raises(ValueError, match="Leave-one-out cannot give it"):
+        mi.cross_validate(mi.MISurvival(ridge=1), BAGS, Y, cv="loo")
+
+
+def test_coarse_times_get_a_warning():
+    with pytest.warns(UserWarning, match="events are at the time 1. Times count as exact"):
+        mi.MISurvival(ridge=1).fit(BAGS, Y.assign(time=np.ceil(Y.time)))
+
+
 @pytest.mark.parametrize(
     ("y", "message"),
     [
