@@ -29,6 +29,11 @@ class _Rows(NamedTuple):
     weights: np.ndarray
     """Each row has its bag's."""
 
+    @classmethod
+    def of(cls, sample: Sample, bags: np.ndarray) -> "_Rows":
+        data = sample.data.select(np.flatnonzero(bags))
+        return cls(standardised(data.features, sample.scaling), np.repeat(sample.weights[bags], data.sizes))
+
 
 class _Box(NamedTuple):
     """On the scaled features that vary."""
@@ -104,16 +109,16 @@ class IteratedAPR(PlainClassifier):
                 f"IteratedAPR takes at most {_MOST_WORK:.0e} positive bags × their instances × features, and these "
                 f"bags come to {work:.1e}. Use MILogistic('noisy_or', quadratic=True), which also finds a region."
             )
-        instances = standardised(sample.data.features, sample.scaling)
+        positives, negatives = (_Rows.of(sample, bags) for bags in (positive, ~positive))
 
         def errors(box: _Box) -> float:
-            inside = np.maximum.reduceat(box.depths(instances), sample.data.offsets) > 0
-            return round(sample.weights @ (inside != positive), 9)
+            deepest = np.empty(len(sizes))
+            for rows, bags in ((positives, positive), (negatives, ~positive)):
+                deepest[bags] = np.maximum.reduceat(box.depths(rows.values), np.cumsum(sizes[bags]) - sizes[bags])
+            return round(sample.weights @ ((deepest > 0) != positive), 9)
 
-        in_positive, row_weights = np.repeat(positive, sizes), np.repeat(sample.weights, sizes)
-        positives = _Rows(instances[in_positive], row_weights[in_positive])
-        negatives = _Rows(instances[~in_positive], row_weights[~in_positive])
-        box = self._search(positives, sizes[positive], negatives, np.arange(instances.shape[1]), sample.scaling)
+        features = np.arange(positives.values.shape[1])
+        box = self._search(positives, sizes[positive], negatives, features, sample.scaling)
         if errors(box):
             for left, counts, features in _within_emptiest_intervals(positives, sizes[positive], negatives):
                 found = self._search(left, counts, negatives, features, sample.scaling)

@@ -105,8 +105,11 @@ def _first_least(costs: np.ndarray) -> int:
 
 def _cost(points: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     """By how much each point would lengthen the sides. Among points inside, the most central is the cheapest."""
-    off_centre = np.tanh(np.abs(points - (lower + upper) / 2).mean(axis=1))
-    return np.maximum(outside(points, lower, upper), 0).sum(axis=1) + _TIE / 2 * off_centre
+    costs = np.empty(len(points))
+    for part in gen_batches(len(points), _ROWS_PER_PASS):
+        off_centre = np.tanh(np.abs(points[part] - (lower + upper) / 2).mean(axis=1))
+        costs[part] = np.maximum(outside(points[part], lower, upper), 0).sum(axis=1) + _TIE / 2 * off_centre
+    return costs
 
 
 def discriminate(beyond: np.ndarray, weights: np.ndarray, margin: float) -> np.ndarray:

@@ -87,6 +87,9 @@ class MIWrapper(PlainClassifier):
 
     def _instance_probabilities(self, data: Dataset) -> np.ndarray:
         learner, view, _ = self._state
+        if view.is_standardised and isinstance(learner, SVC):
+            # The form that `load` gives, so that both round alike.
+            learner = as_portable(learner)
         return data.map_blocks(lambda part: instance_probabilities(learner, view(part.features)))
 
     def _predict(self, data: Dataset) -> np.ndarray:

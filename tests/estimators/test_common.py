@@ -245,7 +245,8 @@ def peak_bytes(estimator, monkeypatch):
 @having("lean", is_classifier, without=SAME_ENGINE - {"EM-DD"})
 @pytest.mark.filterwarnings("ignore:.*iteration:sklearn.exceptions.ConvergenceWarning")
 def test_one_huge_bag_costs_only_its_own_memory(estimator, monkeypatch):
-    assert max(peak_bytes(estimator, monkeypatch)) < 10 * HUGE.nbytes
+    scores_per_instance = 2 if hasattr(estimator, "predict_attention") else 1
+    assert max(peak_bytes(estimator, monkeypatch)) < 10 * HUGE.nbytes * scores_per_instance
 
 
 @pytest.mark.thorough

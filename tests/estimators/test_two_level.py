@@ -153,5 +153,7 @@ def test_v_can_leave_out_the_bags_without_scatter():
 
 @pytest.mark.thorough
 def test_that_gives_the_thesiss_leave_one_out_error_on_musk1(musk):
-    result = mi.cross_validate(mi.TLDSimple(skip_constant_bags=True), *musk["musk1"], cv="loo")
+    # Without one of the molecules, its class hardly varies in a feature.
+    with pytest.warns(UserWarning, match="In 1 of 92 folds.*f67"):
+        result = mi.cross_validate(mi.TLDSimple(skip_constant_bags=True), *musk["musk1"], cv="loo")
     assert round(100 * result.error, 2) == 14.13

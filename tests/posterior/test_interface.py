@@ -172,7 +172,7 @@ def test_a_funnel_reports_divergences():
         numpyro.sample("y", dist.Bernoulli(logits=0 * batch.sizes * coef[0]), obs=y)
 
     with pytest.warns(ConvergenceWarning, match=r"diverged.*target_accept=0\.95"):
-        assert mi.BagClassifier(funnel, inference=mi.NUTS(500, 200)).fit(BAGS, Y).diagnose().divergences
+        assert mi.BagClassifier(funnel, inference=mi.NUTS(500, 200)).fit(BAGS, CODES).diagnose().divergences
 
 
 def test_a_poor_approximation_warns():
