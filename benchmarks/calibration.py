@@ -1,4 +1,4 @@
-"""Simulation-based calibration of NUTS (Talts et al. 2018). Argument: the number of replications, by default 500.
+"""Simulation-based calibration of MCMC (Talts et al. 2018). Argument: the number of replications, by default 500.
 
 Parameters are drawn from priors in absolute units, and data from a few lines of NumPy that share nothing with the
 models. If sampler and model are right, the true value's rank among the posterior's draws is uniform. The
@@ -21,8 +21,8 @@ from mi_prob.inference.engine import LabelTarget, Problem, Solver
 from mi_prob.outcomes import Classes
 
 FAMILY_WISE_LEVEL = 0.01
-THIN, KEPT, BINS = 8, 99, 10
-SETTINGS = mi.NUTS(draws=THIN * KEPT, warmup=300, chains=1, progress=False)
+KEPT, BINS = 99, 10
+SETTINGS = mi.MCMC(progress=False)
 SIZES = np.tile([1, 2, 4, 8], 10)
 OFFSETS = np.cumsum(SIZES) - SIZES
 
@@ -33,6 +33,11 @@ def unscaled(n_features):
 
 def dataset(instances):
     return Dataset(instances, np.empty((len(SIZES), 0)), SIZES)
+
+
+def thinned(draws):
+    """From all chains, and far enough apart to be about independent."""
+    return draws[np.linspace(0, len(draws) - 1, KEPT).astype(int)]
 
 
 def bag_probability(logit, pooling):
@@ -51,7 +56,7 @@ def logistic_ranks(replications, simulated, fitted):
         y = rng.binomial(1, bag_probability(truth[0] + x @ truth[1:], simulated))
         target = LabelTarget(Problem(mi.models.logistic, hyper, Classes()), Solver(seed=seed), dataset(x), y)
         params = SETTINGS._infer(target, [fold], silent)[0].params
-        values = np.vstack([truth, np.column_stack([params["intercept"], params["coef"]])[::THIN]])
+        values = np.vstack([truth, thinned(np.column_stack([params["intercept"], params["coef"]]))])
         fit = [stats.bernoulli.logpmf(y, bag_probability(row[0] + x @ row[1:], fitted)).sum() for row in values]
         rows.append(rank_of_first(np.column_stack([values, fit])))
     return pd.DataFrame(rows, columns=["intercept", "coef[0]", "coef[1]", "log-likelihood"])
@@ -70,7 +75,7 @@ def tld_ranks(replications, divisor=2):
     fold = family.fold(data.moments, y, np.ones(len(SIZES)), unscaled(replications))
     [fitted] = family.fit(SETTINGS, Solver(500, 1e-7), data, y, [fold], silent)
     truth, draws = {"a": a, "b": b, "w": w, "m": m}, fitted.in_user_units()
-    values = {name: np.vstack([truth[name], draws[name][::THIN, 0]]) for name in truth}
+    values = {name: np.vstack([truth[name], thinned(draws[name])[:, 0]]) for name in truth}
     values["log-likelihood"] = sum(student_t_log_density(bag, **values) for bag in np.split(data.features, OFFSETS[1:]))
     return pd.DataFrame({name: rank_of_first(column) for name, column in values.items()})
 

@@ -14,7 +14,7 @@ from scipy import stats
 from scipy.special import expit
 
 import mi_prob as mi
-from benchmarks.calibration import OFFSETS, SETTINGS, SIZES, THIN, assess, dataset, rank_of_first, unscaled
+from benchmarks.calibration import OFFSETS, SETTINGS, SIZES, assess, dataset, rank_of_first, thinned, unscaled
 from mi_prob._support.progress import silent
 from mi_prob.batch import Fold
 from mi_prob.batch.encoding import GROUP_CODES
@@ -117,7 +117,7 @@ def ranks(replications, label, *, gated=False, grouped=False, simulated=None):
         y, data = simulated.draw(scores(x, truth), truth, rng), replace(dataset(x), per_bag=per_bag)
         target = LabelTarget(Problem(linear, hyper, label.outcome), Solver(seed=seed), data, y)
         draws = with_group_effects(SETTINGS._infer(target, [fold], silent)[0].params, fold)
-        values = {name: np.concatenate([[truth[name]], draws[name][::THIN]]) for name in truth if name in draws}
+        values = {name: np.concatenate([[truth[name]], thinned(draws[name])]) for name in truth if name in draws}
         each = [dict(zip(values, own, strict=True)) for own in zip(*values.values(), strict=True)]
         values["log-likelihood"] = np.array([label.log_likelihood(y, scores(x, own), own) for own in each])
         found = {name: np.ravel(rank_of_first(own)) for name, own in values.items()}

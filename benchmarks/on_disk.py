@@ -36,7 +36,7 @@ else:
     models = {
         "TLD": mi.TLD(),
         "MILogistic, geometric": mi.MILogistic("geometric"),
-        "MILogistic, arithmetic, SVI": mi.MILogistic(inference=mi.SVI(1000, 50, max_instances=64_000, full_rank=False)),
+        "MILogistic, noisy-or, SVI": mi.MILogistic("noisy_or", inference=mi.SVI(1000, 50, 64_000, full_rank=False)),
     }
     for name, model in models.items():
         fitting, _ = timed(lambda model=model: model.fit(bags[:1200], y[:1200]))

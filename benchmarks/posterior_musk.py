@@ -1,4 +1,4 @@
-"""NUTS with its defaults on a Musk set, as Markdown rows. Arguments: the set, then the names to run, by default all."""
+"""MCMC with its defaults on a Musk set, as Markdown rows. Arguments: the set, then the names to run, by default all."""
 
 import sys
 import time
@@ -24,18 +24,14 @@ MODELS |= {
     "empirical_bayes": mi.EmpiricalBayesClassifier(),
 }
 
-# On Musk2 these take too long with the defaults, and get a seventh of the draws.
-SHORTENED = ("at_least_2", "quadratic_noisy_or", "horseshoe", "diverse_density")
-
 warnings.simplefilter("ignore", ConvergenceWarning)
 bags, y = getattr(mi.datasets, f"load_{sys.argv[1]}")()
 for name in sys.argv[2:] or MODELS:
-    is_short = sys.argv[1] == "musk2" and name in SHORTENED
-    model = MODELS[name].set_params(inference=mi.NUTS(250, 200, chains=2) if is_short else "nuts")
+    model = MODELS[name].set_params(inference="mcmc")
     began = time.process_time()
     seconds, _ = timed(lambda: model.fit(bags, y))  # noqa: B023
     busy = time.process_time() - began
     found = model.diagnose()
     cells = [f"{seconds:.0f} s ({busy:.0f} of CPU)", f"{found.r_hat:.3f}", f"{found.ess_bulk:,.0f}", found.divergences]
     cells += [(found.pareto_k > 0.7).sum(), "passes" if found.ok else "modes" if found.multimodal else "warns"]
-    print(f"| {name} | {' | '.join(map(str, cells))} |", flush=True)
+    print(f"| {name} | {' | '.join(map(str, cells))} |", *found.problems, *found.notes, flush=True)

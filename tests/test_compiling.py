@@ -19,6 +19,7 @@ from sklearn.base import clone
 import mi_prob as mi
 from mi_prob.inference import compiling
 from mi_prob.inference.calls import Call
+from mi_prob.inference.compiling import float64
 from tests.support import compilations, toy_bags
 
 BAGS, Y = toy_bags()
@@ -63,7 +64,9 @@ def through_a_helper(log_p, log_not_p, batch):
 
 def program_of(**hyper):
     """What the cache goes by."""
-    return jax.tree.structure(Call.of(mi.models.logistic, mi.Batch.from_bags(BAGS), Y, hyper))
+    with float64():
+        batch = mi.Batch.from_bags(BAGS)
+    return jax.tree.structure(Call.of(mi.models.logistic, batch, Y, hyper))
 
 
 @pytest.mark.parametrize("hyper", [{"pooling": through_a_helper}, {"prior": ReadsAGlobal().expand([3])}])

@@ -1,6 +1,7 @@
 """Probabilities as logarithms, exact in both tails and with exact gradients."""
 
 import math
+from functools import reduce
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ _STIRLING_FROM = 100
 @jax.custom_jvp
 def log_probabilities(logit: Array) -> tuple[Array, Array]:
     """log σ(z) and log σ(−z)."""
-    correction = jnp.log1p(jnp.exp(-jnp.abs(logit)))
+    correction = _log1p(jnp.exp(jnp.where(logit > 0, -logit, logit)))
     return jnp.minimum(logit, 0) - correction, jnp.minimum(-logit, 0) - correction
 
 
@@ -22,8 +23,22 @@ def _log_probabilities_jvp(
     primals: tuple[Array], tangents: tuple[Array]
 ) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
     # Differentiating the formula above would go wrong at its kink at 0, which is where fits start.
-    log_p, log_not_p = log_probabilities(*primals)
-    return (log_p, log_not_p), (jnp.exp(log_not_p) * tangents[0], -jnp.exp(log_p) * tangents[0])
+    p, not_p = probabilities(*primals)
+    return log_probabilities(*primals), (not_p * tangents[0], -p * tangents[0])
+
+
+def probabilities(logit: Array) -> tuple[Array, Array]:
+    """σ(z) and σ(−z), each to full relative precision."""
+    is_likely = logit > 0
+    odds = jnp.exp(jnp.where(is_likely, -logit, logit))
+    larger = 1 / (1 + odds)
+    return jnp.where(is_likely, larger, odds * larger), jnp.where(is_likely, odds * larger, larger)
+
+
+def _log1p(value: Array) -> Array:
+    """For a value from 0 to 1, by the series of 2 artanh. XLA's own is not vectorised, and takes five times as long."""
+    ratio, terms = value / (2 + value), 17 if value.dtype == jnp.float64 else 8
+    return ratio * reduce(lambda total, k: total * ratio**2 + 2 / (2 * k + 1), reversed(range(terms)), 0 * ratio)
 
 
 def log_complement(log_p: Array) -> Array:

@@ -8,7 +8,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+
+_FEWEST_FOR_SINGLE, _LARGEST_FOR_SINGLE = 2**16, 1e12
+TOTAL_WEIGHT = "total_weight"
+"""In a minibatch's `learned`: that of all the training bags."""
 
 
 @jax.tree_util.register_dataclass
@@ -28,22 +33,22 @@ class Columns:
 
     def dot(self, coef: Array) -> Array:
         coef = self._per_column(self.inverse_scale, coef) * coef
-        return self.values @ coef - self._sum_observed(self._per_column(self.shift, coef) * coef)
+        return _times(self.values, coef) - self._sum_observed(self._per_column(self.shift, coef) * coef)
 
     def polynomial(self, squared: Array, linear: Any) -> Array:
         """x̃² @ squared + x̃ @ linear, in two matrix products."""
         shift, inverse_scale = self._per_column(self.shift, squared), self._per_column(self.inverse_scale, squared)
         squared, linear = squared * inverse_scale**2, linear * inverse_scale
         constant = self._sum_observed(shift * (shift * squared - linear))
-        return self.values**2 @ squared + self.values @ (linear - 2 * shift * squared) + constant
+        return _times(self.values**2, squared) + _times(self.values, linear - 2 * shift * squared) + constant
 
     def standardised(self) -> Array:
         scaled = (self.values - self.shift) * self.inverse_scale
         return scaled if self.missing is None else scaled * (1 - self.missing)
 
     def _sum_observed(self, terms: Array) -> Array:
-        total = terms.sum(axis=0)
-        return total if self.missing is None else total - self.missing @ terms
+        total = terms.sum(axis=0).astype(self.values.dtype)
+        return total if self.missing is None else total - _times(self.missing, terms)
 
     def _per_column(self, values: Array, coef: Array) -> Array:
         if jnp.ndim(coef) not in (1, 2) or len(coef) != len(values):
@@ -175,6 +180,14 @@ class Batch:
         """Give each instance its bag's value."""
         return jnp.asarray(per_bag).at[self.segment_ids].get(indices_are_sorted=True, mode="promise_in_bounds")
 
+    def _in_single_precision(self) -> Batch:
+        """On large data, work per instance then takes half as long. The scores keep some 6 digits."""
+        values, missing, _, inverse_scale = jax.device_get(tuple(vars(self.columns).values()))
+        if values.size < _FEWEST_FOR_SINGLE or max(np.abs(values).max(), np.max(inverse_scale)) > _LARGEST_FOR_SINGLE:
+            return self
+        values, missing = jax.tree.map(lambda matrix: np.asarray(matrix, np.float32), (values, missing))
+        return replace(self, columns=replace(self.columns, values=values, missing=missing))
+
     def _with_another_bag(self) -> Batch:
         """A batch of another shape, for finding out what depends on that."""
 
@@ -198,6 +211,10 @@ class Batch:
         return replace(self, columns=columns, instance_data=instance_data, **segments)  # type: ignore[arg-type]
 
     @property
+    def _total_weight(self) -> Array:
+        return self.learned.get(TOTAL_WEIGHT, self.weights.sum())
+
+    @property
     def _rows_in_use(self) -> Array:
         return self.repeat(self.weights > 0)
 
@@ -215,6 +232,11 @@ def _extreme_jvp(reduce: Any, primals: tuple[Batch, Array], tangents: tuple[Any,
     tolerance = 1e3 * jnp.finfo(values.dtype).eps
     share = jnp.isclose(values, batch.repeat(extreme), tolerance, tolerance).astype(values.dtype)
     return extreme, batch.segment_sum(share * tangents[1]) / jnp.maximum(batch.segment_sum(share), 1)
+
+
+def _times(matrix: Array, coef: Array) -> Array:
+    """`matrix @ coef`. Written this way round, `vmap` puts its lanes first, where all that follows wants them."""
+    return jnp.tensordot(jnp.asarray(coef, matrix.dtype), matrix, (0, 1)).T
 
 
 def along_rows(per_row: Array, like: Array) -> Array:

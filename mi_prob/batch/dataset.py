@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from hashlib import blake2b
 from typing import Any, NamedTuple
@@ -119,6 +119,11 @@ class Dataset:
         has_rows = self.precision is not None or self.per_instance
         rows = rows_of(self.offsets[bags], self.sizes[bags]) if has_rows else None
         return self._with(select_bags(self.features, self.offsets, self.sizes, bags), bags, rows)
+
+    def heads(self, count: int) -> Dataset:
+        """The first instances of each bag, which must be in memory."""
+        rows = rows_of(self.offsets, sizes := np.minimum(self.sizes, count))
+        return replace(self._with(self.features[rows], slice(None), rows), sizes=sizes)
 
     def subset(self, ascending: np.ndarray) -> Dataset:
         """As `select` for distinct bags in their order, without a copy if they are all."""

@@ -41,7 +41,7 @@ def build_parser() -> argparse.ArgumentParser:
     fit.add_argument("output", metavar="MODEL_FILE", help="such as model.miprob")
     fit.add_argument("--model", metavar="NAME", help=f"{MODEL_HELP} (default: prototypes, or its like for the labels)")
     purpose = "all but map give intervals (default: map)"
-    fit.add_argument("--inference", choices=("map", "laplace", "nuts", "svi"), default="map", help=purpose)
+    fit.add_argument("--inference", choices=("map", "mcmc", "nuts", "laplace", "svi"), default="map", help=purpose)
     _add_model_settings(fit)
     fit.add_argument("--force", action="store_true", help="replace MODEL_FILE if it exists")
 

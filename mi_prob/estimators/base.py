@@ -19,6 +19,7 @@ from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, part_of, progress_bar, silent
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.estimators import readings
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import settings_of, with_settings_replaced
@@ -131,18 +132,23 @@ class BagEstimator(BaseEstimator):
 
     def _fit_and_diagnose(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         is_point = self._method() is MAP
-        results = self._fit(training, folds, report) if is_point else [self._sample(training, folds, report)]
+        results = self._fit(training, folds, report) if is_point else self._sample(training, folds, report)
         varies = [fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() for fold in folds]
         varies = np.logical_or(varies, bool(training.data.per_bag)).tolist()
         return [own if ok else own._replace(caution=_NOTHING_VARIES) for own, ok in zip(results, varies, strict=True)]
 
-    def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> Result:
+    def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         method = self._method()
         # Inside a longer job, that job's bar shows the progress.
         with progress_bar(type(method).__name__, method.progress if report is silent else False) as own:
-            [result] = self._fit(training, folds, own if report is silent else report)
-        posterior = Posterior.of(result.state, training, result.warning)
-        return result._replace(warning=posterior.warning, posterior=posterior)
+            results = self._fit(training, folds, own if report is silent else report)
+        posteriors = [Posterior.of(result.state, training, result.warning, self._readings) for result in results]
+        return [
+            own._replace(warning=each.warning, posterior=each) for own, each in zip(results, posteriors, strict=True)
+        ]
+
+    def _readings(self, state: Any, training: Training) -> dict[str, Any]:
+        return readings.predictions(state, training)
 
     def _adopt(self, training: Training, result: Result) -> Self:
         for stale in [name for name in vars(self) if name.endswith("_")]:
@@ -178,7 +184,7 @@ class BagEstimator(BaseEstimator):
         caution_of_wild_values(training, np.ones(len(training.y)))
         by_cause: dict[str, list[str]] = {}
         cautions: list[str] = []
-        per_pass = max(1, WEIGHTS_PER_PASS // len(training.y)) if self._method() is MAP else 1
+        per_pass = min(max(1, WEIGHTS_PER_PASS // len(training.y)), self._method()._folds_per_pass)
         for first in range(0, len(train_sets), per_pass):
             counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
             folds = [training.fold(count.astype(float)) for count in counts]

@@ -9,11 +9,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.progress import Report, silent
+from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.batch import Encoding, Fold
-from mi_prob.estimators.fitted import Fitted, infer
+from mi_prob.estimators.fitted import infer
 from mi_prob.estimators.labels import LabelModel
-from mi_prob.estimators.posterior import Posterior
 from mi_prob.estimators.training import Result, Training, as_seed
 from mi_prob.estimators.user_problem import UserProblem
 from mi_prob.inference.engine import MAP, Problem
@@ -41,6 +40,8 @@ class _UserModel(LabelModel):
         solver = self._solver(problem, as_seed(self.random_state))
         if method is MAP:
             return infer(method, problem, solver, training, folds, report)
+        if problem.param_names and len(folds) > 1:
+            return [self._fit(training, [fold], part_of(report, 1 / len(folds)))[0] for fold in folds]
         fixed = {}
         if problem.param_names:
             params = infer(MAP, problem, solver, training, folds, silent)[0].state.fit.params
@@ -50,9 +51,8 @@ class _UserModel(LabelModel):
         sampled = self._problem(training.outcome, training.encoding, sampled=True).with_hyper(fixed=fixed)
         return infer(method, sampled, solver, training, folds, report)
 
-    def _refit(self, posterior: Posterior, fold: Fold) -> Fitted:
-        """The bag that is left out must not shape the params."""
-        return self._fit(posterior.training, [fold], silent)[0].state
+    def _labels_chose_settings(self) -> bool:
+        return bool(self._state.problem.hyper["fixed"])
 
     def _export_state(self) -> dict[str, Any]:
         return super()._export_state() | {"fixed_params": self._state.problem.hyper["fixed"]}

@@ -77,6 +77,10 @@ class Fitted:
     def mean_of_bag_site(self, data: Dataset, name: str, convert: Any) -> np.ndarray:
         return convert(self._read(data, Query(readouts.Recorded(name))).bags).mean(axis=0)
 
+    def instance_draws(self, data: Dataset) -> np.ndarray:
+        site = readouts.Recorded(self.problem.outcome.instance_site)
+        return self._as_scores(self._read(data, Query(instances=site)).instances)
+
     def instance_intervals(self, data: Dataset, prob: float) -> np.ndarray:
         problem, site = self.problem.for_prediction(), readouts.Recorded(self.problem.outcome.instance_site)
         return prediction.summarise_instances(

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
 from mi_prob._support.checks import preview
-from mi_prob._support.progress import Report, silent
+from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.estimators import readings
 from mi_prob.estimators.base import BagEstimator, if_offered
 from mi_prob.estimators.fitted import Fitted, infer, predict_folds, restore_fit
-from mi_prob.estimators.posterior import Posterior, need_posterior
+from mi_prob.estimators.posterior import need_posterior
 from mi_prob.estimators.training import Result, Training, as_seed, solver_of
 from mi_prob.inference.engine import MAP, Problem, Solver, sample_prior
 from mi_prob.models.distributions import Ridge, check_distribution
@@ -113,16 +113,12 @@ class LabelModel(BagEstimator):
     def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> Problem:
         return self._problem(self._outcome, self._encoding, sampled)
 
-    def _refit(self, posterior: Posterior, fold: Fold) -> Fitted:
-        problem, solver = self._state.problem, self._state.solver
-        return infer(posterior.sampling.method, problem, solver, posterior.training, [fold], silent)[0].state
+    def _readings(self, state: Any, training: Training) -> dict[str, Any]:
+        return super()._readings(state, training) | readings.instance_scores(state, training, self._scored_as)
 
-    def _left_out(self, bag: np.ndarray) -> tuple[float, bool]:
-        """A training bag's log predictive density under a fit without it, and whether that can be trusted."""
-        training, weights = (posterior := need_posterior(self, "compare_loo")).training, self._state.weights
-        state = self._refit(posterior, training.weighted(weights * (np.arange(len(weights)) != bag)))
-        log_likelihood = state.log_likelihood(training.data.select(bag), training.y[bag])
-        return logsumexp(log_likelihood, b=1 / state.fit.n_draws), Posterior.of(state, training).diagnosis.ok
+    def _labels_chose_settings(self) -> bool:
+        """Whether the fit learned anything from the labels that its posterior takes as known."""
+        return False
 
 
 def check_bag_sizes(pooling: Pooling, training: Training) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpyro.distributions import Distribution
+from sklearn.base import clone
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -21,14 +22,14 @@ from mi_prob.estimators.linear_problem import LinearProblem
 from mi_prob.estimators.regression_problem import RegressionProblem
 from mi_prob.estimators.training import Result, Training, as_seed, solver_of
 from mi_prob.estimators.tuning import best_ridges
-from mi_prob.inference.engine import MAP, Curvature, Fit, LabelTarget, Solver
+from mi_prob.inference.engine import MAP, Curvature, Fit, LabelTarget, Solver, Varying
 from mi_prob.models import attention
 from mi_prob.models.attention import Attention, usual_gate_ridge
 from mi_prob.models.distributions import Ridge, check_distribution
 from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.models.pooling import Pooling
 from mi_prob.models.rules import resolve_pooling
-from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
+from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage, guess_information
 from mi_prob.outcomes import Measured, Outcome
 from mi_prob.posterior import Effects
 
@@ -49,7 +50,7 @@ class LinearModel(LabelModel):
         problem = self._problem(training.outcome, training.encoding, sampled=method is not MAP)
         check_bag_sizes(problem.pooling, training)
         if isinstance(problem.hyper["prior"], Shrinkage) and method._needs_a_mode:
-            raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='nuts' or 'svi'.")
+            raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='mcmc' or 'svi'.")
         target = LabelTarget(problem, self._solver(problem, seed), training.data, training.y)
 
         ridge = problem.hyper["prior"].strength if self.prior is None else None
@@ -62,9 +63,13 @@ class LinearModel(LabelModel):
         ridges, gates = chosen.T
         is_mle = not ridges.any()
         problems = [self._with_priors(problem, *each) for each in zip(ridges, gates, folds, strict=True)]
-        penalised = problems[0].with_gate_ridges(gates) if method is MAP else problems[0]
-        if method is MAP and self.prior is None:
+        is_batch = method._folds_per_pass > 1
+        penalised = problems[0].with_gate_ridges(gates) if is_batch else problems[0]
+        if is_batch and self.prior is None:
             penalised = penalised.with_ridges(ridges, is_mle and getattr(self, "covariate_prior", None) is None)
+        elif is_batch and isinstance(prior := problem.hyper["prior"], HierarchicalNormal):
+            information = Varying.each(np.array([own.hyper["prior"].information for own in problems]))
+            penalised = penalised.with_hyper(prior=prior._with_information(information))
 
         target = replace(target, problem=penalised)
         fits = method._infer(target, folds, report)
@@ -124,17 +129,34 @@ class LinearModel(LabelModel):
     def _tunes_gate(self) -> bool:
         return self._rule()._gate_ridge == "auto"
 
+    def _labels_chose_settings(self) -> bool:
+        as_fitted = clone(self).set_params(**self._fitted_with)
+        return as_fitted._tunes_ridge() or as_fitted._tunes_gate()
+
     def _with_priors(self, problem: LinearProblem, ridge: Any, gate_ridge: Any, fold: Fold) -> LinearProblem:
         """The problem of one fold, with its ridges, or with a hierarchical prior in the form that suits its data."""
         prior = Ridge(ridge) if self.prior is None else problem.hyper["prior"]
         if isinstance(prior, HierarchicalNormal):
-            count = int(np.count_nonzero(fold.features.inverse_scale)) * (2 if self.quadratic else 1)
-            prior = prior._for_data(fold.weights.sum(), count)
+            prior = prior._with_information(guess_information(*self._counts(fold)))
         return problem.with_hyper(prior=prior, pooling=problem.pooling._with_gate_ridge(gate_ridge))
+
+    def _counts(self, fold: Fold) -> tuple[float, int]:
+        """Of bags and coefficients."""
+        return fold.weights.sum(), int(np.count_nonzero(fold.features.inverse_scale)) * (2 if self.quadratic else 1)
+
+    def _export_state(self) -> dict[str, Any]:
+        prior = self._state.problem.hyper["prior"]
+        further = {"information": prior._information()} if isinstance(prior, HierarchicalNormal) else {}
+        return super()._export_state() | further
 
     def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> LinearProblem:
         problem = self._problem(self._outcome, self._encoding, sampled)
-        return self._with_priors(problem, self.ridge_, getattr(self, "gate_ridge_", None), fold)
+        problem = self._with_priors(problem, self.ridge_, getattr(self, "gate_ridge_", None), fold)
+        if not isinstance(prior := problem.hyper["prior"], HierarchicalNormal):
+            return problem
+        # The draws mean something only with the guess that they were made under. A file may not state it.
+        information = saved.get("information", guess_information(*self._counts(fold), may_be_none=False))
+        return problem.with_hyper(prior=prior._with_information(np.asarray(information)))
 
     def _result(self, state: Fitted, ridge: float, gate_ridge: float, warning: str | None) -> Result:
         if "global_scale" in state.fit.params and isinstance(self._coef_prior(), HierarchicalNormal):

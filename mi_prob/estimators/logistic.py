@@ -39,13 +39,13 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
         cross-validation within the training bags.
     quadratic : whether to add each standardised feature's square
     prior : NumPyro distribution of the standardised coefficients, in place of a ridge
-        With NUTS or SVI also "hierarchical", which infers the ridge, and "horseshoe", which selects features; or their
+        For a posterior also "hierarchical", which infers the ridge, and "horseshoe", which selects features; or their
         settings, `HierarchicalNormal` and `Horseshoe`.
     intercept_prior : NumPyro distribution, default flat, or Normal(0, 5) for a posterior
     covariate_prior : NumPyro distribution, default Normal(0, 2.5), or flat if `ridge=0`
     group_effects : names of covariates, such as a site or a batch, whose levels get partially pooled intercepts
         A level that training lacked gets their mean, 0.
-    inference : "map", or for a posterior "nuts", "laplace", "svi" or their settings, `NUTS`, `Laplace` and `SVI`
+    inference : "map", or for a posterior "mcmc", "nuts", "laplace", "svi" or their settings, such as `MCMC()`
     n_starts : how many starts to try
         Only geometric pooling is convex. The first start is at 0 and the others are random. Attention has three
         starts of its own in place of the first.

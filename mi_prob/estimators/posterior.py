@@ -8,18 +8,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob.bags.stored import are_same
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.estimators.training import Training
+from mi_prob.inference import NUTS
 from mi_prob.inference.engine import Sampling
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Diagnosis, NamedDraws, arviz, coordinate, interval
+from mi_prob.posterior.agreement import Reading, agreement
 from mi_prob.posterior.arviz import LeaveOneOut
-from mi_prob.posterior.diagnosis import diagnose
+from mi_prob.posterior.diagnosis import of_approximation, of_chains
 
 _CELLS_PER_BLOCK = 2**21
+_MOST_INSTANCES_FOR_CHAINS = 10**6
+_EVEN_WEIGHTS = 0.1
 # How independent problems' statistics make those of one joint draw.
 _COMBINE: Any = {"lp": np.sum, "energy": np.sum, "log_weight": np.sum, "diverging": np.any, "n_steps": np.max}
 
@@ -33,8 +38,21 @@ class Posterior:
     diagnosis: Diagnosis
 
     @classmethod
-    def of(cls, fitted: Any, training: Training, warning: str | None = None) -> Posterior:
-        found = diagnose(fitted.named_draws(training.encoding), fitted.fit.sampling)
+    def of(cls, fitted: Any, training: Training, warning: str | None = None, read: Any = None) -> Posterior:
+        """`read(fitted, training)` gives the `Reading`s, beside the parameters, by which to judge an approximation."""
+
+        def readings(each: Any) -> dict[str, Reading]:
+            further = read(each, training) if read else {}
+            return {"parameters": Reading(each.named_draws(training.encoding).entries())} | further
+
+        sampling = fitted.fit.sampling
+        if check := sampling.check:
+            table = agreement(readings(fitted), readings(replace(fitted, fit=check.fit)), check.chains)
+            is_large = training.bags.on_disk or training.data.sizes.sum() > _MOST_INSTANCES_FOR_CHAINS
+            is_cheap = not hasattr(fitted, "problem") or fitted.problem.needs_only_bag_means
+            found = of_approximation(sampling, table, is_large and not is_cheap)
+        else:
+            found = of_chains(fitted.named_draws(training.encoding), sampling)
         return cls(fitted, training, replace(found, problems=(warning, *found.problems)) if warning else found)
 
     def export(self) -> dict[str, Any]:
@@ -78,7 +96,8 @@ class Posterior:
     def diagnose(self, notes: tuple[str, ...] = ()) -> Diagnosis:
         parts = [self.leave_one_out(self.log_likelihood(part)).pareto_k for part in self._in_blocks(self.used)]
         bags = pd.Index(self.training.bags.ids[self.used], name="bag")
-        return replace(self.diagnosis, pareto_k=pd.Series(np.concatenate(parts), bags, name="pareto_k"), notes=notes)
+        pareto_k = pd.Series(np.concatenate(parts), bags, name="pareto_k")
+        return replace(self.diagnosis, pareto_k=pareto_k, notes=self.diagnosis.notes + notes)
 
     def log_likelihood(self, bags: np.ndarray) -> np.ndarray:
         """(draws, bags): each training bag's whole part in the density, which is what leaving it out removes."""
@@ -88,7 +107,11 @@ class Posterior:
     def leave_one_out(self, log_likelihood: np.ndarray) -> LeaveOneOut:
         table = self.diagnosis.parameters
         efficiency = 1.0 if table is None else table.ess_bulk.mean() / len(log_likelihood)
-        return arviz.leave_one_out(log_likelihood, float(np.clip(efficiency, 0.05, 1)))
+        elpd, pareto_k = arviz.leave_one_out(log_likelihood, float(np.clip(efficiency, 0.05, 1)))
+        # A label that every draw is nearly sure of has a heavy tail too, but of weights that are all about the same.
+        weights = softmax(-log_likelihood, axis=0)
+        is_even = weights.std(axis=0) <= _EVEN_WEIGHTS * weights.mean(axis=0)
+        return LeaveOneOut(elpd, np.where(is_even & (pareto_k > arviz.HIGH_PARETO_K), 0, pareto_k))
 
     @cached_property
     def idata(self) -> Any:
@@ -131,10 +154,12 @@ class Posterior:
 def need_posterior(estimator: Any, what: str, error: type[Exception] = ValueError) -> Posterior:
     check_is_fitted(estimator)
     if estimator._posterior is None:
-        raise error(f"{what} needs a posterior, but this is a point estimate. Fit with inference='nuts'.")
+        raise error(f"{what} needs a posterior, but this is a point estimate. Fit with inference='mcmc'.")
     return estimator._posterior
 
 
 def _joint_stats(sampling: Sampling) -> dict[str, np.ndarray]:
     stats = {name: _COMBINE.get(name, np.mean)(values, axis=0) for name, values in sampling.stats.items()}
-    return stats | ({"tree_depth": np.log2(stats["n_steps"]).astype(int) + 1} if "n_steps" in stats else {})
+    return stats | (
+        {"tree_depth": np.log2(stats["n_steps"]).astype(int) + 1} if isinstance(sampling.method, NUTS) else {}
+    )

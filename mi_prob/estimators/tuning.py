@@ -68,7 +68,7 @@ def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np
     least, unit = 3 if classes is None else 2, "bags" if groups is None else "groups"
     if fewest < least:
         needed = f"three {unit}" if classes is None else f"two {unit} of each class"
-        rarest = "" if classes is None else f", and {classes.categories[counts.idxmin()]!r} has one"
+        rarest = "" if classes is None else f", and {classes.categories.tolist()[counts.idxmin()]!r} has one"
         raise ValueError(f"Choosing a ridge by cross-validation needs at least {needed}{rarest}. Give a fixed ridge.")
     splits = stratified_splits(strata, groups, min(_INNER_FOLDS, fewest), 1, seed)
     return [weights * np.isin(np.arange(len(weights)), members[train]) for train, _ in splits]

@@ -12,16 +12,18 @@ from scipy.special import logsumexp, softmax
 from mi_prob._support.progress import progress_bar
 from mi_prob.bags.stored import are_same
 from mi_prob.estimators.posterior import Posterior, need_posterior
+from mi_prob.estimators.refits import held_out
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 
-_EVEN_WEIGHTS = 0.1
+_FOLDS_IF_TUNED = 10
 
 
-def compare_loo(models: Mapping[str, Any], *, refit: bool = False, progress: bool | None = None) -> pd.DataFrame:
+def compare_loo(models: Mapping[str, Any], *, refit: bool = True, progress: bool | None = None) -> pd.DataFrame:
     """Rank a dict of named posteriors, fitted to the same bags, by leave-one-out predictive density of the labels.
 
-    The estimate is by Pareto-smoothed importance sampling, which fails for a bag with a Pareto k above 0.7, unless its
-    weights hardly vary. `refit=True` fits the model again without each such bag, at the cost of one fit each.
+    The estimate is by Pareto-smoothed importance sampling, which fails for a bag with a Pareto k above 0.7. The model
+    is fitted again without each such bag. If the labels chose any of its settings, as with `ridge="auto"`, the whole
+    fit is repeated in 10 folds instead. `refit=False` saves that time, and marks such a model as unreliable.
 
     Returns one row per name, best first, with the columns
 
@@ -29,8 +31,8 @@ def compare_loo(models: Mapping[str, Any], *, refit: bool = False, progress: boo
     - `elpd_diff`, `diff_se`: how far it lies below the first row's, and the standard error of that;
     - `weight`: the model's share in the mixture that predicts best (stacking);
     - `p_loo`: the effective number of parameters;
-    - `high_k`, `refits`: how many bags remain with a high Pareto k, and how many were refitted;
-    - `reliable`: False if any remain or a posterior failed its diagnostics. A warning says so too.
+    - `high_k`, `refits`: how many bags remain with a high Pareto k, and how many were predicted by a refit;
+    - `reliable`: False if a refit is wanting or a posterior failed its diagnostics. A warning says why.
     """
     if not isinstance(models, Mapping) or not models:
         raise ValueError("compare_loo takes a dict from names to fitted models, such as {'a': posterior}.")
@@ -39,9 +41,9 @@ def compare_loo(models: Mapping[str, Any], *, refit: bool = False, progress: boo
         for other_name, other in list(posteriors.items())[:position]:
             if difference := _difference(each, other):
                 raise ValueError(f"{other_name!r} and {name!r} were fitted to different data: {difference} differ.")
-    pointwise, rows = {}, {}
+    pointwise, rows, doubts = {}, {}, {}
     for name, each in models.items():
-        pointwise[name], rows[name] = _assess(str(name), each, refit, progress)
+        pointwise[name], rows[name], doubts[name] = _assess(name, each, refit, progress)
     names = sorted(models, key=lambda name: -pointwise[name].sum())
     elpd = np.array([pointwise[name] for name in names])
     table = pd.DataFrame(
@@ -55,7 +57,8 @@ def compare_loo(models: Mapping[str, Any], *, refit: bool = False, progress: boo
         | {column: [rows[name][column] for name in names] for column in rows[names[0]]},
         index=pd.Index(names, name="model"),
     )
-    _warn_of_unreliable(table)
+    if reasons := [doubt for name in names for doubt in doubts[name]]:
+        warnings.warn(f"The comparison is unreliable: {'; '.join(reasons)}.", stacklevel=2)
     return table
 
 
@@ -74,7 +77,7 @@ def stacking_weights(elpd: np.ndarray) -> np.ndarray:
 
 
 def _posterior(name: str, model: Any) -> Posterior:
-    if not hasattr(model, "_left_out"):
+    if not hasattr(model, "_labels_chose_settings"):
         raise ValueError(
             f"{name!r} is a {type(model).__name__}, which has no likelihood of the labels; a likelihood of features "
             "cannot be ranked against one. Use mi.compare, which takes any classifier."
@@ -118,35 +121,43 @@ def _feature_difference(one: Any, other: Any) -> str | None:
     return None
 
 
-def _assess(name: str, model: Any, refit: bool, progress: bool | None) -> tuple[np.ndarray, dict[str, Any]]:
-    posterior = model._posterior
+def _assess(name: Any, model: Any, refit: bool, progress: bool | None) -> tuple[np.ndarray, dict[str, Any], list[str]]:
+    posterior, is_tuned = model._posterior, model._labels_chose_settings()
     elpd, pareto_k = posterior.leave_one_out(log_likelihood := posterior.log_likelihood(posterior.used))
-    # A label that every draw is nearly sure of has a heavy tail too, but of weights that are all about the same.
-    weights = softmax(-log_likelihood, axis=0)
-    is_uneven = weights.std(axis=0) > _EVEN_WEIGHTS * weights.mean(axis=0)
-    high, trusted = np.flatnonzero((pareto_k > HIGH_PARETO_K) & is_uneven), posterior.diagnosis.ok
-    if refit and len(high):
-        with progress_bar(f"Refitting {name}", progress) as report:
-            for bag in high:
-                elpd[bag], is_trusted = model._left_out(posterior.used[[bag]])
-                trusted &= is_trusted
-                report(1 / len(high))
+    high, doubts = np.flatnonzero(pareto_k > HIGH_PARETO_K), []
+    parts = (_folds(posterior) if is_tuned else list(high[:, None])) if refit else []
+    if not posterior.diagnosis.ok:
+        doubts.append(f"the posterior of {name!r} failed its diagnostics")
+    if parts:
+        try:
+            with progress_bar(f"Refitting {name}", progress) as report:
+                elpd[np.concatenate(parts)], warning = held_out(model, [posterior.used[own] for own in parts], report)
+        except ValueError as error:
+            parts = []
+            doubts.append(f"{name!r} cannot be fitted again with bags left out, so it is flattered ({error})")
+        else:
+            doubts += (
+                [f"a refit of {name!r} failed its diagnostics ({warning.splitlines()[-1][2:]})"] if warning else []
+            )
+    elif is_tuned:
+        doubts.append(f"the same labels chose the settings of {name!r}, which flatters it unless refit=True")
+    elif len(high):
+        doubts.append(
+            f"{name!r} has {len(high)} bags with a Pareto k above {HIGH_PARETO_K}, which refit=True would mend"
+        )
     within_sample = logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood))
-    left = 0 if refit else len(high)
-    counts = {"high_k": left, "refits": len(high) - left}
-    return elpd, {"p_loo": (within_sample - elpd).sum(), **counts, "reliable": bool(trusted and not left)}
+    counts = {"high_k": 0 if parts else len(high), "refits": sum(map(len, parts))}
+    return elpd, {"p_loo": (within_sample - elpd).sum(), **counts, "reliable": not doubts}, doubts
+
+
+def _folds(posterior: Posterior) -> list[np.ndarray]:
+    """Places among the bags in use, with each class dealt out in turn."""
+    training, count = posterior.training, len(posterior.used)
+    order = np.random.default_rng(posterior.fitted.solver.seed).permutation(count)
+    if (strata := training.outcome.strata(training.y)) is not None:
+        order = order[np.argsort(strata.codes[posterior.used][order], kind="stable")]
+    return [order[first::_FOLDS_IF_TUNED] for first in range(min(_FOLDS_IF_TUNED, count))]
 
 
 def _standard_error(pointwise: np.ndarray) -> np.ndarray:
     return np.sqrt(pointwise.shape[1] * pointwise.var(axis=1))
-
-
-def _warn_of_unreliable(table: pd.DataFrame) -> None:
-    reasons = [
-        f"{name!r} has {high_k} bags with a Pareto k above {HIGH_PARETO_K}, which refit=True would refit"
-        if high_k
-        else f"the posterior of {name!r}, or a refit of it, failed its diagnostics"
-        for name, high_k in table.high_k[~table.reliable].items()
-    ]
-    if reasons:
-        warnings.warn(f"The comparison is unreliable: {'; '.join(reasons)}.", stacklevel=3)

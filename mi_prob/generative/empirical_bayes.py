@@ -38,7 +38,7 @@ from mi_prob.posterior import Diagnosis
 _NO_SPREAD = (
     "The variance between bags is estimated on its bound of 0 for {}. The bags differ no more than chance explains, so "
     "all get the overall mean. The intervals include that mean's uncertainty, but not that the variance may be larger. "
-    "With inference='nuts' they include both."
+    "With inference='mcmc' they include both."
 )
 
 

@@ -100,7 +100,12 @@ class Family:
         self, method: Method, solver: Solver, data: Dataset, y: Any, folds: Sequence[SeparableFold], report: Report
     ) -> list[FamilyFit]:
         fits = method._infer(_Target(self, solver, data, y), folds, report)
-        return [FamilyFit(self, fold, self.stored(fit)) for fold, fit in zip(folds, fits, strict=True)]
+        return [FamilyFit(self, fold, self._all_stored(fit)) for fold, fit in zip(folds, fits, strict=True)]
+
+    def _all_stored(self, fit: SeparableFit) -> SeparableFit:
+        if fit.sampling and (check := fit.sampling.check):
+            fit = fit._replace(sampling=fit.sampling._replace(check=check._replace(fit=self.stored(check.fit))))
+        return self.stored(fit)
 
     def maximise(self, problems: Problems, solver: Solver, report: Report) -> list[SeparableFit]:
         return problems.maximise(solver, report)
@@ -173,9 +178,13 @@ class _Target:
         if max_instances is not None:
             raise ValueError(
                 "SVI is for models of labels. This model has only a few parameters per class and feature, so use "
-                "inference='nuts' or 'laplace'."
+                "inference='mcmc' or 'laplace'."
             )
         return self.family.problems(self.data, self.y, [fold], flat=False).density(self.solver)
+
+    def densities(self, folds: Sequence[SeparableFold], chains: int) -> Iterator[list[Density]]:
+        """One fold already has a problem for each class and feature."""
+        return ([self.density(fold)] for fold in folds)
 
 
 @dataclass(frozen=True)

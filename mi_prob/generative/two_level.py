@@ -22,8 +22,19 @@ class TwoLevel(Family):
     bounds: ClassVar = {"a": (VARIANCE_FLOOR, np.inf), "w": (0, LARGEST_VARIANCE_RATIO)}
     cause_of_bounds = (
         "Some bags hardly vary in them, as with rounded or sparse values, and the probabilities are overconfident. "
-        "Use TLDSimple, or a model of the labels such as MILogistic."
+        "If they were rounded, give the resolution. Otherwise use TLDSimple, or a model of the labels such as "
+        "MILogistic."
     )
+
+    def __init__(self, resolution: Any = None) -> None:
+        self.resolution = resolution
+
+    def fold(self, moments: Moments, y: np.ndarray, weights: np.ndarray, standardising: Scaling) -> SeparableFold:
+        fold = super().fold(moments, y, weights, standardising)
+        if self.resolution is None:
+            return fold
+        steps = _steps(self.resolution, len(fold.scaling.mean)) * fold.scaling.inverse_scale
+        return fold._replace(hyper={"resolution": np.tile(steps, (y.max() + 1, 1))})
 
     def caution(self, fitted: FamilyFit, training: Training) -> str | None:
         return caution_of_single_instances(fitted, training) or super().caution(fitted, training)
@@ -89,6 +100,7 @@ class _TwoLevelClassifier(GenerativeClassifier):
     random_state: Any = 0
 
 
+@dataclass(eq=False, repr=False)
 class TLD(_TwoLevelClassifier):
     """Each bag draws a mean and a variance from its class's distribution, and its instances from those.
 
@@ -102,7 +114,9 @@ class TLD(_TwoLevelClassifier):
         threshold with the fewest training errors.
     priors : dict from a parameter's name to its NumPyro distribution, on standardised features
         One that is not given is flat for a point estimate, and weakly informative for a posterior.
-    inference : "map", "nuts", "laplace" or their settings
+    inference : "map", "mcmc", "nuts", "laplace" or their settings
+    resolution : the step to which values were rounded, for all features or for each; 1 for whole numbers
+        Rounding hides a variance of resolution²/12, so a bag of equal values then counts as having that much.
     class_weight, pos_label, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
@@ -114,8 +128,10 @@ class TLD(_TwoLevelClassifier):
     idata_, classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_
     """
 
+    resolution: Any = field(default=None, kw_only=True)
+
     def _family(self) -> Family:
-        return TwoLevel()
+        return TwoLevel(self.resolution)
 
     def _log_likelihood_over(self, bags: Bags, label: int, feature: int, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """Of one feature under the class at this place in `classes_`, with the fit's a and b times these factors."""
@@ -124,7 +140,8 @@ class TLD(_TwoLevelClassifier):
         params = {name: np.full((len(a), 1), draws[:, code, feature].mean()) for name, draws in fit.params.items()}
         params["log_a"] += np.log(a)[:, None]
         params["log_b"] += np.log(b)[:, None]
-        fold = fold._replace(scaling=Scaling(*(part[[feature]] for part in fold.scaling)))
+        hyper = {name: values[:1, [feature]] for name, values in fold.hyper.items()}
+        fold = fold._replace(scaling=Scaling(*(part[[feature]] for part in fold.scaling)), hyper=hyper)
         column = replace(data, features=data.features[:, [feature]])
         parts = (column.part(*block) for block in blocks(column.sizes, 5000))
         terms = (family.record(fold, params, part, ("feature_log_likelihood",))[0] for part in parts)
@@ -161,3 +178,14 @@ class BagNaiveBayes(_TwoLevelClassifier):
 
     def _family(self) -> Family:
         return NaiveBayes()
+
+
+def _steps(resolution: Any, n_features: int) -> np.ndarray:
+    steps = np.asarray(resolution)
+    is_numeric = steps.dtype.kind in "iuf" and steps.shape in ((), (n_features,))
+    if not (is_numeric and np.isfinite(steps).all() and (steps >= 0).all()):
+        raise ValueError(
+            f"resolution must be a number of at least 0, or one for each of the {n_features} features; "
+            f"got {resolution!r}."
+        )
+    return steps

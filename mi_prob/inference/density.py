@@ -31,16 +31,29 @@ class Target(Protocol):
     def density(self, fold: Any, max_instances: int | None = None) -> Density:
         """The fold's posterior; with `max_instances`, in minibatches."""
 
+    def densities(self, folds: Sequence[Any], chains: int) -> Iterator[list[Density]]:
+        """Each fold's posterior, in groups that can run side by side with so many chains each."""
+
 
 class Method:
     """A way to fit a model."""
 
     progress: bool | None
     _needs_a_mode: ClassVar[bool] = False
+    _folds_per_pass: ClassVar[int] = 1
+    """How many folds `_infer` takes at a time."""
 
     def _infer(self, target: Target, folds: Sequence[Any], report: Report) -> list[Any]:
-        """One fit per fold. A method that makes draws takes one fold at a time."""
+        """One fit per fold."""
         raise NotImplementedError
+
+
+class Check(NamedTuple):
+    """Draws of short chains that started from an approximation. They are not saved."""
+
+    fit: Any
+    chains: int
+    has_moved: bool
 
 
 class Sampling(NamedTuple):
@@ -51,6 +64,7 @@ class Sampling(NamedTuple):
     """(problems, chains, draws) arrays. An approximation has one chain, and "log_weight": log posterior over itself."""
     misses_a_mode: bool = False
     """For an approximation, whether an optimum about as good as its own lies far outside it."""
+    check: Check | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -100,13 +114,44 @@ class Density:
         """Added to the starts of chains, which must begin apart for R-hat to mean anything."""
         raise NotImplementedError
 
-    def epoch(self, rng: np.random.Generator) -> Iterator[Call]:
-        """Minibatches, whose mean log density is the posterior's."""
-        raise NotImplementedError
+    @property
+    def is_streamed(self) -> bool:
+        """Whether `calls` holds only a minibatch."""
+        return False
+
+    @property
+    def n_rows(self) -> int:
+        """A measure of one gradient's cost."""
+        return sum(len(call.batch.weights) for call in self.calls)
+
+    def epoch(self, rng: np.random.Generator, thrifty: bool = False) -> Iterator[Call]:
+        """Of a single problem: minibatches, whose mean log density is the posterior's. See `Minibatches.epoch`."""
+        yield self.calls[0]
+
+    def for_whole_passes(self) -> Density:
+        """The same in as few minibatches as memory allows."""
+        return self
 
     def as_fit(self, params: Params, sampling: Sampling, starts: Starts) -> Any:
         """From draws with the leading axes (problems, draws)."""
         raise NotImplementedError
+
+    def reported(self, fit: Any) -> Params:
+        """The draws that a diagnosis will judge, up to each entry's units."""
+        return fit.params
+
+    def judged(self, params: Params) -> Params:
+        """As `reported`, from the sites of separate problems."""
+        return params
+
+
+def sites_at(densities: Sequence[Density], positions: np.ndarray) -> Params:
+    """The sites' values at (problems, ..., size) positions, with the same leading axes."""
+    space, calls = densities[0].space, [call for each in densities for call in each.calls]
+    flat = positions.reshape(len(calls), -1, space.size)
+    lanes = min(densities[0].lanes, flat.shape[1])
+    params = stack([jax.device_get(params_at(space, lanes, *pair)) for pair in zip(calls, flat, strict=True)])
+    return {name: values.reshape(positions.shape[:-1] + values.shape[2:]) for name, values in params.items()}
 
 
 def from_prior(space: Space, call: Call, count: int, seed: int) -> dict[str, np.ndarray]:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from mi_prob._support.progress import Report
-from mi_prob.batch import Fold
+from mi_prob.batch import Fold, Layout
 from mi_prob.batch.minibatches import Minibatches
 from mi_prob.inference.calls import Call
+from mi_prob.inference.compiling import on_device
 from mi_prob.inference.density import Density, Sampling, Starts, place
-from mi_prob.inference.problem import Fit
+from mi_prob.inference.problem import Fit, lanes_for
 from mi_prob.inference.sites import Params
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.solver.minimise import Status
@@ -21,6 +22,7 @@ _NEGLIGIBLE = 5.0
 _JITTER = 0.2
 # An optimum so many standard deviations from an approximation is another mode.
 _FAR = 5.0
+_ROWS_PER_BATCH, _CELLS_PER_BATCH = 2**17, 2**23
 
 
 @dataclass(frozen=True)
@@ -58,19 +60,42 @@ class LabelDensity(Density):
     def jitter(self, count: int) -> np.ndarray:
         return _JITTER * np.array([Solver(seed=self.seed).noise(count + chain, self.space) for chain in range(count)])
 
-    def epoch(self, rng: np.random.Generator) -> Iterator[Call]:
+    @property
+    def is_streamed(self) -> bool:
+        return self.minibatches is not None and not self.minibatches.is_whole
+
+    @property
+    def n_rows(self) -> int:
+        return self.calls[0].batch.n_instances if self.minibatches is None else self.minibatches.n_instances
+
+    def epoch(self, rng: np.random.Generator, thrifty: bool = False) -> Iterator[Call]:
         if self.minibatches is None or self.minibatches.is_whole:
-            yield self.calls[0]
-            return
-        for layout, fold, bags in self.minibatches.epoch(rng):
-            labels = self.target.problem.outcome.observations(layout, fold.standardised(self.target.y[bags]))
-            yield replace(self.calls[0], batch=layout.batch(fold), y=labels)
+            return iter(self.calls)
+        return (self._call_of(*batch) for batch in self.minibatches.epoch(rng, thrifty))
+
+    def for_whole_passes(self) -> Density:
+        if self.minibatches is None or self.minibatches.is_whole:
+            return self
+        data, total = self.minibatches.data, self.minibatches.n_instances
+        rows = min(_ROWS_PER_BATCH, _CELLS_PER_BATCH // data.features.shape[1])
+        larger = Minibatches(data, self.fold, total if total <= 2 * rows else rows)
+        if not larger.is_whole:
+            return replace(self, minibatches=larger)
+        call = on_device(self._call_of(*next(larger.epoch(np.random.default_rng(self.seed)))))
+        return replace(self, calls=[call], lanes=lanes_for(total), minibatches=larger)
+
+    def _call_of(self, layout: Layout, fold: Fold, bags: np.ndarray) -> Call:
+        labels = self.target.problem.outcome.observations(layout, fold.standardised(self.target.y[bags]))
+        return replace(self.calls[0], batch=layout.batch(fold), y=labels)
 
     def as_fit(self, params: Params, sampling: Sampling, starts: Starts) -> Fit:
         params = self.target.problem.without_label_switching({name: values[0] for name, values in params.items()})
         if starts.optima and sampling.is_approximation:
             sampling = sampling._replace(misses_a_mode=self._misses_a_mode(params, starts.optima))
         return Fit(params, self.fold, -sampling.stats["lp"].mean(), starts.status, starts.n_iter, sampling)
+
+    def reported(self, fit: Fit) -> Params:
+        return self.target.problem.in_user_units(fit.params, fit.fold)
 
     def _misses_a_mode(self, params: Params, optima: Params) -> bool:
         joined = {name: np.concatenate([params[name], optima[name]]) for name in optima}

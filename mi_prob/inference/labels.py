@@ -1,11 +1,13 @@
 """A model of labels with its training data: its MAP estimates for any number of folds, its posterior and its prior."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
+from sklearn.utils import gen_even_slices
 
 from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.batch import Dataset, Fold, Layout
@@ -80,14 +82,26 @@ class LabelTarget:
 
     def density(self, fold: Fold, max_instances: int | None = None) -> Density:
         problem, solver, minibatches = self.problem, self.solver, None
-        [given] = problem.starts(self, [fold])
-        if max_instances is None:
+        if max_instances is None or problem.needs_only_bag_means:
             call = problem.call(Layout(self.data, 4, bag_means=problem.needs_only_bag_means), fold, self.y)
         else:
             minibatches = Minibatches(self.data, fold, max_instances)
             layout, part, bags = next(minibatches.epoch(np.random.default_rng(solver.seed)))
             call = problem.call(layout, part, self.y[bags])
-        space = self._space(call, given).unconstrained()
+        return self._density(call, fold, problem.starts(self, [fold])[0], minibatches)
+
+    def densities(self, folds: Sequence[Fold], chains: int) -> Iterator[list[Density]]:
+        """They share one copy of the data."""
+        problem, layout = self.problem, Layout(self.data, 4, bag_means=self.problem.needs_only_bag_means)
+        call, starts, found = problem.call(layout, stack(folds), self.y), problem.starts(self, folds), []
+        for k, (fold, given) in enumerate(zip(folds, starts, strict=True)):
+            own = replace(self, problem=problem.with_hyper(**take(problem.hyper, k)))
+            found.append(own._density(take(call, k), fold, given, None))
+        passes = math.ceil(len(folds) / max(1, found[0].lanes // chains))
+        return (found[part] for part in gen_even_slices(len(folds), passes))
+
+    def _density(self, call: Call, fold: Fold, given: Params, minibatches: Minibatches | None) -> Density:
+        space, solver = self._space(call, given).unconstrained(), self.solver
         shared = (space, [call], lanes_for(call.batch.n_instances), solver.seed, solver.target_accept)
         return LabelDensity(*shared, self, fold, given, minibatches)
 

@@ -13,8 +13,9 @@ from jax import Array
 from mi_prob._support.checks import check_count
 from mi_prob._support.progress import Report, part_of
 from mi_prob.inference.calls import Call
+from mi_prob.inference.checking import checked_fit
 from mi_prob.inference.compiling import compiled
-from mi_prob.inference.density import SHARE_OF_STARTS, Method, Sampling, Target, map_in_lanes, stack
+from mi_prob.inference.density import SHARE_OF_STARTS, Method, Target, map_in_lanes
 from mi_prob.inference.normal import Normal
 from mi_prob.inference.sites import Space
 
@@ -40,14 +41,12 @@ class Laplace(Method):
         if density.space.size > _MOST_PARAMETERS:
             raise ValueError(
                 f"The Laplace approximation takes at most {_MOST_PARAMETERS:,} parameters, and this model has "
-                f"{density.space.size:,}. Use inference='svi' or 'nuts'."
+                f"{density.space.size:,}. Use inference='mcmc' or 'svi'."
             )
-        modes, rng, parts = density.modes(part_of(report, SHARE_OF_STARTS)), np.random.default_rng(density.seed), []
-        for call, [mode] in zip(density.calls, modes.positions, strict=True):
-            parts.append(_at_mode(density.space, call, mode, density.lanes).draw(self.draws, density, [call], rng))
-            report((1 - SHARE_OF_STARTS) / len(density.calls))
-        params, stats = stack(parts)
-        return [density.as_fit(params, Sampling(self, stats), modes)]
+        modes, rng = density.modes(part_of(report, SHARE_OF_STARTS)), np.random.default_rng(density.seed)
+        pairs = zip(density.calls, modes.positions, strict=True)
+        guides = [_at_mode(density.space, call, mode, density.lanes) for call, [mode] in pairs]
+        return [checked_fit(self, density, guides, modes, rng, part_of(report, 1 - SHARE_OF_STARTS))]
 
 
 def _at_mode(space: Space, call: Call, mode: np.ndarray, lanes: int) -> Normal:
@@ -56,7 +55,7 @@ def _at_mode(space: Space, call: Call, mode: np.ndarray, lanes: int) -> Normal:
     if not np.isfinite(hessian).all() or curvatures[0] <= 1e-13 * curvatures[-1]:
         raise ValueError(
             "The Laplace approximation does not exist: at the mode that was found, the posterior is not curved in "
-            "every direction. Use inference='nuts', or smooth and proper priors."
+            "every direction. Use inference='mcmc', or smooth and proper priors."
         )
     return Normal(mode, axes / np.sqrt(curvatures) @ axes.T)
 

@@ -13,6 +13,7 @@ from jax import Array
 from mi_prob.inference.calls import Call
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.density import Density, map_in_lanes, params_at
+from mi_prob.inference.problem import lanes_for
 from mi_prob.inference.sites import Params, Space
 
 
@@ -31,7 +32,8 @@ class Normal(NamedTuple):
         noise = np.concatenate([half, -half])[:count]
         positions, total, n_calls = self.at(noise), np.zeros(count), 0
         for call in epoch:
-            params, energy = _params_and_energy(density.space, density.lanes, call, positions)
+            lanes = lanes_for(call.batch.n_instances) if density.is_streamed else density.lanes
+            params, energy = _params_and_energy(density.space, lanes, call, positions)
             total, n_calls = total + np.asarray(energy), n_calls + 1
         log_density = -total[None] / n_calls
         return [jax.device_get(params), {"lp": log_density, "log_weight": log_density + (noise**2).sum(axis=1) / 2}]

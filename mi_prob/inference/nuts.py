@@ -22,13 +22,18 @@ from mi_prob._support.checks import check_count, check_probability
 from mi_prob._support.progress import Report, part_of
 from mi_prob.inference.calls import Call
 from mi_prob.inference.compiling import compiled, on_device
-from mi_prob.inference.density import SHARE_OF_STARTS, Density, Method, Sampling, Target, params_at, stack
+from mi_prob.inference.density import SHARE_OF_STARTS, Density, Method, Sampling, Target, sites_at
 from mi_prob.inference.sites import NOT_FINITE, Space
+from mi_prob.inference.warmup import MOST_FOR_DENSE, warm_up
 
 # Control returns to Python about this often, for the progress bar and for Ctrl-C.
 _SECONDS_PER_ROUND = 0.3
 _MOST_PER_ROUND = 512
 _MOST_FOR_DENSE_MASS = 20
+_CHAINS_TO_PRECONDITION = 16
+
+_Whitened = tuple[Call, Any]
+"""A problem, and its preconditioner or None."""
 
 
 @dataclass(frozen=True)
@@ -42,7 +47,7 @@ class NUTS(Method):
     target_accept : higher means smaller steps and fewer divergences
         By default 0.8, or more for a model that is known to need it.
     max_tree_depth : a draw takes at most 2 to this power steps
-    dense_mass : whether warm-up learns correlations; by default if there are at most 20 parameters
+    dense_mass : whether warm-up learns correlations; by default if there are at most 1,000 parameters
     progress : whether to show a progress bar; by default only in a terminal or a notebook
     """
 
@@ -63,11 +68,17 @@ class NUTS(Method):
     def _infer(self, target: Target, folds: Sequence[Any], report: Report) -> list[Any]:
         density = target.density(*folds)
         settings = replace(self, target_accept=self.target_accept or density.target_accept)
-        starts = density.starts(self.chains, part_of(report, SHARE_OF_STARTS))
-        first, space = starts.positions + density.jitter(self.chains), density.space
-        positions, stats = _run_chains(settings, density, first, part_of(report, 1 - SHARE_OF_STARTS))
-        pairs = zip(density.calls, positions.reshape(len(density.calls), -1, space.size), strict=True)
-        params = stack([jax.device_get(params_at(space, density.lanes, *pair)) for pair in pairs])
+        size, root, left = density.space.size, None, 1 - SHARE_OF_STARTS
+        if self.dense_mass is not False and _MOST_FOR_DENSE_MASS < size <= MOST_FOR_DENSE:
+            # Many chains in lock step learn the correlations far sooner than each chain's own warm-up could.
+            starts = density.starts(max(self.chains, _CHAINS_TO_PRECONDITION), part_of(report, SHARE_OF_STARTS))
+            chains, tuning = warm_up([density], [starts], min(150, self.warmup // 2), 0.8, part_of(report, 0.1))
+            first, root, left = chains.point.position[:, : self.chains], tuning.root, left - 0.1
+        else:
+            starts = density.starts(self.chains, part_of(report, SHARE_OF_STARTS))
+            first = starts.positions + density.jitter(self.chains)
+        positions, stats = run_chains(settings, density, first, part_of(report, left), root)
+        params = sites_at([density], positions.reshape(len(positions), -1, size))
         return [density.as_fit(params, Sampling(settings, stats), starts)]
 
 
@@ -79,10 +90,17 @@ class _Kernel(NamedTuple):
     dense_mass: bool
 
 
-def _run_chains(settings: NUTS, density: Density, starts: np.ndarray, report: Report) -> tuple[np.ndarray, Any]:
-    """From (problems, chains, size) starts: positions, and the sampler's statistics, as (problems, chains, draws)."""
-    space, calls = density.space, density.calls
-    dense = space.size <= _MOST_FOR_DENSE_MASS if settings.dense_mass is None else settings.dense_mass
+def run_chains(
+    settings: NUTS, density: Density, starts: np.ndarray, report: Report, roots: np.ndarray | None = None
+) -> tuple[np.ndarray, Any]:
+    """From (problems, chains, size) starts: positions, and the sampler's statistics, as (problems, chains, draws).
+
+    With each problem's preconditioner in `roots`, the chains move in the space that it takes to the positions.
+    """
+    space = density.space
+    calls = list(zip(density.calls, [None] * len(starts) if roots is None else roots, strict=True))
+    starts = starts if roots is None else np.linalg.solve(roots, starts.swapaxes(1, 2)).swapaxes(1, 2)
+    dense = space.size <= _MOST_FOR_DENSE_MASS if settings.dense_mass is None else settings.dense_mass and roots is None
     kernel = _Kernel(settings.warmup, settings.max_tree_depth, bool(dense))
     target, total = np.float64(settings.target_accept), settings.warmup + settings.draws
     keys = np.random.default_rng(density.seed).integers(2**32, size=(*starts.shape[:2], 2), dtype=np.uint32)
@@ -119,9 +137,13 @@ def _first(count: int, values: Array) -> np.ndarray:
     return np.asarray(values)[:count].copy()
 
 
-def _begin(space: Space, kernel: _Kernel, call: Call, position: Array, key: Array, target: Any) -> tuple[Any, Any]:
+def _position(call: _Whitened, z: Array) -> Array:
+    return z if call[1] is None else call[1] @ z
+
+
+def _begin(space: Space, kernel: _Kernel, call: _Whitened, position: Array, key: Array, target: Any) -> tuple[Any, Any]:
     """The first state and the step function, which NumPyro configures as it makes that state."""
-    init, step = hmc(partial(space.negative_log_density, call), algo="NUTS")
+    init, step = hmc(lambda z: space.negative_log_density(call[0], _position(call, z)), algo="NUTS")
     state = init(
         position,
         kernel.warmup,
@@ -135,18 +157,18 @@ def _begin(space: Space, kernel: _Kernel, call: Call, position: Array, key: Arra
 
 
 @compiled(2)
-def _state_shapes(space: Space, kernel: _Kernel, call: Call, position: Array, key: Array) -> Any:
+def _state_shapes(space: Space, kernel: _Kernel, call: _Whitened, position: Array, key: Array) -> Any:
     return _begin(space, kernel, call, position, key, 0.8)[0]
 
 
 @compiled(2)
-def _advance(space: Space, kernel: _Kernel, call: Call, state: Any, target: Array, count: Array) -> Any:
+def _advance(space: Space, kernel: _Kernel, call: _Whitened, state: Any, target: Array, count: Array) -> Any:
     """`count` more draws. A state that has made none needs only its position and key."""
     first, step = _begin(space, kernel, call, state.z, state.rng_key, target)
     state = jax.tree.map(partial(jnp.where, state.i == 0), first, state)
 
     def entry(state: Any) -> Any:
-        return state.z, {
+        return _position(call, state.z), {
             "lp": -state.potential_energy,
             "energy": state.energy,
             "diverging": state.diverging,

@@ -107,6 +107,9 @@ class _SeparableDensity(Density):
     def jitter(self, count: int) -> np.ndarray:
         return np.random.default_rng([self.seed, 1]).normal(0, _JITTER, (len(self.calls), count, self.space.size))
 
+    def judged(self, params: Params) -> Params:
+        return {name: np.exp(values) if name.startswith("log_") else values for name, values in params.items()}
+
     def as_fit(self, params: Params, sampling: Sampling, starts: Starts) -> SeparableFit:
         # A feature that is left out borrows a neighbour's values, which are finite and have no effect.
         source = np.maximum(np.cumsum(self.problems.total_weight > 0) - 1, 0).reshape(self.problems.shape[1:])

@@ -15,8 +15,9 @@ from jax import Array, lax
 from mi_prob._support.checks import check_count, check_positive
 from mi_prob._support.progress import Report, part_of
 from mi_prob.inference.calls import Call
+from mi_prob.inference.checking import checked_fit
 from mi_prob.inference.compiling import compiled
-from mi_prob.inference.density import SHARE_OF_STARTS, Method, Sampling, Target, stack
+from mi_prob.inference.density import SHARE_OF_STARTS, Method, Target
 from mi_prob.inference.normal import Normal
 from mi_prob.inference.sites import NOT_FINITE, Space
 
@@ -33,9 +34,9 @@ class SVI(Method):
     ----------
     steps : of Adam, whose `learning_rate` falls to 0 along a cosine
     draws : how many to keep from the result
-    max_instances : in one minibatch; a bag is never split, so this is raised to the largest bag's size
+    max_instances : in one minibatch; a bag is never split, so larger bags get larger minibatches
     full_rank : whether to learn correlations; by default if there are at most 500 parameters
-    progress : as in `NUTS`
+    progress : as in `MCMC`
     """
 
     steps: int = 4000
@@ -54,12 +55,10 @@ class SVI(Method):
         [fold] = folds
         density = target.density(fold, self.max_instances)
         starts, rng = density.starts(1, part_of(report, SHARE_OF_STARTS)), np.random.default_rng([density.seed, 1])
-        minibatches = itertools.chain.from_iterable(density.epoch(rng) for _ in itertools.count())
-        report = part_of(report, 1 - SHARE_OF_STARTS)
-        guide = _fit_guide(self, density.space, minibatches, starts.positions[0, 0], density.seed, report)
-        epoch, rng = density.epoch(rng), np.random.default_rng(density.seed + 1)
-        params, stats = stack([guide.draw(self.draws, density, epoch, rng)])
-        return [density.as_fit(params, Sampling(self, stats), starts)]
+        minibatches = itertools.chain.from_iterable(density.epoch(rng, thrifty=True) for _ in itertools.count())
+        guide = _fit_guide(self, density.space, minibatches, starts.positions[0, 0], density.seed, part_of(report, 0.6))
+        density, rng = density.for_whole_passes(), np.random.default_rng(density.seed + 1)
+        return [checked_fit(self, density, [guide], starts, rng, part_of(report, 0.4 - SHARE_OF_STARTS))]
 
 
 class _Guide(NamedTuple):

@@ -47,13 +47,13 @@ def linear(
     if pooling._reads_features:
         coefs = _coefficients(prior, scale, quadratic, batch, outcome.shape)
         products, pooling = pooling._products(batch, *(coef.T for coef in coefs))
-        scores += products
+        scores = products + scores.astype(products.dtype)
     offset = sample_array("offset", intercept_prior, *outcome.shape) if pooling.adds_up else None
     with handlers.trace() as sites_of_rule, handlers.scale(scale=weight_of_rules_priors):
         pooled, recorded = outcome.pool(pooling, scores, batch)
     if pooled.shape != (batch.n_bags, *outcome.shape):
         raise ValueError(f"pool must turn scores of shape {scores.shape} into one row per bag; it gave {pooled.shape}.")
-    pooled = pooled if offset is None else offset + pooled
+    pooled = pooled.astype(float) + (0 if offset is None else offset)
     numpyro.deterministic(outcome.instance_site, recorded)
     if bag_scores:
         numpyro.deterministic("bag_score", pooled)

@@ -155,10 +155,10 @@ class Learned(Pooling):
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         t = numpyro.sample("t", ClosedExponential(1.0) if self.prior is None else self.prior)
-        mean = batch.segment_mean(scores)
+        t, mean = jnp.asarray(t, scores.dtype), batch.segment_mean(scores)
         deviation = scores - batch.repeat(mean)
         # Near t = 0 the formula is 0/0, and its series in the cumulants takes over.
-        near_zero = t < 1e-5
+        near_zero = t < (1e-5 if scores.dtype == jnp.float64 else 3e-3)
         series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
         return mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
 

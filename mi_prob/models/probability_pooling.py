@@ -110,6 +110,12 @@ class NoisyOr(_OfProbabilities):
     __name__ = "noisy_or"
     _positives_needed = 1
 
+    def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
+        # Below −60, P is the sum of exp(z) to the last digit. So such a bag is raised to where nothing underflows.
+        lift = jnp.maximum(-60 - batch.segment_max(lax.stop_gradient(logit)), 0)
+        log_none = batch.segment_sum(log_probabilities(logit + batch.repeat(lift))[1])
+        return log_complement(log_none) - lift, log_none * jnp.exp(-lift)
+
     def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
         log_none = batch.segment_sum(log_not_p)
         # When every p is tiny, P is their sum to the last digit, and that form does not underflow.

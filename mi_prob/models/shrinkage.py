@@ -1,4 +1,4 @@
-"""Priors that infer how strongly to shrink the coefficients. They need NUTS or SVI, as they have no useful mode.
+"""Priors that infer how strongly to shrink the coefficients. They need a sampler or SVI, as they have no useful mode.
 
 Both are non-centred: the sampler sees the sites named *_raw, and the coefficients are those times a scale.
 """
@@ -46,9 +46,15 @@ class HierarchicalNormal:
     def _information(self) -> Any:
         return 0.0
 
-    def _for_data(self, n_bags: float, n_coefficients: int) -> HierarchicalNormal:
+    def _with_information(self, information: Any) -> HierarchicalNormal:
         """The same prior, parametrised for a rough guess at the precision that the labels give each coefficient."""
-        return _PartlyCentred(self.scale_prior, np.array(n_bags / 10 * n_bags / (n_bags + 10 * n_coefficients)))
+        return _PartlyCentred(self.scale_prior, information)
+
+
+def guess_information(n_bags: float, n_coefficients: int, may_be_none: bool = True) -> np.ndarray:
+    """With under two bags to a coefficient the classes can be separated, and the labels hardly limit the scale."""
+    share = max(0, 1 - 2 * n_coefficients / n_bags) if may_be_none else 1
+    return np.array(share * n_bags / 10 * n_bags / (n_bags + 10 * n_coefficients))
 
 
 @jax.tree_util.register_dataclass
@@ -82,7 +88,7 @@ class Horseshoe:
         total = len(names) * math.prod(leading) * jnp.maximum(batch.n_varying, 1)
         relevant = jnp.minimum(self.n_relevant, total / 2)
         # A label at even odds tells as much as a normal observation with a standard deviation of 2.
-        expected = relevant / (total - relevant) * 2 / jnp.sqrt(batch.weights.sum())
+        expected = relevant / (total - relevant) * 2 / jnp.sqrt(batch._total_weight)
         overall = numpyro.sample("global_scale", dist.HalfCauchy(expected))
         half_df = self.slab_df / 2
         slab = numpyro.sample("slab_variance", dist.InverseGamma(half_df, half_df * self.slab_scale**2))

@@ -65,15 +65,25 @@ class Sites(NamedTuple):
 
 
 def two_level(
-    batch: BagStatistics, y: Array | None = None, *, n_classes: int = 1, priors: Priors = None, flat: bool = False
+    batch: BagStatistics,
+    y: Array | None = None,
+    *,
+    n_classes: int = 1,
+    priors: Priors = None,
+    flat: bool = False,
+    resolution: Any = 0.0,
 ) -> None:
-    """TLD: `two_level_hierarchy` with each bag's mean and variance integrated out."""
+    """TLD: `two_level_hierarchy` with each bag's mean and variance integrated out.
+
+    Values that were rounded to steps of `resolution` hide a variance of resolution²/12, and no bag gets less.
+    """
     sites = Sites((n_classes, batch.n_features), y, priors, flat)
     a = sites.positive("a", Positive(2, 2, VARIANCE_FLOOR, 1e4))
     b = sites.positive("b", Positive(5, 1.5, 0.1, 1e3))
     w = sites.positive("w", Positive(1, 2, 1e-4, LARGEST_VARIANCE_RATIO))
     m = sites.location("m")
     n, mean, scatter = batch.standardised()
+    scatter = jnp.maximum(scatter, (n - 1) * sites.given(resolution) ** 2 / 12)
     spread = a + scatter + n * (mean - m) ** 2 / (1 + n * w)
     normaliser = gammaln((b + n) / 2) - gammaln(b / 2) - n / 2 * math.log(math.pi)
     observe_features(n, normaliser + (b * jnp.log(a) - jnp.log1p(n * w) - (b + n) * jnp.log(spread)) / 2)

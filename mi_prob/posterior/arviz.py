@@ -53,17 +53,6 @@ def set_groups(idata: Any, groups: Groups, dims: Mapping[str, list[str]], coords
             idata.update({name: further[name] for name in groups})
 
 
-def convergence(draws: np.ndarray) -> list[np.ndarray]:
-    """R-hat and the bulk and tail effective sample sizes of (chains, draws, entries)."""
-    if len(draws) == 1:
-        draws = draws[0, : draws.shape[1] // 2 * 2].reshape(2, -1, draws.shape[2])
-    idata = from_groups({"posterior": {"entries": draws}})
-    with _quietly() as arviz:
-        # The two lines put the tails at different quantiles by default.
-        results = (arviz.rhat(idata), arviz.ess(idata), arviz.ess(idata, method="tail", prob=(0.05, 0.95)))
-        return [result["entries"].to_numpy() for result in results]
-
-
 def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> LeaveOneOut:
     """Pareto-smoothed importance sampling from (draws, observations). `efficiency` is the draws' ESS per draw."""
     # A likelihood that every draw agrees on has no tail to fit, and needs none.

@@ -12,13 +12,12 @@ from threadpoolctl import threadpool_limits
 
 from mi_prob._support.checks import check_count, check_positive, preview
 from mi_prob._support.parallel import ONE_AT_A_TIME
-from mi_prob._support.progress import Report, silent
+from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.fitted import Fitted, infer
 from mi_prob.estimators.labels import LabelModel
 from mi_prob.estimators.linear_problem import LinearProblem
 from mi_prob.estimators.linear_report import by_score
-from mi_prob.estimators.posterior import Posterior
 from mi_prob.estimators.training import Result, Training, as_seed, need_a_varying_feature, solver_of
 from mi_prob.inference.engine import MAP, Curvature, LabelTarget, Params, Problem, Solver
 from mi_prob.models.linear import COVARIATE_RIDGE
@@ -119,9 +118,9 @@ class PrototypeModel(LabelModel):
         }
         return embedding, found, origins
 
-    def _refit(self, posterior: Posterior, fold: Fold) -> Fitted:
-        """The bag that is left out must not choose the settings or lend its instances."""
-        return self._fit(posterior.training, [fold], silent)[0].state
+    def _labels_chose_settings(self) -> bool:
+        """Even with given settings, a bag lends its instances as prototypes."""
+        return True
 
     def _scored_as(self, data: Dataset) -> Dataset:
         """Each instance as a bag of its own."""

@@ -157,3 +157,22 @@ def test_that_gives_the_thesiss_leave_one_out_error_on_musk1(musk):
     with pytest.warns(UserWarning, match="In 1 of 92 folds.*f67"):
         result = mi.cross_validate(mi.TLDSimple(skip_constant_bags=True), *musk["musk1"], cv="loo")
     assert round(100 * result.error, 2) == 14.13
+
+
+def test_a_resolution_gives_bags_of_equal_values_the_scatter_that_rounding_hides():
+    rng = np.random.default_rng(0)
+    y = np.arange(40) % 2
+    rounded = [
+        np.round(rng.normal(3 * rng.normal() + label, 0.1 + 2 * (k % 4 > 1), (2, 1))) for k, label in enumerate(y)
+    ]
+    # Two values this far apart have a scatter of 1/12.
+    apart = [bag + np.array([[1], [-1]]) * (np.ptp(bag) == 0) / np.sqrt(24) for bag in rounded]
+    found, expected = mi.TLD(resolution=1).fit(rounded, y), mi.TLD().fit(apart, y)
+    assert_allclose(found.predict_proba(rounded), expected.predict_proba(apart), atol=1e-4)
+    assert np.abs(found.predict_proba(rounded) - mi.TLD().fit(rounded, y).predict_proba(rounded)).max() > 0.01
+
+
+@pytest.mark.parametrize("resolution", [-1, [1, 1], "1", np.nan])
+def test_a_bad_resolution_is_refused(resolution):
+    with pytest.raises(ValueError, match=r"resolution must be .* each of the 3 features"):
+        mi.TLD(resolution=resolution).fit(*toy_bags())

@@ -56,6 +56,8 @@ CASES = {
     "logistic": (mi.MILogistic(mi.AtLeast(2), prior=dist.StudentT(3, 0, 1), pos_label="no"), RICH, Y),
     "logistic_nuts": (mi.MILogistic("learned", prior=mi.HierarchicalNormal(), inference=NUTS), RICH, Y),
     "logistic_svi": (mi.MILogistic("most_likely", prior=mi.Horseshoe(), inference=mi.SVI(20, 50)), PLAIN, Y),
+    "logistic_mcmc": (mi.MILogistic(prior="hierarchical", inference=mi.MCMC(chains=2, max_draws=32)), RICH, Y),
+    "tld_resolution": (mi.TLD(resolution=[0.5, 0, 2]), PLAIN, Y),
     "softmax": (mi.MILogistic(), PLAIN, np.arange(24) % 3),
     "own_rule": (mi.MILogistic(own_rule), PLAIN, Y),
     "own_model": (mi.BagClassifier(own_model), PLAIN, Y),

@@ -18,6 +18,7 @@ def posterior(ridge=2):
 
 
 @pytest.mark.arviz
+@pytest.mark.thorough
 def test_it_agrees_with_leaving_each_bag_out():
     models = {"tight": posterior(200), "default": posterior()}
     table = mi.compare_loo(models)
@@ -36,8 +37,8 @@ def test_bags_of_high_pareto_k_are_marked_or_refitted(monkeypatch):
     pareto_k = model.diagnose().pareto_k
     monkeypatch.setattr(loo, "HIGH_PARETO_K", pareto_k.nlargest(4).iloc[-1])
     with pytest.warns(UserWarning, match="'a' has 3 bags .* refit=True"):
-        marked = mi.compare_loo({"a": model}).loc["a"]
-    refitted = mi.compare_loo({"a": model}, refit=True).loc["a"]
+        marked = mi.compare_loo({"a": model}, refit=False).loc["a"]
+    refitted = mi.compare_loo({"a": model}).loc["a"]
     assert (marked.high_k, marked.refits, marked.reliable) == (3, 0, False)
     assert (refitted.high_k, refitted.refits, refitted.reliable) == (0, 3, True)
     worst = pareto_k.nlargest(3).index
@@ -45,6 +46,50 @@ def test_bags_of_high_pareto_k_are_marked_or_refitted(monkeypatch):
     exact = np.log(mi.cross_validate(model, BAGS, Y, splits).probabilities[0, worst, Y[worst]])
     smoothed = model._posterior.leave_one_out(model._posterior.log_likelihood(worst.to_numpy())).elpd
     assert refitted.elpd - marked.elpd == pytest.approx((exact - smoothed).sum(), abs=1e-6)
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("inference", ["mcmc", "nuts"])
+def test_with_more_features_than_bags_it_agrees_with_refitting_for_every_bag(inference):
+    bags, y = toy_bags(16, 20)
+    model = mi.MILogistic("geometric", ridge=0.05, inference=inference).fit(bags, y)
+    row, high = mi.compare_loo({"a": model}).loc["a"], (model.diagnose().pareto_k > 0.7).sum()
+    assert row.reliable
+    assert row.refits == high > 0
+    assert f"for {high} of 16 bags" in repr(model.diagnose())
+    brute = mi.cross_validate(clone(model).set_params(inference="mcmc"), bags, y, "loo").probabilities[0]
+    assert row.elpd == pytest.approx(np.log(brute[np.arange(16), y]).sum(), abs=0.5)
+
+
+@pytest.mark.slow
+def test_a_model_is_not_flattered_by_the_settings_that_its_labels_chose():
+    rng = np.random.default_rng(0)
+    bags, y = list(rng.normal(size=(40, 4, 30))), np.arange(40) % 2
+    model = mi.MIPrototypes(prior_scale=3, inference="mcmc").fit(bags, y)
+    with pytest.warns(UserWarning, match="labels chose the settings of 'a'"):
+        assert not mi.compare_loo({"a": model}, refit=False).reliable["a"]
+    row = mi.compare_loo({"a": model}).loc["a"]
+    folds = [(np.delete(np.arange(40), test), test) for test in loo._folds(model._posterior)]
+    honest = mi.cross_validate(model, bags, y, folds).probabilities[0, np.arange(40), y]
+    assert row.refits == 40
+    assert row.elpd == pytest.approx(np.log(honest).sum(), abs=1e-6)
+
+
+def test_a_ridge_is_chosen_again_without_the_bags_that_are_predicted(monkeypatch):
+    model, seen = clone(posterior()).set_params(ridge="auto").fit(BAGS, Y), []
+    choose = mi.MILogistic._best_ridges
+    monkeypatch.setattr(mi.MILogistic, "_best_ridges", lambda *given: seen.extend(given[4]) or choose(*given))
+    assert mi.compare_loo({"a": model.set_params(ridge=1)}).refits["a"] == 60
+    assert np.sum([fold.weights == 0 for fold in seen], axis=0).tolist() == [1] * 60
+
+
+@pytest.mark.thorough
+def test_a_model_that_cannot_be_refitted_is_marked_and_the_table_is_kept():
+    rare = 1 * (np.arange(60) < 2)
+    model = clone(posterior()).set_params(ridge="auto", inference="mcmc").fit(BAGS, rare)
+    with pytest.warns(UserWarning, match="'a' cannot be fitted again with bags left out.*and 1 has one"):
+        row = mi.compare_loo({"a": model}).loc["a"]
+    assert (row.refits, row.reliable) == (0, False)
 
 
 def test_stacking_weights_against_a_grid():

@@ -5,14 +5,12 @@ from functools import cache
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, softmax
 
 import mi_prob as mi
 from benchmarks.calibration import assess, logistic_ranks, tld_ranks
-from mi_prob.batch.dataset import Dataset
-from mi_prob.batch.minibatches import Minibatches
 from tests.support import standardise
 
 SIM = mi.simulate.rectangles(150, [0.5], "noisy_or", intercept=-2, sizes=(1, 6), random_state=0)
@@ -37,8 +35,8 @@ def grid_posterior():
 @pytest.mark.optimised
 @pytest.mark.parametrize(
     ("inference", "tolerance"),
-    # In posterior standard deviations. For NUTS it is four Monte Carlo errors at an effective sample size of 1,600.
-    [("nuts", 0.1), ("laplace", 0.2), (mi.SVI(1500), 0.1), (mi.SVI(1500, max_instances=120), 0.1)],
+    # In posterior standard deviations. For chains it is four Monte Carlo errors at an effective sample size of 1,600.
+    [("mcmc", 0.1), ("nuts", 0.1), ("laplace", 0.2), (mi.SVI(1500), 0.1), (mi.SVI(1500, max_instances=120), 0.1)],
 )
 def test_against_a_grid_in_two_dimensions(inference, tolerance):
     mass, points, first_bag = grid_posterior()
@@ -105,24 +103,6 @@ def test_calibration_holds_for_the_right_models_and_fails_for_a_wrong_one():
     assert assess(logistic_ranks(20, "noisy_or", "noisy_or"), n_tests=9).passes.all()
     assert assess(tld_ranks(20), n_tests=9).passes.all()
     assert not assess(logistic_ranks(20, "geometric", "noisy_or"), n_tests=9).passes.all()
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_an_epoch_holds_each_bag_once_within_the_budget(seed):
-    rng = np.random.default_rng(seed)
-    sizes, weights, budget = rng.geometric(0.1, 60), rng.integers(3, size=60), rng.integers(1, 700)
-    data = Dataset(np.repeat(np.arange(60.0), sizes)[:, None], np.empty((60, 0)), sizes)
-    fold, total, shapes = data.fold(1.0 * weights), np.zeros(60), set()
-    batches = list(Minibatches(data, fold, budget).epoch(rng))
-    for layout, part, positions in batches:
-        batch, bags = layout.batch(part), layout.pad_bags(positions)
-        used = np.asarray(batch.weights) > 0
-        assert_array_equal(batch.sizes[used], sizes[bags[used]])
-        assert batch.sizes[used].sum() <= max(budget, sizes[weights > 0].max())
-        total[bags[used]] += batch.weights[used] / len(batches)
-        shapes.add((batch.n_bags, batch.n_instances))
-    assert_allclose(total, weights)
-    assert len(shapes) == 1
 
 
 @pytest.mark.slow

@@ -15,6 +15,9 @@ every_release = pytest.mark.parametrize(
     "path", sorted(Path(__file__).parent.glob("*.json")), ids=lambda path: path.stem
 )
 
+# The released defaults that gave a wrong result, with their successors.
+CORRECTED = {("compare_loo", "refit", "False"): "True"}
+
 
 def takes_the_calls_of(now, before):
     """Further arguments must be optional, and come after the positional ones."""
@@ -27,6 +30,9 @@ def takes_the_calls_of(now, before):
 @every_release
 def test_every_public_name_is_where_it_was_and_takes_the_same_arguments(path):
     before = {name: own for name, own in json.loads(path.read_text()).items() if not name.startswith("example")}
+    for name, arguments in before.items():
+        for each in arguments:
+            each[2] = CORRECTED.get((name.partition(":")[2], each[0], each[2]), each[2])
     now = public_names()
     assert len(before) > 500
     assert [name for name, own in before.items() if name not in now or not takes_the_calls_of(now[name], own)] == []

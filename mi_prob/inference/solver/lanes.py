@@ -70,7 +70,7 @@ class Solver(NamedTuple):
     """Whether a maximum may lie on a kink, where the gradient never fades and the solver ends by finding no step."""
     screening: Screening | None = None
     target_accept: float = 0.8
-    """For NUTS, unless the user sets it."""
+    """For a sampler, unless the user sets it."""
 
     def noise(self, start: int, space: Space) -> np.ndarray:
         spread = np.concatenate([np.full(size, max(size, 1) ** -0.5) for size in space.sizes])
@@ -109,7 +109,7 @@ def maximise(
         raise ValueError(
             f"The priors of other parameters depend on {space.hierarchical[0]!r}. Such a hierarchical prior has no MAP "
             "estimate, since the density grows without limit as its scale shrinks. "
-            "Use inference='nuts', or give the scale a fixed value."
+            "Use inference='mcmc', or give the scale a fixed value."
         )
     varying = varying_leaves(task)
     lanes = _even_lanes(n_problems, lanes)

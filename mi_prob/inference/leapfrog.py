@@ -1,0 +1,94 @@
+"""Leapfrog steps of many chains at once, so that their gradients are one matrix product."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from mi_prob.batch import Batch
+from mi_prob.inference.calls import Call, map_problems
+from mi_prob.inference.compiling import compiled, on_device
+from mi_prob.inference.sites import Space
+
+
+class Point(NamedTuple):
+    """Each array has the leading axes (problems, chains)."""
+
+    position: Any
+    gradient: Any
+    potential: Any
+
+
+Leap = Callable[[Point, np.ndarray, np.ndarray, np.ndarray, np.ndarray], tuple[Point, Any]]
+"""From a point, its momentum, and per problem a preconditioner, the chains' step sizes and a number of steps.
+
+It gives the new point, and the momentum as it was in the middle of the last step.
+"""
+
+
+def side_by_side(space: Space, calls: Sequence[Call]) -> Leap:
+    """One compiled loop for all problems. An array that they all share is held once."""
+    columns = list(zip(*map(jax.tree.leaves, calls), strict=True))
+    varying = tuple(any(leaf is not column[0] for leaf in column) for column in columns)
+    leaves = [np.stack(column) if flag else column[0] for column, flag in zip(columns, varying, strict=True)]
+    call = jax.tree.unflatten(jax.tree.structure(calls[0]), leaves)
+    return partial(_loop, space, varying, on_device(_lighter(call)))
+
+
+def streamed(space: Space, epoch: Callable[[], Iterable[Call]]) -> Leap:
+    """For one problem, whose density is the mean over an epoch's minibatches."""
+
+    def slope(position: np.ndarray) -> Any:
+        parts = [jax.device_get(_slope(space, _lighter(call), position)) for call in epoch()]
+        return jax.tree.map(lambda *values: np.mean(values, axis=0), *parts)
+
+    def leap(point: Point, momentum: np.ndarray, *tuning: np.ndarray) -> Any:
+        point, momentum, (root, size, count) = jax.tree.map(lambda values: values[0], (point, momentum, tuning))
+        with np.errstate(all="ignore"):
+            for trip in range(count):
+                point, momentum = _step(slope, point, momentum, root, size, 1.0 if trip else 0.5)
+        return jax.tree.map(lambda values: values[None], (point, momentum))
+
+    return leap
+
+
+def _lighter(call: Call) -> Call:
+    # A user's model may count on float64.
+    is_built_in = isinstance(call.batch, Batch) and not call.meaning
+    return replace(call, batch=call.batch._in_single_precision()) if is_built_in else call
+
+
+def _step(slope: Callable[[Any], Any], point: Point, momentum: Any, root: Any, size: Any, kick: Any) -> Any:
+    def times(rows: Any, matrix: Any) -> Any:
+        return size[:, None] * (rows * matrix if matrix.ndim == 1 else rows @ matrix)
+
+    momentum = momentum - kick * times(point.gradient, root)
+    position = point.position + times(momentum, root.T)
+    potential, gradient = slope(position)
+    return Point(position, gradient, potential), momentum
+
+
+@compiled(1)
+def _slope(space: Space, call: Call, positions: Array) -> tuple[Array, Array]:
+    return jax.vmap(jax.value_and_grad(partial(space.negative_log_density, call)))(positions)
+
+
+@compiled(2)
+def _loop(space: Space, varying: tuple[bool, ...], calls: Call, point: Point, momentum: Array, *tuning: Array) -> Any:
+    """A problem that has taken its steps waits for the others."""
+
+    def step(trip: Array, call: Call, point: Point, momentum: Array, root: Array, size: Array, count: Array) -> Any:
+        size, kick = jnp.where(trip < count, size, 0), jnp.where(trip == 0, 0.5, 1)
+        return _step(partial(_slope.function, space, call), point, momentum, root, size, kick)
+
+    return lax.fori_loop(
+        0,
+        tuning[2].max(),
+        lambda trip, carry: map_problems(partial(step, trip), calls, varying, *carry, *tuning),
+        (point, momentum),
+    )
