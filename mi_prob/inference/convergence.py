@@ -61,7 +61,9 @@ def _r_hat(draws: np.ndarray) -> np.ndarray:
 
 def _ess(draws: np.ndarray) -> np.ndarray:
     """By Geyer's initial monotone sequence."""
-    _, chains, length = draws.shape
+    count, chains, length = draws.shape
+    if length < 3:
+        return np.full(count, np.nan)
     means, padded = draws.mean(axis=2, keepdims=True), fft.next_fast_len(2 * length, real=True)
     power = np.mean(np.abs(fft.rfft(draws - means, padded)) ** 2, axis=1, dtype=float)
     covariance = fft.irfft(power, padded)[:, :length].T / length

@@ -75,6 +75,7 @@ def test_batched_folds_equal_separate_fits(kind):
         ("survival", "attention", {"gate": [-0.5, 0.8]}),
     ],
 )
+@pytest.mark.filterwarnings(r"ignore:(?s).*poor for . of . parameters \(gate_coef")  # The gates' posterior is skewed.
 def test_simulated_parameters_are_recovered(kind, pooling, truth):
     """Within 4 of Laplace's standard deviations, which must be small."""
     sim = KINDS[kind][1](3000, [0.6, -0.4], pooling, sizes=(2, 6), random_state=0, **truth)

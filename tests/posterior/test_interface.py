@@ -99,7 +99,7 @@ def test_diagnose_agrees_with_arviz():
 def test_predictions_are_means_and_quantiles_of_the_draws(name):
     model = fitted(name)
     draws = model.predict_draws(BAGS)
-    assert draws.shape == (400, 40)
+    assert draws.shape == (16 * 64 if name == "mcmc" else 400, 40)
     assert_allclose(draws.mean(axis=0), model.predict_proba(BAGS)[:, 0])
     assert_allclose(model.predict_interval(BAGS, 0.5), np.quantile(draws, [0.25, 0.75], axis=0).T)
     assert_allclose((model.sample_posterior_predictive(BAGS) == "active").mean(axis=0), draws.mean(axis=0), atol=0.1)

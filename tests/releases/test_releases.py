@@ -39,6 +39,8 @@ def test_every_public_name_is_where_it_was_and_takes_the_same_arguments(path):
 
 
 @pytest.mark.examples
+# ArviZ's own use of matplotlib is not under test.
+@pytest.mark.filterwarnings("ignore::matplotlib.MatplotlibDeprecationWarning")
 @every_release
 def test_its_examples_run(path):
     """One that the docs still have, perhaps with more at its end, runs with the docs."""
