@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from mi_prob.persistence import load, save
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
+    from mi_prob.stack import MIStack, MIStackRegressor
 
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
@@ -51,6 +52,7 @@ _NAMES_BY_MODULE = {
     "persistence": ["load", "save"],
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
+    "stack": ["MIStack", "MIStackRegressor"],
 }
 _MODULES = ["datasets", "inference", "models", "plot", "simulate"]
 __all__ = sorted([*_MODULES, *(name for names in _NAMES_BY_MODULE.values() for name in names)])

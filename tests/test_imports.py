@@ -18,7 +18,7 @@ LAYERS = [
     "__main__",
     "cli",
     "plot persistence",
-    "evaluation",
+    "evaluation stack",
     "classic generative prototypes",
     "estimators simulate",
     "models posterior",

@@ -245,7 +245,6 @@ class Bags:
         2    1         0    0.4    no  2.5
         """
         bag_of_row = np.repeat(np.arange(len(self)), self.sizes)
-        positions = np.arange(len(bag_of_row)) - self._offsets[bag_of_row]
         added: dict[str, Any] = {}
         for name, values in columns.items():
             if is_per_instance(values):
@@ -253,8 +252,7 @@ class Bags:
             else:
                 per_bag = check_one_per_bag(values, self, f"values of {name}")
                 added[name] = with_order(per_bag, stated_order(values))[bag_of_row]
-        instance = positions if self.instance_ids is None else self.instance_ids
-        parts = [pd.DataFrame({"bag": self.ids[bag_of_row], "instance": instance}), pd.DataFrame(added)]
+        parts = [self._names_of_rows(), pd.DataFrame(added)]
         if self.covariates is not None:
             parts.append(self.covariates.iloc[bag_of_row].reset_index(drop=True))
         frame = pd.concat([*parts, matrix_to_columns(self.instances, self.feature_names, self.levels)], axis=1)
@@ -262,6 +260,11 @@ class Bags:
             clash = frame.columns[frame.columns.duplicated()][0]
             raise ValueError(f"The table would have two columns named {clash!r}; rename the feature or the column.")
         return frame
+
+    def _names_of_rows(self) -> pd.DataFrame:
+        positions = np.arange(self._offsets[-1]) - np.repeat(self._offsets[:-1], self.sizes)
+        instance = positions if self.instance_ids is None else self.instance_ids
+        return pd.DataFrame({"bag": np.repeat(self.ids, self.sizes), "instance": instance})
 
     def describe(self, y: ArrayLike | None = None) -> pd.DataFrame:
         """Counts of bags, instances and missing values, and the bags' sizes: per class if `y` is given, and in all."""

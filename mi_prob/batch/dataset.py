@@ -13,7 +13,7 @@ import pandas as pd
 
 from mi_prob.bags import Bags
 from mi_prob.bags.stored import blocks, rows_of, select_bags
-from mi_prob.batch.encoding import Encoding
+from mi_prob.batch.encoding import GROUP_CODES, Encoding
 from mi_prob.batch.moments import Moments, Scaling
 
 _CELLS_PER_BLOCK = 2**21
@@ -119,6 +119,11 @@ class Dataset:
         has_rows = self.precision is not None or self.per_instance
         rows = rows_of(self.offsets[bags], self.sizes[bags]) if has_rows else None
         return self._with(select_bags(self.features, self.offsets, self.sizes, bags), bags, rows)
+
+    def at_mean_covariates(self) -> Dataset:
+        """The same bags with covariates and groups that have no effect."""
+        groups = {GROUP_CODES: np.full_like(self.per_bag[GROUP_CODES], -1)} if GROUP_CODES in self.per_bag else {}
+        return replace(self, covariates=np.full_like(self.covariates, np.nan), per_bag=self.per_bag | groups)
 
     def heads(self, count: int) -> Dataset:
         """The first instances of each bag, which must be in memory."""

@@ -10,10 +10,13 @@ from scipy.special import expit
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_not_negative, check_probability
+from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.classic import boxes
 from mi_prob.classic.base import PlainClassifier, Sample, standardised, two_class_log_proba
+from mi_prob.estimators.explanation import Explanation, Question, of_pooled_scores
 from mi_prob.estimators.training import Result, Training
+from mi_prob.models import MostLikely
 from mi_prob.outcomes import Outcome
 
 # Positive bags × their instances × features, with which one growth's time rises.
@@ -163,6 +166,11 @@ class IteratedAPR(PlainClassifier):
         """Each instance's score, as one array per bag: above ½ inside the box."""
         data = self._dataset(bags)
         return data.split(expit(self._depths(data)))
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        return of_pooled_scores(
+            self._depths(data), MostLikely(np.inf), self._predict(data), data, self._outcome, question
+        )
 
     def _export_state(self) -> dict[str, Any]:
         features, lower, upper, widths, scaling, _ = self._state

@@ -15,9 +15,10 @@ from mi_prob._support.parallel import run_jobs
 from mi_prob._support.progress import Report
 from mi_prob._support.routing import final_step, final_with_bags, fit_with, with_group_folds
 from mi_prob.bags import Bags, as_bags
-from mi_prob.batch import Fold
+from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.learners import parts_of, seeded
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.explanation import Explanation, Question, log_odds_of, of_pooled_scores
 from mi_prob.estimators.logistic import MILogistic
 from mi_prob.estimators.training import Result, Training, as_seed
 from mi_prob.outcomes import Classes, Outcome
@@ -115,6 +116,11 @@ class MIBagging(BagEstimator, ClassifierMixin, BaseEstimator):
         self._dataset(bags := as_bags(bags))  # It warns of what training lacked, once for all members.
         total = sum(np.concatenate(_instance_scores(model, bags)) for model in self.estimators_)
         return bags.split(np.asarray(total) / len(self.estimators_))
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        scores = log_odds_of(np.concatenate(self.predict_instances(bags))[:, question.column])
+        log_proba = self.predict_log_proba(bags)[:, self._outcome.order]
+        return of_pooled_scores(scores, None, log_proba, data, self._outcome, question)
 
     def _export_state(self) -> dict[str, Any]:
         return {"is_soft": self._state.is_soft}

@@ -14,12 +14,15 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 
 from mi_prob._support.checks import check_count
+from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample, two_class_log_proba
 from mi_prob.classic.learners import View, fit_weighted, for_codes, seeded
 from mi_prob.classic.portable import as_portable, export_learner, restore_learner
+from mi_prob.estimators.explanation import Explanation, Question, of_pooled_scores
 from mi_prob.estimators.training import Result, Training, as_seed
 from mi_prob.estimators.tuning import inner_weights
+from mi_prob.models import geometric
 
 _NO_BETTER_THAN_CHANCE = "The first learner was no better than chance, so every bag gets even odds. Try a stronger one."
 
@@ -148,6 +151,10 @@ class MIAdaBoost(PlainClassifier):
     @property
     def _not_saved(self) -> tuple[str, ...]:
         return ("estimators_",) if self._state.view.is_standardised else ()
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        scores = self._state.instance_log_odds(data)
+        return of_pooled_scores(scores, geometric, self._predict(data), data, self._outcome, question)
 
     def _export_state(self) -> dict[str, Any]:
         learners = {"learners": list(map(export_learner, self._state.learners))} if self._not_saved else {}

@@ -12,8 +12,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_count, check_not_negative, check_positive
 from mi_prob._support.progress import Report
+from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Fold, size_class
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.explaining import by_pooling, explain_fit
+from mi_prob.estimators.explanation import Explanation, Question
 from mi_prob.estimators.fitted import Fitted, predict_folds, restore_fit
 from mi_prob.estimators.radial import RadialProblem, check_starts
 from mi_prob.estimators.training import Result, Training, as_seed, refuse_covariates
@@ -63,7 +66,7 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
     random_state: Any = 0
 
     _state: Fitted = field(init=False)
-    _two_classes_only = True
+    _two_classes_only, _takes_covariates = True, False
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
         return True
@@ -124,6 +127,9 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
         """Each instance's probability of being `pos_label_`, as one array per bag."""
         data = self._dataset(bags)
         return data.split(self._state.instance_scores(data))
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        return explain_fit(self._state, data, question, by_pooling)
 
     def _export_state(self) -> dict[str, Any]:
         return self._state.export()

@@ -8,10 +8,12 @@ from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.svm import SVC
 
+from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample
 from mi_prob.classic.learners import View, fit_weighted, for_codes, instance_probabilities, seeded
 from mi_prob.classic.portable import as_portable, export_learner, restore_learner
+from mi_prob.estimators.explanation import Explanation, Question, log_odds_of, of_pooled_scores
 from mi_prob.estimators.training import Result, Training, as_seed
 from mi_prob.inference.engine import Problem, predict_unscaled, usual
 from mi_prob.models import Pooling, logistic
@@ -115,6 +117,11 @@ class MIWrapper(PlainClassifier):
     @property
     def _not_saved(self) -> tuple[str, ...]:
         return ("estimator_",) if self._state.view.is_standardised else ()
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        p = self._instance_probabilities(data)[:, question.column if self._outcome.shape else 1]
+        scores = log_odds_of(np.clip(p, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
+        return of_pooled_scores(scores, self._state.pooling, self._predict(data), data, self._outcome, question)
 
     def _export_state(self) -> dict[str, Any]:
         learner, view, _ = self._state

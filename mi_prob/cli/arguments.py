@@ -29,7 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     compare = add_command("compare", "rank models by cross-validation on the same folds")
     _add_data(compare)
-    _add_list(compare, "--models", "NAME", f"{MODEL_HELP} (default: every pooling rule that fits the data)")
+    _add_list(compare, "--models", "NAME", f"{MODEL_HELP} (default: the stack, and every pooling rule that fits)")
     _add_model_settings(compare)
     compare.add_argument("--cv", type=_number_or("loo", int), default=10, help="number of folds, or loo (default: 10)")
     compare.add_argument("--repeats", type=int, default=10, metavar="N", help="of the folds (default: 10)")
@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     fit = add_command("fit", "fit a model and save it")
     _add_data(fit)
     fit.add_argument("output", metavar="MODEL_FILE", help="such as model.miprob")
-    fit.add_argument("--model", metavar="NAME", help=f"{MODEL_HELP} (default: prototypes, or its like for the labels)")
+    fit.add_argument("--model", metavar="NAME", help=f"{MODEL_HELP} (default: stack, or its like for the labels)")
     purpose = "all but map give intervals (default: map)"
     fit.add_argument("--inference", choices=("map", "mcmc", "nuts", "laplace", "svi"), default="map", help=purpose)
     _add_model_settings(fit)

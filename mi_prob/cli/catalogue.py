@@ -30,6 +30,7 @@ _FAMILIES: dict[str, tuple[str, dict[str, str]]] = {
 }
 _FAMILY_BY_FLAG = {"event": "survival", "order": "ordinal", "trials": "binomial", "exposure": "negative_binomial"}
 OTHERS = {
+    "stack": "MIStack",
     "prototypes": "MIPrototypes",
     "diverse_density": "DiverseDensity",
     "tld": "TLD",
@@ -42,15 +43,19 @@ OTHERS = {
     "apr": "IteratedAPR",
     "emdd": "EMDD",
 }
-_NOT_OF_BAGS_CLASSES = {"regression_prototypes": "MIPrototypesRegressor", "semi_mi": "SemiMILogistic"}
-DEFAULT_MODEL = {"classes": "prototypes", "measured labels": "regression_prototypes", "instances' labels": "semi_mi"}
+_NOT_OF_BAGS_CLASSES = {
+    "regression_stack": "MIStackRegressor",
+    "regression_prototypes": "MIPrototypesRegressor",
+    "semi_mi": "SemiMILogistic",
+}
+DEFAULT_MODEL = {"classes": "stack", "measured labels": "regression_stack", "instances' labels": "semi_mi"}
 """By the kind of outcome."""
 MODEL_HELP = (
     f"the logistic models {', '.join(POOLINGS + _ON_REQUEST)} and at_least_R (such as at_least_2), each also with "
     f"quadratic_ in front; {', '.join(OTHERS)}; any of these with bagged_ in front; for other labels KIND_RULE, such "
     f"as survival_attention, with a KIND among {', '.join(_FAMILIES)} and a RULE among "
-    f"{', '.join(OF_SCORES + _ON_REQUEST)}, each also with quadratic_ in front; regression_prototypes; semi_mi for "
-    "labelled instances"
+    f"{', '.join(OF_SCORES + _ON_REQUEST)}, each also with quadratic_ in front; regression_stack; "
+    "regression_prototypes; semi_mi for labelled instances"
 )
 
 

@@ -26,7 +26,7 @@ def fit(options: Namespace) -> str:
     add_implied_covariates(options)
     bags, y = load(options)
     y, family = need_labels(y, options), family_of(options)
-    name = options.model or (f"{family}_mean" if family else DEFAULT_MODEL[guessed_outcome(y).kind])
+    name = options.model or (f"{family}_mean" if family else _default_model(y, options))
     model = make_models([name], options, model_settings(bags, y, options))[name]
     if options.ridge is not None and not any(key.split("__")[-1] == "ridge" for key in model.get_params()):
         raise ValueError(f"The model {name} takes no --ridge.")
@@ -44,6 +44,12 @@ def fit(options: Namespace) -> str:
     lines = [f"Fitted {name} to {len(bags):,} bags and wrote {options.output}"]
     lines += [f"Positive class: {facts['pos_label']!r}"] if "pos_label" in facts else []
     return "\n".join(lines + ([repr(model.diagnose())] if options.inference != "map" and model.converged_ else []))
+
+
+def _default_model(y: Any, options: Namespace) -> str:
+    """The stack has no posterior."""
+    name = DEFAULT_MODEL[guessed_outcome(y).kind]
+    return name if options.inference == "map" else name.replace("stack", "prototypes")
 
 
 def predict(options: Namespace) -> str:
@@ -103,9 +109,7 @@ def _survival(model: Any, bags: Any, options: Namespace) -> dict[str, np.ndarray
 
 
 def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
-    positions = np.concatenate([np.arange(size) for size in bags.sizes])
-    names = positions if bags.instance_ids is None else bags.instance_ids
-    columns = {"bag": np.repeat(bags.ids, bags.sizes), "instance": names}
+    columns = dict(bags._names_of_rows().items())
     if fitted_outcome(model).labels_instances:
         columns["prediction"] = np.concatenate(model.predict(bags))
     scores = np.concatenate(model.predict_instances(bags))

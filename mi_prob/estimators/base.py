@@ -4,9 +4,11 @@ import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import ConvergenceWarning
@@ -14,12 +16,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.cautions import caution
-from mi_prob._support.checks import check_count, check_names, preview
+from mi_prob._support.checks import check_count, check_names, check_probability, preview
 from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, part_of, progress_bar, silent
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import readings
+from mi_prob.estimators.explanation import Explanation, Question
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import settings_of, with_settings_replaced
@@ -52,6 +55,7 @@ class BagEstimator(BaseEstimator):
     """
 
     _batches_folds = True
+    _takes_covariates = True
     _two_classes_only = False
     _instead_of_two_classes = ""
     _posterior: Posterior | None = None
@@ -77,6 +81,10 @@ class BagEstimator(BaseEstimator):
 
     def _predict_folds(self, states: Sequence[Any], data: Dataset) -> np.ndarray:
         return np.stack([state.mean(data) for state in states])
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        """Needed if the estimator has `predict_instances`."""
+        raise NotImplementedError
 
     def _prior(self, training: Training, count: int, seed: int) -> Any:
         """A state with draws from the prior, for bags without labels."""
@@ -171,12 +179,13 @@ class BagEstimator(BaseEstimator):
         self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
     ) -> Iterator[tuple[Any, Callable[[], Self]]] | None:
         """Cross-validation's batched path; see `evaluation.folds`. A user's own `fit` or prediction rules it out."""
+        return self._batched_folds(self._read(bags, y, groups), train_sets, report) if self._can_batch() else None
+
+    def _can_batch(self) -> bool:
         public = ("fit", "predict", "predict_proba", "predict_log_proba", "decision_function")
-        if self._batches_folds and all(
+        return self._batches_folds and all(
             inspect.getattr_static(self, name) is vars(BagEstimator)[name] for name in public
-        ):
-            return self._batched_folds(self._read(bags, y, groups), train_sets, report)
-        return None
+        )
 
     def _batched_folds(
         self, training: Training, train_sets: Sequence[np.ndarray], report: Report
@@ -241,6 +250,29 @@ class BagEstimator(BaseEstimator):
         """The log-odds of `classes_[1]`; with more than two classes, each one's log probability."""
         log_proba = self.predict_log_proba(bags)
         return log_proba[:, 1] - log_proba[:, 0] if log_proba.shape[1] == 2 else log_proba
+
+    @available_if(lambda self: hasattr(self, "predict_instances"))
+    def explain(
+        self, bags: Any, *, label: Any = None, baseline: float | None = None, prob: float = 0.9
+    ) -> pd.DataFrame:
+        """One row per instance: its `bag`, its id `instance`, its `score`, and its `contribution` to the prediction.
+
+        Both are log-odds of `pos_label_`, or with more than two classes of `label` against the others. For a measured
+        label they are in its units, and for the other outcomes on the scale of the coefficients. A bag's contributions
+        add up to its prediction on that scale, at the mean covariates, less the `baseline`, which the table's `attrs`
+        hold. By default that is even odds or the training bags' level; `MIStack` takes a typical negative bag.
+
+        Attention adds the column `attention`. A posterior gives means, and intervals such as `contribution_lower` to
+        `contribution_upper`, from up to 400 of its draws.
+        """
+        data = self._dataset(bags := as_bags(bags))
+        check_probability(prob, "prob")
+        if baseline is not None and not (isinstance(baseline, Real) and np.isfinite(baseline)):
+            raise ValueError(f"baseline must be a finite number on the scale of the scores; got {baseline!r}.")
+        found = self._explain(bags, data, Question(self._outcome.scored(label)[1], baseline, prob))
+        table = bags._names_of_rows().assign(**found.columns)
+        table.attrs["baseline"] = float(found.baseline)
+        return table
 
     @_if_offered_and_bayesian
     def predict_draws(self, bags: Any) -> np.ndarray:

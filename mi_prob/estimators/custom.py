@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.batch import Encoding, Fold
+from mi_prob.estimators.explaining import by_proportion
 from mi_prob.estimators.fitted import infer
 from mi_prob.estimators.labels import LabelModel
 from mi_prob.estimators.training import Result, Training, as_seed
@@ -23,6 +24,7 @@ from mi_prob.posterior import flat_names, spread_columns
 
 class _UserModel(LabelModel):
     _reports_covariates = False
+    _share_out = staticmethod(by_proportion)
 
     def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> UserProblem:
         if self.model is not None and not callable(self.model):

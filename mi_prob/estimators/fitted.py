@@ -74,12 +74,17 @@ class Fitted:
 
         return data.map_blocks(total) / self.fit.n_draws
 
-    def mean_of_bag_site(self, data: Dataset, name: str, convert: Any) -> np.ndarray:
-        return convert(self._read(data, Query(readouts.Recorded(name))).bags).mean(axis=0)
+    def bag_scores(self, data: Dataset) -> np.ndarray:
+        """(draws, bags): the pooled scores, of a problem that `records_bag_scores`."""
+        recording = replace(self, problem=self.problem.with_hyper(bag_scores=True))
+        return recording._read(data, Query(readouts.Recorded("bag_score"))).bags
+
+    def recorded(self, data: Dataset, name: str) -> np.ndarray:
+        """(draws, instances, ...)"""
+        return self._read(data, Query(instances=readouts.Recorded(name))).instances
 
     def instance_draws(self, data: Dataset) -> np.ndarray:
-        site = readouts.Recorded(self.problem.outcome.instance_site)
-        return self._as_scores(self._read(data, Query(instances=site)).instances)
+        return self._as_scores(self.recorded(data, self.problem.outcome.instance_site))
 
     def instance_intervals(self, data: Dataset, prob: float) -> np.ndarray:
         problem, site = self.problem.for_prediction(), readouts.Recorded(self.problem.outcome.instance_site)

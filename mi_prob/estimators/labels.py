@@ -8,9 +8,12 @@ from numpy.typing import ArrayLike
 
 from mi_prob._support.checks import preview
 from mi_prob._support.progress import Report
+from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import readings
 from mi_prob.estimators.base import BagEstimator, if_offered
+from mi_prob.estimators.explaining import by_pooling, explain_fit
+from mi_prob.estimators.explanation import Explanation, Question
 from mi_prob.estimators.fitted import Fitted, infer, predict_folds, restore_fit
 from mi_prob.estimators.posterior import need_posterior
 from mi_prob.estimators.training import Result, Training, as_seed, solver_of
@@ -26,6 +29,7 @@ class LabelModel(BagEstimator):
 
     _state: Fitted
     _reports_covariates = True
+    _share_out = staticmethod(by_pooling)
 
     def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> Problem:
         """It follows from the parameters alone. A problem that is to be `sampled` needs proper priors."""
@@ -75,6 +79,9 @@ class LabelModel(BagEstimator):
         need_posterior(self, "predict_survival_interval")
         curves = self._outcome.curves(self._state, self._dataset(bags), times)
         return np.stack([interval(draws, prob) for draws in curves], axis=1)
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        return explain_fit(self._state, data, question, self._share_out)
 
     def _scored_as(self, data: Dataset) -> Dataset:
         """The bags in which the instances get their scores."""

@@ -206,10 +206,8 @@ class LinearModel(LabelModel):
 
     def _bag_scores(self, bags: Any) -> np.ndarray:
         """The pooled scores, in the form of `predict_instances`."""
-        data, fold = self._dataset(bags), self._state.fit.fold
-        fitted = replace(self._state, problem=self._state.problem.with_hyper(bag_scores=True))
-        level, outcome = self._outcome.level(fold), self._outcome
-        return fitted.mean_of_bag_site(data, "bag_score", lambda scores: outcome.instance_scores(scores + level, fold))
+        scores, fold = self._state.bag_scores(self._dataset(bags)), self._state.fit.fold
+        return self._outcome.instance_scores(scores + self._outcome.level(fold), fold).mean(axis=0)
 
     def _effects(self) -> Effects:
         return linear_report.effects(self._state, self._encoding)

@@ -35,6 +35,10 @@ class LinearProblem(Problem):
     def needs_only_bag_means(self) -> bool:
         return self.pooling.needs_only_bag_means and not self.hyper.get("quadratic")
 
+    @property
+    def records_bag_scores(self) -> bool:
+        return True
+
     def with_ridges(self, ridges: np.ndarray, on_covariates: bool = False) -> Self:
         """One ridge per fold."""
         names = ["prior", "covariate_prior"] if on_covariates else ["prior"]

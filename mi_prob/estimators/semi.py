@@ -12,8 +12,9 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._support.checks import check_positive, preview
 from mi_prob._support.per_bag import check_instance_classes, check_weights
 from mi_prob.bags import as_bags
-from mi_prob.batch import Encoding, Fold, Schema
+from mi_prob.batch import Dataset, Encoding, Fold, Schema
 from mi_prob.estimators.covariates import covariates_in_user_units
+from mi_prob.estimators.explaining import Draws, instance_scores
 from mi_prob.estimators.labels import LabelModel
 from mi_prob.inference.engine import Params, Problem
 from mi_prob.models.distributions import Ridge, check_positive_support
@@ -103,6 +104,12 @@ class SemiMILogistic(LabelModel):
         if len(columns) > MOST_VARYING:
             raise ValueError(f"At most {MOST_VARYING} features can vary between bags; got {len(columns)}. List fewer.")
         return columns
+
+    @staticmethod
+    def _share_out(fitted: Any, data: Dataset, column: Any, baseline: float) -> Draws:
+        """A bag has no label here, so the contributions are to the mean of its instances' log-odds."""
+        scores = instance_scores(fitted, data, column)
+        return {"score": scores, "contribution": (scores - baseline) / np.repeat(data.sizes, data.sizes)}
 
     def predict_proba(self, bags: Any) -> list[np.ndarray]:
         """One (instances, 2) array per bag, in the order of `classes_`."""

@@ -46,10 +46,17 @@ class UserProblem(Problem):
         fixed = {name: np.broadcast_to(value, (n_draws, *value.shape)) for name, value in self.hyper["fixed"].items()}
         return self.outcome.reported(params) | fixed
 
-    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
-        """They are on the scale of the bags' scores, to which the outcome's likelihood may add a level."""
+    @property
+    def records_bag_scores(self) -> bool:
+        return not self._declares_y
+
+    def level(self, fold: Fold) -> Any:
         level = self.outcome.level(fold)
-        return super().instance_scores(recorded + (level if level and not self._declares_y else 0), fold)
+        return level if level and not self._declares_y else 0.0
+
+    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
+        """They are on the scale of the bags' scores."""
+        return super().instance_scores(recorded + self.level(fold), fold)
 
     @cached_property
     def _declares_y(self) -> bool:

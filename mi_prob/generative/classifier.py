@@ -84,6 +84,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     """A subclass names its `Family`."""
 
     _state: _BayesRule
+    _takes_covariates = False
 
     def _family(self) -> Family:
         raise NotImplementedError

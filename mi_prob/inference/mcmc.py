@@ -46,7 +46,7 @@ class MCMC(Method):
     chains: int | None = None
     warmup: int = 150
     max_draws: int = 2000
-    max_gradients: int = 60_000
+    max_gradients: int = 100_000
     target_accept: float | None = None
     progress: bool | None = None
     _folds_per_pass = 10

@@ -35,6 +35,15 @@ class Problem:
         """Whether the likelihood sees a bag only through the mean of `batch.dot`, so that a fit needs no instances."""
         return False
 
+    @property
+    def records_bag_scores(self) -> bool:
+        """Whether the model, given `bag_scores=True`, records its pooled scores as the site "bag_score"."""
+        return False
+
+    def level(self, fold: Fold) -> Any:
+        """What the likelihood adds to every score."""
+        return self.outcome.level(fold)
+
     def with_hyper(self, **changes: Any) -> Self:
         return replace(self, hyper=self.hyper | changes)
 

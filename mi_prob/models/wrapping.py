@@ -27,6 +27,7 @@ def wrapped(
     outcome: Outcome,
     has_params: bool,
     fixed: Mapping[str, Array],
+    bag_scores: bool = False,
 ) -> None:
     """Each array of a param becomes a sample site with a flat prior, unless it is among the `fixed`."""
     run = partial(model, batch, y, **arguments)
@@ -43,6 +44,8 @@ def wrapped(
             f"The model must return {wanted} per bag, the shape {(batch.n_bags, *outcome.shape)} with padding; it gave "
             f"{jnp.shape(scores)}. Pool the instances with the batch's segment reductions."
         )
+    if bag_scores:
+        numpyro.deterministic("bag_score", scores)
     observe(batch, y, outcome, scores, None, outcome.sample_scale())
 
 

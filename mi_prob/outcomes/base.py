@@ -206,6 +206,15 @@ class Outcome:
     def predict_draws(self, values: np.ndarray) -> np.ndarray:
         return values
 
+    @property
+    def neutral_score(self) -> float:
+        """The score that says nothing either way, before any `level`."""
+        return 0.0
+
+    def as_score(self, values: np.ndarray, column: Any) -> np.ndarray:
+        """One number per bag, on the scale of the instances' scores as far as the values tell it."""
+        return values
+
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return fold.in_target_units(recorded)
 

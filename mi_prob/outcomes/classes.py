@@ -187,6 +187,15 @@ class Classes(Outcome):
     def predict_draws(self, values: np.ndarray) -> np.ndarray:
         return np.exp(values if self.shape else values[..., 1])
 
+    @property
+    def neutral_score(self) -> float:
+        return -float(np.log(self.n_classes - 1)) if self.shape else 0.0
+
+    def as_score(self, values: np.ndarray, column: Any) -> np.ndarray:
+        """The log-odds of that class, or of the last code, against all others."""
+        code = self.codes[column] if self.shape else values.shape[-1] - 1
+        return values[..., code] - logsumexp(np.delete(values, code, axis=-1), axis=-1)
+
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return expit(recorded)
 

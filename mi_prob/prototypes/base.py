@@ -14,6 +14,8 @@ from mi_prob._support.checks import check_count, check_positive, preview
 from mi_prob._support.parallel import ONE_AT_A_TIME
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.estimators.explaining import Draws, bag_scores, instance_scores
+from mi_prob.estimators.explanation import adding_up
 from mi_prob.estimators.fitted import Fitted, infer
 from mi_prob.estimators.labels import LabelModel
 from mi_prob.estimators.linear_problem import LinearProblem
@@ -126,6 +128,14 @@ class PrototypeModel(LabelModel):
         """Each instance as a bag of its own."""
         count = len(data.features)
         return Dataset(data.features, np.zeros((count, data.covariates.shape[1])), np.ones(count, int))
+
+    def _share_out(self, fitted: Fitted, data: Dataset, column: Any, baseline: float) -> Draws:  # type: ignore[override]
+        coef = fitted.fit.params["coef"]
+        if self._outcome.shape:
+            coef = coef[:, column] - np.delete(coef, column, axis=1).mean(axis=1)
+        pairs = zip(fitted.problem.embedding.shares(data, coef), bag_scores(fitted, data, column), strict=True)
+        contributions = np.array([adding_up(own, totals - baseline, data) for own, totals in pairs])
+        return {"score": instance_scores(fitted, self._scored_as(data), column), "contribution": contributions}
 
     def _prior(self, training: Training, count: int, seed: int) -> Fitted:
         raise ValueError("The labels choose this model's prior. It is known only for the training bags of a posterior.")

@@ -38,18 +38,26 @@ class Prototypes(NamedTuple):
         kept = np.sort(first[sample_by_weight(np.bincount(kind_of.ravel(), share), most, rng)])
         return cls(scaling, unit, points[kept] / unit), rows[kept]
 
+    def near(self, features: np.ndarray, gamma: float) -> np.ndarray:
+        """(prototypes, rows): exp(−gamma·d²)."""
+        return np.exp(-gamma * self._squares(features))
+
+    def _squares(self, features: np.ndarray) -> np.ndarray:
+        block = _squashed(features, self.scaling)
+        squares = self.points @ (block.T * (-2 / self.unit))
+        squares += np.einsum("ij,ij->i", self.points, self.points)[:, None]
+        squares += np.sum(block**2, axis=1) / self.unit**2
+        return squares
+
     def closeness(self, data: Dataset, gammas: Sequence[float]) -> tuple[np.ndarray, np.ndarray]:
         """(bags, prototypes): the least squared distance d², and for each gamma the mean of exp(−gamma·d²)."""
         nearest = np.full((len(self.points), len(data.sizes)), np.inf)
         totals = np.zeros((len(gammas), *nearest.shape))
-        norms, bag_of_row = np.sum(self.points**2, axis=1)[:, None], np.repeat(np.arange(len(data.sizes)), data.sizes)
+        bag_of_row = np.repeat(np.arange(len(data.sizes)), data.sizes)
         step = max(16, _CELLS_PER_BLOCK // len(self.points))
         for first in range(0, len(bag_of_row), step):
-            block, own = _squashed(data.features[first : first + step], self.scaling), bag_of_row[first : first + step]
+            squares, own = self._squares(data.features[first : first + step]), bag_of_row[first : first + step]
             bags, starts = slice(own[0], own[-1] + 1), np.flatnonzero(np.diff(own, prepend=-1))
-            squares = self.points @ (block.T * (-2 / self.unit))
-            squares += norms
-            squares += np.sum(block**2, axis=1) / self.unit**2
             np.minimum(nearest[:, bags], np.minimum.reduceat(squares, starts, axis=1), out=nearest[:, bags])
             near = squares
             for k, gamma in enumerate(gammas):

@@ -10,6 +10,7 @@ import numpy as np
 from mi_prob.batch import Dataset, Fold, Scaling, size_class
 from mi_prob.prototypes.closeness import Prototypes
 from mi_prob.prototypes.evidence import Evidence
+from mi_prob.prototypes.pooled import MAXIMUM, MEAN, Part, describe, shares
 
 POOLINGS = {"both": ("max", "mean"), "max": ("max",), "mean": ("mean",)}
 
@@ -54,6 +55,17 @@ class Embedding(NamedTuple):
             # The root of a difference of squared lengths would turn a rounding error of 1e-16 into one of 1e-8.
             rows[bags, -1] = np.linalg.norm(features - along @ self.axes.T, axis=1)
         return Dataset(rows, data.covariates, np.ones_like(data.sizes))
+
+    def shares(self, data: Dataset, coef: np.ndarray) -> np.ndarray:
+        """(draws, instances): each one's share of what its bag's closeness adds to an average training bag's score."""
+
+        def views(features: np.ndarray) -> dict[str, np.ndarray]:
+            return {"near": self.prototypes.near(features, self.gamma)}
+
+        parts = [Part("near", {"max": MAXIMUM, "mean": MEAN}[name]) for name in POOLINGS[self.pooling]]
+        slopes = self.scaling.inverse_scale[:, None] * (self.axes @ coef[:, : self.axes.shape[1]].T)
+        found = shares(views, parts, data, describe(views, parts, data), np.split(self.scaling.mean, len(parts)))
+        return np.concatenate([np.hstack(own) @ slopes for _, own in found]).T
 
     def export(self) -> dict[str, Any]:
         scaling, unit, points = self.prototypes

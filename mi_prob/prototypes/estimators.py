@@ -18,7 +18,7 @@ from mi_prob.prototypes.base import PrototypeModel
 
 @dataclass(eq=False, repr=False)
 class MIPrototypes(PrototypeModel, ClassifierMixin, BaseEstimator):
-    """The model to try first: logistic regression on how close a bag comes to each training instance.
+    """Logistic regression on how close a bag comes to each training instance.
 
     A bag's closeness to a prototype c is the maximum or the mean of exp(−gamma·‖x − c‖²) over its instances. The
     coefficients have a normal prior, and the Laplace evidence of the training labels chooses all three settings. It

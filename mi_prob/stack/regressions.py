@@ -1,0 +1,144 @@
+"""Regressions on a description of the bags, whose held-out predictions cost little more than one fit.
+
+Each returns a predictor and the (bags, scores) held-out predictions. The names of a predictor's fields are keys of the
+saved format.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+_RIDGES = 2.0 ** np.arange(-9, 6.5, 0.5)
+# A few dozen bags can often be fitted exactly by chance, and then the evidence alone favours far too weak a ridge.
+_USUAL_RIDGE, _SD_OF_LOG_RIDGE = 0.25, 2.0
+_MOST_LANDMARKS = 1000
+_RIDGE_OF_ONE = 4.0
+
+
+class Targets(NamedTuple):
+    values: np.ndarray
+    """(bags, scores), with a weighted mean of 0."""
+    weights: np.ndarray
+    blocks: np.ndarray | None
+    """Bags with the same number are held out together. Without any, they are held out one by one."""
+
+
+class Linear(NamedTuple):
+    coef: np.ndarray
+    intercept: np.ndarray
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return rows @ self.coef + self.intercept
+
+    def slopes(self, rows: np.ndarray, reference: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """Like `rows`. Times the departures from the reference, they add up to the prediction's along `direction`."""
+        return np.broadcast_to(self.coef @ direction, rows.shape)
+
+
+class Smooth(NamedTuple):
+    """A Gaussian process with the kernel exp(−distance / unit)."""
+
+    landmarks: np.ndarray
+    unit: float
+    coef: np.ndarray
+    intercept: np.ndarray
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return np.exp(-_distances(rows, self.landmarks) / self.unit) @ self.coef + self.intercept
+
+    def slopes(self, rows: np.ndarray, reference: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        """A difference of squared distances is linear in the departure, so the kernel's secants make this exact."""
+        own, usual = _distances(rows, self.landmarks), _distances(reference[None], self.landmarks)
+        gap = np.abs(own - usual) / self.unit + 1e-300
+        secants = np.exp(-np.minimum(own, usual) / self.unit) * np.expm1(-gap) / gap / self.unit / (own + usual + 1e-12)
+        pulls = secants * (self.coef @ direction)
+        return pulls.sum(axis=1, keepdims=True) * (rows + reference) - 2 * pulls @ self.landmarks
+
+
+def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
+    """Ridge regression, with the ridge that has the most evidence."""
+    values, weights, blocks = targets
+    centre, root = weights @ rows / len(rows), np.sqrt(weights)[:, None]
+    scaled = root * (rows - centre)
+    basis, variances = _principal_components(scaled)
+    unit = variances.sum() / len(rows) or 1.0
+    along = basis.T @ (root * values)
+    shrunk = variances / (variances + unit * _RIDGES[:, None])
+    errors = weights @ np.sum(values**2, axis=1) - shrunk @ np.sum(along**2, axis=1)
+    evidence = (np.log1p(-shrunk).sum(axis=1) - (len(rows) - 1) * np.log(np.maximum(errors, 1e-12))) / 2
+    best = np.argmax(
+        evidence * max(1, values.shape[1] - 1) - (np.log(_RIDGES / _USUAL_RIDGE) / _SD_OF_LOG_RIDGE) ** 2 / 2
+    )
+    penalty = unit * _RIDGES[best]
+    coef = scaled.T @ (basis @ (along / (variances + penalty)[:, None]))
+    if blocks is None:
+        leverage = basis**2 @ shrunk[best] + weights / len(rows)
+        held_out = values - (values - (rows - centre) @ coef) / np.maximum(1 - leverage, 1e-9)[:, None]
+    else:
+        held_out = _by_blocks(basis * np.sqrt(variances) / root, targets, penalty)
+    return Linear(coef, -centre @ coef), held_out
+
+
+def smooth(rows: np.ndarray, targets: Targets) -> tuple[Smooth, np.ndarray]:
+    """The bags come in random order. Beyond so many, the first stand in for the others (Nyström's method)."""
+    landmarks = rows[:_MOST_LANDMARKS].copy()
+    distances = _distances(rows, landmarks)
+    unit = float(np.sqrt(np.mean(distances**2))) or 1.0
+    kernel = np.exp(-distances / unit)
+    variances, axes = np.linalg.eigh(kernel[: len(landmarks)])
+    kept = variances > 1e-5
+    whitening = axes[:, kept] / np.sqrt(variances[kept])
+    linear, held_out = ridge(kernel @ whitening, targets)
+    return Smooth(landmarks, unit, whitening @ linear.coef, linear.intercept), held_out
+
+
+def one_of(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
+    """For each score just one column matters. The regressions on each column are averaged by their evidence."""
+    values, weights, blocks = targets
+    centre = weights @ rows / len(rows)
+    rows, block_of = rows - centre, np.arange(len(rows)) if blocks is None else blocks
+
+    def others(terms: np.ndarray) -> np.ndarray:
+        """The weighted sum over the bags outside each block, and last over all."""
+        sums = np.zeros((block_of.max() + 2, terms.shape[1]))
+        np.add.at(sums, block_of, weights[:, None] * terms)
+        return sums.sum(axis=0) - sums
+
+    count, coef, held_out = others(np.ones((len(rows), 1))), [], []
+    mean = others(rows) / count
+    squares = others(rows**2) - count * mean**2 + _RIDGE_OF_ONE
+    for y in values.T[..., None]:
+        level = others(y) / count
+        products = others(rows * y) - count * mean * level
+        errors = np.maximum(others(y**2) - count * level**2 - products**2 / squares, 1e-12)
+        slopes = products / squares * softmax(-((count - 1) * np.log(errors) + np.log(squares)) / 2, axis=1)
+        held_out.append(level[block_of, 0] + np.sum(slopes[block_of] * (rows - mean[block_of]), axis=1))
+        coef.append(slopes[-1])
+    return Linear(np.transpose(coef), -centre @ np.transpose(coef)), np.transpose(held_out)
+
+
+def _principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Orthonormal columns and their sums of squares, at a cost that is cubic only in the shorter side."""
+    is_wide = len(rows) <= rows.shape[1]
+    variances, axes = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
+    kept = variances > 1e-10 * variances[-1] + 1e-20
+    return axes[:, kept] if is_wide else rows @ (axes[:, kept] / np.sqrt(variances[kept])), variances[kept]
+
+
+def _by_blocks(rows: np.ndarray, targets: Targets, penalty: float) -> np.ndarray:
+    held_out = np.empty_like(targets.values)
+    for block in np.unique(targets.blocks):
+        weights = targets.weights * (targets.blocks != block)
+        centred, level = rows - weights @ rows / weights.sum(), weights @ targets.values / weights.sum()
+        weighted = centred.T * weights
+        coef = np.linalg.solve(weighted @ centred + penalty * np.eye(rows.shape[1]), weighted @ targets.values)
+        held_out[targets.blocks == block] = level + centred[targets.blocks == block] @ coef
+    return held_out
+
+
+def _distances(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
+    """Squares within rounding of 0 count as 0, since the root would turn an error of 1e-16 into one of 1e-8."""
+    lengths = np.einsum("ij,ij->i", rows, rows)[:, None] + np.einsum("ij,ij->i", landmarks, landmarks)
+    squares = lengths - 2 * rows @ landmarks.T
+    return np.sqrt(np.where(squares > 1e-12 * lengths, squares, 0))

@@ -1,0 +1,133 @@
+"""The members that are estimators of their own, and are held out by cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from mi_prob._support.progress import silent
+from mi_prob._support.routing import final_step, final_with_bags, fit_keyword, fit_with
+from mi_prob.bags import Bags
+from mi_prob.estimators.base import BagEstimator
+from mi_prob.outcomes import Outcome
+from mi_prob.stack.cases import Cases
+
+# A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
+_LEAST_PROBABILITY = 1e-4
+
+
+class Plan(NamedTuple):
+    assumption: str
+    estimator: Any
+    against_rest: Sequence[int] = ()
+    """The codes of the classes that each get a copy of the estimator. Without any, one copy gets the labels."""
+    is_rough: bool = False
+    """Whether it stops early on purpose, so that its warnings say nothing."""
+
+
+class ZooMember(NamedTuple):
+    """The names of the fields are keys of the saved format."""
+
+    models: list[Any]
+    against_rest: list[int]
+
+    @classmethod
+    def fit(cls, plan: Plan, cases: Cases) -> tuple[ZooMember, np.ndarray, str | None]:
+        """Also returns the cases' held-out scores, and any warning of the fit to all bags."""
+        outcome, y = cases.training.outcome, cases.training.y
+        labels = [y == code for code in plan.against_rest] or [outcome.as_given(y)]
+        fitter = _as_lanes if isinstance(plan.estimator, BagEstimator) and plan.estimator._can_batch() else _one_by_one
+        models, values, warnings = zip(*(fitter(plan.estimator, cases, own) for own in labels), strict=True)
+        member = cls(list(models), list(plan.against_rest))
+        return member, member._as_scores(values, outcome)[cases.bags], None if plan.is_rough else warnings[0]
+
+    def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
+        """(bags, scores)"""
+        return self._as_scores([_values(model, bags) for model in self.models], outcome)
+
+    def _as_scores(self, values: Sequence[np.ndarray], outcome: Any) -> np.ndarray:
+        """From each model's predictions, or its log probabilities in the order of its `classes_`."""
+        if values[0].ndim == 1:
+            return values[0][:, None]
+        logits = np.zeros((len(values[0]), outcome.n_classes)) if self.against_rest else values[0][:, outcome.order]
+        for code, own in zip(self.against_rest, values, strict=False):
+            logits[:, code] = own[:, 1] - own[:, 0]
+        return logits - logits.mean(axis=1, keepdims=True) if outcome.shape else np.diff(logits, axis=1)
+
+    def contributions(self, bags: Bags, outcome: Any, score: int, baseline: float) -> np.ndarray | float:
+        """Each instance's, to that score's departure from the baseline; 0 if the member cannot tell."""
+        model, label, sign = self.models[0], None, 1
+        final = final_with_bags(model, None)[0]
+        if outcome.shape:
+            model, label = (self.models[score], None) if self.against_rest else (model, outcome.labels(score))
+        elif self.against_rest:
+            sign = 1 if self.against_rest[0] else -1
+        elif hasattr(final, "pos_label_"):
+            sign = 1 if final.pos_label_ == outcome.pos_label else -1
+        if not hasattr(final, "explain"):
+            return 0.0
+        final, seen = final_with_bags(model, _as_taken_by(model, bags))
+        table = final.explain(seen, label=label, baseline=sign * baseline)
+        return sign * table.contribution.to_numpy() if len(table) == bags.sizes.sum() else 0.0
+
+
+def _as_lanes(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndarray, str | None]:
+    """The inner folds and the fit to all bags are one batch."""
+    training = estimator._read(_as_taken_by(estimator, cases.training.bags), labels, cases.training.groups)
+    kept = [cases.held_out_in != k for k in range(cases.held_out_in.max() + 1)]
+    # An inner fold may lack a class that has one bag, so only the whole is checked.
+    whole = training.fold(cases.fold.weights)
+    folds = [training.within(whole, whole.weights * own) for own in kept]
+    *inner, result = estimator._fit_and_diagnose(training, [*folds, whole], silent)
+    values = estimator._predict_folds([each.state for each in inner], _seen_by(estimator, training.data))
+    values = values[cases.held_out_in, np.arange(len(training.y))]
+    return estimator._fitted_clone(training, result), _by_class(values, training.outcome), result.warning
+
+
+def _one_by_one(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndarray, str | None]:
+    bags, groups = _as_taken_by(estimator, cases.training.bags), cases.training.groups
+    weights = None if (cases.fold.weights == 1).all() else cases.fold.weights
+    if weights is not None and not fit_keyword(estimator, "sample_weight"):
+        raise ValueError("It takes no sample_weight, but the bags or their classes have weights.")
+    whole, values = fit_with(clone(estimator), bags, labels, sample_weight=weights, groups=groups), []
+    for k in range(cases.held_out_in.max() + 1):
+        train, test = np.flatnonzero(cases.held_out_in != k), np.flatnonzero(cases.held_out_in == k)
+        per_bag = {
+            name: own[train] for name, own in (("sample_weight", weights), ("groups", groups)) if own is not None
+        }
+        model = fit_with(clone(estimator), bags[train], labels[train], **per_bag)
+        if len(getattr(model, "classes_", ())) < len(getattr(whole, "classes_", ())):
+            raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
+        values.append(_values(model, bags[test]))
+    return whole, np.concatenate(values)[np.argsort(np.argsort(cases.held_out_in, kind="stable"))], None
+
+
+def _values(model: Any, bags: Bags) -> np.ndarray:
+    bags = _as_taken_by(model, bags)
+    if getattr(model, "_reports_covariates", False):
+        return _by_class(model._predict(_seen_by(model, model._dataset(bags))), model._outcome)
+    if not hasattr(model, "classes_"):
+        return np.asarray(model.predict(bags), float).reshape(len(bags))
+    if isinstance(model, BagEstimator):
+        return model.predict_log_proba(bags)
+    return np.log(np.maximum(model.predict_proba(bags), _LEAST_PROBABILITY))
+
+
+def _by_class(values: np.ndarray, outcome: Any) -> np.ndarray:
+    return values[:, outcome.codes] if values.ndim > 1 else values
+
+
+def _seen_by(model: Any, data: Any) -> Any:
+    """Where a member adds the covariates' effects at its end, they are left to the stack, which has them once."""
+    return data.at_mean_covariates() if getattr(model, "_reports_covariates", False) else data
+
+
+def _as_taken_by(model: Any, bags: Bags) -> Bags:
+    if getattr(final_step(model), "_takes_covariates", True) or bags.covariates is None:
+        return bags
+    plain = Bags(bags)
+    plain.covariates = None
+    return plain
