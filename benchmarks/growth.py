@@ -21,6 +21,7 @@ MODELS = {
     "MILogistic": mi.MILogistic(),
     "MILogistic, SVI": mi.MILogistic(inference=mi.SVI(steps=500, draws=100)),
     "MIRegression": mi.MIRegression("max", ridge=1),
+    "MIStack": mi.MIStack(),
     "MIPrototypes": mi.MIPrototypes(),
     "SemiMILogistic": mi.SemiMILogistic("intercept"),
     "DiverseDensity": mi.DiverseDensity(starts=4),

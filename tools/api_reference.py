@@ -11,7 +11,7 @@ import mi_prob as mi
 PAGE = Path(__file__).parents[1] / "docs" / "api.md"
 SECTIONS = {
     "Data": ("bags", "io"),
-    "Probabilistic estimators": ("prototypes", "estimators", "generative"),
+    "Probabilistic estimators": ("stack", "prototypes", "estimators", "generative"),
     "Other learners": ("classic",),
     "Evaluation": ("evaluation", "outcomes"),
     "Saving": ("persistence",),

@@ -50,6 +50,8 @@ _NOT_OF_BAGS_CLASSES = {
 }
 DEFAULT_MODEL = {"classes": "stack", "measured labels": "regression_stack", "instances' labels": "semi_mi"}
 """By the kind of outcome."""
+FEWEST_FOR_STACK = 8
+"""Bags or groups. With fewer, the command does not choose the stack by itself."""
 MODEL_HELP = (
     f"the logistic models {', '.join(POOLINGS + _ON_REQUEST)} and at_least_R (such as at_least_2), each also with "
     f"quadratic_ in front; {', '.join(OTHERS)}; any of these with bagged_ in front; for other labels KIND_RULE, such "

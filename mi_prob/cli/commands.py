@@ -13,7 +13,15 @@ import mi_prob as mi
 from mi_prob._support.checks import check_count, preview
 from mi_prob._support.per_bag import is_per_instance, looks_measured, stated_order
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import DEFAULT_MODEL, OF_SCORES, POOLINGS, family_of, make_models, plain_name
+from mi_prob.cli.catalogue import (
+    DEFAULT_MODEL,
+    FEWEST_FOR_STACK,
+    OF_SCORES,
+    POOLINGS,
+    family_of,
+    make_models,
+    plain_name,
+)
 from mi_prob.cli.data import add_implied_covariates, check_new_file, load, load_grouped, model_settings, need_labels
 from mi_prob.cli.output import as_json, as_records, as_table
 
@@ -62,7 +70,12 @@ def compare(options: Namespace) -> str:
     bags, y, groups = load_grouped(options) if options.groups else (*load(options), None)
     y = need_labels(y, options)
     settings = model_settings(bags, y, options)
-    models = make_models(names or _usual_models(bags, y, settings["pos_label"], family_of(options)), options, settings)
+    if not names:
+        names = [
+            *_stack_if_it_fits(y, groups, options),
+            *_usual_models(bags, y, settings["pos_label"], family_of(options)),
+        ]
+    models = make_models(names, options, settings)
     repeats = 1 if options.cv == "loo" else options.repeats
     table = mi.compare(models, bags, y, options.cv, repeats, groups, options.scoring, options.seed)
     outcome, _ = shared_outcome(list(models.values())).read(y, bags)
@@ -82,9 +95,14 @@ def compare(options: Namespace) -> str:
     lines = [f"{options.data}: {', '.join(facts)}", "", as_table(cells)]
     tested = "error" if loss == "rmse" else _HEADINGS.get(loss, loss)
     lines += ["", f"p: corrected resampled t-test of the {tested} against the first model's."] if "p" in cells else []
-    if not names and not options.instance_labels and outcome.kind in DEFAULT_MODEL:
-        lines.append(f"For the best prediction, also try --models {DEFAULT_MODEL[outcome.kind]}.")
     return "\n".join(lines)
+
+
+def _stack_if_it_fits(y: Any, groups: Any, options: Namespace) -> list[str]:
+    is_too_small = len(set(range(len(y)) if groups is None else groups)) < FEWEST_FOR_STACK
+    if is_too_small or family_of(options) or options.group_effects or is_per_instance(y):
+        return []
+    return [DEFAULT_MODEL["measured labels" if looks_measured(y) else "classes"]]
 
 
 def _usual_models(bags: Bags, y: np.ndarray, pos_label: Any, family: str | None) -> Sequence[str]:

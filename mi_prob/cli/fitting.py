@@ -11,7 +11,7 @@ import mi_prob as mi
 from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import DEFAULT_MODEL, family_of, make_models, plain_name
+from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, family_of, make_models, plain_name
 from mi_prob.cli.data import add_implied_covariates, check_new_file, load, model_settings, need_labels
 from mi_prob.cli.like_training import load_like, remember
 from mi_prob.cli.output import as_json
@@ -49,7 +49,7 @@ def fit(options: Namespace) -> str:
 def _default_model(y: Any, options: Namespace) -> str:
     """The stack has no posterior."""
     name = DEFAULT_MODEL[guessed_outcome(y).kind]
-    return name if options.inference == "map" else name.replace("stack", "prototypes")
+    return name if options.inference == "map" and len(y) >= FEWEST_FOR_STACK else name.replace("stack", "prototypes")
 
 
 def predict(options: Namespace) -> str:

@@ -22,6 +22,8 @@ _SMALLER_STEP, _MOST_RESTARTS = 0.6, 4
 _GOOD_EFFICIENCY, _MOST_STRETCH = 0.4, 6
 _SHARE_OF_WARMUP = 0.3
 _WATCHED = 12
+# Chains in different modes would use up the limit to no purpose.
+_HOPELESS = 2
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class MCMC(Method):
     chains : by default 16 in lock step, 8 for each of several folds, and 4 under NUTS
     warmup : draws per chain that tune the sampler, and are dropped; NUTS takes twice as many
     max_draws, max_gradients : per chain, after warm-up; at either limit the fit stops and warns of what failed
+        It stops sooner if passing would take more than twice `max_gradients`.
     target_accept : higher means smaller steps; by default 0.8, or 0.9 for a model that is known to need it
         If a draw diverges, sampling starts again with smaller steps, up to 4 times.
     progress : whether to show a progress bar; by default only in a terminal or a notebook
@@ -112,12 +115,13 @@ def _in_lock_step(settings: MCMC, densities: Sequence[Density], starts: Sequence
             continue
         fits = _fits(settings, densities, starts, rounds)
         shortfall, efficiency = (0, 1) if is_over else judge(densities, fits)
-        if shortfall <= 1:
+        # A parameter that wanders gains the square of a longer trajectory.
+        longer = min(np.sqrt(_GOOD_EFFICIENCY / efficiency), 3, _MOST_STRETCH / stretch)
+        needed = shortfall * sum(stats["n_steps"].max(axis=(0, 1)).sum() for _, stats in rounds) / max(longer, 1)
+        if shortfall <= 1 or needed > _HOPELESS * settings.max_gradients:
             report(left)
             return fits
         wanted = count * np.clip(1.1 * shortfall, 1.2, 3)
-        # A parameter that wanders gains the square of a longer trajectory.
-        longer = min(np.sqrt(_GOOD_EFFICIENCY / efficiency), 3, _MOST_STRETCH / stretch)
         if longer > 1.5 and shortfall > 2 and may_restart:
             tuning = tuning._replace(duration=tuning.duration * longer)
             rounds, wanted, stretch = [], _FIRST_CHECK, stretch * longer

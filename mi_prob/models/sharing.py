@@ -18,7 +18,7 @@ from mi_prob.models.pooling import Pooling
 
 SHARES = "instance_share"
 
-_STEPS, _HALVINGS, _WIDEST_GAP = 16, 40, 64.0
+_STEPS, _HALVINGS, _WIDEST_GAP = 32, 40, 64.0
 
 
 def share_out(batch: Batch, y: None = None, *, rule: Pooling, baseline: Array) -> None:

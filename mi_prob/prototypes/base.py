@@ -130,7 +130,7 @@ class PrototypeModel(LabelModel):
         return Dataset(data.features, np.zeros((count, data.covariates.shape[1])), np.ones(count, int))
 
     def _share_out(self, fitted: Fitted, data: Dataset, column: Any, baseline: float) -> Draws:  # type: ignore[override]
-        coef = fitted.fit.params["coef"]
+        coef = fitted.problem.linear.on_standardised_features(fitted.fit.params, fitted.fit.fold)["coef"]
         if self._outcome.shape:
             coef = coef[:, column] - np.delete(coef, column, axis=1).mean(axis=1)
         pairs = zip(fitted.problem.embedding.shares(data, coef), bag_scores(fitted, data, column), strict=True)

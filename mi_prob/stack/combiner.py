@@ -41,13 +41,16 @@ class Combiner(NamedTuple):
         scores, slopes, gains, log_factors = _calibrated(scores, fixed, loss, alone)
         usual = special.softmax(gains * _TEMPERING / np.sqrt(count))
         joint = _fit(scores * slopes[1], fixed, loss, usual, _PRECISION_OF_WEIGHTS)
-        own = joint.coef[:n_members]
-        weights = own / own.sum() if own @ slopes[1] > 0 else usual
+        own = joint.coef[:n_members] * (slopes[1] > 0)
+        weights = own / own.sum() if own.any() else usual
         # The best of many members gains something by chance, so the weights count as far as any signal is probable.
         signal = special.expit(special.logsumexp(log_factors) - np.log(n_members))
         coef = signal * joint.coef + (1 - signal) * np.concatenate([np.zeros(n_members), alone.coef])
+        # Shrinking helps predictions, but an interval must also reach what the data alone would say.
+        free = _fit(scores * slopes[1], fixed, loss, usual, 1.0)
+        covariance = free.covariance + np.outer(coef - free.coef, coef - free.coef)
         units = np.concatenate([slopes.prod(axis=0), np.ones(len(alone.coef))])
-        return cls(centres.T, coef * units, joint.covariance * units * units[:, None], weights, gains)
+        return cls(centres.T, coef * units, covariance * units * units[:, None], weights, gains)
 
     def predict(self, scores: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         """(bags, scores)"""
@@ -90,8 +93,9 @@ def _calibrated(scores: np.ndarray, fixed: np.ndarray, loss: Loss, alone: _Fit) 
     slopes, sds, gains = np.transpose(
         [(fit.coef[0], fit.covariance[0, 0] ** 0.5, alone.loss - fit.loss) for fit in fits]
     )
-    # By Laplace's approximation, for a half-normal prior on the slope.
-    log_factors = gains + np.log(2 * sds / _SLOPE_PRIOR_SD) + special.log_ndtr(slopes / sds)
+    # By Laplace's approximation, for a half-normal prior on the slope. Two bags that agree by chance each predict the
+    # other, so held-out gains count that chance twice.
+    log_factors = gains / 2 + np.log(2 * sds / _SLOPE_PRIOR_SD) + special.log_ndtr(slopes / sds)
     return scores, np.array([inverse, slopes]), gains, log_factors
 
 

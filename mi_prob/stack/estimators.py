@@ -83,7 +83,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     random_state: Any = 0
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, Plan]:
-        outcome, noisy_or = training.outcome, MILogistic("noisy_or", tol=1e-5, max_iter=100)
+        outcome, noisy_or = training.outcome, MILogistic("noisy_or", tol=1e-4, max_iter=50)
         plans = {"attention": Plan(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
         if outcome.shape:
             return plans | {"noisy_or": Plan("One instance gives the class", noisy_or, range(*outcome.shape), True)}

@@ -7,6 +7,7 @@ saved format.
 from typing import NamedTuple
 
 import numpy as np
+from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
 _RIDGES = 2.0 ** np.arange(-9, 6.5, 0.5)
@@ -37,7 +38,7 @@ class Linear(NamedTuple):
 
 
 class Smooth(NamedTuple):
-    """A Gaussian process with the kernel exp(−distance / unit)."""
+    """A Gaussian process with the kernel exp(−‖x − x′‖₁ / unit). Like a forest, it treats each column on its own."""
 
     landmarks: np.ndarray
     unit: float
@@ -48,12 +49,13 @@ class Smooth(NamedTuple):
         return np.exp(-_distances(rows, self.landmarks) / self.unit) @ self.coef + self.intercept
 
     def slopes(self, rows: np.ndarray, reference: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """A difference of squared distances is linear in the departure, so the kernel's secants make this exact."""
-        own, usual = _distances(rows, self.landmarks), _distances(reference[None], self.landmarks)
-        gap = np.abs(own - usual) / self.unit + 1e-300
-        secants = np.exp(-np.minimum(own, usual) / self.unit) * np.expm1(-gap) / gap / self.unit / (own + usual + 1e-12)
-        pulls = secants * (self.coef @ direction)
-        return pulls.sum(axis=1, keepdims=True) * (rows + reference) - 2 * pulls @ self.landmarks
+        """A difference of these distances is a sum over the columns, so the kernel's secants make this exact."""
+        own, usual = (_distances(each, self.landmarks) / self.unit for each in (rows, reference[None]))
+        gap = np.abs(own - usual) + 1e-300
+        pulls = np.exp(-np.minimum(own, usual)) * np.expm1(-gap) / gap / self.unit * (self.coef @ direction)
+        from_reference = np.abs(reference - self.landmarks)
+        parts = [pull @ (np.abs(row - self.landmarks) - from_reference) for row, pull in zip(rows, pulls, strict=True)]
+        return np.divide(parts, rows - reference, out=np.zeros_like(rows), where=np.abs(rows - reference) > 1e-9)
 
 
 def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
@@ -138,7 +140,4 @@ def _by_blocks(rows: np.ndarray, targets: Targets, penalty: float) -> np.ndarray
 
 
 def _distances(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    """Squares within rounding of 0 count as 0, since the root would turn an error of 1e-16 into one of 1e-8."""
-    lengths = np.einsum("ij,ij->i", rows, rows)[:, None] + np.einsum("ij,ij->i", landmarks, landmarks)
-    squares = lengths - 2 * rows @ landmarks.T
-    return np.sqrt(np.where(squares > 1e-12 * lengths, squares, 0))
+    return cdist(rows, landmarks, "cityblock")

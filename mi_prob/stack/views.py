@@ -95,6 +95,6 @@ def _clusters(points: np.ndarray, seed: int) -> tuple[Any, Any]:
     points = points.round(9)
     distinct = len(np.unique(points @ np.cos(np.arange(points.shape[1]) + 1)))
     counts = sorted({max(1, min(count, distinct // 2)) for count in _CLUSTER_COUNTS})
-    fits = [KMeans(count, n_init=1, max_iter=_CLUSTER_STEPS, random_state=seed).fit(points) for count in counts]
+    fits = [KMeans(count, n_init=1, max_iter=_CLUSTER_STEPS, tol=0, random_state=seed).fit(points) for count in counts]
     sharpness = [float(_CLUSTER_SHARPNESS / (fit.inertia_ / len(points) + 1e-6)) for fit in fits]
     return [fit.cluster_centers_ for fit in fits], sharpness

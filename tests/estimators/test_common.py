@@ -39,6 +39,8 @@ PLAIN = frozenset({"repeats", "order", "lean"})
 OF_ANY_CLASSES = PLAIN | {"instances", "nominal"}
 
 STUMP = make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=1))
+# The stack's other members follow the features' relative sizes on purpose.
+SQUASHED = ["presence_squashed", "range_squashed", "one_cluster"]
 
 
 class Case(NamedTuple):
@@ -70,6 +72,8 @@ ESTIMATORS = {
         mi.MIBagging(mi.MILogistic("geometric"), 3), frozenset({"instances", "nominal", "repeats", "lean"})
     ),
     "prototypes": Case(mi.MIPrototypes(max_prototypes=200), OF_ANY_CLASSES),
+    "stack": Case(mi.MIStack([*SQUASHED, mi.MILogistic("geometric")]), OF_ANY_CLASSES - {"repeats", "lean"}),
+    "stack regression": Case(mi.MIStackRegressor(SQUASHED), OF_ANY_CLASSES - {"repeats"}),
     "regression": Case(mi.MIRegression(ridge=1), OF_ANY_CLASSES),
     "user's regression": Case(mi.BagRegressor(), OF_ANY_CLASSES),
     "attention": Case(mi.MILogistic(mi.Attention(2.0), ridge=2.0), OF_ANY_CLASSES),
@@ -368,7 +372,7 @@ def test_sparse_bags(estimator):
 
 @having(kind=lambda estimator: not is_classifier(estimator))
 def test_search_and_pickle_without_classes(estimator):
-    search = GridSearchCV(estimator, {"max_iter": [999, 1000]}, cv=2, error_score="raise")
+    search = GridSearchCV(estimator, {"random_state": [0, 0]}, cv=2, error_score="raise")
     search.fit(mi.Bags(BAGS), labels_for(estimator, BAGS, Y))
     assert_array_equal(predictions(pickle.loads(pickle.dumps(search)), NEW), usual(estimator))
 
