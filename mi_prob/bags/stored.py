@@ -23,7 +23,7 @@ _NAMES_NO_FEATURES = re.compile(
 
 _NEEDS_MEMORY = (
     "This needs all instances in memory, but the bags are on disk. If they fit, use bags.load() or read them with "
-    "in_memory=True. On disk, use MIPrototypes, a two-level model, BagSummary, geometric pooling without quadratic "
+    "in_memory=True. On disk, use MIStack, a two-level model, BagSummary, geometric pooling without quadratic "
     "terms, or inference='svi' with a fixed ridge and one start."
 )
 

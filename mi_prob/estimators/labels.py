@@ -54,6 +54,8 @@ class LabelModel(BagEstimator):
 
         It is the probability of `pos_label_`; with more classes, a column for each; and in regression, a value of y.
         For counts it is a rate or a probability, for grades a latent score, and for survival a log hazard ratio.
+        For the prototype models it is the prediction for a bag of that one instance. `explain` says what each
+        instance adds to its own bag.
         """
         data = self._dataset(bags)
         return data.split(self._state.instance_scores(self._scored_as(data)))
