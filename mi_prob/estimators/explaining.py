@@ -42,7 +42,9 @@ def explain_fit(
 
 def _summary(draws: Draws, prob: float | None) -> dict[str, np.ndarray]:
     columns = {name: values.mean(axis=0) for name, values in draws.items()}
-    for name, values in draws.items() if prob else ():
+    if prob is None:
+        return columns
+    for name, values in draws.items():
         columns[f"{name}_lower"], columns[f"{name}_upper"] = interval(values, prob).T
     return columns
 

@@ -129,7 +129,7 @@ class PrototypeModel(LabelModel):
         count = len(data.features)
         return Dataset(data.features, np.zeros((count, data.covariates.shape[1])), np.ones(count, int))
 
-    def _share_out(self, fitted: Fitted, data: Dataset, column: Any, baseline: float) -> Draws:  # type: ignore[override]
+    def _share_out(self, fitted: Fitted, data: Dataset, column: Any, baseline: float) -> Draws:
         coef = fitted.problem.linear.on_standardised_features(fitted.fit.params, fitted.fit.fold)["coef"]
         if self._outcome.shape:
             coef = coef[:, column] - np.delete(coef, column, axis=1).mean(axis=1)

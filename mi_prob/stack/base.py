@@ -64,12 +64,13 @@ class StackModel(BagEstimator):
     def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
         [fold], seed, most = folds, as_seed(self.random_state), check_count(self.max_prototypes, "max_prototypes")
         need_a_varying_feature(fold)
-        plans = self._plans(training, np.count_nonzero(fold.features.inverse_scale))
+        plans = self._plans(training, int(np.count_nonzero(fold.features.inverse_scale)))
         cases = Cases.of(training, fold, np.random.default_rng(seed))
         loss, target = self._loss(cases), fold.target or Scaling(np.zeros(1), np.ones(1))
         shares = self._is_reference(loss).T * cases.weights
         shares /= shares.sum(axis=1, keepdims=True)
-        described, held_out, zoo, warnings = None, {}, {}, []
+        held_out: dict[str, np.ndarray] = {}
+        described, zoo, warnings = None, {}, []
         if names := [name for name, plan in plans.items() if plan is None]:
             described, held_out = Described.fit(names, cases, _unexplained(loss, cases), shares, most, seed)
         for name, plan in plans.items():
@@ -189,11 +190,11 @@ class StackModel(BagEstimator):
         return stack._asdict() | parts | {"zoo": {name: own._asdict() for name, own in stack.zoo.items()}}
 
     def _restore_state(self, saved: dict[str, Any]) -> Stack:
-        parts = {"described": saved["described"] and Described.restored(saved["described"])}
+        parts = {name: saved[name] for name in Stack._fields}
+        parts["described"] = saved["described"] and Described.restored(saved["described"])
         parts["zoo"] = {name: ZooMember(**own) for name, own in saved["zoo"].items()}
-        self._state = Stack(
-            **{name: saved[name] for name in Stack._fields} | parts | {"combiner": Combiner(**saved["combiner"])}
-        )
+        parts["combiner"] = Combiner(**saved["combiner"])
+        self._state = Stack(**parts)
         self._publish()
         return self._state
 

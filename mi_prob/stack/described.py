@@ -30,7 +30,7 @@ class Description(NamedTuple):
     is_standardised: bool = False
 
 
-def _in(space: str) -> dict[str, Description]:
+def _in(space: str, power: int) -> dict[str, Description]:
     broad, narrow, extremes = f"{space} broad", f"{space} narrow", (Part(space, MINIMUM), Part(space, MAXIMUM))
     found = {
         "presence": Description("Which kinds of instance occur", (Part(broad, MAXIMUM),), ridge, True),
@@ -43,16 +43,17 @@ def _in(space: str) -> dict[str, Description]:
         "reach": Description(
             "How far the instances reach in each direction", (Part(f"{space} product", MAXIMUM),), ridge
         ),
-        "mean": Description("The mean of each feature", (Part(space, MEAN),), smooth),
-        "range": Description("The least and greatest value of each feature", extremes, smooth),
+        "mean": Description("The mean of each feature", (Part(space, MEAN),), partial(smooth, power=power)),
+        "range": Description("The least and greatest value of each feature", extremes, partial(smooth, power=power)),
     }
     return {f"{name}_{space}": description for name, description in found.items()}
 
 
 _DISTANCES = tuple(Part("distance", each) for each in (MAXIMUM, MEAN, MINIMUM))
 DESCRIPTIONS = {
-    **_in("squashed"),
-    **_in("common"),
+    **_in("squashed", 2),
+    # Nothing bounds the features there, and a few large ones would decide a Euclidean distance.
+    **_in("common", 1),
     "outliers": Description("How far the instances lie from a typical one", _DISTANCES, ridge, True),
     "one_cluster": Description(
         "How common one cluster of instances is", (Part("membership", ROOT_OF_MEAN),), one_of, True

@@ -169,7 +169,9 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
         settings = _attention(n_features)
         return {
             "attention": Plan(_ATTENTION, MIRegression(**settings), is_rough=True),
-            "sum": Plan("The instances' effects add up", MIRegression(**settings | {"pooling": "sum"}), is_rough=True),
+            "sum": Plan(
+                "The instances' effects add up", MIRegression(**settings).set_params(pooling="sum"), is_rough=True
+            ),
         }
 
     def _as_member(self, estimator: Any, name: str) -> Any:
@@ -204,7 +206,7 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
             caution(f"{count} bags are too few for prob={prob}; this interval holds about {count / (count + 1):.0%}.")
         width = np.quantile(errors, min(level, 1), weights=stack.weights, method="inverted_cdf")
         # The combiner was fitted to these errors, which makes them a little smaller than those of new bags.
-        fitted = min(np.count_nonzero(stack.combiner.coef), count / 2)
+        fitted = min(int(np.count_nonzero(stack.combiner.coef)), count / 2)
         width *= np.sqrt((count + fitted) / (count - fitted)) / stack.target.inverse_scale.item()
         return middle[:, None] + [-width, width]
 

@@ -38,24 +38,27 @@ class Linear(NamedTuple):
 
 
 class Smooth(NamedTuple):
-    """A Gaussian process with the kernel exp(−‖x − x′‖₁ / unit). Like a forest, it treats each column on its own."""
+    """A Gaussian process with the kernel exp(−distance / unit)."""
 
     landmarks: np.ndarray
+    power: int
+    """Of the distance: 1 for Manhattan and 2 for Euclidean."""
     unit: float
     coef: np.ndarray
     intercept: np.ndarray
 
     def predict(self, rows: np.ndarray) -> np.ndarray:
-        return np.exp(-_distances(rows, self.landmarks) / self.unit) @ self.coef + self.intercept
+        return np.exp(-_distances(rows, self.landmarks, self.power) / self.unit) @ self.coef + self.intercept
 
     def slopes(self, rows: np.ndarray, reference: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """A difference of these distances is a sum over the columns, so the kernel's secants make this exact."""
-        own, usual = (_distances(each, self.landmarks) / self.unit for each in (rows, reference[None]))
-        gap = np.abs(own - usual) + 1e-300
-        pulls = np.exp(-np.minimum(own, usual)) * np.expm1(-gap) / gap / self.unit * (self.coef @ direction)
-        from_reference = np.abs(reference - self.landmarks)
-        parts = [pull @ (np.abs(row - self.landmarks) - from_reference) for row, pull in zip(rows, pulls, strict=True)]
-        return np.divide(parts, rows - reference, out=np.zeros_like(rows), where=np.abs(rows - reference) > 1e-9)
+        """A distance to its power is a sum over the columns, so the kernel's secants in that make this exact."""
+        own, usual = (_distances(each, self.landmarks, self.power) for each in (rows, reference[None]))
+        gap = np.abs(own - usual) / self.unit + 1e-300
+        secants = np.exp(-np.minimum(own, usual) / self.unit) * np.expm1(-gap) / gap / self.unit
+        pulls = secants / (own + usual + 1e-12) ** (self.power - 1) * (self.coef @ direction)
+        parts = [pull @ np.abs(row - self.landmarks) ** self.power for row, pull in zip(rows, pulls, strict=True)]
+        changes = parts - pulls @ np.abs(reference - self.landmarks) ** self.power
+        return np.divide(changes, rows - reference, out=np.zeros_like(rows), where=np.abs(rows - reference) > 1e-9)
 
 
 def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
@@ -82,17 +85,17 @@ def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
     return Linear(coef, -centre @ coef), held_out
 
 
-def smooth(rows: np.ndarray, targets: Targets) -> tuple[Smooth, np.ndarray]:
+def smooth(rows: np.ndarray, targets: Targets, power: int = 1) -> tuple[Smooth, np.ndarray]:
     """The bags come in random order. Beyond so many, the first stand in for the others (Nyström's method)."""
     landmarks = rows[:_MOST_LANDMARKS].copy()
-    distances = _distances(rows, landmarks)
+    distances = _distances(rows, landmarks, power)
     unit = float(np.sqrt(np.mean(distances**2))) or 1.0
     kernel = np.exp(-distances / unit)
     variances, axes = np.linalg.eigh(kernel[: len(landmarks)])
     kept = variances > 1e-5
     whitening = axes[:, kept] / np.sqrt(variances[kept])
     linear, held_out = ridge(kernel @ whitening, targets)
-    return Smooth(landmarks, unit, whitening @ linear.coef, linear.intercept), held_out
+    return Smooth(landmarks, power, unit, whitening @ linear.coef, linear.intercept), held_out
 
 
 def one_of(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
@@ -130,7 +133,7 @@ def _principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _by_blocks(rows: np.ndarray, targets: Targets, penalty: float) -> np.ndarray:
     held_out = np.empty_like(targets.values)
-    for block in np.unique(targets.blocks):
+    for block in np.unique(np.asarray(targets.blocks)):
         weights = targets.weights * (targets.blocks != block)
         centred, level = rows - weights @ rows / weights.sum(), weights @ targets.values / weights.sum()
         weighted = centred.T * weights
@@ -139,5 +142,5 @@ def _by_blocks(rows: np.ndarray, targets: Targets, penalty: float) -> np.ndarray
     return held_out
 
 
-def _distances(rows: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
-    return cdist(rows, landmarks, "cityblock")
+def _distances(rows: np.ndarray, landmarks: np.ndarray, power: int) -> np.ndarray:
+    return cdist(rows, landmarks, "minkowski", p=power)

@@ -1,5 +1,7 @@
 """The stack's regressions and combiner, against refits and other libraries."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -66,7 +68,9 @@ def test_the_smooth_regression_is_a_kernel_ridge():
     assert_allclose(fitted.predict(rows + 0.3), theirs.predict(rows + 0.3) + fitted.intercept, atol=1e-8)
 
 
-@pytest.mark.parametrize("regression", [regressions.ridge, regressions.smooth, regressions.one_of])
+@pytest.mark.parametrize(
+    "regression", [regressions.ridge, regressions.smooth, partial(regressions.smooth, power=2), regressions.one_of]
+)
 def test_slopes_times_departures_are_the_change_in_the_prediction(regression):
     rows, targets = problem(4)
     fitted, direction = regression(rows, targets)[0], np.array([1, -0.5])
