@@ -12,6 +12,7 @@ from sklearn.model_selection import GridSearchCV
 import mi_prob as mi
 from mi_prob.cli import main
 from tests.persistence.cases import PLAIN, RICH, SAVED, Y
+from tests.support import toy_bags
 
 
 def run(capsys, *arguments):
@@ -201,3 +202,14 @@ def test_sites_are_names_grades_may_have_commas_and_size_is_not_guessed(tmp_path
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         assert len(pd.read_csv(io.StringIO(run(capsys, "predict", saved, data)))) == 30
+
+
+@pytest.mark.thorough
+def test_the_default_is_the_stack_with_its_groups_and_intervals(tmp_path, capsys):
+    (arrays, y), data, saved = toy_bags(), tmp_path / "d.csv", tmp_path / "m"
+    mi.Bags(arrays).to_frame(label=y, patient=np.arange(40) // 2).to_csv(data, index=False)
+    assert "Fitted stack" in run(capsys, "fit", data, saved, "--groups", "patient")
+    run(capsys, "predict", saved, data, "--output", tmp_path / "out.csv")
+    expected = mi.MIStack().fit(arrays, y, groups=np.arange(40) // 2).predict_interval(arrays)
+    assert_allclose(pd.read_csv(tmp_path / "out.csv")[["lower", "upper"]], expected, atol=1e-4)
+    assert "Fitted prototypes" in run(capsys, "fit", data, saved, "--inference", "laplace", "--force")

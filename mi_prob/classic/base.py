@@ -46,7 +46,7 @@ class Sample(NamedTuple):
 class PlainClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     """A subclass fits one fold at a time, so cross-validation spreads the folds over joblib's workers."""
 
-    _batches_folds = _takes_covariates = False
+    _batches_folds = False
 
     def _read(self, bags: Any, y: Any, groups: Any) -> Training:
         training = super()._read(bags, y, groups)

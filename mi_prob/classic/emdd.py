@@ -66,7 +66,7 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
     random_state: Any = 0
 
     _state: Fitted = field(init=False)
-    _two_classes_only, _takes_covariates = True, False
+    _two_classes_only = True
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
         return True

@@ -43,6 +43,7 @@ def build_parser() -> argparse.ArgumentParser:
     purpose = "all but map give intervals (default: map)"
     fit.add_argument("--inference", choices=("map", "mcmc", "nuts", "laplace", "svi"), default="map", help=purpose)
     _add_model_settings(fit)
+    fit.add_argument("--groups", metavar="COLUMN", help="hold out bags that share this column's value together")
     fit.add_argument("--force", action="store_true", help="replace MODEL_FILE if it exists")
 
     predict = add_command("predict", "write a saved model's predictions as CSV")
@@ -50,7 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(predict, json=False)
     predict.add_argument("--output", metavar="FILE", help="for the bags' predictions (default: print them)")
     predict.add_argument("--instances", metavar="FILE", help="for the instances' scores")
-    predict.add_argument("--prob", type=float, default=0.9, help="of a posterior's intervals (default: 0.9)")
+    predict.add_argument("--prob", type=float, default=0.9, help="of any intervals (default: 0.9)")
     predict.add_argument("--times", nargs="+", type=float, metavar="TIME", help="at which to predict survival")
     _add_list(predict, "--trusted", "NAME", "further code that a wrapped estimator may use, as the error lists it")
     predict.add_argument("--force", action="store_true", help="replace files that exist")

@@ -12,7 +12,7 @@ from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, family_of, make_models, plain_name
-from mi_prob.cli.data import add_implied_covariates, check_new_file, load, model_settings, need_labels
+from mi_prob.cli.data import add_implied_covariates, check_new_file, load, load_grouped, model_settings, need_labels
 from mi_prob.cli.like_training import load_like, remember
 from mi_prob.cli.output import as_json
 from mi_prob.io.paths import as_path, writing
@@ -24,7 +24,7 @@ def fit(options: Namespace) -> str:
     check_new_file(options.output, options)
     options.instance_labels |= plain_name(options.model or "") == "semi_mi"
     add_implied_covariates(options)
-    bags, y = load(options)
+    bags, y, groups = load_grouped(options) if options.groups else (*load(options), None)
     y, family = need_labels(y, options), family_of(options)
     name = options.model or (f"{family}_mean" if family else _default_model(y, options))
     model = make_models([name], options, model_settings(bags, y, options))[name]
@@ -34,7 +34,7 @@ def fit(options: Namespace) -> str:
         if "inference" not in model.get_params():
             raise ValueError(f"The model {name} has no posterior, so it takes no --inference.")
         model.set_params(inference=options.inference)
-    model.fit(bags, y)
+    model.fit(bags, y, groups=groups)
     model._read_with = remember(bags, options)
     mi.save(model, options.output)
     facts = {"file": options.output, "model": name, "bags": len(bags), "converged": model.converged_}
@@ -91,7 +91,8 @@ def _has_posterior(model: Any) -> bool:
 
 
 def _of_bags(model: Any, bags: Any, ids: np.ndarray, prob: float) -> pd.DataFrame:
-    outcome, ends = fitted_outcome(model), model.predict_interval(bags, prob) if _has_posterior(model) else None
+    has_intervals = _has_posterior(model) if hasattr(model, "inference") else hasattr(model, "predict_interval")
+    outcome, ends = fitted_outcome(model), model.predict_interval(bags, prob) if has_intervals else None
     return pd.DataFrame({"bag": ids} | outcome.bag_columns(model, bags, ends))
 
 

@@ -55,7 +55,6 @@ class BagEstimator(BaseEstimator):
     """
 
     _batches_folds = True
-    _takes_covariates = True
     _two_classes_only = False
     _instead_of_two_classes = ""
     _posterior: Posterior | None = None
@@ -272,6 +271,8 @@ class BagEstimator(BaseEstimator):
         found = self._explain(bags, data, Question(self._outcome.scored(label)[1], baseline, prob))
         table = bags._names_of_rows().assign(**found.columns)
         table.attrs["baseline"] = float(found.baseline)
+        if self._outcome.has_probabilities and hasattr(self, "pos_label_"):
+            table.attrs["label"] = self.pos_label_ if label is None else label
         return table
 
     @_if_offered_and_bayesian

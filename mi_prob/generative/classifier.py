@@ -84,7 +84,6 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     """A subclass names its `Family`."""
 
     _state: _BayesRule
-    _takes_covariates = False
 
     def _family(self) -> Family:
         raise NotImplementedError

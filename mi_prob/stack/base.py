@@ -1,6 +1,7 @@
 """What both stacks share: fitting the members, combining them, and explaining the result."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,9 +21,10 @@ from mi_prob.stack.cases import Cases
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.described import DESCRIPTIONS, Described
 from mi_prob.stack.losses import Loss
+from mi_prob.stack.regressions import Targets, ridge
 from mi_prob.stack.zoo import Plan, ZooMember
 
-_ALL_BUILT_IN = "default"
+_ALL_BUILT_IN, _LONGEST_NAME = "default", 80
 
 
 class Stack(NamedTuple):
@@ -70,16 +72,18 @@ class StackModel(BagEstimator):
         shares = self._is_reference(loss).T * cases.weights
         shares /= shares.sum(axis=1, keepdims=True)
         held_out: dict[str, np.ndarray] = {}
-        described, zoo, warnings = None, {}, []
+        described, zoo, warnings, residuals = None, {}, [], _unexplained(loss, cases)
         if names := [name for name, plan in plans.items() if plan is None]:
-            described, held_out = Described.fit(names, cases, _unexplained(loss, cases), shares, most, seed)
+            described, held_out = Described.fit(names, cases, residuals, shares, most, seed)
         for name, plan in plans.items():
             if plan is not None:
                 zoo[name], scores, warning = _fit_member(name, plan, cases)
                 held_out[name] = target.apply(scores)
                 warnings += [f"In the member {name!r}: {warning}"] if warning else []
         scores = np.stack([held_out[name] for name in plans], axis=2)
-        combiner = Combiner.fit(scores, cases.covariates, loss)
+        combiner = Combiner.fit(
+            scores, cases.covariates, replace(loss, weights=loss.weights * cases.worth(residuals, scores))
+        )
         assumptions = {name: (plan or DESCRIPTIONS[name]).assumption for name, plan in plans.items()}
         errors = combiner.predict(scores, cases.covariates) - loss.y
         learned = (fold.covariates, target, np.tensordot(shares, scores, 1), errors, cases.weights)
@@ -168,7 +172,7 @@ class StackModel(BagEstimator):
         """One row per member, the heaviest first: its `weight`, its `gain` and the `assumption` that it stands for.
 
         The gain is the log-likelihood of the held-out training bags under that member alone, less that under a model
-        without instances. The best member gains up to about 3 by chance. Members that are alike share their weight.
+        without instances. A gain below 4 is often chance. Members that are alike share their weight.
         """
         table = self.weights_.to_frame().assign(
             gain=self._state.combiner.gains, assumption=[*self._state.assumptions.values()]
@@ -179,7 +183,7 @@ class StackModel(BagEstimator):
         stack = self._state
         coef = stack.combiner.of_covariates * stack.covariates.inverse_scale / stack.target.inverse_scale
         self.covariate_coef_ = self._outcome.as_attribute(coef if self._outcome.shape else coef[0])
-        self.covariate_mean_ = stack.covariates.mean
+        self.covariate_mean_, self.signal_ = stack.covariates.mean, stack.combiner.signal
         self.estimators_ = {name: own.models[0] for name, own in stack.zoo.items() if len(own.models) == 1}
 
     _not_saved = ("estimators_",)
@@ -224,10 +228,11 @@ def _fit_member(name: str, plan: Plan, cases: Cases) -> tuple[ZooMember, np.ndar
 def _unexplained(loss: Loss, cases: Cases) -> np.ndarray:
     """The labels less their regression on the covariates, so that a description gets no credit for those."""
     y = loss.y - np.average(loss.y, axis=0, weights=cases.weights)
-    covariates = cases.covariates - np.average(cases.covariates, axis=0, weights=cases.weights)
-    weighted = covariates.T * cases.weights
-    return y - covariates @ np.linalg.solve(weighted @ covariates + np.eye(len(weighted)), weighted @ y)
+    if not cases.covariates.shape[1]:
+        return y
+    return y - ridge(cases.covariates, Targets(y, cases.weights, cases.blocks))[0].predict(cases.covariates)
 
 
 def _one_line(estimator: Any) -> str:
-    return " ".join(repr(final_step(estimator)).split())
+    text = " ".join(repr(final_step(estimator)).split())
+    return text if len(text) <= _LONGEST_NAME else f"{text[: _LONGEST_NAME - 4]}...)"

@@ -6,17 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from scipy.sparse import csgraph
 
 from mi_prob.batch import Dataset, Fold
 from mi_prob.estimators.training import Training
 
 _FOLDS, _FEWEST_BAGS = 5, 4
-# Where fewer than this share of the bags differ, they are alike by nature, as with a few nominal features.
-_LEAST_DISTINCT = 0.25
+# Bags of features with few values, such as nominal ones, are often equal without being copies.
+_MOST_DISTINCT, _FEW_VALUES, _BAGS_TO_LOOK_AT = 0.25, 10, 20
 
 
 class Cases(NamedTuple):
-    """A case is a bag with its copies. A copy that stayed in training would give away a held-out bag's label."""
+    """A case is a bag with its exact copies."""
 
     training: Training
     """Of the bags with a positive weight."""
@@ -27,6 +29,8 @@ class Cases(NamedTuple):
     """A position for each case, in an order that follows only their contents and the seed."""
     weights: np.ndarray
     """Of the cases; their mean is 1."""
+    blocks: np.ndarray
+    """A number per case, shared by those of one group or with the same instances. They would give each other away."""
     held_out_in: np.ndarray
     """Each bag's inner fold."""
 
@@ -37,23 +41,44 @@ class Cases(NamedTuple):
             training = Training.of(training.bags[used], training.encoding, training.outcome, training.y[used], groups)
             fold = fold._replace(weights=fold.weights[used])
         data, keys = training.data, training.data.sort_keys(fold.features)
-        case_of = _cases(training)
+        kinds = _kinds(data)
+        groups = np.arange(len(kinds)) if training.groups is None else pd.factorize(training.groups)[0]
+        case_of = np.unique(np.c_[kinds, training.y, np.nan_to_num(data.covariates)], axis=0, return_inverse=True)[
+            1
+        ].ravel()
         first = np.unique(case_of, return_index=True)[1]
         order = np.lexsort((data.sizes[first], data.sum_per_bag(keys)[first].round(6)))[rng.permutation(len(first))]
         weights, bags = np.bincount(case_of, fold.weights)[order], first[order]
-        held_out_in = np.empty(len(bags), int)
-        held_out_in[order] = _inner_folds(training, bags)
-        return cls(training, fold, keys, bags, weights / weights.mean(), held_out_in[case_of])
+        blocks = pd.factorize(_connected(kinds, groups)[bags])[0]
+        held_out_in = _inner_folds(training, bags, blocks)[np.argsort(order)][case_of]
+        return cls(training, fold, keys, bags, weights / weights.mean(), blocks, held_out_in)
 
     @property
     def covariates(self) -> np.ndarray:
         """Standardised."""
         return self.fold.covariates.apply(self.training.data.covariates[self.bags])
 
-    @property
-    def blocks(self) -> np.ndarray | None:
-        """The cases' inner folds, if groups rule out leaving them out one by one."""
-        return None if self.training.groups is None else self.held_out_in[self.bags]
+    def worth(self, residuals: np.ndarray, scores: np.ndarray) -> float:
+        """How many independent cases one case is worth, in judging whether these scores go with the labels.
+
+        It is less than 1 for unequal weights (Kish 1965), and for blocks in which both labels and scores are alike
+        (Moulton 1986).
+        """
+        weights, squares = self.weights, np.sum(residuals**2, axis=1)
+        of_weights = min(1, (weights @ squares + 1e-12) / (weights**2 @ squares + 1e-12))
+        others = np.sum(np.bincount(self.blocks) ** 2) / len(weights) - 1
+        if not others:
+            return of_weights
+
+        def inflation(values: np.ndarray) -> np.ndarray:
+            """Of the variance of a sum by the blocks, less 1."""
+            terms = weights[:, None] * (values - np.average(values, axis=0, weights=weights))
+            sums = pd.DataFrame(terms).groupby(self.blocks).sum().to_numpy()
+            return np.clip(np.sum(sums**2, axis=0) / (np.sum(terms**2, axis=0) + 1e-300) - 1, 0, others)
+
+        # Held-out scores of noise vary little, so the members that are most alike within blocks set the pace.
+        of_scores = np.quantile(inflation(scores.reshape(len(scores), -1)), 0.75)
+        return float(of_weights / (1 + inflation(residuals).mean() * of_scores / others))
 
     def sample(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Instances in random order, and their weights. Each case has its own chance, whatever its size."""
@@ -70,16 +95,26 @@ class Cases(NamedTuple):
         return data.features[ascending][places], share / share.sum()
 
 
-def _cases(training: Training) -> np.ndarray:
-    groups = [] if training.groups is None else [pd.factorize(training.groups)[0]]
-    keys = np.column_stack([training.data.kinds(), training.y, np.nan_to_num(training.data.covariates), *groups])
-    case_of = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-    return case_of if case_of.max() + 1 > _LEAST_DISTINCT * len(case_of) else np.arange(len(case_of))
+def _kinds(data: Dataset) -> np.ndarray:
+    """A number that a bag shares with those whose instances are copies of its own."""
+    kinds = data.kinds()
+    distinct = np.unique(kinds, return_index=True)[1]
+    if len(distinct) > _MOST_DISTINCT * len(kinds):
+        return kinds
+    has_few_values = (
+        pd.DataFrame(data.select(distinct[:_BAGS_TO_LOOK_AT]).load().features).nunique().max() <= _FEW_VALUES
+    )
+    return np.arange(len(kinds)) if has_few_values else kinds
 
 
-def _inner_folds(training: Training, bags: np.ndarray) -> np.ndarray:
+def _connected(kinds: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    count = len(kinds)
+    links = sparse.coo_array((np.ones(count), (kinds, count + groups)), (2 * count, 2 * count))
+    return csgraph.connected_components(links, directed=False)[1][kinds]
+
+
+def _inner_folds(training: Training, bags: np.ndarray, groups: np.ndarray) -> np.ndarray:
     """Deal the groups out, the largest first, each to the fold that has least of its classes."""
-    groups = np.arange(len(bags)) if training.groups is None else pd.factorize(training.groups[bags])[0]
     if len(bags) < _FEWEST_BAGS or not groups.max():
         raise ValueError(
             f"The stack judges its members on held-out bags, so it needs at least {_FEWEST_BAGS} different bags and "

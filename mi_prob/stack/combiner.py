@@ -30,11 +30,13 @@ class Combiner(NamedTuple):
     """Of the calibrated members; they add up to 1."""
     gains: np.ndarray
     """Each member's held-out log-likelihood, less that of the covariates alone."""
+    signal: float
+    """The posterior probability that any member knows something of the labels."""
 
     @classmethod
     def fit(cls, scores: np.ndarray, covariates: np.ndarray, loss: Loss) -> Combiner:
         """`scores` are the held-out (cases, scores, members)."""
-        count, n_members = len(scores), scores.shape[2]
+        count, n_members = loss.weights.sum(), scores.shape[2]
         centres = np.average(scores, axis=0, weights=loss.weights)
         fixed, scores = _design(scores[..., :0], covariates), scores - centres
         alone = _fit(fixed[..., :0], fixed, loss)
@@ -43,14 +45,14 @@ class Combiner(NamedTuple):
         joint = _fit(scores * slopes[1], fixed, loss, usual, _PRECISION_OF_WEIGHTS)
         own = joint.coef[:n_members] * (slopes[1] > 0)
         weights = own / own.sum() if own.any() else usual
-        # The best of many members gains something by chance, so the weights count as far as any signal is probable.
+        # The best of many members gains something by chance, so the members count as far as any signal is probable.
         signal = special.expit(special.logsumexp(log_factors) - np.log(n_members))
         coef = signal * joint.coef + (1 - signal) * np.concatenate([np.zeros(n_members), alone.coef])
         # Shrinking helps predictions, but an interval must also reach what the data alone would say.
         free = _fit(scores * slopes[1], fixed, loss, usual, 1.0)
         covariance = free.covariance + np.outer(coef - free.coef, coef - free.coef)
         units = np.concatenate([slopes.prod(axis=0), np.ones(len(alone.coef))])
-        return cls(centres.T, coef * units, covariance * units * units[:, None], weights, gains)
+        return cls(centres.T, coef * units, covariance * units * units[:, None], weights, gains, float(signal))
 
     def predict(self, scores: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         """(bags, scores)"""

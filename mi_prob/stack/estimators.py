@@ -31,7 +31,7 @@ def _attention(n_features: int) -> dict[str, Any]:
 
 def _checked(estimator: Any, name: str, outcome: Outcome, method: str) -> Any:
     if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
-        raise ValueError(f"A member must be an estimator, a pair of a name and one, or a name; got {estimator!r}.")
+        raise ValueError(f"A member must be an estimator, or in a list a built-in member's name; got {estimator!r}.")
     if declared_outcome(innermost(estimator)).kind != outcome.kind or not hasattr(estimator, method):
         raise ValueError(f"The member {name!r} must be a model of {outcome.kind} that has {method}.")
     if type(estimator).__module__.startswith("sklearn") and not any(map(_reads_bags, estimator.get_params().values())):
@@ -62,6 +62,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     Attributes
     ----------
     weights_ : a Series by member; `summary()` says what each stands for
+    signal_ : the posterior probability that any member knows something of the labels; near 0, the weights mean nothing
     estimators_ : by name, the fitted members that are one estimator each
     covariate_coef_, covariate_mean_ : the bag's log-odds gain `covariate_coef_ @ (u - covariate_mean_)`
     classes_, pos_label_, converged_, n_features_in_, feature_names_in_
@@ -154,7 +155,7 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
 
     Attributes
     ----------
-    weights_, estimators_, covariate_coef_, covariate_mean_ : as in `MIStack`
+    weights_, signal_, estimators_, covariate_coef_, covariate_mean_ : as in `MIStack`
     """
 
     members: Any = None

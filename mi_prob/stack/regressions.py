@@ -21,8 +21,8 @@ class Targets(NamedTuple):
     values: np.ndarray
     """(bags, scores), with a weighted mean of 0."""
     weights: np.ndarray
-    blocks: np.ndarray | None
-    """Bags with the same number are held out together. Without any, they are held out one by one."""
+    blocks: np.ndarray
+    """0, 1, ...: bags with the same number are held out together."""
 
 
 class Linear(NamedTuple):
@@ -77,12 +77,9 @@ def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
     )
     penalty = unit * _RIDGES[best]
     coef = scaled.T @ (basis @ (along / (variances + penalty)[:, None]))
-    if blocks is None:
-        leverage = basis**2 @ shrunk[best] + weights / len(rows)
-        held_out = values - (values - (rows - centre) @ coef) / np.maximum(1 - leverage, 1e-9)[:, None]
-    else:
-        held_out = _by_blocks(basis * np.sqrt(variances) / root, targets, penalty)
-    return Linear(coef, -centre @ coef), held_out
+    hat_root = np.column_stack([basis * np.sqrt(shrunk[best]), root / np.sqrt(len(rows))])
+    residuals = _held_out_residuals(hat_root, root * (values - (rows - centre) @ coef), blocks) / root
+    return Linear(coef, -centre @ coef), values - residuals
 
 
 def smooth(rows: np.ndarray, targets: Targets, power: int = 1) -> tuple[Smooth, np.ndarray]:
@@ -102,12 +99,12 @@ def one_of(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
     """For each score just one column matters. The regressions on each column are averaged by their evidence."""
     values, weights, blocks = targets
     centre = weights @ rows / len(rows)
-    rows, block_of = rows - centre, np.arange(len(rows)) if blocks is None else blocks
+    rows = rows - centre
 
     def others(terms: np.ndarray) -> np.ndarray:
         """The weighted sum over the bags outside each block, and last over all."""
-        sums = np.zeros((block_of.max() + 2, terms.shape[1]))
-        np.add.at(sums, block_of, weights[:, None] * terms)
+        sums = np.zeros((blocks.max() + 2, terms.shape[1]))
+        np.add.at(sums, blocks, weights[:, None] * terms)
         return sums.sum(axis=0) - sums
 
     count, coef, held_out = others(np.ones((len(rows), 1))), [], []
@@ -118,7 +115,7 @@ def one_of(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
         products = others(rows * y) - count * mean * level
         errors = np.maximum(others(y**2) - count * level**2 - products**2 / squares, 1e-12)
         slopes = products / squares * softmax(-((count - 1) * np.log(errors) + np.log(squares)) / 2, axis=1)
-        held_out.append(level[block_of, 0] + np.sum(slopes[block_of] * (rows - mean[block_of]), axis=1))
+        held_out.append(level[blocks, 0] + np.sum(slopes[blocks] * (rows - mean[blocks]), axis=1))
         coef.append(slopes[-1])
     return Linear(np.transpose(coef), -centre @ np.transpose(coef)), np.transpose(held_out)
 
@@ -131,15 +128,16 @@ def _principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return axes[:, kept] if is_wide else rows @ (axes[:, kept] / np.sqrt(variances[kept])), variances[kept]
 
 
-def _by_blocks(rows: np.ndarray, targets: Targets, penalty: float) -> np.ndarray:
-    held_out = np.empty_like(targets.values)
-    for block in np.unique(np.asarray(targets.blocks)):
-        weights = targets.weights * (targets.blocks != block)
-        centred, level = rows - weights @ rows / weights.sum(), weights @ targets.values / weights.sum()
-        weighted = centred.T * weights
-        coef = np.linalg.solve(weighted @ centred + penalty * np.eye(rows.shape[1]), weighted @ targets.values)
-        held_out[targets.blocks == block] = level + centred[targets.blocks == block] @ coef
-    return held_out
+def _held_out_residuals(hat_root: np.ndarray, residuals: np.ndarray, blocks: np.ndarray) -> np.ndarray:
+    """(I − H)⁻¹ times the residuals within each block, where the hat matrix H is `hat_root` times its transpose."""
+    found = residuals / np.maximum(1 - np.sum(hat_root**2, axis=1, keepdims=True), 1e-9)
+    for block in np.flatnonzero(np.bincount(blocks) > 1):
+        root, own = hat_root[blocks == block], residuals[blocks == block]
+        if len(root) <= root.shape[1]:
+            found[blocks == block] = np.linalg.solve(np.eye(len(root)) - root @ root.T, own)
+        else:
+            found[blocks == block] = own + root @ np.linalg.solve(np.eye(root.shape[1]) - root.T @ root, root.T @ own)
+    return found
 
 
 def _distances(rows: np.ndarray, landmarks: np.ndarray, power: int) -> np.ndarray:

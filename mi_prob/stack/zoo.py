@@ -9,9 +9,11 @@ import numpy as np
 from sklearn.base import clone
 
 from mi_prob._support.progress import silent
-from mi_prob._support.routing import final_step, final_with_bags, fit_keyword, fit_with
+from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with
 from mi_prob.bags import Bags
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.labels import LabelModel
+from mi_prob.inference.engine import MAP
 from mi_prob.outcomes import Outcome
 from mi_prob.stack.cases import Cases
 
@@ -39,8 +41,10 @@ class ZooMember(NamedTuple):
         """Also returns the cases' held-out scores, and any warning of the fit to all bags."""
         outcome, y = cases.training.outcome, cases.training.y
         labels = [y == code for code in plan.against_rest] or [outcome.as_given(y)]
-        fitter = _as_lanes if isinstance(plan.estimator, BagEstimator) and plan.estimator._can_batch() else _one_by_one
-        models, values, warnings = zip(*(fitter(plan.estimator, cases, own) for own in labels), strict=True)
+        estimator = plan.estimator
+        is_batch = isinstance(estimator, BagEstimator) and estimator._can_batch() and estimator._method() is MAP
+        fitter = _as_lanes if is_batch else _one_by_one
+        models, values, warnings = zip(*(fitter(estimator, cases, own) for own in labels), strict=True)
         member = cls(list(models), list(plan.against_rest))
         return member, member._as_scores(values, outcome)[cases.bags], None if plan.is_rough else warnings[0]
 
@@ -82,7 +86,7 @@ def _as_lanes(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndarra
     whole = training.fold(cases.fold.weights)
     folds = [training.within(whole, whole.weights * own) for own in kept]
     *inner, result = estimator._fit_and_diagnose(training, [*folds, whole], silent)
-    values = estimator._predict_folds([each.state for each in inner], _seen_by(estimator, training.data))
+    values = estimator._predict_folds([each.state for each in inner], training.data.at_mean_covariates())
     values = values[cases.held_out_in, np.arange(len(training.y))]
     return estimator._fitted_clone(training, result), _by_class(values, training.outcome), result.warning
 
@@ -107,8 +111,8 @@ def _one_by_one(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndar
 
 def _values(model: Any, bags: Bags) -> np.ndarray:
     bags = _as_taken_by(model, bags)
-    if getattr(model, "_reports_covariates", False):
-        return _by_class(model._predict(_seen_by(model, model._dataset(bags))), model._outcome)
+    if isinstance(model, LabelModel):
+        return _by_class(model._predict(model._dataset(bags).at_mean_covariates()), model._outcome)
     if not hasattr(model, "classes_"):
         return np.asarray(model.predict(bags), float).reshape(len(bags))
     if isinstance(model, BagEstimator):
@@ -120,13 +124,9 @@ def _by_class(values: np.ndarray, outcome: Any) -> np.ndarray:
     return values[:, outcome.codes] if values.ndim > 1 else values
 
 
-def _seen_by(model: Any, data: Any) -> Any:
-    """Where a member adds the covariates' effects at its end, they are left to the stack, which has them once."""
-    return data.at_mean_covariates() if getattr(model, "_reports_covariates", False) else data
-
-
 def _as_taken_by(model: Any, bags: Bags) -> Bags:
-    if getattr(final_step(model), "_takes_covariates", True) or bags.covariates is None:
+    """The covariates' effects are the stack's to add. So a member gets them only if they can be taken out again."""
+    if isinstance(model, LabelModel) or bags.covariates is None:
         return bags
     plain = Bags(bags)
     plain.covariates = None

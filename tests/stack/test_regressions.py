@@ -15,8 +15,10 @@ from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.losses import OfClasses, OfValues
 from mi_prob.stack.regressions import Targets
 
+ONE_BY_ONE = np.arange(30)
 
-def problem(width, blocks=None):
+
+def problem(width, blocks=ONE_BY_ONE):
     rng = np.random.default_rng(0)
     rows, weights = rng.normal(2, 1, (30, width)), rng.uniform(0.5, 2, 30)
     values = rows[:, :2] + rng.normal(size=(30, 2))
@@ -24,7 +26,6 @@ def problem(width, blocks=None):
 
 
 def parts(blocks):
-    blocks = np.arange(30) if blocks is None else blocks
     return [(blocks != block, blocks == block) for block in np.unique(blocks)]
 
 
@@ -34,7 +35,7 @@ def implied_penalty(rows, fitted, targets):
     return np.median(pull / fitted.coef)
 
 
-both = pytest.mark.parametrize("blocks", [None, np.arange(30) % 4], ids=["one by one", "blocks"])
+both = pytest.mark.parametrize("blocks", [ONE_BY_ONE, np.arange(30) % 4], ids=["one by one", "blocks"])
 
 
 @both
@@ -54,7 +55,7 @@ def test_the_ridge_follows_the_noise():
     rows, penalties = rng.normal(size=(400, 100)), []
     for noise in (3, 12):
         values = rows @ rng.normal(size=(100, 1)) + rng.normal(0, noise, (400, 1))
-        targets = Targets(values - values.mean(), np.ones(400), None)
+        targets = Targets(values - values.mean(), np.ones(400), np.arange(400))
         penalties.append(implied_penalty(rows, regressions.ridge(rows, targets)[0], targets))
     assert_allclose(np.log(penalties), np.log([9, 144]), atol=0.6)
 

@@ -59,8 +59,30 @@ def test_copies_and_groups_do_not_give_held_out_labels_away(members):
     related = [bag + rng.normal(0, 0.01, bag.shape) for bag in bags]
     model = mi.MIStack(members)
     assert model.fit(related, y).summary().gain.max() > 25
-    assert model.fit(related, y, groups=np.arange(90) // 3).summary().gain.max() < 12
-    assert model.fit(bags, y).summary().gain.max() < 5
+    assert model.fit(related, y, groups=np.arange(90) // 3).summary().gain.max() < 5
+    assert model.fit(bags * 2, [*y, *y]).summary().gain.max() < 5
+    assert model.fit(mi.Bags(bags, covariates={"visit": np.arange(90) % 3}), y).summary().gain.max() < 5
+
+
+@pytest.mark.parametrize("cause", ["groups", "weights"])
+def test_few_groups_and_heavy_weights_are_not_taken_for_much_evidence(cause):
+    signals, groups = [], np.arange(60) // 6
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        bags = rng.normal(size=(60, 4, 3))
+        if cause == "groups":
+            model = mi.MIStack(DESCRIBED).fit(bags + rng.normal(size=(10, 1, 3))[groups], groups % 2, groups=groups)
+        else:
+            model = mi.MIStack(DESCRIBED, class_weight="balanced").fit(bags, np.arange(60) < 6)
+        signals.append(model.signal_)
+    assert np.mean(np.greater(signals, 0.5)) <= 0.1
+
+
+def test_a_few_large_sites_still_show_a_signal_within_them():
+    (bags, y), rng = toy_bags(300), np.random.default_rng(0)
+    assert mi.MIStack(DESCRIBED).fit(bags, y, groups=rng.binomial(4, 0.4 + 0.2 * y)).signal_ > 0.99
+    site = np.where(rng.random(300) < 0.3 + 0.4 * y, "north", "south")
+    assert mi.MIStack(DESCRIBED).fit(mi.Bags(bags, covariates={"site": site}), y, groups=site).signal_ > 0.99
 
 
 def test_weights_count_like_copies_and_zero_leaves_a_bag_out():
@@ -128,17 +150,22 @@ def test_the_regressor_finds_a_sum_and_its_intervals_hold_new_labels():
         model.predict_interval(sim.bags[:1], 0.999)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 def test_a_users_members_of_any_kind():
     bags = mi.Bags(BAGS, covariates={"age": np.arange(40.0) % 7})
     members = {
         "of features": mi.BagNaiveBayes(),
         "pipeline": make_pipeline(mi.BagSummary(), LogisticRegression()),
+        "wrapped": mi.MIBagging(mi.CitationKNN(5, 7), 3),
+        "posterior": mi.MILogistic("geometric", inference=mi.Laplace(100)),
         "linear": mi.MILogistic("geometric", pos_label=0),
     }
     for name, member in members.items():
         model = mi.MIStack({name: member}).fit(bags, Y)
         assert model.weights_.to_dict() == {name: 1}
-        assert model.score(mi.Bags(NEW, covariates={"age": np.zeros(40)}), NEW_Y) > 0.7
+        older, younger = (model.decision_function(mi.Bags(NEW, covariates={"age": [age] * 40})) for age in (4, 3))
+        assert roc_auc_score(NEW_Y, older) > 0.7
+        assert_allclose(older - younger, model.covariate_coef_.item())
         assert not hasattr(member, "classes_")
     own = model.estimators_["linear"].explain(bags).score
     assert np.corrcoef(model.explain(bags).contribution * np.repeat(bags.sizes, bags.sizes), own)[0, 1] < -0.999
