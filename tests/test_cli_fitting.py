@@ -205,6 +205,7 @@ def test_sites_are_names_grades_may_have_commas_and_size_is_not_guessed(tmp_path
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore:The posterior cannot be trusted")
 def test_the_default_is_the_stack_with_its_groups_and_intervals(tmp_path, capsys):
     (arrays, y), data, saved = toy_bags(), tmp_path / "d.csv", tmp_path / "m"
     mi.Bags(arrays).to_frame(label=y, patient=np.arange(40) // 2).to_csv(data, index=False)

@@ -43,6 +43,9 @@ def _in(space: str, power: int) -> dict[str, Description]:
         "reach": Description(
             "How far the instances reach in each direction", (Part(f"{space} product", MAXIMUM),), ridge
         ),
+        "one_cluster": Description(
+            "How common one cluster of instances is", (Part(f"{space} membership", ROOT_OF_MEAN),), one_of, True
+        ),
         "mean": Description("The mean of each feature", (Part(space, MEAN),), partial(smooth, power=power)),
         "range": Description("The least and greatest value of each feature", extremes, partial(smooth, power=power)),
     }
@@ -55,9 +58,6 @@ DESCRIPTIONS = {
     # Nothing bounds the features there, and a few large ones would decide a Euclidean distance.
     **_in("common", 1),
     "outliers": Description("How far the instances lie from a typical one", _DISTANCES, ridge, True),
-    "one_cluster": Description(
-        "How common one cluster of instances is", (Part("membership", ROOT_OF_MEAN),), one_of, True
-    ),
 }
 """A saved file names them, so one that changes needs a new name."""
 

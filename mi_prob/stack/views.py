@@ -7,7 +7,7 @@ relative sizes, as text, embeddings and principal components need.
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -17,7 +17,7 @@ from mi_prob.batch import Scaling
 
 # Of exp(−gamma·d²), where two typical instances are 1 apart. The narrow closeness is its fourth power.
 _BROAD_GAMMA = 4.0
-_CLUSTER_COUNTS, _CLUSTER_STEPS, _CLUSTER_SHARPNESS = (16, 32, 64), 15, 8.0
+_CLUSTER_COUNTS, _CLUSTER_STEPS, _CLUSTER_SHARPNESS = (16, 32, 64), 15, 32.0
 _SPARSE_SHARE = 0.9
 
 
@@ -34,9 +34,8 @@ class Viewer(NamedTuple):
     middle: np.ndarray
     """The median instance in the common space."""
     usual_distance: float
-    centres: list[np.ndarray]
-    """Of each clustering of the squashed space."""
-    sharpness: list[float]
+    clusterings: dict[str, list[tuple[np.ndarray, float]]]
+    """By space: each one's centres, and how fast membership falls with the squared distance."""
 
     @classmethod
     def of(cls, sample: np.ndarray, share: np.ndarray, scaling: Scaling, n_prototypes: int, seed: int) -> Viewer:
@@ -50,12 +49,13 @@ class Viewer(NamedTuple):
         bounded, plain = np.tanh(scaling.apply(sample) / 2), Scaling(scaling.mean, np.ones(len(columns))).apply(sample)
         squashed = Scaling(share @ bounded, _inverse_unit(bounded - share @ bounded, share))
         common = Scaling(scaling.mean, _inverse_unit(plain, share))
-        bounded, plain = squashed.apply(bounded), common.apply(sample[:n_prototypes])
+        bounded, plain = squashed.apply(bounded), common.apply(sample)
+        clusterings = {"squashed": _clusterings(bounded, seed), "common": _clusterings(plain, seed)}
+        bounded, plain = bounded[:n_prototypes].copy(), plain[:n_prototypes].copy()
         middle = np.median(plain, axis=0)
         distances = np.linalg.norm(plain - middle, axis=1)
         usual = np.median(away) if (away := distances[distances > 1e-9]).size else 1.0
-        prototypes = (bounded[:n_prototypes].copy(), plain)
-        return cls(columns, scaling, squashed, common, *prototypes, middle, float(usual), *_clusters(bounded, seed))
+        return cls(columns, scaling, squashed, common, bounded, plain, middle, float(usual), clusterings)
 
     def views(self, names: Collection[str], features: np.ndarray) -> dict[str, np.ndarray]:
         """(values, rows) arrays, at least those that are named."""
@@ -70,9 +70,9 @@ class Viewer(NamedTuple):
                 narrow = np.square(near)
                 found |= {f"{space} product": products, f"{space} broad": near}
                 found[f"{space} narrow"] = np.square(narrow, out=narrow)
-        pairs = zip(self.centres, self.sharpness, strict=True)
-        memberships = [softmax(-each * _products_and_squares(own, bounded.T)[1], axis=0) for own, each in pairs]
-        return found | {"membership": np.vstack(memberships)}
+                squares = (rate * _products_and_squares(own, found[space])[1] for own, rate in self.clusterings[space])
+                found[f"{space} membership"] = np.vstack([softmax(-each, axis=0) for each in squares])
+        return found
 
 
 def _inverse_unit(centred: np.ndarray, share: np.ndarray) -> np.ndarray:
@@ -89,12 +89,11 @@ def _products_and_squares(points: np.ndarray, columns: np.ndarray) -> tuple[np.n
     return products, squares
 
 
-def _clusters(points: np.ndarray, seed: int) -> tuple[Any, Any]:
+def _clusterings(points: np.ndarray, seed: int) -> list[tuple[np.ndarray, float]]:
     """A rare state gets a cluster of its own at some resolution, so there are several."""
     # Rounded, so that the features' units cannot settle a tie.
     points = points.round(9)
     distinct = len(np.unique(points @ np.cos(np.arange(points.shape[1]) + 1)))
     counts = sorted({max(1, min(count, distinct // 2)) for count in _CLUSTER_COUNTS})
     fits = [KMeans(count, n_init=1, max_iter=_CLUSTER_STEPS, tol=0, random_state=seed).fit(points) for count in counts]
-    sharpness = [float(_CLUSTER_SHARPNESS / (fit.inertia_ / len(points) + 1e-6)) for fit in fits]
-    return [fit.cluster_centers_ for fit in fits], sharpness
+    return [(fit.cluster_centers_, float(_CLUSTER_SHARPNESS / (fit.inertia_ / len(points) + 1e-6))) for fit in fits]

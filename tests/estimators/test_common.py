@@ -40,7 +40,7 @@ OF_ANY_CLASSES = PLAIN | {"instances", "nominal"}
 
 STUMP = make_pipeline(StandardScaler(), DecisionTreeClassifier(max_depth=1))
 # The stack's other members follow the features' relative sizes on purpose.
-SQUASHED = ["presence_squashed", "range_squashed", "one_cluster"]
+SQUASHED = ["presence_squashed", "range_squashed", "one_cluster_squashed"]
 
 
 class Case(NamedTuple):

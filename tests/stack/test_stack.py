@@ -30,14 +30,14 @@ def test_which_class_sorts_last_changes_nothing():
     assert_allclose(first.predict_proba(NEW), second.predict_proba(NEW)[:, ::-1], atol=1e-4)
     assert_allclose(first.weights_["noisy_or_a"], second.weights_["noisy_or_z"], atol=1e-4)
     assert_allclose(first.weights_.sum(), 1)
-    assert len(first.weights_) == 17
+    assert len(first.weights_) == 18
     assert first.score(NEW, np.where(NEW_Y, "a", "m")) > 0.7
 
 
 def test_a_rare_state_is_found_and_shown_while_negative_bags_stay_quiet():
     model, (bags, y, truth) = mi.MIStack(DESCRIBED).fit(*rare_state(40, 0)[:2]), rare_state(30, 1)
     assert roc_auc_score(y, model.decision_function(bags)) > 0.98
-    assert model.summary().gain["one_cluster"] > model.summary().gain["mean_common"] + 10
+    assert model.summary().gain["one_cluster_common"] > model.summary().gain["mean_common"] + 10
     table, is_negative = model.explain(bags), np.repeat(y == 0, 60)
     assert roc_auc_score(truth, table.score) > 0.99
     assert table.contribution[is_negative].abs().quantile(0.99) < table.contribution[truth].median() / 5
