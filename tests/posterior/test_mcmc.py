@@ -82,6 +82,12 @@ def test_at_a_limit_it_says_what_failed_and_which_limit_to_raise(limit):
     assert not model.converged_
 
 
+def test_it_stops_early_if_the_limit_is_far_out_of_reach():
+    with pytest.warns(ConvergenceWarning, match="effective sample size"):
+        model = mi.MILogistic("noisy_or", inference=mi.MCMC(10**7)).fit(BAGS, Y)
+    assert model._posterior.sampling.shape[1] < 500
+
+
 @pytest.mark.parametrize(
     "inference", ["mcmc", pytest.param(mi.NUTS(500, 300, max_tree_depth=5), marks=pytest.mark.thorough)]
 )
