@@ -15,7 +15,7 @@ from mi_prob.batch.minibatches import Minibatches
 from mi_prob.inference.calls import Call, Varying, narrow, take
 from mi_prob.inference.density import Density, from_prior, stack
 from mi_prob.inference.label_density import LabelDensity
-from mi_prob.inference.problem import Fit, Problem, lanes_for
+from mi_prob.inference.problem import Fit, Problem, lanes_for, padding_for
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.solver.lanes import Estimates, Screening, Solver, Task, maximise
 from mi_prob.inference.solver.minimise import Stopping
@@ -52,9 +52,7 @@ class LabelTarget:
         counts = np.array([self.count_starts(start) for start in starts])
         fold_of = np.repeat(np.arange(len(folds)), counts)
         start_of = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        # One fit at a time is usually one of many on similar data, as in scikit-learn's cross-validation, and gains
-        # most from sharing compiled code. A batch of folds gains more from having little padding.
-        layout = Layout(self.data, 2 if len(folds) == 1 else 16, bag_means=problem.needs_only_bag_means)
+        layout = Layout(self.data, padding_for(len(set(map(id, folds)))), bag_means=problem.needs_only_bag_means)
         stacked, lanes = stack(folds), lanes_for(layout.sizes.sum())
         call = problem.call(layout, stacked, self.y)
         stopping = Stopping(0, Varying.each(solver.tol * stacked.weights.sum(axis=1)), 1e-15)

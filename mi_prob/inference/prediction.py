@@ -13,7 +13,7 @@ from mi_prob.batch import Dataset, Fold, Layout, Scaling
 from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.density import stack
-from mi_prob.inference.problem import Fit, Problem, lanes_for
+from mi_prob.inference.problem import Fit, Problem, lanes_for, padding_for
 from mi_prob.inference.readouts import Expected, Readout, Recorded
 from mi_prob.inference.sites import Params, run
 
@@ -79,7 +79,8 @@ def predict_folds(problem: Problem, fits: Sequence[Fit], data: Dataset, query: Q
     """Predict all of `data` from each point estimate. The fits take the place of draws."""
     data = problem.prepare(data)
     folds = stack([fit.fold._replace(weights=np.ones(len(data.sizes))) for fit in fits])
-    call = problem.call(Layout(data, 16, bag_means=problem.needs_only_bag_means and not query.instances), folds, y)
+    layout = Layout(data, padding_for(len(fits)), bag_means=problem.needs_only_bag_means and not query.instances)
+    call = problem.call(layout, folds, y)
     return _join(list(_run(problem, call, _join([fit.params for fit in fits]), data, query, [0])))
 
 

@@ -18,7 +18,7 @@ from mi_prob.outcomes import Outcome
 
 # Instances × problems in one pass. A few dozen float64 arrays of this size are alive at a time.
 _CELLS_PER_PASS = 2**20
-_MOST_LANES = 128
+_MOST_LANES, _FOLDS_OF_ONE_FIT = 128, 6
 
 
 @dataclass(frozen=True)
@@ -114,3 +114,12 @@ class Fit(NamedTuple):
 def lanes_for(n_rows: int, cells: int = _CELLS_PER_PASS) -> int:
     """How many problems or draws to run side by side on data of this size."""
     return int(np.clip(cells // n_rows, 1, _MOST_LANES))
+
+
+def padding_for(n_folds: int) -> int:
+    """Size classes per octave.
+
+    One fit, perhaps with inner folds, is usually one of many on similar data, as in scikit-learn's cross-validation.
+    It gains most from sharing compiled code. A larger batch of folds gains more from having little padding.
+    """
+    return 2 if n_folds <= _FOLDS_OF_ONE_FIT else 16
