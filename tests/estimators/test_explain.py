@@ -152,7 +152,7 @@ COUNTS = np.round((VALUES - 90).clip(0) ** 2 / 20)
         (mi.MISurvival("max", ridge=1), TIMES, np.asarray),
         (mi.BagRegressor(own_scores, outcome="poisson"), COUNTS, np.log),
     ],
-    ids=lambda value: repr(value) if hasattr(value, "fit") else "",
+    ids=["sum", "learned", "poisson", "binomial", "survival", "own"],
 )
 def test_other_outcomes_add_up_on_the_scale_of_their_link(model, y, link):
     table = model.fit(BAGS, y).explain(NEW)
