@@ -29,12 +29,13 @@ if TYPE_CHECKING:
     from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
     from mi_prob.inference import MCMC, NUTS, SVI, Laplace
-    from mi_prob.io import from_frame, from_images, read_bags, write_bags
+    from mi_prob.io import from_anndata, from_frame, from_images, read_bags, write_bags
     from mi_prob.models import AtLeast, Attention, HierarchicalNormal, Horseshoe, Learned, MostLikely
     from mi_prob.persistence import load, save
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
     from mi_prob.stack import MIStack, MIStackRegressor
+    from mi_prob.study import Association, association_test, find_instances
 
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
@@ -47,11 +48,12 @@ _NAMES_BY_MODULE = {
     "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"],
     "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
     "inference": ["MCMC", "NUTS", "SVI", "Laplace"],
-    "io": ["from_frame", "from_images", "read_bags", "write_bags"],
+    "io": ["from_anndata", "from_frame", "from_images", "read_bags", "write_bags"],
     "models": ["AtLeast", "Attention", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
     "persistence": ["load", "save"],
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
+    "study": ["Association", "association_test", "find_instances"],
     "stack": ["MIStack", "MIStackRegressor"],
 }
 _MODULES = ["datasets", "inference", "models", "plot", "simulate"]

@@ -17,7 +17,7 @@ PACKAGE = Path(mi.__file__).parent
 LAYERS = [
     "__main__",
     "cli",
-    "plot persistence",
+    "plot persistence study",
     "evaluation stack",
     "classic generative prototypes",
     "estimators simulate",

@@ -1,6 +1,7 @@
 """Warnings about the user's data."""
 
 import inspect
+import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,9 @@ from types import FrameType
 
 _GO_BETWEENS = ("mi_prob", "sklearn", "joblib")
 _IS_RESAMPLING = ContextVar("is_resampling", default=False)
+
+ONE_AT_A_TIME = threading.RLock()
+"""Around a passing change to the whole process, such as its warning filters. Threads would restore each other's."""
 
 
 def caution(message: str) -> None:

@@ -1,16 +1,23 @@
 """Jobs that share one large argument, on whichever joblib backend the user has chosen."""
 
-import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from joblib import parallel_config
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
+from threadpoolctl import threadpool_limits
 
-ONE_AT_A_TIME = threading.RLock()
-"""Around a passing change to the whole process, such as its warning filters. Threads would restore each other's."""
+from mi_prob._support.cautions import ONE_AT_A_TIME
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """For BLAS on small matrices. Threads gain little there, and on a busy machine they cost ten times the work."""
+    with ONE_AT_A_TIME, threadpool_limits(1):
+        yield
 
 
 def cluster_size() -> int:

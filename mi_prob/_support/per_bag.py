@@ -36,14 +36,14 @@ def holds_ids(index: pd.Index) -> bool:
 def ids_of(index: pd.Index) -> Any:
     """None if some are missing. The parts of a MultiIndex are joined, as in "patient/slide"."""
     if isinstance(index, pd.MultiIndex):
-        return ["/".join(map(_id_text, parts)) for parts in index]
+        return ["/".join(map(id_text, parts)) for parts in index]
     return None if index.hasnans else index
 
 
 def _by_id(values: Any, bag_ids: np.ndarray, what: str) -> Any:
-    ids, index = pd.Index(list(map(_id_text, bag_ids))), values.index
+    ids, index = pd.Index(list(map(id_text, bag_ids))), values.index
     spellings = [ids_of(index), *map(index.get_level_values, range(index.nlevels))] if index.nlevels > 1 else [index]
-    keys = max((pd.Index(list(map(_id_text, each))) for each in spellings), key=lambda own: ids.isin(own).sum())
+    keys = max((pd.Index(list(map(id_text, each))) for each in spellings), key=lambda own: ids.isin(own).sum())
     known = ids.isin(keys)
     if keys.equals(ids):
         return values
@@ -71,7 +71,7 @@ def _by_id(values: Any, bag_ids: np.ndarray, what: str) -> Any:
     return values.iloc[keys.get_indexer(ids)]
 
 
-def _id_text(name: Any) -> str:
+def id_text(name: Any) -> str:
     """A missing value elsewhere in its column turns the id 7 into 7.0, and file names may spell accents apart."""
     is_whole = isinstance(name, float | np.floating) and name % 1 == 0
     return unicodedata.normalize("NFC", str(int(name) if is_whole else name))
@@ -235,10 +235,20 @@ def _refuse_fractions(classes: np.ndarray) -> None:
 
 def check_groups(groups: Any, bags: Sized) -> np.ndarray | None:
     if groups is None:
-        return None
-    checked = check_one_per_bag(groups, bags, "groups")
+        return getattr(bags, "groups", None)
+    checked = check_one_per_bag(_column(bags, groups) if isinstance(groups, str) else groups, bags, "groups")
     caution_of_spellings(pd.unique(checked), "The groups have names")
     return checked
+
+
+def _column(bags: Any, name: str) -> np.ndarray:
+    tables = [table for part in ("_other_columns", "covariates") if (table := getattr(bags, part, None)) is not None]
+    for table in tables:
+        if name in table:
+            return table[name].to_numpy()
+    known = dict.fromkeys(column for table in tables for column in table)
+    found = f"Those with one value per bag are {preview(known, 40)}." if known else "Name it when you read the bags."
+    raise ValueError(f"The bags have no column {name!r} for groups=. {found}")
 
 
 def check_weights(weights: Any, bags: Sized) -> np.ndarray:

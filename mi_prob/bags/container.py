@@ -17,6 +17,7 @@ from mi_prob._support.frames import as_pandas
 from mi_prob._support.html import card
 from mi_prob._support.per_bag import (
     align_by_id,
+    check_groups,
     check_one_per_bag,
     flatten_per_instance,
     holds_ids,
@@ -26,8 +27,11 @@ from mi_prob._support.per_bag import (
     with_order,
 )
 from mi_prob.bags.columns import Levels, caution_of_spellings_in, columns_to_matrix, matrix_to_columns
+from mi_prob.bags.places import check_coordinates, check_slides, name_rows, stack_coordinates
 from mi_prob.bags.stacking import stack_bags
 from mi_prob.bags.stored import StoredRows, blocks, rows_of, select_bags
+
+GROUP_COLUMN = "bag_group"
 
 _SHOWN_BAGS, _SHOWN_FEATURES = 5, 6
 
@@ -47,6 +51,10 @@ class Bags:
     instance_ids : one sequence of names per bag
     covariates : DataFrame, dict or array with one row per bag
         What is known of a bag as a whole, such as a patient's age.
+    coordinates : one (instances, dimensions) array per bag
+        Where the instances lie, such as tiles on their slide. No model reads them.
+    groups : one name per bag
+        Bags that belong together, such as one patient's. Whatever takes `groups` uses these unless it is given others.
 
     Examples
     --------
@@ -72,6 +80,13 @@ class Bags:
     instance_ids: np.ndarray | None
     """One name per row of `instances`, or None."""
     covariates: pd.DataFrame | None
+    coordinates: np.ndarray | None = None
+    """One row per row of `instances`, or None."""
+    slides: pd.Categorical | None = None
+    """Where a bag holds several slides, that of each row of `instances`."""
+    groups: np.ndarray | None = None
+    _other_columns: pd.DataFrame | None = None
+    """The rest of the table of labels, with a row per bag. `groups` may name one."""
 
     def __init__(
         self,
@@ -82,8 +97,11 @@ class Bags:
         levels: Mapping[str, Sequence[Any]] | None = None,
         instance_ids: Sequence[ArrayLike] | None = None,
         covariates: Any = None,
+        coordinates: Sequence[ArrayLike] | None = None,
+        groups: ArrayLike | None = None,
     ) -> None:
         if isinstance(bags, Bags):
+            vars(self).update(vars(bags), _roles=None)
             stacked = (bags._instances, bags.sizes, bags.feature_names if bags.has_feature_names else None, bags.levels)
             ids = bags.ids if ids is None and bags.has_ids else ids
             if covariates is None and bags.covariates is not None:
@@ -102,6 +120,7 @@ class Bags:
         self._fill(instances, sizes, ids, feature_names, {**found_levels, **(levels or {})}, flat_ids, covariates)
         if instance_ids is not None:
             self.instance_ids = flatten_per_instance(instance_ids, self, "instance_ids")
+        self._add(None if coordinates is None else stack_coordinates(coordinates, self), None, groups)
 
     @classmethod
     def from_flat(
@@ -114,8 +133,14 @@ class Bags:
         levels: Mapping[str, Sequence[Any]] | None = None,
         instance_ids: ArrayLike | None = None,
         covariates: Any = None,
+        coordinates: ArrayLike | None = None,
+        slides: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
     ) -> Bags:
-        """Wrap a matrix whose first `sizes[0]` rows are the first bag, and so on. A float matrix is not copied."""
+        """Wrap a matrix whose first `sizes[0]` rows are the first bag, and so on. A float matrix is not copied.
+
+        `instance_ids`, `coordinates` and `slides` have an entry for each of its rows.
+        """
         bags, instances = cls.__new__(cls), as_pandas(instances)
         if isinstance(instances, pd.DataFrame):
             whole = Bags([instances], feature_names=feature_names, levels=levels)
@@ -125,7 +150,22 @@ class Bags:
             instances = np.ma.filled(np.ma.array(instances, float), np.nan)
         matrix: Any = instances if isinstance(instances, StoredRows) else np.asarray(instances)
         bags._fill(matrix, np.asarray(sizes), ids, feature_names, levels or {}, instance_ids, covariates)
+        bags._add(coordinates, slides, groups)
         return bags
+
+    def _add(self, coordinates: Any, slides: Any, groups: Any) -> None:
+        if coordinates is not None:
+            self.coordinates = _read_only(check_coordinates(coordinates, len(self._instances)))
+        if slides is not None:
+            self.slides = check_slides(slides, len(self._instances))
+        self.groups = self.groups if groups is None else check_groups(groups, self)
+
+    def _with_instances(self, instances: Any, feature_names: Sequence[str] | None) -> Bags:
+        """The same bags with other features."""
+        new, covariates = copy.copy(self), self.covariates
+        new._fill(instances, self.sizes, self.ids, feature_names, {}, self.instance_ids, None)
+        new.has_ids, new.covariates = self.has_ids, covariates
+        return new
 
     def _fill(
         self,
@@ -219,8 +259,12 @@ class Bags:
         subset._set_sizes(self.sizes[chosen])
         subset._instances = _read_only(select_bags(self._instances, self._offsets, self.sizes, chosen))
         subset.ids = self.ids[chosen]
-        subset.instance_ids = None if self.instance_ids is None else self.instance_ids[self._rows(chosen)]
-        subset.covariates = None if self.covariates is None else self.covariates.iloc[chosen]
+        for name in ("instance_ids", "coordinates", "slides"):
+            if (values := getattr(self, name)) is not None:
+                setattr(subset, name, values[self._rows(chosen)])
+        for name in ("covariates", "groups", "_other_columns"):
+            if (values := getattr(self, name)) is not None:
+                setattr(subset, name, values.take(chosen))
         return subset
 
     def _rows(self, chosen: np.ndarray) -> np.ndarray:
@@ -233,7 +277,7 @@ class Bags:
         return [values[start:stop] for start, stop in zip(self._offsets[:-1], self._offsets[1:], strict=True)]
 
     def to_frame(self, **columns: Any) -> pd.DataFrame:
-        """One row per instance: `bag`, `instance`, the given columns, the covariates and the features.
+        """One row per instance: `bag`, `instance`, any coordinates, the given columns, the covariates and the features.
 
         Each keyword adds a column, from one array per bag (as `predict_instances` returns) or one value per bag.
         Without instance ids, `instance` is the row's position in its bag.
@@ -245,14 +289,14 @@ class Bags:
         2    1         0    0.4    no  2.5
         """
         bag_of_row = np.repeat(np.arange(len(self)), self.sizes)
-        added: dict[str, Any] = {}
+        added: dict[str, Any] = {} if self.groups is None else {GROUP_COLUMN: self.groups[bag_of_row]}
         for name, values in columns.items():
             if is_per_instance(values):
                 added[name] = flatten_per_instance(values, self, name)
             else:
                 per_bag = check_one_per_bag(values, self, f"values of {name}")
                 added[name] = with_order(per_bag, stated_order(values))[bag_of_row]
-        parts = [self._names_of_rows(), pd.DataFrame(added)]
+        parts = [name_rows(self), pd.DataFrame(added)]
         if self.covariates is not None:
             parts.append(self.covariates.iloc[bag_of_row].reset_index(drop=True))
         frame = pd.concat([*parts, matrix_to_columns(self.instances, self.feature_names, self.levels)], axis=1)
@@ -260,11 +304,6 @@ class Bags:
             clash = frame.columns[frame.columns.duplicated()][0]
             raise ValueError(f"The table would have two columns named {clash!r}; rename the feature or the column.")
         return frame
-
-    def _names_of_rows(self) -> pd.DataFrame:
-        positions = np.arange(self._offsets[-1]) - np.repeat(self._offsets[:-1], self.sizes)
-        instance = positions if self.instance_ids is None else self.instance_ids
-        return pd.DataFrame({"bag": np.repeat(self.ids, self.sizes), "instance": instance})
 
     def describe(self, y: ArrayLike | None = None) -> pd.DataFrame:
         """Counts of bags, instances and missing values, and the bags' sizes: per class if `y` is given, and in all."""
@@ -300,7 +339,8 @@ class Bags:
         ]
         if self.covariates is not None:
             parts.append(f"covariates {preview(self.covariates.columns)}")
-        parts += ["on disk"] * self.on_disk
+        parts += [] if self.groups is None else [_count(len(pd.unique(self.groups)), "group")]
+        parts += ["with coordinates"] * (self.coordinates is not None) + ["on disk"] * self.on_disk
         return f"Bags({', '.join(parts)})"
 
     def _repr_html_(self) -> str:

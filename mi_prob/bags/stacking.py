@@ -49,7 +49,13 @@ def _caution_of_padding(cube: np.ndarray) -> None:
                 )
 
 
+def refuse_anndata(given: Any) -> None:
+    if type(given).__name__ == "AnnData":
+        raise ValueError("Got an AnnData object; make bags of it with mi_prob.from_anndata(adata, bag=..., label=...).")
+
+
 def _list_of_bags(bags: Any) -> list[Any]:
+    refuse_anndata(bags)
     if isinstance(bags, pd.DataFrame):
         raise ValueError(
             "Got one DataFrame where a list of bags is expected. If a column names each row's bag, use "

@@ -1,4 +1,4 @@
-"""Instances that stay on disk, one file per bag, and are read a few bags at a time."""
+"""Instances that stay on disk, in one or more files per bag, and are read a few bags at a time."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ class StoredRows:
 
     files: tuple[str, ...]
     sizes: np.ndarray
+    """Of the files."""
     n_columns: int
     is_float32: bool
     dataset: str | None
@@ -74,8 +75,11 @@ class StoredRows:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-    def select(self, bags: np.ndarray) -> StoredRows:
-        return replace(self, files=tuple(self.files[bag] for bag in bags), sizes=self.sizes[bags])
+    def select(self, offsets: np.ndarray, sizes: np.ndarray) -> StoredRows:
+        """The bags that begin at these rows."""
+        first, stop = (np.searchsorted(self._ends, rows, side="right") for rows in (offsets, offsets + sizes))
+        chosen = rows_of(first, stop - first)
+        return replace(self, files=tuple(self.files[file] for file in chosen), sizes=self.sizes[chosen])
 
     def _read(self, bag: int) -> np.ndarray:
         """The latest bag is kept, since blocks of rows ask for it many times in a row."""
@@ -94,7 +98,8 @@ class StoredRows:
 
 def select_bags(matrix: Any, offsets: np.ndarray, sizes: np.ndarray, bags: np.ndarray) -> Any:
     """These bags' rows. What is on disk stays there."""
-    return matrix.select(bags) if isinstance(matrix, StoredRows) else matrix[rows_of(offsets[bags], sizes[bags])]
+    spans = offsets[bags], sizes[bags]
+    return matrix.select(*spans) if isinstance(matrix, StoredRows) else matrix[rows_of(*spans)]
 
 
 def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -128,14 +128,11 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         bags = as_bags(bags)
         values = self.transformer_.transform(self._instances(bags))
         has_names = hasattr(self.transformer_, "get_feature_names_out") and not _has_nameless_step(self.transformer_)
-        return Bags.from_flat(
-            values.toarray() if sparse.issparse(values) else values,
-            bags.sizes,
-            ids=bags.ids if bags.has_ids else None,
-            feature_names=list(self.get_feature_names_out()) if has_names else None,
-            instance_ids=bags.instance_ids,
-            covariates=None if bags.covariates is None else bags.covariates.reset_index(drop=True),
-        )
+        names = list(self.get_feature_names_out()) if has_names else None
+        plain = Bags.from_flat(values.toarray() if sparse.issparse(values) else values, bags.sizes, feature_names=names)
+        transformed = bags._with_instances(plain.instances, plain.feature_names if plain.has_feature_names else None)
+        transformed.levels = plain.levels
+        return transformed
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the transformed features."""

@@ -17,6 +17,8 @@ SIMULATORS = (
     "semi_mi",
     "two_level",
     "two_level_simple",
+    "cells",
+    "slides",
 )
 POOLINGS = ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
 OF_SCORES = ("mean", "sum", "max", "learned")

@@ -11,6 +11,7 @@ import mi_prob as mi
 from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
+from mi_prob.bags.places import name_rows
 from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, family_of, make_models, plain_name
 from mi_prob.cli.data import add_implied_covariates, check_new_file, load, load_grouped, model_settings, need_labels
 from mi_prob.cli.like_training import load_like, remember
@@ -110,7 +111,7 @@ def _survival(model: Any, bags: Any, options: Namespace) -> dict[str, np.ndarray
 
 
 def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
-    columns = dict(bags._names_of_rows().items())
+    columns = dict(name_rows(bags).items())
     if fitted_outcome(model).labels_instances:
         columns["prediction"] = np.concatenate(model.predict(bags))
     scores = np.concatenate(model.predict_instances(bags))

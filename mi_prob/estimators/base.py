@@ -20,6 +20,7 @@ from mi_prob._support.checks import check_count, check_names, check_probability,
 from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, part_of, progress_bar, silent
 from mi_prob.bags import Bags, as_bags
+from mi_prob.bags.places import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import readings
 from mi_prob.estimators.explanation import Explanation, Question
@@ -85,6 +86,10 @@ class BagEstimator(BaseEstimator):
         """Needed if the estimator has `predict_instances`."""
         raise NotImplementedError
 
+    def _scores_stand_alone(self) -> bool:
+        """Whether an instance's score says how much it marks a class, whatever bag it is in."""
+        return False
+
     def _prior(self, training: Training, count: int, seed: int) -> Any:
         """A state with draws from the prior, for bags without labels."""
         raise NotImplementedError
@@ -102,7 +107,7 @@ class BagEstimator(BaseEstimator):
         """Fit to `bags` (a `Bags`, or a list of 2-D arrays or DataFrames) and their labels.
 
         A `sample_weight` of 2 is the same as giving the bag twice, apart from any random draws. `groups` keeps related
-        bags together in any cross-validation inside the fit.
+        bags together in any cross-validation inside the fit; it may name a column, and defaults to `bags.groups`.
         """
         training = self._read(bags, y, groups)
         fold = training.fold(check_weights(sample_weight, training.bags))
@@ -254,7 +259,7 @@ class BagEstimator(BaseEstimator):
     def explain(
         self, bags: Any, *, label: Any = None, baseline: float | None = None, prob: float = 0.9
     ) -> pd.DataFrame:
-        """One row per instance: its `bag`, its id `instance`, its `score`, and its `contribution` to the prediction.
+        """One row per instance: its `bag`, its id `instance`, any coordinates, its `score` and its `contribution`.
 
         Both are log-odds of `pos_label_`, or with more than two classes of `label` against the others. For a measured
         label they are in its units, and for the other outcomes on the scale of the coefficients. A bag's contributions
@@ -269,7 +274,7 @@ class BagEstimator(BaseEstimator):
         if baseline is not None and not (isinstance(baseline, Real) and np.isfinite(baseline)):
             raise ValueError(f"baseline must be a finite number on the scale of the scores; got {baseline!r}.")
         found = self._explain(bags, data, Question(self._outcome.scored(label)[1], baseline, prob))
-        table = bags._names_of_rows().assign(**found.columns)
+        table = name_rows(bags).assign(**found.columns)
         table.attrs["baseline"] = float(found.baseline)
         if self._outcome.has_probabilities and hasattr(self, "pos_label_"):
             table.attrs["label"] = self.pos_label_ if label is None else label

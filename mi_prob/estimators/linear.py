@@ -123,6 +123,9 @@ class LinearModel(LabelModel):
     def _is_auto(self) -> bool:
         return isinstance(self._ridge(), str) and self._ridge() == "auto"
 
+    def _scores_stand_alone(self) -> bool:
+        return self._rule()._gate_ridge is None
+
     def _tunes_ridge(self) -> bool:
         return self.prior is None and self._is_auto() and self._rule()._reads_features
 

@@ -14,7 +14,7 @@ from scipy.special import logsumexp
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.mixture import GaussianMixture
 
-from mi_prob._support.parallel import ONE_AT_A_TIME
+from mi_prob._support.cautions import ONE_AT_A_TIME
 from mi_prob.inference.calls import Call
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.density import map_in_lanes

@@ -1,7 +1,8 @@
 """Bags from files and DataFrames, and back."""
 
+from mi_prob.io.annotated import from_anndata
 from mi_prob.io.files import read_bags, write_bags
 from mi_prob.io.frames import from_frame
 from mi_prob.io.images import from_images
 
-__all__ = ["from_frame", "from_images", "read_bags", "write_bags"]
+__all__ = ["from_anndata", "from_frame", "from_images", "read_bags", "write_bags"]

@@ -34,8 +34,9 @@ def interpret(table: pd.DataFrame, roles: Roles, decimal: str | None, parsed_tex
 
     `parsed_text` says that the numeric columns were parsed from text, and so with a decimal mark too.
     """
-    changed = {name: clean_text(table[name]) for name in (roles.bag, roles.instance_id) if name is not None}
-    valued = [name for name in (roles.label, roles.event, *roles.covariates, *roles.features) if name is not None]
+    changed = {name: clean_text(table[name]) for name in roles.names}
+    valued = [name for name in (roles.label, roles.event) if name is not None]
+    valued += [*roles.covariates, *roles.features, *roles.coordinates]
     texts = {name: clean_text(table[name]) for name in valued if table[name].dtype.kind not in "biuf"}
     texts = {name: text.mask(text.isin(MISSING)) for name, text in texts.items()}
     if decimal is None:

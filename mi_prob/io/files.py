@@ -12,16 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count
 from mi_prob._support.per_bag import check_one_per_bag, has_several_per_bag, looks_measured, stated_order, with_order
 from mi_prob._support.times import as_time_table, check_times
 from mi_prob.bags import Bags, as_bags
+from mi_prob.io.annotated import read_h5ad, write_h5ad
 from mi_prob.io.arff import read_arff
 from mi_prob.io.arff_writer import format_arff
 from mi_prob.io.folders import read_folder
 from mi_prob.io.frames import ALL_OTHERS, Column, Columns
+from mi_prob.io.joining import read_joined
 from mi_prob.io.matlab import read_matlab
-from mi_prob.io.paths import as_path, writing
+from mi_prob.io.paths import as_path, replacing, writing
 from mi_prob.io.table_writer import write_table
 from mi_prob.io.tables import open_text, read_delimited, read_parquet
 from mi_prob.io.workbooks import read_workbook
@@ -47,16 +50,21 @@ def read_bags(
     labels: str | os.PathLike[str] | None = None,
     dataset: str | None = None,
     in_memory: bool | None = None,
+    skip_empty: bool = False,
+    features: str | None = None,
+    groups: Column | None = None,
+    coordinates: Columns = None,
+    slide: Column | None = None,
 ) -> tuple[Bags, Any]:
     """Read bags from a file or a folder. Returns the bags and their labels, or None if there are none.
 
-    `.arff` is read as ARFF, `.parquet` as Parquet, `.xlsx` as a workbook, `.mat` as MATLAB variables and anything else
-    as delimited text. ARFF and text may be gzipped (`.gz`). A table has one row per instance. A folder has one `.npy`
-    or `.h5` file per bag, named by its id, and the options for tables then apply to its table of labels.
+    The name's ending gives the format: `.arff`, `.h5ad` for AnnData, `.parquet`, `.xlsx`, `.mat` for MATLAB, and
+    anything else for delimited text. ARFF and text may be gzipped (`.gz`). A table has one row per instance. A folder
+    has one `.npy` or `.h5` file per bag, named by its id, and the options for tables then apply to its table of labels.
 
     Parameters
     ----------
-    bag, label, event, instance_id, covariates, drop, nominal : columns, by name or position
+    bag, label, event, instance_id, covariates, drop, nominal, groups, coordinates : columns, by name or position
         As in `from_frame`. Relational ARFF needs none: its first attribute is the bag id, its last the label, and any
         other outside the bag a covariate. In a MATLAB file, `bag`, `label` and `event` name variables.
     instance_labels : as in `from_frame`
@@ -66,13 +74,18 @@ def read_bags(
     encoding : of a text file
     skip_rows : how many lines to pass over at the top, such as a title
     sheet : name or position of the sheet, if the workbook has several
-    labels : for a folder, a table with a row per bag; default labels.csv in the folder, if there is one
+    labels : a table with a row per bag, which selects the bags and has their labels, covariates and groups
+        For a folder, the default is its labels.csv, if it has one.
     dataset : the matrix's name in a MATLAB file or in each HDF5 file; default "features", or the only matrix
     in_memory : whether to load a folder's bags or leave them on disk; by default they are loaded up to 2 GiB
+    skip_empty : whether to leave out a folder's files that have no instances, with a warning that names them
+    features : the matrix of an `.h5ad` file, as in `from_anndata`; no other is read
+    slide : where a bag has several slides, the column that names them; in a folder's table it names the files
     """
     path = as_path(path, " For a DataFrame, use from_frame.")
     columns = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
     columns |= {"event": event, "nominal": nominal, "instance_labels": instance_labels}
+    columns |= {"groups": groups, "coordinates": coordinates, "slide": slide}
     if not isinstance(header, bool):
         raise ValueError(f"header must be True or False; got {header!r}. For a header further down, use skip_rows=.")
     try:
@@ -85,20 +98,25 @@ def read_bags(
     if sep is not None and len(sep) != 1:
         raise ValueError(f"sep must be one character; got {sep!r}.")
     table: dict[str, Any] = {"header": header, "decimal": decimal, "skip_rows": skip_rows}
-    read = partial(_read_file, table=table, sep=sep, encoding=encoding, sheet=sheet, dataset=dataset)
-    if not path.is_dir():
-        if labels is not None or (dataset is not None and _format_of(path) != ".mat") or in_memory is False:
-            raise ValueError(f"labels=, dataset= and in_memory=False are for a folder, which {path} is not.")
-        return read(path, columns)
-    if instance_labels or instance_id is not None or drop:
-        raise ValueError(
-            "A folder's table has one row per bag, and only its bag=, label=, event= and covariates= are read."
-        )
-    of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": []})
+    if features is not None and _format_of(path) != ".h5ad":
+        raise ValueError(f"features= chooses a matrix of an .h5ad file, which {path} is not.")
+    read = partial(_read_file, table=table, sep=sep, encoding=encoding, sheet=sheet, dataset=features or dataset)
     table_path = None if labels is None else as_path(labels)
-    names_columns = any(np.size(each) for each in (label, event, covariates) if each is not None)
+    if not path.is_dir():
+        if (dataset is not None and _format_of(path) != ".mat") or in_memory is False:
+            raise ValueError(f"dataset= and in_memory=False are for a folder, which {path} is not.")
+        return read(path, columns) if table_path is None else read_joined(path, table_path, columns, read)
+    if instance_labels or drop or coordinates:
+        raise ValueError(
+            "A folder's table has one row per bag or slide, and only its bag=, slide=, label=, event=, covariates= and "
+            "groups= are read."
+        )
+    slide = instance_id if slide is None else slide
+    of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": [], "slide": slide})
+    names_columns = any(np.size(each) for each in (label, event, covariates, groups, slide) if each is not None)
     needs_table = None if label is None and not names_columns else names_columns
-    return read_folder(path, table_path, of_table, dataset, in_memory, needs_table)
+    settings: Any = {"dataset": dataset, "in_memory": in_memory, "skip_empty": skip_empty}
+    return read_folder(path, table_path, of_table, needs_table=needs_table, **settings)
 
 
 def _read_file(
@@ -113,11 +131,13 @@ def _read_file(
                 return read_parquet(path, columns)
             case ".xlsx" | ".xlsm":
                 return read_workbook(path, columns, sheet=sheet, **table)
+            case ".h5ad":
+                return read_h5ad(path, columns, dataset)
             case ".mat":
                 return read_matlab(path, columns, dataset)
             case ".xls" | ".ods" | ".json" | ".npy" | ".npz" | ".h5" | ".zip" as suffix:
                 raise ValueError(
-                    f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet, xlsx, mat or a folder of arrays."
+                    f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet, xlsx, mat, h5ad or a folder."
                 )
             case _:
                 return read_delimited(path, columns, sep=sep, encoding=encoding, **table)
@@ -135,7 +155,7 @@ def _read_file(
 def write_bags(
     path: str | os.PathLike[str], bags: Any, y: ArrayLike | None = None, *, numeric_label: bool | None = None
 ) -> None:
-    """Write bags, and their labels if given, as `.arff`, `.csv`, `.tsv` (each also with `.gz`) or `.parquet`.
+    """Write bags and any labels as `.arff`, `.csv`, `.tsv` (each also with `.gz`), `.parquet` or `.h5ad`.
 
     A table gets the columns of `Bags.to_frame` and `label`, and also takes one array of labels per bag. In CSV and TSV,
     text that a spreadsheet would run as a formula gets an apostrophe in front, which `read_bags` takes off again. An
@@ -149,11 +169,19 @@ def write_bags(
     """
     path, bags = as_path(path), as_bags(bags)
     separators = {".csv": ",", ".tsv": "\t", ".parquet": None}
-    if (suffix := _format_of(path)) not in (".arff", *separators):
-        raise ValueError(f"Cannot write {path.name}: the name must end in .arff, .csv, .tsv or .parquet.")
+    if (suffix := _format_of(path)) not in (".arff", ".h5ad", *separators):
+        raise ValueError(f"Cannot write {path.name}: the name must end in .arff, .csv, .tsv, .parquet or .h5ad.")
     labels = _label_columns(bags, y)
     if suffix == ".arff" and any(map(has_several_per_bag, labels.values())):
         raise ValueError("Relational ARFF holds one label per bag. Write labelled instances as .csv or .parquet.")
+    if suffix == ".arff" and (bags.coordinates is not None or bags.groups is not None or bags.slides is not None):
+        caution(
+            "ARFF has no place for coordinates, slides or groups, so they are left out. The other formats keep them."
+        )
+    if suffix == ".h5ad":
+        with replacing(path) as draft:
+            write_h5ad(draft, bags, labels)
+        return
     with writing(path, is_text=suffix != ".parquet") as file:
         if suffix in separators:
             write_table(file, bags, labels, separators[suffix])

@@ -18,15 +18,19 @@ from mi_prob._support.per_bag import looks_measured, one_array_per_bag, stated_o
 from mi_prob._support.times import time_table
 from mi_prob.bags import Bags
 from mi_prob.bags.columns import caution_of_spellings_in, columns_to_matrix, locate
+from mi_prob.bags.container import GROUP_COLUMN
+from mi_prob.bags.places import COORDINATE_COLUMNS
+from mi_prob.bags.stacking import refuse_anndata
 
 Column = str | int
 Columns = Column | Sequence[Column] | None
 
-# As `drop`: a table of bags has no features, and its columns without a role are not read.
+# As `drop`: a table of bags has no features, and its columns without a role are kept aside.
 ALL_OTHERS: Any = object()
 
 USUAL_NAMES = {"bag": ("bag", "bag_id"), "label": ("label", "class"), "instance_id": ("instance", "instance_id")}
-_SINGLE = (*USUAL_NAMES, "event")
+_SINGLE = (*USUAL_NAMES, "event", "groups", "slide")
+_MOST_LISTED = 50
 _EVENT_NAMES = ("event", "status", "censored", "censorship")
 
 
@@ -45,6 +49,16 @@ class Roles:
     """All of them, in order."""
     event: Hashable | None = None
     """With it, the label is a time."""
+    groups: Hashable | None = None
+    slide: Hashable | None = None
+    coordinates: Sequence[Hashable] = ()
+    kept_aside: Sequence[Hashable] = ()
+
+    @property
+    def names(self) -> list[Hashable]:
+        """The columns that stay as they are written."""
+        single = (self.bag, self.instance_id, self.groups, self.slide)
+        return [name for name in (*single, *self.kept_aside) if name is not None and name not in self.covariates]
 
     def with_covariates(self, names: Collection[Hashable]) -> Roles:
         """Those of `names` that have no other role are covariates, as their file says."""
@@ -64,6 +78,9 @@ def from_frame(
     drop: Columns = None,
     nominal: Columns = None,
     instance_labels: bool = False,
+    groups: Column | None = None,
+    coordinates: Columns = None,
+    slide: Column | None = None,
 ) -> tuple[Bags, Any]:
     """Make bags from a DataFrame with one row per instance. Returns the bags and their labels, or None.
 
@@ -82,6 +99,9 @@ def from_frame(
     drop : columns to leave out
     nominal : columns to take as categories whatever they hold
     instance_labels : whether each instance has a label of its own; the labels are then one array per bag
+    groups : the column that says which bags belong together, such as a patient's; it may also be a covariate
+    coordinates : one to three columns that say where each instance lies
+    slide : the column that names each instance's slide or image, where a bag has several
 
     Examples
     --------
@@ -90,13 +110,15 @@ def from_frame(
     >>> bags.ids.tolist(), bags.sizes.tolist(), y.tolist()
     (['b', 'a'], [2, 1], [1, 0])
     """
+    refuse_anndata(frame)
     if not isinstance(frame := as_pandas(frame), pd.DataFrame):
         raise ValueError(f"from_frame takes a DataFrame of pandas, Polars or Arrow; got {type(frame).__name__}.")
     wanted = USUAL_NAMES["bag"] if bag is None else [bag] if isinstance(bag, str) else []
     if in_index := [name for name in wanted if name in frame.index.names and name not in frame.columns]:
         frame = frame.reset_index(in_index[0])
     given: Any = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
-    roles = assign_roles(list(frame.columns), **given, event=event, nominal=nominal, instance_labels=instance_labels)
+    given |= {"event": event, "nominal": nominal, "groups": groups, "coordinates": coordinates, "slide": slide}
+    roles = assign_roles(list(frame.columns), **given, instance_labels=instance_labels)
     return group_rows(frame, roles.with_covariates(frame.attrs.get("covariates", ())))
 
 
@@ -111,17 +133,21 @@ def assign_roles(
     drop: Columns,
     nominal: Columns,
     instance_labels: bool,
+    groups: Column | None,
+    coordinates: Columns,
+    slide: Column | None,
 ) -> Roles:
+    further: dict[str, Any] = {"event": event, "groups": groups, "coordinates": coordinates, "slide": slide}
     if callable(drop):
-        # The command's way to choose the roles once the columns are known.
+        # The way to choose the roles once the columns are known.
         given = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "nominal": nominal}
-        return assign_roles(names, **drop(names, given | {"event": event}), instance_labels=instance_labels)
+        return assign_roles(names, **drop(names, given | further), instance_labels=instance_labels)
     if repeated := [name for name, count in pd.Series(names, dtype=object).value_counts().items() if count > 1]:
         raise ValueError(f"Column names must differ; repeated: {preview(repeated)}.")
     if event is not None and instance_labels:
         raise ValueError("A survival time belongs to a bag, so event= does not go with instance_labels=True.")
     label = "time" if label is None and event is not None else label
-    asked = {"bag": bag, "label": label, "event": event, "instance_id": instance_id, "covariates": covariates}
+    asked = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, **further}
     asked["drop"] = None if drop is ALL_OTHERS else drop
     chosen = {option: find_columns(names, wanted, option) for option, wanted in asked.items()}
     taken: dict[Hashable, str] = {}
@@ -129,24 +155,41 @@ def assign_roles(
         if option in _SINGLE and len(columns) > 1:
             raise ValueError(f"{option} takes one column; got {preview(columns)}.")
         for name in columns:
-            if taken.setdefault(name, option) != option:
+            if option != "groups" and taken.setdefault(name, option) != option:
                 raise ValueError(f"Column {name!r} is given both as {taken[name]} and as {option}.")
+    taken = dict.fromkeys(chosen["groups"], "groups") | taken
+    for option, written in _as_written_by_us(names).items():
+        if asked[option] is None:
+            chosen[option] = [name for name in written if name not in taken]
+            taken.update(dict.fromkeys(chosen[option], option))
     for option, usual in USUAL_NAMES.items():
         if asked[option] is None:
-            chosen[option] = [name for name in names if str(name).lower() in usual and name not in taken]
+            chosen[option] = [name for name in names if str(name).lower() in usual]
+            chosen[option] = [name for name in chosen[option] if taken.get(name, "groups") == "groups"]
             if len(chosen[option]) > 1:
                 raise ValueError(
                     f"Columns {preview(chosen[option])} could each be the {option}; choose with {option}=."
                 )
             taken.update(dict.fromkeys(chosen[option], option))
     if not chosen["bag"]:
-        raise MissingColumnError(f"Name the column of bag ids with bag=. The columns are {preview(names)}.")
+        raise MissingColumnError(f"Name the column of bag ids with bag=. The columns are {_listed(names)}.")
     features = [name for name in names if name not in taken and drop is not ALL_OTHERS]
     if not features and drop is not ALL_OTHERS:
         raise ValueError(f"No column is left for features among {preview(names)}.")
     single: Any = {option: next(iter(chosen[option]), None) for option in _SINGLE}
     lists: Any = {"covariates": chosen["covariates"], "nominal": find_columns(names, nominal, "nominal")}
+    lists["coordinates"] = chosen["coordinates"]
+    lists["kept_aside"] = [name for name in names if name not in taken and drop is ALL_OTHERS]
     return Roles(**single, **lists, features=features, instance_labels=instance_labels, columns=names)
+
+
+def _as_written_by_us(names: list[Any]) -> dict[str, list[str]]:
+    """`Bags.to_frame` begins with these, and none of them may come back as a feature."""
+    if names[:2] != ["bag", "instance"]:
+        return {}
+    coordinates = [name for name in COORDINATE_COLUMNS if name in names[2:6]]
+    slide = ["slide"] if coordinates and names[2] == "slide" else []
+    return {"coordinates": coordinates, "slide": slide, "groups": [GROUP_COLUMN] * (GROUP_COLUMN in names[2:7])}
 
 
 class NameOrPosition(str):
@@ -174,8 +217,13 @@ def find_columns(names: list[Any], wanted: Columns, option: str) -> list[Hashabl
         elif isinstance(column, int | np.integer) and -len(names) <= column < len(names):
             found.append(names[column])
         else:
-            raise MissingColumnError(f"There is no column {column!r} for {option}=. The columns are {preview(names)}.")
+            raise MissingColumnError(f"There is no column {column!r} for {option}=. The columns are {_listed(names)}.")
     return list(dict.fromkeys(found))
+
+
+def _listed(names: list[Any]) -> str:
+    """A short table has few features, or none, and any of its columns may be the one that was meant."""
+    return preview(names, _MOST_LISTED if len(names) <= _MOST_LISTED else 8)
 
 
 def group_rows(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray | None = None) -> tuple[Bags, Any]:
@@ -204,7 +252,11 @@ def group_rows(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray | None 
         levels=levels,
         instance_ids=None if roles.instance_id is None else frame[roles.instance_id].to_numpy()[order],
         covariates=covariates or None,
+        coordinates=_coordinates(frame[list(roles.coordinates)])[order] if roles.coordinates else None,
+        slides=None if roles.slide is None else frame[roles.slide].to_numpy()[order],
+        groups=None if roles.groups is None else _groups_in(frame[roles.groups], bag_of_row, ids),
     )
+    bags._other_columns = _constant_in_bags(frame[[*roles.kept_aside, *{roles.bag, roles.groups} - {None}]], bag_of_row)
     # Positions are not names: a file without a header may hold its features at other positions than the next one.
     bags.has_feature_names = not all(isinstance(name, int | np.integer) for name in roles.features)
     bags._roles = roles
@@ -225,6 +277,24 @@ def group_rows(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray | None 
     if looks_measured(np.asarray(labels)):
         _caution_of_an_event(frame, roles, bag_of_row)
     return bags, labels
+
+
+def _coordinates(columns: pd.DataFrame) -> np.ndarray:
+    if others := [name for name, kind in columns.dtypes.items() if kind.kind not in "iuf"]:
+        raise ValueError(f"Coordinates must be numbers, but {preview(others)} holds other values.")
+    are_whole = all(kind.kind != "f" for kind in columns.dtypes) and columns.notna().all(axis=None)
+    return columns.to_numpy(int) if are_whole else columns.to_numpy(float, na_value=np.nan)
+
+
+def _constant_in_bags(columns: pd.DataFrame, bag_of_row: np.ndarray) -> pd.DataFrame:
+    # Lists and the like cannot be compared.
+    plain = [name for name, own in columns.items() if pd.api.types.infer_dtype(own) not in ("mixed", "unknown-array")]
+    grouped = columns[plain].groupby(bag_of_row)
+    return grouped.first().loc[:, grouped.nunique().max() == 1]
+
+
+def _groups_in(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    return _one_value_per_bag(column, bag_of_row, ids, " A bag cannot be in more than one group.").to_numpy()
 
 
 def _labels_in(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray, advice: str = "") -> Any:

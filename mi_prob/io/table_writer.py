@@ -8,6 +8,7 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
+from mi_prob.bags.container import GROUP_COLUMN
 from mi_prob.io.cells import MISSING, escape_formula
 from mi_prob.io.tables import require
 
@@ -18,12 +19,17 @@ def write_table(file: Any, bags: Bags, labels: dict[str, Any], sep: str | None) 
     if ids.has_duplicates:
         raise ValueError(f"Bags that share an id would merge in a table: {preview(ids[ids.duplicated()].unique())}.")
     frame = bags.to_frame(**labels)
+    if bags.slides is not None and bags.coordinates is None:
+        # A reader would take this column for a feature.
+        frame["instance"] = frame.pop("slide").astype(str) + "/" + frame["instance"].astype(str)
     if sep is None:
         require("pyarrow", "parquet")
         frame.attrs["covariates"] = [] if bags.covariates is None else list(bags.covariates.columns)
         frame.to_parquet(file, index=False)
         return
-    for name, column in frame.iloc[:, 2:].select_dtypes(exclude=["number", "bool"]).items():
+    for name, column in (
+        frame.iloc[:, 2:].drop(columns=GROUP_COLUMN, errors="ignore").select_dtypes(exclude=["number", "bool"]).items()
+    ):
         if lost := [text for text in column.unique() if isinstance(text, str) and text.strip() in MISSING]:
             caution(f"Column {name!r} holds {preview(lost)}, which will be read as missing. ARFF and Parquet keep it.")
     write_delimited(frame, file, sep)

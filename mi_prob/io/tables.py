@@ -57,7 +57,7 @@ def read_delimited(
             file.readline()
         wanted = set(records)
         # Ids stay as written, labels have rules of their own, and dropped columns need no parsing.
-        numeric = {*roles.features, *roles.covariates} - set(roles.nominal)
+        numeric = {*roles.features, *roles.covariates, *roles.coordinates} - set(roles.nominal)
         positions = range(len(names))
         table = pd.read_csv(
             file,

@@ -117,6 +117,15 @@ class Outcome:
         values = np.eye(self.shape[0])[y] if self.shape else y
         return values - np.average(values, axis=0, weights=weights)
 
+    def as_numbers(self, y: np.ndarray) -> np.ndarray:
+        """(bags, columns), for tests of association: what a bag with a higher score has more of, on average."""
+        return self.residuals(y, np.ones(len(y))).reshape(len(y), -1)
+
+    def is_positive(self, y: np.ndarray, label: Any = None) -> np.ndarray:
+        """The bags in which to look for the instances that raise the score that `label` chooses."""
+        values = self.as_numbers(y)
+        return (values - values.mean(axis=0))[:, 0] > 0
+
     @property
     def reserved(self) -> tuple[str, ...]:
         """The covariates that `further_data` reads, and that get no coefficient."""

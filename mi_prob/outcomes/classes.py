@@ -286,6 +286,9 @@ class SeveralClasses(Classes):
         shared = params.keys() & {"intercept", "coef", "quadratic_coef", "covariate_coef", "group_effect"}
         return params | {name: params[name] - params[name].mean(axis=1, keepdims=True) for name in shared}
 
+    def is_positive(self, y: np.ndarray, label: Any = None) -> np.ndarray:
+        return y == self.codes[self.scored(label)[1]] if self.shape else super().is_positive(y)
+
     def check_scorer(self, scorer: Any) -> None:
         if scorer in _SCORERS_OF_TWO:
             instead = "roc_auc_ovr" if scorer == "roc_auc" else f"{scorer}_macro"

@@ -105,6 +105,10 @@ class Poisson(ScoredOnALink, Outcome):
     def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return y[:, 0] - y[:, 1] * np.divide(*weights @ y)
 
+    def as_numbers(self, y: np.ndarray) -> np.ndarray:
+        """The rate, whose mean does not depend on the exposure under any effect of the covariates."""
+        return y[:, :1] / y[:, 1:]
+
     def _log_mean(self, predictor: Array, batch: Batch) -> Array:
         return predictor + batch.learned["level"] + jnp.log(batch.per_bag(self.role))
 

@@ -52,6 +52,12 @@ class InstanceClasses(Classes):
             )
         return weights
 
+    def as_numbers(self, y: np.ndarray) -> np.ndarray:
+        return np.array([[codes.mean()] for codes in y])
+
+    def is_positive(self, y: np.ndarray, label: Any = None) -> np.ndarray:
+        return self.as_numbers(y)[:, 0] > 0
+
     def observations(self, layout: Layout, y: np.ndarray) -> np.ndarray:
         return layout.pad_rows(np.concatenate(list(y)))
 

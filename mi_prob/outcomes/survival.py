@@ -84,6 +84,12 @@ class Survival(ScoredOnALink, Outcome):
         """Under a constant hazard."""
         return y[:, 1] - y[:, 0] / np.divide(*weights @ y)
 
+    def as_numbers(self, y: np.ndarray) -> np.ndarray:
+        """The scores of the log-rank test: the event less Nelson and Aalen's cumulative hazard."""
+        _, places, counts = np.unique(y[:, 0], return_inverse=True, return_counts=True)
+        hazards = np.bincount(places, y[:, 1]) / counts[::-1].cumsum()[::-1]
+        return (y[:, 1] - hazards.cumsum()[places])[:, None]
+
     def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
         log_shape = numpyro.sample("log_shape", dist.Normal(0.0, LOG_SHAPE_PRIOR_SD))
         changes = numpyro.sample("shape_changes", dist.Normal(0.0, SHAPE_CHANGE_PRIOR_SD).expand([N_KNOTS]).to_event(1))

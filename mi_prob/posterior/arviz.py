@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mi_prob._support.parallel import ONE_AT_A_TIME
+from mi_prob._support.cautions import ONE_AT_A_TIME
 
 Groups = Mapping[str, Mapping[str, np.ndarray]]
 

@@ -10,8 +10,8 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 from threadpoolctl import threadpool_limits
 
+from mi_prob._support.cautions import ONE_AT_A_TIME
 from mi_prob._support.checks import check_count, check_positive, preview
-from mi_prob._support.parallel import ONE_AT_A_TIME
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.explaining import Draws, bag_scores, instance_scores

@@ -7,9 +7,8 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from mi_prob._support.parallel import ONE_AT_A_TIME
+from mi_prob._support.parallel import one_thread
 from mi_prob.batch import Dataset
 from mi_prob.prototypes import pooled
 from mi_prob.prototypes.pooled import MAXIMUM, MEAN, MINIMUM, ROOT_OF_MEAN, Part
@@ -28,6 +27,13 @@ class Description(NamedTuple):
     parts: tuple[Part, ...]
     regression: Callable[[np.ndarray, Targets], Any]
     is_standardised: bool = False
+
+    def factors(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if not self.is_standardised:
+            return np.ones(rows.shape[1])
+        spread = np.sqrt(weights @ (rows - weights @ rows / len(rows)) ** 2 / len(rows))
+        # A value that hardly varies in training would otherwise be enormous in a new bag.
+        return 1 / np.hypot(spread, _LEAST_SHARE_OF_SPREAD * spread.mean() + 1e-6)
 
 
 def _in(space: str, power: int) -> dict[str, Description]:
@@ -81,16 +87,12 @@ class Described(NamedTuple):
         cls, names: Sequence[str], cases: Cases, values: np.ndarray, references: np.ndarray, most: int, seed: int
     ) -> tuple[Described, dict[str, np.ndarray]]:
         """`references` has each score's weights of the cases. Also returns the members' held-out scores."""
-        count = min(most, max(_FEWEST_PROTOTYPES, _MOST_CELLS // len(cases.bags)))
-        sample = cases.sample(max(_SAMPLE, count), np.random.default_rng([seed, 1]))
         targets, members, held_out = Targets(values, cases.weights, cases.blocks), {}, {}
-        # On matrices this small, threads gain little, and on a busy machine they cost ten times the work.
-        with ONE_AT_A_TIME, threadpool_limits(1):
-            viewer = Viewer.of(*sample, cases.fold.features, count, seed)
-            described = _describe(viewer, names, cases.training.data)
+        with one_thread():
+            viewer, described = describe_cases(names, cases, most, seed)
             for name in names:
                 rows, own = described.pop(name)[cases.bags], DESCRIPTIONS[name]
-                factors = _factors(rows, cases.weights) if own.is_standardised else np.ones(rows.shape[1])
+                factors = own.factors(rows, cases.weights)
                 predictor, held_out[name] = own.regression(rows * factors, targets)
                 members[name] = Member(factors, predictor, references @ rows)
         return cls(viewer, members), held_out
@@ -139,6 +141,14 @@ class Described(NamedTuple):
         return cls(Viewer(**saved["viewer"]), {name: member(**own) for name, own in saved["members"].items()})
 
 
+def describe_cases(names: Sequence[str], cases: Cases, most: int, seed: int) -> tuple[Viewer, dict[str, np.ndarray]]:
+    """Each description of all the training bags. The labels play no part."""
+    count = min(most, max(_FEWEST_PROTOTYPES, _MOST_CELLS // len(cases.bags)))
+    sample = cases.sample(max(_SAMPLE, count), np.random.default_rng([seed, 1]))
+    viewer = Viewer.of(*sample, cases.fold.features, count, seed)
+    return viewer, _describe(viewer, names, cases.training.data)
+
+
 def _views(viewer: Viewer, names: Sequence[str]) -> tuple[pooled.Views, list[Part]]:
     parts = [part for name in names for part in DESCRIPTIONS[name].parts]
     return partial(viewer.views, {part.view for part in parts}), parts
@@ -147,9 +157,3 @@ def _views(viewer: Viewer, names: Sequence[str]) -> tuple[pooled.Views, list[Par
 def _describe(viewer: Viewer, names: Sequence[str], data: Dataset) -> dict[str, np.ndarray]:
     found = pooled.describe(*_views(viewer, names), data)
     return {name: np.hstack([found.pop(0) for _ in DESCRIPTIONS[name].parts]) for name in names}
-
-
-def _factors(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    spread = np.sqrt(weights @ (rows - weights @ rows / len(rows)) ** 2 / len(rows))
-    # A value that hardly varies in training would otherwise be enormous in a new bag.
-    return 1 / np.hypot(spread, _LEAST_SHARE_OF_SPREAD * spread.mean() + 1e-6)

@@ -66,7 +66,7 @@ def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
     values, weights, blocks = targets
     centre, root = weights @ rows / len(rows), np.sqrt(weights)[:, None]
     scaled = root * (rows - centre)
-    basis, variances = _principal_components(scaled)
+    basis, variances = principal_components(scaled)
     unit = variances.sum() / len(rows) or 1.0
     along = basis.T @ (root * values)
     shrunk = variances / (variances + unit * _RIDGES[:, None])
@@ -120,7 +120,7 @@ def one_of(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
     return Linear(np.transpose(coef), -centre @ np.transpose(coef)), np.transpose(held_out)
 
 
-def _principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal columns and their sums of squares, at a cost that is cubic only in the shorter side."""
     is_wide = len(rows) <= rows.shape[1]
     variances, axes = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)

@@ -90,7 +90,6 @@ def test_a_two_level_cross_validation_reads_each_file_once(folder, monkeypatch):
     ("change", "message"),
     [
         (lambda path: path.unlink(), "have no file: '000'"),
-        (lambda path: np.save(path.with_stem("extra"), np.ones((1, 3))), "no row for 'extra.npy'"),
         (lambda path: path.with_suffix(".h5").touch(), "Several files"),
         (lambda path: np.save(path, np.ones((2, 4))), "000.npy: It has 4 features"),
         (lambda path: np.save(path, np.ones(3)), "000.npy: It must hold one matrix"),

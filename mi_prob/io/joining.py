@@ -1,0 +1,68 @@
+"""Instances in one file, and what is known of their bags in another."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mi_prob._support.cautions import caution
+from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import id_text
+from mi_prob.bags import Bags
+from mi_prob.io.frames import ALL_OTHERS, find_columns
+
+Reader = Callable[[Path, dict[str, Any]], tuple[Bags, Any]]
+
+_OF_BAGS = ("label", "event", "covariates", "groups")
+
+
+def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader) -> tuple[Bags, Any]:
+    """The bags follow the table's rows."""
+    if columns["instance_labels"]:
+        raise ValueError("labels= has a row per bag, so it does not go with instance_labels=True.")
+
+    def of_bags(names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
+        nominal = [name for name in _listed(given["nominal"]) if name in names]
+        return given | {"drop": ALL_OTHERS, "instance_id": [], "coordinates": [], "slide": [], "nominal": nominal}
+
+    listed, y = read(table, columns | {"drop": of_bags})
+    roles = listed._roles
+    used = [roles.label, roles.event, *roles.covariates, roles.groups]
+
+    def of_instances(names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
+        # A copy of the label among the instances' columns must not become a feature.
+        repeated = [name for name in names if isinstance(name, str) and name in used and name != roles.bag]
+        repeated += [name for name in names if str(name).lower() in ("label", "class")]
+        if callable(columns["drop"]):
+            given = columns["drop"](names, given)
+        drop = [*find_columns(names, given.get("drop", columns["drop"]), "drop"), *repeated]
+        nominal = [name for name in _listed(given["nominal"]) if name not in roles.nominal]
+        return given | dict.fromkeys(_OF_BAGS) | {"label": [], "drop": drop, "nominal": nominal}
+
+    plain = columns | dict.fromkeys(_OF_BAGS) | {"label": []}
+    bags, _ = read(path, plain | ({"nominal": None} if path.suffix.lower() == ".h5ad" else {"drop": of_instances}))
+    bags = bags[_positions(bags, listed, path, table)]
+    bags.covariates = None if listed.covariates is None else listed.covariates.set_axis(pd.Index(bags.ids, name="bag"))
+    bags.groups, bags._other_columns = listed.groups, listed._other_columns
+    bags._roles = replace(bags._roles, **{role: getattr(roles, role) for role in _OF_BAGS})
+    return bags, y.set_axis(pd.Index(bags.ids, name="bag")) if isinstance(y, pd.DataFrame) else y
+
+
+def _listed(wanted: Any) -> list[Any]:
+    return [] if wanted is None else [wanted] if isinstance(wanted, str | int) else list(wanted)
+
+
+def _positions(bags: Bags, listed: Bags, path: Path, table: Path) -> Any:
+    present, wanted = (pd.Index([id_text(name) for name in each.ids]) for each in (bags, listed))
+    if present.has_duplicates:
+        raise ValueError(f"Several bags of {path.name} have the id {present[present.duplicated()][0]!r}.")
+    if len(absent := wanted[~wanted.isin(present)]):
+        raise ValueError(
+            f"{table.name} lists bags that have no instance: {preview(absent)}. The ids in {path.name} are "
+            f"{preview(present, 3)}."
+        )
+    if len(unlisted := present[~present.isin(wanted)]):
+        caution(f"{table.name} has no row for the bags {preview(unlisted)}, so they are left out.")
+    return present.get_indexer(wanted)

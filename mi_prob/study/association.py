@@ -1,0 +1,214 @@
+"""Do the instances say anything about the label, beyond the covariates?"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+from sklearn.base import clone
+
+from mi_prob._support.checks import check_count, preview
+from mi_prob._support.html import card
+from mi_prob._support.parallel import one_thread
+from mi_prob._support.per_bag import check_groups
+from mi_prob._support.progress import Report, progress_bar
+from mi_prob.bags import Bags, as_bags
+from mi_prob.batch import Encoding
+from mi_prob.estimators.training import Training, as_seed
+from mi_prob.evaluation.experiment import shared_outcome
+from mi_prob.outcomes import Outcome
+from mi_prob.stack.cases import Cases
+from mi_prob.stack.described import DESCRIPTIONS, describe_cases
+from mi_prob.stack.regressions import Targets, one_of, ridge
+from mi_prob.study.adjusting import Adjusted, Covariates
+from mi_prob.study.statistics import Single, Spread, Statistic, evidence, log_tails, p_value
+
+_FEWEST_BAGS, _LEAST_FREEDOM = 8, 4
+_PROTOTYPES, _CELLS_PER_PASS, _FOLDS, _MOST_ROWS_FOR_EFFECT = 1000, 2**20, 10, 2000
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Association:
+    """The result of `association_test`."""
+
+    p_value: float
+    effect_size: float
+    """The partial correlation of the label with its prediction from the instances, in held-out bags."""
+    descriptions: pd.DataFrame
+    """One row per description of the bags, the strongest first. Its `p_value` is adjusted for all of them."""
+    covariates: list[str]
+    n_bags: int
+    n_groups: int
+    n_permutations: int
+
+    def __repr__(self) -> str:
+        cohort = f"{self.n_bags:,} bags" + f" in {self.n_groups:,} groups" * (self.n_groups < self.n_bags)
+        given = f", given {preview(self.covariates)}" * bool(self.covariates)
+        return f"Association(p = {self.p_value:.2g}, partial correlation {self.effect_size:.2f}; {cohort}{given})"
+
+    def _repr_html_(self) -> str:
+        return card(repr(self), self.descriptions.head(3), "The strongest descriptions; `descriptions` has all.")
+
+
+def association_test(
+    model: Any,
+    bags: Any,
+    y: Any,
+    groups: Any = None,
+    *,
+    n_permutations: int = 9999,
+    random_state: Any = 0,
+    progress: bool | None = None,
+) -> Association:
+    """Test whether the instances say anything about the label beyond the bags' covariates.
+
+    The bags are described without their labels, in the 15 ways of `MIStack`: by which kinds of instance they hold, how
+    many of each, and so on. Each description gets a score test against what the covariates leave of the label. One
+    permutation test judges them together, and swaps labels only within the levels of nominal covariates.
+
+    Parameters
+    ----------
+    model : an estimator or pipeline, fitted or not
+        It says what kind of label y is, and a pipeline's first steps transform the instances, without the labels. Its
+        pooling rule plays no part. A stack whose `members` are all names of descriptions tests only those.
+    groups : one value per bag, or a column's name; default `bags.groups`
+        Related bags, such as one patient's. Labels are swapped between whole groups, and within each.
+    n_permutations : the least possible p-value is 1 / (n_permutations + 1)
+    random_state : seeds the sample of instances and the permutations
+    progress : whether to show a progress bar; by default only in a terminal or a notebook
+
+    Examples
+    --------
+    >>> import mi_prob as mi
+    >>> association_test(mi.MIStack(), *mi.datasets.load_musk1(), n_permutations=999).p_value
+    0.001
+    """
+    outcome, coded = shared_outcome([model]).read(y, bags := as_bags(bags))
+    with progress_bar("association_test", progress) as report:
+        count, seed = check_count(n_permutations, "n_permutations"), as_seed(random_state)
+        return associate(
+            model, bags, outcome, outcome.as_numbers(coded), check_groups(groups, bags), count, seed, report
+        )
+
+
+def associate(
+    model: Any, bags: Bags, outcome: Outcome, labels: np.ndarray, groups: Any, count: int, seed: int, report: Report
+) -> Association:
+    table = covariates_of(bags, outcome)
+    if len(bags) < _FEWEST_BAGS or (groups is not None and len(set(groups.tolist())) < 2):
+        found = f"{len(bags)} bags" + ("" if groups is None else f" in {len(set(groups.tolist()))} groups")
+        raise ValueError(f"The test needs at least {_FEWEST_BAGS} bags, which are not all of one group; got {found}.")
+    model, bags = _transformed(model, bags)
+    training = Training.of(bags, Encoding.of(bags), Outcome(), labels, groups)
+    if not (fold := training.data.fold(np.ones(len(bags)))).features.inverse_scale.any():
+        raise ValueError("No feature varies among the instances, so there is nothing to test.")
+    rng = np.random.default_rng(seed)
+    cases = Cases.of(training, fold, rng)
+    labels = labels[cases.bags] / (labels.std() or 1)
+    adjusted = Adjusted.of(Covariates.of(table.iloc[cases.bags]), labels, cases.blocks)
+    residuals = _checked_residuals(adjusted, labels, table)
+    with one_thread():
+        statistics = _statistics(_descriptions_for(model), cases, adjusted, seed)
+        report(0.6)
+        by_name = _replicates(statistics, adjusted, residuals, count, rng)
+        report(0.3)
+        effect = _held_out_correlation(statistics, adjusted, residuals, rng)
+    overall, best = evidence(-by_name), by_name.max(axis=0)
+    descriptions = pd.DataFrame(
+        {"p_value": [p_value(np.r_[own[0], best[1:]]) for own in by_name]}, pd.Index(statistics, name="description")
+    ).assign(assumption=[DESCRIPTIONS[name].assumption for name in statistics])
+    sizes = len(bags), int(cases.blocks.max() + 1), count
+    return Association(p_value(overall), effect, descriptions.iloc[np.argsort(-by_name[:, 0])], list(table), *sizes)
+
+
+def covariates_of(bags: Bags, outcome: Outcome) -> pd.DataFrame:
+    """An exposure or a number of trials is already part of the label."""
+    table = pd.DataFrame(index=range(len(bags))) if bags.covariates is None else bags.covariates
+    return table.drop(columns=list(outcome.reserved), errors="ignore")
+
+
+def _transformed(model: Any, bags: Bags) -> tuple[Any, Bags]:
+    """The model at the end of any pipeline, and the bags as it would get them."""
+    model = getattr(model, "estimator", model) if hasattr(model, "_run_search") else model
+    if not hasattr(model, "steps"):
+        return model, bags
+    for _, step in model.steps[:-1]:
+        if hasattr(step, "fit_transform"):
+            if not isinstance(seen := clone(step).fit_transform(bags), Bags):
+                return None, Bags(np.asarray(seen)[:, None])
+            bags = seen
+    return _transformed(model[-1], bags)
+
+
+def _descriptions_for(model: Any) -> list[str]:
+    members = getattr(model, "members", None)
+    are_named = isinstance(members, list | tuple) and all(
+        isinstance(own, str) and own in DESCRIPTIONS for own in members
+    )
+    return list((are_named and members) or DESCRIPTIONS)
+
+
+def _checked_residuals(adjusted: Adjusted, labels: np.ndarray, covariates: pd.DataFrame) -> np.ndarray:
+    if not np.ptp(labels, axis=0).any():
+        raise ValueError("All bags have the same label, so there is nothing to test.")
+    if np.abs(residuals := adjusted.residuals(labels)).max() < 1e-7 and covariates.size:
+        raise ValueError(
+            f"The covariates {preview(covariates)} give every bag's label away, as when each batch holds one class. "
+            "No test can then tell their effect from the instances'."
+        )
+    if adjusted.freedom < _LEAST_FREEDOM:
+        raise ValueError(
+            f"There are too few bags for the test: the groups and covariates leave {adjusted.freedom} degrees of "
+            f"freedom, and it needs {_LEAST_FREEDOM}. A group whose bags share a label counts as one bag."
+        )
+    return residuals
+
+
+def _statistics(names: list[str], cases: Cases, adjusted: Adjusted, seed: int) -> dict[str, Statistic]:
+    described, found = describe_cases(names, cases, _PROTOTYPES, seed)[1], {}
+    for name in names:
+        rows = described.pop(name)[cases.bags]
+        rows = adjusted.residuals(rows * DESCRIPTIONS[name].factors(rows, np.ones(len(rows))))
+        if np.abs(rows).max() > 1e-7:
+            found[name] = Single(rows) if DESCRIPTIONS[name].regression is one_of else Spread.of(rows)
+    if not found:
+        raise ValueError("The bags differ only as their covariates do, so there is nothing to test.")
+    return found  # type: ignore[return-value]
+
+
+def _replicates(
+    statistics: Mapping[str, Statistic], adjusted: Adjusted, residuals: np.ndarray, count: int, rng: np.random.Generator
+) -> np.ndarray:
+    """(descriptions, 1 + count): the evidence in the labels as they are, and then in each permutation.
+
+    The permuted residuals are adjusted again, as in Freedman and Lane (1983).
+    """
+    per_pass = max(1, _CELLS_PER_PASS // residuals.size)
+    parts = [[own(residuals.T[..., None]) for own in statistics.values()]]
+    for first in range(0, count, per_pass):
+        shuffled = adjusted.without_covariates(residuals.T[:, adjusted.shuffles(min(per_pass, count - first), rng).T])
+        parts.append([own(shuffled) for own in statistics.values()])
+    return np.array([evidence(log_tails(np.hstack(own))) for own in zip(*parts, strict=True)])
+
+
+def _held_out_correlation(
+    statistics: Mapping[str, Statistic], adjusted: Adjusted, residuals: np.ndarray, rng: np.random.Generator
+) -> float:
+    """In each fold, the descriptions' regressions are averaged by their leave-one-out errors in the other folds."""
+    widths = np.cumsum([own.rows.shape[1] for own in statistics.values()])
+    table = adjusted.uncorrelated(np.hstack([*(own.rows for own in statistics.values()), residuals]))
+    *described, labels = np.split(rng.permutation(table)[:_MOST_ROWS_FOR_EFFECT], widths, axis=1)
+    fold_of, predicted = np.arange(len(labels)) % _FOLDS, np.zeros_like(labels)
+    for fold in np.unique(fold_of):
+        train, test = fold_of != fold, fold_of == fold
+        # The adjusted rows have no intercept. Fitting one would move each prediction against its own label.
+        targets = Targets(labels[train] - labels[train].mean(axis=0), np.ones(train.sum()), np.arange(train.sum()))
+        found, errors = [], []
+        for own, rows in zip(statistics.values(), described, strict=True):
+            predictor, held_out = (one_of if isinstance(own, Single) else ridge)(rows[train], targets)
+            found.append(rows[test] @ predictor.coef)
+            errors.append(np.sum((held_out - targets.values) ** 2) + 1e-12)
+        predicted[test] = np.tensordot(softmax(-np.log(errors) * train.sum() / 4), found, 1)
+    return float(np.sum(predicted * labels) / (np.linalg.norm(predicted) * np.linalg.norm(labels) + 1e-300))

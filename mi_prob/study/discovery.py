@@ -1,0 +1,122 @@
+"""Which instances mark the positive bags, at a stated false discovery rate?"""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.linear_model import LogisticRegression
+
+from mi_prob._support.cautions import resampling
+from mi_prob._support.checks import check_probability
+from mi_prob._support.progress import part_of, progress_bar
+from mi_prob._support.routing import final_with_bags, innermost
+from mi_prob.bags import Bags
+from mi_prob.estimators.training import as_seed
+from mi_prob.evaluation.experiment import plan
+from mi_prob.evaluation.folds import run_folds
+from mi_prob.study.adjusting import Covariates
+from mi_prob.study.association import associate, covariates_of
+from mi_prob.study.false_discoveries import q_values
+
+_MARK, _PERMUTATIONS, _CELLS_TO_MIX = "(mark)", 9999, 2**26
+
+
+def find_instances(
+    model: Any,
+    bags: Any,
+    y: Any,
+    fdr: float = 0.1,
+    *,
+    groups: Any = None,
+    cv: int = 5,
+    label: Any = None,
+    random_state: Any = 0,
+    n_jobs: int | None = None,
+    progress: bool | None = None,
+) -> pd.DataFrame:
+    """Find the instances that mark the positive bags. Returns the rows of `explain`, with `q_value` and `found`.
+
+    Every bag is explained by a copy of the model that did not see it. The instances of the negative bags then show how
+    often an ordinary instance scores as highly by chance. Of those that are `found`, a share of about `fdr` at most is
+    expected to be ordinary. Only instances of positive bags can be found; the others have a `q_value` of 1.
+
+    No q-value is below the p-value of `association_test`, which `attrs["p_value"]` holds.
+
+    Parameters
+    ----------
+    model : an estimator that has `explain`, or a pipeline that ends in one
+    y : the labels
+        With more than two classes, the positive bags are those of `label`. For grades, measurements and rates they are
+        those above the mean, and for survival those whose event came sooner than expected.
+    groups : one value per bag, or a column's name; default `bags.groups`. A group stays in one fold
+    cv : the number of folds
+    random_state, n_jobs, progress : as in `cross_validate`
+    """
+    check_probability(fdr, "fdr")
+    if not isinstance(cv, int | np.integer):
+        raise ValueError(f"cv must be a number of folds; got {cv!r}.")
+    seed = as_seed(random_state)
+    experiment = plan([model], bags, y, cv, 1, groups, None, seed)
+    if not hasattr(innermost(model), "explain"):
+        raise ValueError(f"{type(innermost(model)).__name__} does not score instances. Use a model such as MIStack.")
+    bags = experiment.bags
+    outcome, coded = experiment.outcome.read(experiment.y, bags)
+    outcome.scored(label)
+    positive, fold_of = outcome.is_positive(coded, label), np.empty(len(bags), int)
+    for fold, (_, test) in enumerate(experiment.splits):
+        fold_of[test] = fold
+        if positive[test].all():
+            raise ValueError(f"Fold {fold} has no negative bag to compare its instances with. Use a smaller cv=.")
+    with progress_bar("find_instances", progress) as report:
+        labels = outcome.as_numbers(coded)
+        given = (experiment.groups, _PERMUTATIONS, seed, part_of(report, 0.1))
+        p_value = associate(model, bags, outcome, labels, *given).p_value
+        experiment = replace(experiment, scorers={_MARK: partial(_explained, label=label, seed=seed)})
+        tables: Any = [own[_MARK] for _, own in run_folds(model, experiment, n_jobs, part_of(report, 0.9))]
+    rows = np.concatenate([bags._rows(test) for _, test in experiment.splits])
+    table = pd.concat(tables, ignore_index=True).iloc[np.argsort(rows)].reset_index(drop=True)
+    weights = _like_the_positive(Covariates.of(covariates_of(bags, outcome)), positive)
+    units = np.arange(len(bags)) if experiment.groups is None else pd.factorize(experiment.groups)[0]
+    found = q_values(table.pop(_MARK).to_numpy(), bags.sizes, positive, weights, fold_of, units)
+    table["q_value"] = np.maximum(found, p_value)
+    table["found"] = table.q_value <= fdr
+    table.attrs = {"fdr": fdr, "p_value": p_value} | {
+        key: own for key, own in tables[0].attrs.items() if key == "label"
+    }
+    return table
+
+
+def _explained(fitted: Any, bags: Bags, y: Any, *, label: Any, seed: int) -> pd.DataFrame:
+    """With a further column by which the instances of all these bags can be compared."""
+    with resampling():
+        model, seen = final_with_bags(fitted, bags)
+        if not np.array_equal(seen.sizes, bags.sizes):
+            raise ValueError("The pipeline changes the number of instances, so they cannot be named.")
+        table = model.explain(seen, label=label)
+        marks = table.score.to_numpy() if model._scores_stand_alone() else _in_mixed_bags(model, seen, label, seed)
+    # Each fold's model has a scale of its own.
+    low, middle, high = np.quantile(marks, [0.1, 0.5, 0.9])
+    return table.assign(**{_MARK: (marks - middle) / (high - low or marks.std() or 1)})
+
+
+def _in_mixed_bags(model: Any, bags: Bags, label: Any, seed: int) -> np.ndarray:
+    """Each instance's contribution once all are dealt out anew, so that it gains nothing from its own bag."""
+    rng, marks = np.random.default_rng(seed), np.empty(bags.sizes.sum())
+    n_parts = min(-(-len(marks) * bags.n_features // _CELLS_TO_MIX), max(1, len(bags) // 8))
+    for chosen in np.array_split(rng.permutation(len(bags)), n_parts):
+        part, rows = bags[chosen].load(), bags._rows(chosen)
+        order = rng.permutation(len(rows))
+        part._instances = part.instances[order]
+        part._set_sizes(np.diff(np.linspace(0, len(rows), len(part) + 1).round().astype(int)))
+        marks[rows[order]] = model.explain(part, label=label).contribution.to_numpy() * np.repeat(
+            part.sizes, part.sizes
+        )
+    return marks
+
+
+def _like_the_positive(covariates: Covariates, positive: np.ndarray) -> np.ndarray:
+    """Weights under which the negative bags have the covariates of the positive ones: their odds of being positive."""
+    design = covariates.design(positive[:, None].astype(float), 0)
+    return np.exp(LogisticRegression(C=10, max_iter=1000).fit(design, positive).decision_function(design))
