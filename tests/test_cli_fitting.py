@@ -62,7 +62,8 @@ def test_predict_writes_what_the_model_has(name, bags, of_bags, of_instances, tm
     assert "Wrote" in run(capsys, "predict", model, data, "--output", first, "--instances", second, "--prob", 0.5)
     table = pd.read_csv(first)
     assert table.columns.tolist() == ["bag", *of_bags.split()]
-    assert pd.read_csv(second).columns.tolist() == ["bag", "instance", *of_instances.split()]
+    shares = ["contribution", *["contribution_lower", "contribution_upper"] * ("lower" in of_instances)]
+    assert pd.read_csv(second).columns.tolist() == ["bag", "instance", *of_instances.split(), *shares]
     if "lower" in table:
         assert_allclose(table[["lower", "upper"]], mi.load(model).predict_interval(bags, 0.5))
 

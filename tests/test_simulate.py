@@ -126,3 +126,24 @@ def test_parameters_are_recovered_within_monte_carlo_error_and_better_with_more_
     assert (stats.ttest_1samp(many, 0).pvalue > 0.01 / many.shape[1]).all()
     # Nine times the bags should give a third of the error.
     assert np.sqrt(np.mean(np.mean(many**2, axis=0) / np.mean(few**2, axis=0))) < 0.6
+
+
+def test_cells_have_their_shares_of_the_rare_state():
+    sim = mi.simulate.cells(400, 3, shares=(0.01, 0.1), sizes=100, random_state=0)
+    shares = np.mean(sim.instance_labels, axis=1)
+    # Each donor's share is lognormal around the usual one.
+    expected = np.array([0.01, 0.1]) * np.exp(0.4**2 / 2)
+    assert [shares[sim.y == k].mean() for k in (0, 1)] == pytest.approx(expected, rel=0.2)
+    assert sim.bags.covariates.age[sim.y == 1].mean() > sim.bags.covariates.age[sim.y == 0].mean()
+
+
+def test_a_slides_lesion_is_one_patch_with_its_effect_on_survival():
+    from statsmodels.duration.hazard_regression import PHReg
+
+    sim = mi.simulate.slides(600, 2, sizes=100, log_hazard_ratio=1.0, random_state=0)
+    has_lesion = np.any(sim.instance_labels, axis=1)
+    fit = PHReg(sim.y.time, np.c_[has_lesion, sim.bags.covariates.age], sim.y.event.astype(int)).fit()
+    assert (np.abs(fit.params - [1.0, 0.03]) < 3 * fit.bse).all()
+    for places, lesion in zip(sim.bags[1::2].split(sim.bags[1::2].coordinates), sim.instance_labels[1::2], strict=True):
+        assert len(np.unique(places, axis=0)) == 100
+        assert np.ptp(places[lesion], axis=0).max() < np.ptp(places, axis=0).max()

@@ -2,13 +2,15 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
 from html import escape
 from typing import Any
 
-from tqdm import tqdm
-
 Report = Callable[[float], Any]
+
+WATCHER: ContextVar[Callable[[str], AbstractContextManager[Report]] | None] = ContextVar("watcher", default=None)
+"""The command sets this, to show every job in its own way."""
 
 
 def silent(share: float) -> None:
@@ -20,14 +22,21 @@ def part_of(report: Report, share: float) -> Report:
     return lambda done: report(done * share)
 
 
+def watched(title: str) -> AbstractContextManager[Report]:
+    """For a job that has no bar of its own."""
+    return watcher(title) if (watcher := WATCHER.get()) else nullcontext(silent)
+
+
 @contextmanager
 def progress_bar(title: str, shown: bool | None) -> Iterator[Report]:
     """With `shown=None`, the bar appears in a terminal or a notebook only."""
     in_notebook = "ipykernel" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
-    if in_notebook and shown is not False:
-        with _in_notebook(title) as report:
+    if (in_notebook or WATCHER.get()) and shown is not False:
+        with (WATCHER.get() or _in_notebook)(title) as report:
             yield report
         return
+    from tqdm import tqdm  # The command's help does not wait for it.
+
     shown = sys.stderr.isatty() if shown is None else shown
     # The total is a little over 1, since shares add up with rounding.
     with tqdm(total=1 + 1e-9, desc=title, disable=not shown, leave=False, bar_format="{l_bar}{bar}| {elapsed}") as bar:

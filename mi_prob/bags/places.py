@@ -41,6 +41,15 @@ def are_coordinates(values: np.ndarray, n_instances: int) -> bool:
     return values.shape in shapes and values.dtype.kind in "iuf" and not np.isinf(values).any()
 
 
+def need_coordinates(bags: Any) -> np.ndarray:
+    if bags.coordinates is None:
+        raise ValueError(
+            "A heat map needs coordinates, and these bags have none. They come from 'coords' in .h5 files, from "
+            "obsm['spatial'], or from the columns that coordinates= names."
+        )
+    return bags.coordinates
+
+
 def check_slides(slides: Any, n_instances: int) -> pd.Categorical:
     if np.shape(slides) != (n_instances,) or pd.isna(slides).any():
         raise ValueError(f"Each of the {n_instances:,} instances needs the name of its slide.")

@@ -12,11 +12,13 @@ from pathlib import Path
 
 from mi_prob.cli import cache
 from mi_prob.cli.arguments import build_parser
+from mi_prob.cli.progress import clear_line, showing_progress
 
 # How XLA, the threading module and the loader of libraries report it.
 _OUT_OF_MEMORY = re.compile(
     "RESOURCE_EXHAUSTED|Out of memory|Cannot allocate memory|bad_alloc|can't start new thread|failed to map segment"
 )
+_MODULES = {"fit": "fitting", "predict": "fitting", "test": "study", "find": "study"}
 _FOR_LESS_MEMORY = "Allow more, or use fewer instances or features, or a folder with one file per bag."
 
 
@@ -25,12 +27,12 @@ def run() -> int:
     # Importing and tracing make millions of long-lived objects, which the collector would go through again and again.
     gc.set_threshold(2_000_000)
     cache.switch_on()
-    status = main()
+    status = main(shows_progress=True)
     gc.freeze()
     return status
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def main(argv: Sequence[str] | None = None, shows_progress: bool = False) -> int:
     parser = build_parser()
     options = parser.parse_args(argv)
     if options.command is None:
@@ -39,12 +41,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), showing_progress(options.quiet or not shows_progress):
             warnings.showwarning = _show_warning
             # Imported only now, so that help is instant.
-            module = "fitting" if options.command in ("fit", "predict") else "commands"
-            commands = import_module(f"{__name__}.{module}")
-            print(getattr(commands, options.command)(options), flush=True)
+            commands = import_module(f"{__name__}.{_MODULES.get(options.command, 'commands')}")
+            text = getattr(commands, options.command)(options)
+        print(text, flush=True)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except Exception as error:
@@ -66,6 +68,7 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 
 def _say(level: str, message: object) -> None:
+    clear_line()
     print(f"mi-prob: {level}: {_with_flags(' '.join(str(message).split()))}", file=sys.stderr)
 
 
@@ -73,11 +76,12 @@ _IN_THE_COMMAND = {
     "order=[...]": "--order",
     "header=False": "--no-header",
     "in_memory=True": "--in-memory",
+    "skip_empty=True": "--skip-empty",
     "instance_labels=True": "--instance-labels",
     "such as MIRegression": "such as regression_prototypes or regression_mean",
 }
 _KEYWORDS = (
-    "bag|labels?|event|exposure|trials|instance_id|covariates|drop|nominal|"
+    "bag|labels?|event|exposure|trials|instance_id|covariates|drop|nominal|groups|features|coordinates|slide|"
     "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference|trusted"
 )
 

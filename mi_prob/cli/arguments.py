@@ -23,7 +23,9 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
 
     def add_command(name: str, purpose: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=purpose)
+        command = commands.add_parser(name, help=purpose, description=purpose)
+        command.add_argument("--quiet", action="store_true", help="do not report progress on standard error")
+        return command
 
     _add_data(add_command("describe", "count a data set's bags, instances and features"))
 
@@ -50,15 +52,30 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("model_file", metavar="MODEL_FILE")
     _add_data(predict, json=False)
     predict.add_argument("--output", metavar="FILE", help="for the bags' predictions (default: print them)")
-    predict.add_argument("--instances", metavar="FILE", help="for the instances' scores")
+    predict.add_argument("--instances", metavar="FILE", help="for the instances' scores, coordinates and contributions")
+    _add_heatmaps(predict)
+    purpose = "of three or more classes, the one that contributions and heat maps are for"
+    predict.add_argument("--pos-label", metavar="CLASS", help=purpose)
     predict.add_argument("--prob", type=float, default=0.9, help="of any intervals (default: 0.9)")
     predict.add_argument("--times", nargs="+", type=float, metavar="TIME", help="at which to predict survival")
     _add_list(predict, "--trusted", "NAME", "further code that a wrapped estimator may use, as the error lists it")
     predict.add_argument("--force", action="store_true", help="replace files that exist")
 
+    test = add_command("test", "test whether the instances say anything about the label beyond the covariates")
+    _add_study(test, "it only says what kind of label this is (default: by the labels and flags)")
+    test.add_argument("--permutations", type=int, default=9999, metavar="N", help="(default: 9999)")
+
+    find = add_command("find", "find the instances that mark the positive bags, at a false discovery rate")
+    _add_study(find, f"{MODEL_HELP} (default: stack, or attention for grades, counts and survival)")
+    find.add_argument("output", metavar="FILE", help="a CSV with each instance's coordinates, score and q-value")
+    find.add_argument("--fdr", type=float, default=0.1, help="the false discovery rate (default: 0.1)")
+    find.add_argument("--cv", type=int, default=5, metavar="N", help="number of folds (default: 5)")
+    _add_heatmaps(find)
+    find.add_argument("--force", action="store_true", help="replace files that exist")
+
     simulate = add_command("simulate", "write simulated bags to a file")
     simulate.add_argument("simulator", choices=SIMULATORS)
-    simulate.add_argument("output", metavar="FILE", help="ending in .arff, .csv, .tsv or .parquet")
+    simulate.add_argument("output", metavar="FILE", help="ending in .arff, .csv, .tsv, .parquet or .h5ad")
     simulate.add_argument("--bags", type=int, default=100, metavar="N", help="how many (default: 100)")
     simulate.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
     _add_list(
@@ -67,6 +84,17 @@ def build_parser() -> argparse.ArgumentParser:
     simulate.add_argument("--force", action="store_true", help="replace FILE if it exists")
     simulate.add_argument("--json", action="store_true", help="print the true parameters as JSON")
     return parser
+
+
+def _add_study(parser: argparse.ArgumentParser, of_model: str) -> None:
+    _add_data(parser)
+    parser.add_argument("--model", metavar="NAME", help=of_model)
+    _add_model_settings(parser)
+    parser.add_argument("--groups", metavar="COLUMN", help="bags that share this column's value are related")
+
+
+def _add_heatmaps(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--heatmaps", metavar="FOLDER", help="draw each bag's contributions there, as a PNG")
 
 
 def _add_model_settings(parser: argparse.ArgumentParser) -> None:
@@ -84,7 +112,8 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
-    purpose = f"an ARFF, CSV, TSV, Parquet or xlsx file, a folder of .npy or .h5 files, or {' or '.join(DATASETS)}"
+    purpose = "an ARFF, CSV, TSV, Parquet, xlsx, mat or h5ad file, a folder of .npy or .h5 files, or "
+    purpose += " or ".join(DATASETS)
     parser.add_argument("data", metavar="DATA", help=purpose)
     if json:
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
@@ -95,6 +124,11 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     table.add_argument("--instance-labels", action="store_true", help="each instance has a label of its own")
     table.add_argument("--instance-id", metavar="COLUMN", help="instance names")
     _add_list(table, "--covariates", "COLUMN", "columns with one value per bag")
+    _add_list(table, "--coordinates", "COLUMN", "where the instances lie; in an h5ad file also a key of obsm")
+    table.add_argument("--slide", metavar="COLUMN", help="the slides' names, where a bag has several")
+    table.add_argument("--features", metavar="KEY", help="of an h5ad file: X, a layer or a key of obsm (default: X)")
+    purpose = "a table with a row per bag (default for a folder: its labels.csv)"
+    table.add_argument("--labels", metavar="FILE", help=purpose)
     _add_list(table, "--drop", "COLUMN", "columns to leave out")
     _add_list(table, "--nominal", "COLUMN", "columns to take as categories")
     table.add_argument("--no-header", action="store_true", help="the first row is data")
@@ -104,9 +138,7 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     table.add_argument("--encoding", help="of a text file (default: UTF-8)")
     table.add_argument("--sheet", help="of a workbook")
     folder = parser.add_argument_group("reading a folder")
-    folder.add_argument(
-        "--labels", metavar="FILE", help="a table with a row per bag (default: labels.csv in the folder)"
-    )
+    folder.add_argument("--skip-empty", action="store_true", default=None, help="leave out files without instances")
     folder.add_argument("--dataset", metavar="NAME", help="the matrix in each HDF5 file (default: features)")
     folder.add_argument("--in-memory", action="store_true", default=None, help="load the bags even beyond 2 GiB")
 

@@ -20,9 +20,8 @@ from mi_prob.cli.catalogue import (
     POOLINGS,
     family_of,
     make_models,
-    plain_name,
 )
-from mi_prob.cli.data import add_implied_covariates, check_new_file, load, load_grouped, model_settings, need_labels
+from mi_prob.cli.data import check_new_file, load, load_labelled, model_settings
 from mi_prob.cli.output import as_json, as_records, as_table
 
 _FORMATS = {
@@ -65,19 +64,16 @@ def compare(options: Namespace) -> str:
     from mi_prob.evaluation.experiment import shared_outcome  # The other subcommands do not wait for JAX.
 
     names = [name for given in options.models or [] for name in given.split(",")]
-    options.instance_labels |= "semi_mi" in map(plain_name, names)
-    add_implied_covariates(options)
-    bags, y, groups = load_grouped(options) if options.groups else (*load(options), None)
-    y = need_labels(y, options)
+    bags, y = load_labelled(options, names)
     settings = model_settings(bags, y, options)
     if not names:
         names = [
-            *_stack_if_it_fits(y, groups, options),
+            *_stack_if_it_fits(y, bags.groups, options),
             *_usual_models(bags, y, settings["pos_label"], family_of(options)),
         ]
     models = make_models(names, options, settings)
     repeats = 1 if options.cv == "loo" else options.repeats
-    table = mi.compare(models, bags, y, options.cv, repeats, groups, options.scoring, options.seed)
+    table = mi.compare(models, bags, y, options.cv, repeats, None, options.scoring, options.seed)
     outcome, _ = shared_outcome(list(models.values())).read(y, bags)
     loss, classes = outcome.figures[0], outcome.attributes().get("classes_", ())
     pos_label = outcome.attributes().get("pos_label_")

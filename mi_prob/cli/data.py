@@ -2,16 +2,18 @@
 
 import re
 from argparse import Namespace
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 import mi_prob as mi
 from mi_prob._support.checks import preview
-from mi_prob._support.per_bag import is_per_instance
+from mi_prob._support.per_bag import id_text, is_per_instance
+from mi_prob._support.progress import watched
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import DATASETS
+from mi_prob.cli.catalogue import DATASETS, plain_name
 from mi_prob.io.folders import TABLE_NAMES
 from mi_prob.io.frames import NameOrPosition, find_columns
 from mi_prob.io.paths import as_path
@@ -19,13 +21,35 @@ from mi_prob.io.paths import as_path
 
 def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, Any]:
     """`adjust(names, roles)` gives the final roles of a table's columns."""
-    plain = ("sep", "decimal", "encoding", "skip_rows", "sheet", "labels", "dataset", "in_memory")
+    plain = (
+        "sep",
+        "decimal",
+        "encoding",
+        "skip_rows",
+        "sheet",
+        "labels",
+        "dataset",
+        "in_memory",
+        "skip_empty",
+        "features",
+    )
     reading = {name: getattr(options, name) for name in plain}
     reading["sep"] = "\t" if options.sep in (r"\t", "tab") else options.sep
     reading["header"] = False if options.no_header else None
     reading["instance_labels"] = options.instance_labels or None
-    for name in ("bag", "label", "event", "instance_id", "covariates", "drop", "nominal"):
-        given = changes.get(name, getattr(options, name))
+    for name in (
+        "bag",
+        "label",
+        "event",
+        "instance_id",
+        "covariates",
+        "drop",
+        "nominal",
+        "groups",
+        "coordinates",
+        "slide",
+    ):
+        given = changes.get(name, getattr(options, name, None))
         listed = [given] if isinstance(given, str) else given
         reading[name] = (
             [NameOrPosition(column) for column in listed] if listed or (name, given) == ("label", []) else None
@@ -35,7 +59,8 @@ def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, 
         reading["drop"] = lambda names, roles: adjust(names, roles | {"drop": drop})
     reading = {name: value for name, value in reading.items() if value is not None}
     if names_a_path(options.data):
-        return mi.read_bags(options.data, **reading)
+        with watched("reading"):
+            return mi.read_bags(options.data, **reading)
     if options.data.lower() not in DATASETS:
         raise ValueError(f"There is no file {options.data!r}, and the bundled data sets are {', '.join(DATASETS)}.")
     if reading:
@@ -43,24 +68,17 @@ def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, 
     return getattr(mi.datasets, f"load_{options.data.lower()}")()
 
 
-def load_grouped(options: Namespace) -> tuple[Bags, np.ndarray | None, np.ndarray]:
-    """The groups are names, so a first reading takes them as it would instance ids: as written."""
-    column, covariates, drop = options.groups, options.covariates or [], options.drop or []
-    if as_path(options.data).is_dir():
-        return *load(options), load(options, label=[column], event=None, covariates=[])[1]
-    others = {"covariates": covariates, "drop": [*drop, *filter(None, [options.instance_id])]}
-    try:
-        named, _ = load(options, instance_id=[column], **{k: [c for c in v if c != column] for k, v in others.items()})
-    except ValueError as error:
-        raise ValueError(
-            str(error).replace("for instance_id=", "for --groups").replace("as instance_id", "as groups")
-        ) from None
-    assert named.instance_ids is not None
-    values = [pd.unique(names) for names in named.split(named.instance_ids)]
-    for bag, found in zip(named.ids, values, strict=True):
-        if len(found) > 1:
-            raise ValueError(f"Bag {bag} is in more than one group: {preview(found)}.")
-    return *load(options, drop=drop if column in covariates else [*drop, column]), np.concatenate(values)
+def load_labelled(options: Namespace, names: Sequence[str]) -> tuple[Bags, Any]:
+    """For fitting the models of these names."""
+    options.instance_labels |= "semi_mi" in map(plain_name, names)
+    _add_implied_covariates(options)
+    bags, y = load(options)
+    if y is None:
+        raise ValueError(f"{options.data} has no labels; name their column with --label.")
+    if bags.groups is not None and bags._roles.groups in bags._roles.covariates:
+        # Folds follow the groups' sorted order, which is that of their names.
+        bags.groups = np.array(list(map(id_text, bags.groups)))
+    return bags, y
 
 
 def names_a_path(data: str) -> bool:
@@ -81,22 +99,24 @@ def check_new_file(path: str, options: Namespace) -> None:
         raise ValueError(f"Cannot write {path}: its folder does not exist.")
 
 
-def need_labels(y: np.ndarray | None, options: Namespace) -> np.ndarray:
-    if y is None:
-        raise ValueError(f"{options.data} has no labels; name their column with --label.")
-    return y
+def check_new_table(path: str, options: Namespace) -> None:
+    if as_path(path).suffix.lower() in (".arff", ".h5ad", ".parquet", ".tsv", ".xls", ".xlsx"):
+        raise ValueError(f"Results are written as CSV, so {path} should end in .csv.")
+    check_new_file(path, options)
+
+
+def class_named(typed: str | None, classes: list[Any]) -> Any:
+    by_text = {str(label).lower(): label for label in classes} | {str(label): label for label in classes}
+    return typed and by_text.get(typed, by_text.get(typed.removesuffix(".0"), typed))
 
 
 def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
     """What the flags say of labels and covariates, in the data's own spelling; None for one that is not given."""
     classes = [] if options.event else np.unique(np.hstack(list(y)) if is_per_instance(y) else y).tolist()
-    by_text = {str(label).lower(): label for label in classes} | {str(label): label for label in classes}
-
-    def find(typed: str) -> Any:
-        return by_text.get(typed, by_text.get(typed.removesuffix(".0"), typed))
+    find = partial(class_named, classes=classes)
 
     def grades(typed: str) -> list[str]:
-        return [typed] if typed in by_text else typed.split(",")
+        return [typed] if find(typed) in classes else typed.split(",")
 
     def covariate(typed: str) -> str:
         names = getattr(bags._roles, "columns", [])
@@ -119,7 +139,7 @@ def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
         except ValueError:
             raise ValueError(f"--class-weight takes balanced, or CLASS=WEIGHT; got {preview(given)}.") from None
     return {
-        "pos_label": None if options.pos_label is None else find(options.pos_label),
+        "pos_label": find(options.pos_label),
         "class_weight": weights,
         "order": options.order and [find(part) for each in options.order for part in grades(each)],
         "exposure": size(options.exposure),
@@ -128,7 +148,7 @@ def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
     }
 
 
-def add_implied_covariates(options: Namespace) -> None:
+def _add_implied_covariates(options: Namespace) -> None:
     """A column that a model's flag names need not be listed under --covariates too."""
     groups = options.group_effects or []
     if implied := [*filter(_names_a_column, (options.exposure, options.trials)), *groups]:

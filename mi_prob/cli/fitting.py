@@ -8,25 +8,23 @@ import numpy as np
 import pandas as pd
 
 import mi_prob as mi
-from mi_prob._support.checks import check_probability, preview
+from mi_prob._support.checks import check_probability
+from mi_prob._support.progress import watched
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
 from mi_prob.bags.places import name_rows
-from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, family_of, make_models, plain_name
-from mi_prob.cli.data import add_implied_covariates, check_new_file, load, load_grouped, model_settings, need_labels
+from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, family_of, make_models
+from mi_prob.cli.data import check_new_file, check_new_table, class_named, load_labelled, model_settings
+from mi_prob.cli.heatmaps import draw_heatmaps, plan_heatmaps
 from mi_prob.cli.like_training import load_like, remember
-from mi_prob.cli.output import as_json
-from mi_prob.io.paths import as_path, writing
+from mi_prob.cli.output import as_json, write_csv
 from mi_prob.io.table_writer import write_delimited
 from mi_prob.outcomes import fitted_outcome, guessed_outcome
 
 
 def fit(options: Namespace) -> str:
     check_new_file(options.output, options)
-    options.instance_labels |= plain_name(options.model or "") == "semi_mi"
-    add_implied_covariates(options)
-    bags, y, groups = load_grouped(options) if options.groups else (*load(options), None)
-    y, family = need_labels(y, options), family_of(options)
+    (bags, y), family = load_labelled(options, [options.model or ""]), family_of(options)
     name = options.model or (f"{family}_mean" if family else _default_model(y, options))
     model = make_models([name], options, model_settings(bags, y, options))[name]
     if options.ridge is not None and not any(key.split("__")[-1] == "ridge" for key in model.get_params()):
@@ -35,7 +33,7 @@ def fit(options: Namespace) -> str:
         if "inference" not in model.get_params():
             raise ValueError(f"The model {name} has no posterior, so it takes no --inference.")
         model.set_params(inference=options.inference)
-    model.fit(bags, y, groups=groups)
+    model.fit(bags, y)
     model._read_with = remember(bags, options)
     mi.save(model, options.output)
     facts = {"file": options.output, "model": name, "bags": len(bags), "converged": model.converged_}
@@ -56,35 +54,38 @@ def _default_model(y: Any, options: Namespace) -> str:
 def predict(options: Namespace) -> str:
     check_probability(options.prob, "--prob")
     for path in filter(None, (options.output, options.instances)):
-        if as_path(path).suffix.lower() in (".arff", ".parquet", ".tsv", ".xls", ".xlsx"):
-            raise ValueError(f"Predictions are written as CSV, so {path} should end in .csv.")
-        check_new_file(path, options)
+        check_new_table(path, options)
     if options.output and options.instances and Path(options.output).resolve() == Path(options.instances).resolve():
         raise ValueError("--output and --instances name the same file.")
     whole = mi.load(options.model_file, trusted=options.trusted or ())
     if not hasattr(whole, "predict"):
         raise ValueError(f"{options.model_file} holds a {type(whole).__name__}, which predicts no labels.")
-    if options.instances and not hasattr(final_with_bags(whole, None)[0], "predict_instances"):
-        raise ValueError(f"{type(whole).__name__} does not score instances; leave out --instances.")
+    if (explains := options.instances or options.heatmaps) and not hasattr(
+        final_with_bags(whole, None)[0], "predict_instances"
+    ):
+        raise ValueError(f"{type(whole).__name__} does not score instances; leave out --instances and --heatmaps.")
     if options.times and not hasattr(final_with_bags(whole, None)[0], "predict_survival"):
         raise ValueError(
             f"--times is for a model of survival, and {options.model_file} holds a {type(whole).__name__}."
         )
     bags = load_like(options, whole)
     model, seen = final_with_bags(whole, bags)
-    tables = {options.instances: _of_instances(model, seen, options.prob)} if options.instances else {}
+    maps, tables, explained = plan_heatmaps(seen, options), {}, pd.DataFrame()
+    if explains:
+        with watched("scoring the instances"):
+            label = class_named(options.pos_label, np.asarray(getattr(model, "classes_", [])).tolist())
+            explained = model.explain(seen, label=label, prob=options.prob)
+    if options.instances:
+        scores = _of_instances(model, seen, options.prob)
+        # The columns that a script may know by their positions come first.
+        tables[options.instances] = scores.join(explained.filter(regex="^(slide|coord_.|contribution.*|attention)$"))
     if fitted_outcome(model).labels_instances:
         tables[options.output] = _of_instances(model, seen, options.prob)
     else:
         tables[options.output] = _of_bags(model, seen, bags.ids, options.prob).assign(**_survival(model, seen, options))
-    for path in filter(None, tables):
-        with writing(as_path(path)) as file:
-            write_delimited(tables[path], file, ",")
-    if options.output is None:
-        return write_delimited(tables[None], None, ",").rstrip("\r\n")
-    return "\n".join(
-        f"Wrote {len(table):,} rows of {preview(table.columns)} to {path}" for path, table in tables.items()
-    )
+    lines = [write_csv(path, table) for path, table in tables.items() if path]
+    lines += draw_heatmaps(maps, explained, seen)
+    return "\n".join(lines) if options.output else write_delimited(tables[None], None, ",").rstrip("\r\n")
 
 
 def _has_posterior(model: Any) -> bool:
@@ -111,7 +112,7 @@ def _survival(model: Any, bags: Any, options: Namespace) -> dict[str, np.ndarray
 
 
 def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
-    columns = dict(name_rows(bags).items())
+    columns = dict(name_rows(bags)[["bag", "instance"]].items())
     if fitted_outcome(model).labels_instances:
         columns["prediction"] = np.concatenate(model.predict(bags))
     scores = np.concatenate(model.predict_instances(bags))

@@ -2,22 +2,22 @@
 
 from argparse import Namespace
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from mi_prob.bags import Bags
 from mi_prob.batch import Encoding
 from mi_prob.cli.data import load, names_a_path
-from mi_prob.io.frames import USUAL_NAMES, find_columns
+from mi_prob.io.frames import USUAL_NAMES, as_written_by_us, find_columns
 from mi_prob.io.paths import as_path
 
 
 def remember(bags: Bags, options: Namespace) -> dict[str, Any]:
     """What `load_like` needs beside the model's own features and covariates. The keys are part of the saved format."""
-    known = {"dataset": options.dataset, "no_header": options.no_header}
-    roles = (
-        ("bag", "label", "event", "instance_id", "covariates", "features", "nominal", "columns") if bags._roles else ()
-    )
-    return known | {role: getattr(bags._roles, role) for role in roles}
+    known = {"dataset": options.dataset, "matrix": options.features, "no_header": options.no_header}
+    roles = ("bag", "label", "event", "instance_id", "covariates", "features", "nominal", "columns", "slide")
+    known |= {role: getattr(bags._roles, role) for role in roles if bags._roles}
+    return known | {"coordinates": list(getattr(bags._roles, "coordinates", ())) or options.coordinates}
 
 
 def load_like(options: Namespace, model: Any) -> Bags:
@@ -27,16 +27,25 @@ def load_like(options: Namespace, model: Any) -> Bags:
     before, first = getattr(model, "_read_with", {}), _first_step(model)
     encoding = getattr(first, "_encoding", None)
     covariates = _covariates_read_by(first, before) if encoding else []
+    unlabelled: dict[str, Any] = {"label": [], "event": None, "covariates": options.covariates or covariates or None}
     if as_path(options.data).is_dir():
         options.dataset = options.dataset or before.get("dataset")
-        bag = options.bag or (before.get("bag") if covariates or options.labels else None)
-        return load(options, bag=bag, label=[], event=None, covariates=options.covariates or covariates or None)[0]
+        # Where a bag had several slides, only the table says which belong together.
+        slide = options.slide or (before.get("slide") if not before.get("features") else None)
+        bag = options.bag or (before.get("bag") if covariates or options.labels or slide else None)
+        return load(options, bag=bag, slide=slide, **unlabelled)[0]
+    if as_path(options.data).suffix.lower() == ".h5ad":
+        options.features = options.features or before.get("matrix")
+        same = {role: getattr(options, role) or before.get(role) for role in ("bag", "slide", "coordinates")}
+        levels = [name for name in covariates if encoding and name in (*encoding.covariates.levels, *encoding.groups)]
+        return load(options, nominal=options.nominal or levels, **same, **unlabelled)[0]
     if before.get("no_header") and not options.bag:
         options.no_header, options.bag = True, str(before["bag"])
         adjust = partial(_by_position, before)
     else:
         adjust = partial(_by_name, before, encoding, covariates)
-    return load(options, adjust=adjust)[0]
+    of_table = {"bag": options.bag or before.get("bag"), **unlabelled} if options.labels else {}
+    return load(options, adjust=adjust, **of_table)[0]
 
 
 def _first_step(model: Any) -> Any:
@@ -55,20 +64,22 @@ def _covariates_read_by(model: Any, before: dict[str, Any]) -> list[str]:
 def _by_name(
     before: dict[str, Any], encoding: Encoding | None, covariates: list[str], names: list[Any], given: dict[str, Any]
 ) -> dict[str, Any]:
-    roles = {
-        role: find_columns(names, given[role], role) for role in ("bag", "instance_id", "covariates", "nominal", "drop")
-    }
+    named_roles = ("bag", "instance_id", "covariates", "nominal", "drop", "coordinates", "slide")
+    roles = {role: find_columns(names, given[role], role) for role in named_roles}
     needed = [*encoding.features.names, *covariates] if encoding else []
     named = [name for role in roles.values() for name in role]
     free = [name for name in names if name not in named and str(name) not in needed]
     for role in ("bag", "instance_id"):
         usual = [name for name in free if str(name).lower() in USUAL_NAMES[role]]
         roles[role] = roles[role] or [name for name in free if name == before.get(role)] or usual[:1]
+    for role, known in (("coordinates", before.get("coordinates")), ("slide", [before.get("slide")])):
+        usual = as_written_by_us(names).get(role, [])
+        roles[role] = roles[role] or [name for name in known or () if name in free] or [n for n in usual if n in free]
     if encoding:
         levels = {*encoding.features.levels, *encoding.covariates.levels, *encoding.groups}
         roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in covariates]
         roles["nominal"] = roles["nominal"] or [name for name in names if str(name) in levels]
-    taken = (*roles["bag"], *roles["instance_id"], *roles["covariates"])
+    taken = (*roles["bag"], *roles["instance_id"], *roles["covariates"], *roles["coordinates"], *roles["slide"])
     spare = [name for name in names if str(name) not in needed and name not in taken]
     if not (encoding and encoding.features.named):
         # Without names to go by, every column is a feature unless it is known to be something else.
@@ -87,5 +98,7 @@ def _by_position(before: dict[str, Any], names: list[Any], given: dict[str, Any]
         )
     roles = {role: [kept.index(name) for name in before[role]] for role in ("covariates", "nominal") if not given[role]}
     roles |= {role: [kept.index(before[role])] for role in ("bag", "instance_id") if before[role] is not None}
-    used = [before["bag"], before["instance_id"], *before["covariates"], *before["features"]]
+    places = {"coordinates": before.get("coordinates") or [], "slide": [before.get("slide")]}
+    roles |= {role: [kept.index(name) for name in own if name is not None] for role, own in places.items()}
+    used = [before["bag"], before["instance_id"], *before["covariates"], *before["features"], *chain(*places.values())]
     return given | roles | {"label": [], "event": None, "drop": [k for k, name in enumerate(kept) if name not in used]}

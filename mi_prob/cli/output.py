@@ -1,9 +1,13 @@
-"""Tables and JSON for the terminal."""
+"""Tables and JSON for the terminal, and tables in files."""
 
 import json
 from typing import Any
 
 import pandas as pd
+
+from mi_prob._support.checks import preview
+from mi_prob.io.paths import as_path, writing
+from mi_prob.io.table_writer import write_delimited
 
 
 def as_table(cells: pd.DataFrame) -> str:
@@ -21,3 +25,10 @@ def as_records(table: pd.DataFrame) -> list[dict[str, Any]]:
 
 def as_json(facts: dict[str, Any]) -> str:
     return json.dumps(facts, indent=2, default=str)
+
+
+def write_csv(path: str, table: pd.DataFrame) -> str:
+    """Returns a line that says so."""
+    with writing(as_path(path)) as file:
+        write_delimited(table, file, ",")
+    return f"Wrote {len(table):,} rows of {preview(table.columns)} to {path}"

@@ -18,7 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count, check_names, check_probability, preview
 from mi_prob._support.per_bag import check_groups, check_weights
-from mi_prob._support.progress import Report, part_of, progress_bar, silent
+from mi_prob._support.progress import Report, part_of, progress_bar, silent, watched
 from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.places import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
@@ -112,7 +112,8 @@ class BagEstimator(BaseEstimator):
         training = self._read(bags, y, groups)
         fold = training.fold(check_weights(sample_weight, training.bags))
         caution_of_wild_values(training, fold.weights)
-        [result] = self._fit_and_diagnose(training, [fold], silent)
+        with watched("fitting") as report:
+            [result] = self._fit_and_diagnose(training, [fold], report)
         if result.caution:
             caution(result.caution)
         if result.warning:

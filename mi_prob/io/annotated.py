@@ -12,6 +12,7 @@ from scipy import sparse
 from mi_prob._support.cautions import ONE_AT_A_TIME
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
+from mi_prob.bags.container import GROUP_COLUMN
 from mi_prob.bags.places import are_coordinates
 from mi_prob.bags.stacking import DENSE_LIMIT_BYTES
 from mi_prob.io.frames import ALL_OTHERS, Column, Columns, MissingColumnError, from_frame
@@ -144,6 +145,9 @@ def _to_bags(source: Any, features: str, columns: Mapping[str, Any]) -> tuple[Ba
     try:
         table = obs.rename_axis("cell")
         roles = {**columns, "coordinates": None if is_in_obsm else wanted}
+        if list(obs.columns[:1]) == ["bag"]:  # As `write_h5ad` leaves it.
+            written = {"slide": "slide", "groups": GROUP_COLUMN}
+            roles |= {role: name for role, name in written.items() if roles[role] is None and name in obs}
         listed, y = from_frame(table.assign(**{_ROW: np.arange(len(obs))}), **roles, instance_id=_ROW, drop=ALL_OTHERS)
     except MissingColumnError as error:
         missing = str(error).partition(" The columns are")[0]

@@ -158,7 +158,7 @@ def assign_roles(
             if option != "groups" and taken.setdefault(name, option) != option:
                 raise ValueError(f"Column {name!r} is given both as {taken[name]} and as {option}.")
     taken = dict.fromkeys(chosen["groups"], "groups") | taken
-    for option, written in _as_written_by_us(names).items():
+    for option, written in as_written_by_us(names).items():
         if asked[option] is None:
             chosen[option] = [name for name in written if name not in taken]
             taken.update(dict.fromkeys(chosen[option], option))
@@ -183,7 +183,7 @@ def assign_roles(
     return Roles(**single, **lists, features=features, instance_labels=instance_labels, columns=names)
 
 
-def _as_written_by_us(names: list[Any]) -> dict[str, list[str]]:
+def as_written_by_us(names: list[Any]) -> dict[str, list[str]]:
     """`Bags.to_frame` begins with these, and none of them may come back as a feature."""
     if names[:2] != ["bag", "instance"]:
         return {}

@@ -13,6 +13,7 @@ from mi_prob._support.checks import check_positive, preview
 from mi_prob._support.per_bag import id_text
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags, as_bags
+from mi_prob.bags.places import need_coordinates
 from mi_prob.plot import style
 
 # The middle is grey and not white, so that quiet tissue stands out from the background.
@@ -55,7 +56,7 @@ def heatmap(
     own, for_scale = _tables(model, bags, position, limit is None, {"label": label, "prob": prob})
     own, one = own[rows], bags[[position]]
     values = _values(own, show)
-    limit = _limit(_values(for_scale, show), show) if limit is None else check_positive(limit, "limit")
+    limit = colour_limit(_values(for_scale, show), show) if limit is None else check_positive(limit, "limit")
     is_signed = show in ("contribution", "score")
     colours: Any = {"cmap": _SIGNED if is_signed else _UNSIGNED, "norm": Normalize(-limit * is_signed, limit)}
     found = own.found.to_numpy() if "found" in own else np.zeros(len(own), bool)
@@ -81,11 +82,7 @@ def heatmap(
 
 def _locate(bags: Bags, bag: Any) -> tuple[int, np.ndarray, Any]:
     """The bag's position, which of its rows to draw, and their name."""
-    if bags.coordinates is None:
-        raise ValueError(
-            "A heat map needs coordinates, and these bags have none. They come from 'coords' in .h5 files, from "
-            "obsm['spatial'], or from coordinates= in read_bags and Bags."
-        )
+    places = need_coordinates(bags)
     if bag is None and len(bags) > 1:
         raise ValueError(f"Choose the bag to draw with bag=, among {preview(bags.ids, 4)}.")
     name = id_text(bags.ids[0] if bag is None else bag)
@@ -98,7 +95,7 @@ def _locate(bags: Bags, bag: Any) -> tuple[int, np.ndarray, Any]:
     if np.ptp(owners[chosen]):
         raise ValueError(f"Several bags are named {bag!r} or have such a slide. Draw one as bags[[position]].")
     position = owners[chosen][0]
-    rows = (chosen & ~np.isnan(bags.coordinates).any(axis=1))[owners == position]
+    rows = (chosen & ~np.isnan(places).any(axis=1))[owners == position]
     if not rows.any():
         raise ValueError(f"A heat map needs coordinates, and bag {name} has none.")
     return position, rows, name
@@ -136,7 +133,7 @@ def _values(table: pd.DataFrame, show: str) -> np.ndarray:
     return table[show].to_numpy()
 
 
-def _limit(values: np.ndarray, show: str) -> float:
+def colour_limit(values: np.ndarray, show: str) -> float:
     """A few instances hold much of the whole, so each counts by its size. A plain quantile would miss them."""
     sizes = np.abs(values)
     if show == "score":
