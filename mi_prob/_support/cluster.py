@@ -1,7 +1,7 @@
 """Data that every worker of a Dask cluster holds while some jobs run. Only this module needs Dask."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -34,3 +34,7 @@ def on_every_worker(client: Any, data: Any) -> Iterator[str]:
     finally:
         SHARED.pop(name, None)
         client.unregister_worker_plugin(name)
+
+
+def with_shared(key: str, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(SHARED[key], *arguments)

@@ -2,10 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
-from joblib import parallel_config
+from joblib import cpu_count, parallel_config
 from joblib.parallel import get_active_backend
 from sklearn.utils.parallel import Parallel, delayed
 from threadpoolctl import threadpool_limits
@@ -39,6 +41,37 @@ def run_jobs(function: Callable[..., Any], shared: Any, jobs: Sequence[tuple[Any
         for message, category in caught:
             warnings.warn(message, category, stacklevel=2)
         yield result
+
+
+@contextmanager
+def in_shares(shared: Any, count: int, most_threads: int, spread: bool) -> Iterator[Callable[..., list[Any]]]:
+    """For many rounds over the same `count` items: in threads, or if `spread` on any Dask cluster that is active.
+
+    It gives `run(function, *arguments)`, which returns one result per item. `function(shared, items, *arguments)`
+    returns those of a range of items.
+    """
+    with ExitStack() as stack:
+        if spread and (client := _dask_client()) is not None:
+            from mi_prob._support.cluster import on_every_worker, with_shared
+
+            key, n_shares = stack.enter_context(on_every_worker(client, shared)), sum(client.nthreads().values())
+            submit = partial(client.submit, with_shared, key, pure=False)
+        else:
+            n_shares = min(most_threads, cpu_count())
+            submit = partial(stack.enter_context(ThreadPoolExecutor(n_shares)).submit, _in_thread, shared)
+        shares = [range(first, count, max(n_shares, 1)) for first in range(min(max(n_shares, 1), count))]
+
+        def run(function: Callable[..., Any], *arguments: Any) -> list[Any]:
+            futures, results = [submit(function, share, *arguments) for share in shares], [None] * count
+            for share, future in zip(shares, futures, strict=True):
+                results[share.start :: share.step] = future.result()
+            return results
+
+        yield run
+
+
+def _in_thread(shared: Any, function: Callable[..., Any], *arguments: Any) -> Any:
+    return function(shared, *arguments)
 
 
 def _dask_client() -> Any:

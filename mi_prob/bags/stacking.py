@@ -10,6 +10,7 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob._support.frames import as_pandas
+from mi_prob._support.memory import aligned_zeros
 from mi_prob._support.per_bag import check_one_per_bag
 from mi_prob.bags.columns import Levels, caution_of_spellings_in, columns_to_matrix
 
@@ -30,7 +31,9 @@ def stack_bags(bags: Any, ids: Any) -> tuple[np.ndarray, np.ndarray, list[str] |
         )
     matrices = [_as_matrix(bag, name) for bag, name in zip(members, names, strict=True)]
     _check_widths(matrices, names)
-    instances, sizes = np.concatenate(matrices), np.array([len(matrix) for matrix in matrices])
+    sizes, dtype = np.array([len(matrix) for matrix in matrices]), np.result_type(*{each.dtype for each in matrices})
+    advice = "Save each bag as a .npy file, and read the folder with read_bags(folder, in_memory=False)."
+    instances = np.concatenate(matrices, out=aligned_zeros(sizes.sum(), matrices[0].shape[1], dtype, advice))
     if np.ptp(sizes) == 0:
         _caution_of_padding(instances.reshape(len(sizes), sizes[0], instances.shape[1]))
     return instances, sizes, None, {}

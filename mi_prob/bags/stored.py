@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from mi_prob._support.checks import first_huge_cell, huge_message
+from mi_prob._support.memory import aligned_zeros
 
 SUFFIXES = (".npy", ".h5", ".hdf5")
 
@@ -23,9 +24,11 @@ _NAMES_NO_FEATURES = re.compile(
 
 _NEEDS_MEMORY = (
     "This needs all instances in memory, but the bags are on disk. If they fit, use bags.load() or read them with "
-    "in_memory=True. On disk, use MIStack, a two-level model, BagSummary, geometric pooling without quadratic "
-    "terms, or inference='svi' with a fixed ridge and one start."
+    "in_memory=True. On disk, use MIStack, a two-level model, BagSummary, or a linear model such as MILogistic, for "
+    "a point estimate or with inference='svi'."
 )
+_LEAVE_ON_DISK = "Leave the bags on disk, with in_memory=False: MIStack and the linear models can be fitted there."
+_CHANGED = "It has changed since the folder was read. Read the folder again."
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +42,8 @@ class StoredRows:
     is_float32: bool
     dataset: str | None
     """Its name in an HDF5 file."""
+    _stamps: dict[str, tuple[int, int]] = field(default_factory=dict, repr=False)
+    """Each file's size and time of change when this process first saw it. Another machine may have its own copies."""
     ndim = 2
 
     @property
@@ -64,16 +69,31 @@ class StoredRows:
             raise ValueError(_NEEDS_MEMORY)
         rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.asarray(key)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
+        values = aligned_zeros(len(rows), self.n_columns, self.dtype, _LEAVE_ON_DISK)
         owners = np.searchsorted(self._ends, rows, side="right")
-        values = np.empty((len(rows), self.n_columns), self.dtype)
         starts = np.flatnonzero(np.diff(owners, prepend=-1)).tolist()
         for start, stop in zip(starts, [*starts[1:], len(rows)], strict=False):
-            bag = owners[start]
-            values[start:stop] = self._read(bag)[rows[start:stop] - (self._ends[bag] - self.sizes[bag])]
+            file = owners[start]
+            own = rows[start:stop] - (self._ends[file] - self.sizes[file])
+            if np.array_equal(own, np.arange(self.sizes[file])):
+                self._read_checked(file, values[start:stop])
+            else:
+                values[start:stop] = self._latest_file(file)[own]
         return values
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {"_stamps": {}}
+
+    def copy_bags(self, rows: slice, out: np.ndarray) -> None:
+        """Read whole bags again. Their values were checked the first time, and the files are still the same."""
+        for file in range(*np.searchsorted(self._ends, [rows.start, rows.stop], side="right")):
+            stop = self._ends[file] - rows.start
+            self._read(file, out[stop - self.sizes[file] : stop])
+
+    def check_unchanged(self) -> None:
+        for file in self.files:
+            with _naming(Path(file)):
+                self._check_stamp(file)
 
     def select(self, offsets: np.ndarray, sizes: np.ndarray) -> StoredRows:
         """The bags that begin at these rows."""
@@ -81,25 +101,60 @@ class StoredRows:
         chosen = rows_of(first, stop - first)
         return replace(self, files=tuple(self.files[file] for file in chosen), sizes=self.sizes[chosen])
 
-    def _read(self, bag: int) -> np.ndarray:
-        """The latest bag is kept, since blocks of rows ask for it many times in a row."""
+    def _latest_file(self, file: int) -> np.ndarray:
+        """It is kept, since blocks of rows ask for it many times in a row."""
         latest = vars(self).get("_latest")
-        if latest is None or latest[0] != bag:
-            path = Path(self.files[bag])
-            with opened(path, self.dataset) as stored:
-                if matrix_shape(stored) != (self.sizes[bag], self.n_columns):
-                    raise ValueError("It has changed since the folder was read.")
-                latest = vars(self)["_latest"] = (bag, np.array(stored, self.dtype).reshape(matrix_shape(stored)))
-            if cell := first_huge_cell(latest[1]):
-                del vars(self)["_latest"]
-                raise ValueError(huge_message(path.name, f"column {cell[1]}", latest[1][cell]))
+        if latest is None or latest[0] != file:
+            latest = (file, np.empty((self.sizes[file], self.n_columns), self.dtype))
+            self._read_checked(*latest)
+            vars(self)["_latest"] = latest
         return latest[1]
+
+    def _read_checked(self, file: int, out: np.ndarray) -> None:
+        self._read(file, out)
+        if cell := first_huge_cell(out):
+            raise ValueError(huge_message(Path(self.files[file]).name, f"column {cell[1]}", out[cell]))
+
+    def _read(self, file: int, out: np.ndarray) -> None:
+        path = Path(self.files[file])
+        with opened(path, self.dataset) as stored:
+            if matrix_shape(stored) != out.shape:
+                raise ValueError(_CHANGED)
+            _copy(stored, out.reshape(stored.shape))
+            self._check_stamp(self.files[file])
+
+    def _check_stamp(self, file: str) -> None:
+        status = Path(file).stat()
+        if self._stamps.setdefault(file, stamp := (status.st_size, status.st_mtime_ns)) != stamp:
+            raise ValueError(_CHANGED)
+
+
+def _copy(stored: Any, out: np.ndarray) -> None:
+    """A mapped file that shrinks while it is read would end the process, so the map serves only as its header."""
+    is_mapped = isinstance(stored, np.memmap)
+    if stored.dtype != out.dtype or (is_mapped and not stored.flags.c_contiguous):
+        out[...] = np.load(stored.filename) if is_mapped else stored[()]
+    elif is_mapped:
+        with Path(stored.filename).open("rb") as file:
+            file.seek(stored.offset)
+            if file.readinto(out.data) < out.nbytes:
+                raise ValueError(_CHANGED)
+    else:
+        stored.read_direct(out)
 
 
 def select_bags(matrix: Any, offsets: np.ndarray, sizes: np.ndarray, bags: np.ndarray) -> Any:
-    """These bags' rows. What is on disk stays there."""
+    """These bags' rows. What is on disk stays there, and adjacent bags are not copied."""
     spans = offsets[bags], sizes[bags]
-    return matrix.select(*spans) if isinstance(matrix, StoredRows) else matrix[rows_of(*spans)]
+    if isinstance(matrix, StoredRows):
+        return matrix.select(*spans)
+    if len(bags) and (np.diff(bags) == 1).all():
+        return matrix[offsets[bags[0]] : offsets[bags[-1]] + sizes[bags[-1]]]
+    rows = rows_of(*spans)
+    if not matrix.flags.c_contiguous:
+        return matrix[rows]
+    # Under the default mode, take would fill a buffer of the same size first.
+    return matrix.take(rows, axis=0, out=aligned_zeros(len(rows), matrix.shape[1], matrix.dtype), mode="clip")
 
 
 def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
@@ -117,7 +172,7 @@ def are_same(first: Any, second: Any) -> bool:
 @contextmanager
 def opened(path: Path, dataset: str | None) -> Iterator[Any]:
     """A file's array, not yet read. Any error inside gets the file's name."""
-    try:
+    with _naming(path):
         if path.suffix.lower() == ".npy":
             yield np.lib.format.open_memmap(path, "r")
         else:
@@ -125,6 +180,14 @@ def opened(path: Path, dataset: str | None) -> Iterator[Any]:
 
             with h5py.File(path) as file:
                 yield file[dataset or _the_matrix(file)]
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError:
+        raise ValueError(f"{path.name}: It is no longer in {path.parent}.") from None
     except (OSError, ValueError, KeyError, EOFError) as error:
         raise ValueError(f"{path.name}: {error}") from None
 

@@ -13,7 +13,7 @@ from jax import Array
 
 _FEWEST_FOR_SINGLE, _LARGEST_FOR_SINGLE = 2**16, 1e12
 TOTAL_WEIGHT = "total_weight"
-"""In a minibatch's `learned`: that of all the training bags."""
+"""In the `learned` of a minibatch or block: that of all the training bags."""
 
 
 @jax.tree_util.register_dataclass
@@ -33,22 +33,30 @@ class Columns:
 
     def dot(self, coef: Array) -> Array:
         coef = self._per_column(self.inverse_scale, coef) * coef
-        return _times(self.values, coef) - self._sum_observed(self._per_column(self.shift, coef) * coef)
+        return self._times(self.values, coef) - self._sum_observed(self._per_column(self.shift, coef) * coef)
 
     def polynomial(self, squared: Array, linear: Any) -> Array:
         """x̃² @ squared + x̃ @ linear, in two matrix products."""
         shift, inverse_scale = self._per_column(self.shift, squared), self._per_column(self.inverse_scale, squared)
         squared, linear = squared * inverse_scale**2, linear * inverse_scale
         constant = self._sum_observed(shift * (shift * squared - linear))
-        return _times(self.values**2, squared) + _times(self.values, linear - 2 * shift * squared) + constant
+        return self._times(self.values**2, squared) + self._times(self.values, linear - 2 * shift * squared) + constant
 
     def standardised(self) -> Array:
         scaled = (self.values - self.shift) * self.inverse_scale
         return scaled if self.missing is None else scaled * (1 - self.missing)
 
     def _sum_observed(self, terms: Array) -> Array:
-        total = terms.sum(axis=0).astype(self.values.dtype)
-        return total if self.missing is None else total - _times(self.missing, terms)
+        total = terms.sum(axis=0).astype(self._result_type)
+        return total if self.missing is None else total - self._times(self.missing.astype(self.values.dtype), terms)
+
+    @property
+    def _result_type(self) -> Any:
+        return self.values.dtype
+
+    def _times(self, matrix: Array, coef: Array) -> Array:
+        """`matrix @ coef`. Written this way round, `vmap` puts its lanes first, where all that follows wants them."""
+        return jnp.tensordot(jnp.asarray(coef, matrix.dtype), matrix, (0, 1)).T
 
     def _per_column(self, values: Array, coef: Array) -> Array:
         if jnp.ndim(coef) not in (1, 2) or len(coef) != len(values):
@@ -56,6 +64,27 @@ class Columns:
                 f"Expected one coefficient for each of {len(values)} columns; got shape {jnp.shape(coef)}."
             )
         return values if jnp.ndim(coef) == 1 else values[:, None]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Window(Columns):
+    """Rows of a larger matrix, multiplied in their own precision. The results are float64.
+
+    JAX can share memory only from certain rows on, so the window may begin a little early. Those rows count as padding.
+    """
+
+    first_row: Array
+
+    def standardised(self) -> Array:
+        return jnp.roll(super().standardised(), -self.first_row, axis=0)
+
+    @property
+    def _result_type(self) -> Any:
+        return float
+
+    def _times(self, matrix: Array, coef: Array) -> Array:
+        return jnp.roll(super()._times(matrix, coef), -self.first_row, axis=0).astype(float)
 
 
 @jax.tree_util.register_dataclass
@@ -232,11 +261,6 @@ def _extreme_jvp(reduce: Any, primals: tuple[Batch, Array], tangents: tuple[Any,
     tolerance = 1e3 * jnp.finfo(values.dtype).eps
     share = jnp.isclose(values, batch.repeat(extreme), tolerance, tolerance).astype(values.dtype)
     return extreme, batch.segment_sum(share * tangents[1]) / jnp.maximum(batch.segment_sum(share), 1)
-
-
-def _times(matrix: Array, coef: Array) -> Array:
-    """`matrix @ coef`. Written this way round, `vmap` puts its lanes first, where all that follows wants them."""
-    return jnp.tensordot(jnp.asarray(coef, matrix.dtype), matrix, (0, 1)).T
 
 
 def along_rows(per_row: Array, like: Array) -> Array:

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 
 from mi_prob.bags import Bags
-from mi_prob.bags.stored import blocks, rows_of, select_bags
+from mi_prob.bags.stored import StoredRows, blocks, rows_of, select_bags
+from mi_prob.batch.blocks import Blocks, is_large
 from mi_prob.batch.encoding import GROUP_CODES, Encoding
 from mi_prob.batch.moments import Moments, Scaling
 
@@ -72,6 +73,20 @@ class Dataset:
     @cached_property
     def moments(self) -> Moments:
         return Moments.of(self.features, self.sizes, self.precision)
+
+    @property
+    def needs_blocks(self) -> bool:
+        return isinstance(self.features, StoredRows) or is_large(self.features)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.features, self.sizes, self.moments)
+
+    def sharing(self, other: Dataset) -> Dataset:
+        """If the other has the very same features, what is made from them is made only once."""
+        if self.features is other.features and self.needs_blocks:
+            vars(self).update(moments=other.moments, blocks=other.blocks)
+        return self
 
     @cached_property
     def covariate_moments(self) -> Moments:
@@ -137,6 +152,9 @@ class Dataset:
     def part(self, bags: slice, rows: slice) -> Dataset:
         """In memory."""
         return self._with(self.features[rows], bags, rows)
+
+    def without_features(self, bags: slice, rows: slice) -> Dataset:
+        return self._with(np.empty((rows.stop - rows.start, 0)), bags, rows)
 
     def _with(self, features: np.ndarray, bags: Any, rows: Any) -> Dataset:
         precision = None if self.precision is None else self.precision[rows]

@@ -5,14 +5,20 @@ from typing import Any
 import jax
 import numpy as np
 
+from mi_prob._support.memory import aligned_zeros
 from mi_prob.bags import as_bags
 from mi_prob.batch.batch import Batch, Columns
+from mi_prob.batch.blocks import size_class
 from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.batch.encoding import Encoding
 from mi_prob.batch.moments import Scaling
 
 _FEWEST_BAGS = 64
 _FEWEST_ROWS = 256
+_WITHOUT_A_COPY = (
+    "This fit works on such a copy. MIStack and the linear models need none for a point estimate or with "
+    "inference='svi'."
+)
 
 
 class Layout:
@@ -74,11 +80,6 @@ def plain_batch(bags: Any, like: Any, per_bag: Any, per_instance: Any) -> Batch:
     return jax.device_put(layout.batch(fold._replace(weights=np.ones(len(bags)))))
 
 
-def size_class(count: int, classes_per_octave: int) -> int:
-    step = max(1, 2 ** (int(count).bit_length() - 1) // classes_per_octave)
-    return -(-int(count) // step) * step
-
-
 def _with_padding(sizes: np.ndarray, padding: int | tuple[int, int]) -> np.ndarray:
     """Padding bags have one row each, so that no pooling meets an empty bag; the last takes the rows left over."""
 
@@ -86,7 +87,7 @@ def _with_padding(sizes: np.ndarray, padding: int | tuple[int, int]) -> np.ndarr
         if isinstance(padding, tuple):
             return padding[axis]
         # On large data, compiling again is cheaper than carrying much padding.
-        return size_class(max(count, least), padding if count < 2**14 else 16)
+        return size_class(max(count, least), padding if count < 2**14 else min(16, 4 * padding**2))
 
     n_bags = round_up(len(sizes) + 1, _FEWEST_BAGS, 0)
     padded = np.concatenate([sizes, np.ones(n_bags - len(sizes), sizes.dtype)])
@@ -98,21 +99,14 @@ def _longer(values: np.ndarray, length: int, mode: Any) -> np.ndarray:
     return np.pad(values, [(0, length - len(values))] + [(0, 0)] * (values.ndim - 1), mode)
 
 
-def _aligned_zeros(n_rows: int, n_columns: int) -> np.ndarray:
-    """On a CPU, JAX adopts an array that starts on a 64-byte boundary instead of copying it."""
-    buffer = np.zeros(n_rows * n_columns + 8)
-    start = -buffer.ctypes.data % 64 // 8
-    return buffer[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
-
-
 def _padded(matrix: np.ndarray, n_rows: int) -> np.ndarray:
-    padded = _aligned_zeros(n_rows, matrix.shape[1])
+    padded = aligned_zeros(n_rows, matrix.shape[1], advice=_WITHOUT_A_COPY)
     padded[: len(matrix)] = matrix
     return padded
 
 
 def _centred(matrix: np.ndarray, origin: np.ndarray, n_rows: int) -> tuple[np.ndarray, np.ndarray | None]:
-    values = _aligned_zeros(n_rows, matrix.shape[1])
+    values = aligned_zeros(n_rows, matrix.shape[1], advice=_WITHOUT_A_COPY)
     np.subtract(matrix, origin, out=values[: len(matrix)])
     if not np.isnan(values.sum()):
         return values, None

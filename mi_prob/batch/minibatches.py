@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from mi_prob.batch.batch import TOTAL_WEIGHT
+from mi_prob.batch.blocks import size_class
 from mi_prob.batch.dataset import Dataset, Fold
-from mi_prob.batch.layout import Layout, size_class
+from mi_prob.batch.layout import Layout
 
 # Steps on smaller bags for each one on larger bags.
 _MOST_STEPS_BETWEEN = 40

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,7 +40,11 @@ class Moments(NamedTuple):
 
         moments = cls(*np.zeros((3, len(sizes), matrix.shape[1])))
         for bags, rows in blocks(sizes, _BLOCK_CELLS // max(matrix.shape[1], 1)):
-            counts, values = sizes[bags], matrix[rows].astype(float)
+            counts, values = sizes[bags], matrix[rows]
+            if len(counts) == 1 and precision is None:
+                moments.count[bags], moments.mean[bags], moments.variance[bags] = _of_one_bag(values)
+                continue
+            values = values.astype(float)
             starts, missing = np.cumsum(counts) - counts, np.isnan(values)
             is_plain = precision is None and not missing.any()
             # Measured from one of its own values, a constant bag is exactly zero and a feature near 1e9 cannot cancel.
@@ -87,3 +91,20 @@ class Moments(NamedTuple):
         # Differences in the last bits, as between 0.3 and 0.1 + 0.2, are rounding; scaling would blow them up.
         varies = deviation > 4 * np.finfo(float).eps * np.abs(mean)
         return Scaling(mean, np.divide(1, deviation, out=np.zeros_like(deviation), where=varies))
+
+
+def _of_one_bag(bag: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    """A few rows at a time, since a bag may be large. Measured from its own value, the squares hardly cancel."""
+    anchor = bag[0] if not np.isnan(bag[0]).any() else np.nan_to_num(np.fmin.reduce(bag))
+    count, total, squares = np.full(bag.shape[1], float(len(bag))), np.zeros(bag.shape[1]), np.zeros(bag.shape[1])
+    step = max(1, _BLOCK_CELLS // 4 // max(bag.shape[1], 1))
+    for first in range(0, len(bag), step):
+        gaps = np.subtract(bag[first : first + step], anchor, dtype=float)
+        if np.isnan(own := gaps.sum(axis=0)).any():
+            count -= (missing := np.isnan(gaps)).sum(axis=0)
+            gaps[missing] = 0
+            own = gaps.sum(axis=0)
+        total += own
+        squares += np.einsum("ij,ij->j", gaps, gaps)
+    shift = total / np.maximum(count, 1)
+    return count, anchor + shift, np.maximum(squares / np.maximum(count, 1) - shift**2, 0)

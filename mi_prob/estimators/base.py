@@ -184,13 +184,20 @@ class BagEstimator(BaseEstimator):
         self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
     ) -> Iterator[tuple[Any, Callable[[], Self]]] | None:
         """Cross-validation's batched path; see `evaluation.folds`. A user's own `fit` or prediction rules it out."""
-        return self._batched_folds(self._read(bags, y, groups), train_sets, report) if self._can_batch() else None
+        if not self._can_batch_folds(as_bags(bags)):
+            return None
+        return self._batched_folds(self._read(bags, y, groups), train_sets, report)
 
-    def _can_batch(self) -> bool:
+    def _can_batch_folds(self, bags: Bags) -> bool:
+        return self._batches_folds and self._has_usual_methods()
+
+    def _has_usual_methods(self) -> bool:
         public = ("fit", "predict", "predict_proba", "predict_log_proba", "decision_function")
-        return self._batches_folds and all(
-            inspect.getattr_static(self, name) is vars(BagEstimator)[name] for name in public
-        )
+        return all(inspect.getattr_static(self, name) is vars(BagEstimator)[name] for name in public)
+
+    def _spreads_passes(self, bags: Bags) -> bool:
+        """Whether a fit shares out the files among a cluster's workers, so that its folds should stay together."""
+        return False
 
     def _batched_folds(
         self, training: Training, train_sets: Sequence[np.ndarray], report: Report
@@ -208,7 +215,8 @@ class BagEstimator(BaseEstimator):
             cautions += filter(None, (result.caution for result in results))
             predictions = self._predict_folds([result.state for result in results], training.data)
             for result, values in zip(results, predictions, strict=True):
-                yield training.outcome.tested(values), partial(self._fitted_clone, training, result)
+                tested = None if values is None else training.outcome.tested(values)
+                yield tested, partial(self._fitted_clone, training, result)
         if cautions:
             caution(f"In {len(cautions)} of {len(train_sets)} folds, such as this one: {cautions[0]}")
         for alike in by_cause.values():

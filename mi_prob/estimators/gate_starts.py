@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 from scipy.special import softmax
+from sklearn.utils import gen_batches
 
 from mi_prob.batch import Fold
-from mi_prob.inference.engine import Fit, Params, Varying
+from mi_prob.inference.engine import Fit, Params, Varying, stack
 from mi_prob.models.attention import usual_gate_ridge
 from mi_prob.models.distributions import Ridge
 from mi_prob.models.linear import COVARIATE_RIDGE
@@ -24,6 +25,7 @@ from mi_prob.outcomes import Measured
 
 _SIGNS = (1.0, 1.0, -1.0, -1.0)
 _STEPS, _TOLERANCE = 40, 1e-3
+_CELLS_AT_A_TIME = 2**17
 
 
 def usual_ridges(folds: Sequence[Fold]) -> np.ndarray:
@@ -48,23 +50,38 @@ def gate_starts(target: Any, folds: Sequence[Fold]) -> list[Params]:
         if isinstance(target.problem.outcome, Measured) and isinstance(tied.hyper["prior"], Ridge)
         else "coef"
     )
-    starts = [
-        {site: share * own[None]} for own in (_outliers(target, fold) for fold in distinct) for share in (0, 1) * 2
-    ]
+    starts = [{site: share * own[None]} for own in _outliers(target, distinct) for share in (0, 1) * 2]
     fits = first.maximise(repeated, starts=starts)
     found = {id(fold): _starts_from(fits[4 * k : 4 * k + 4], target) for k, fold in enumerate(distinct)}
     return [found[id(fold)] for fold in folds]
 
 
-def _outliers(target: Any, fold: Fold) -> np.ndarray:
-    """Standardised coefficients of length 1, or 0."""
-    pull = (target.problem.outcome.residuals(target.y, fold.weights).T * fold.weights).T
-    direction = np.zeros((*pull.shape[1:], len(fold.features.mean)))
+def _outliers(target: Any, folds: Sequence[Fold]) -> list[np.ndarray]:
+    """Per fold, standardised coefficients of length 1, or 0. One pass serves all folds."""
+    outcome, origin, stacked = target.problem.outcome, target.data.moments.origin(), stack(folds)
+    pulls = np.array([(outcome.residuals(target.y, fold.weights).T * fold.weights).T for fold in folds])
+    shifts, scales = stacked.features.mean - origin, stacked.features.inverse_scale
+    directions = np.zeros((len(folds), *pulls.shape[2:], len(origin)))
     for bags, block in target.data.in_blocks():
-        if (used := np.flatnonzero(fold.weights[bags])).size:
-            rows = (block := block.subset(used)).split(fold.features.apply(block.features))
-            direction += pull[bags][used].T @ [softmax(np.sum(own**2, axis=1) / 2) @ own for own in rows]
-    return direction / (np.linalg.norm(direction) or 1)
+        for position, bag in enumerate(block.split(block.features), bags.start):
+            if (using := np.flatnonzero(stacked.weights[:, position])).size:
+                farthest = _farthest(bag, origin, shifts[using], scales[using])
+                directions[using] += np.einsum("k...,kj->k...j", pulls[using, position], farthest)
+    return [direction / (np.linalg.norm(direction) or 1) for direction in directions]
+
+
+def _farthest(bag: np.ndarray, origin: np.ndarray, shifts: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """(folds, features): the mean of the standardised instances x, weighted by the softmax of ‖x‖² / 2."""
+    totals, means = [], []
+    for rows in gen_batches(len(bag), max(1, _CELLS_AT_A_TIME // len(origin))):
+        values = bag[rows] - origin
+        observed = ~np.isnan(values)
+        values[~observed] = 0
+        squares = scales**2 @ values.T**2 - 2 * (shifts * scales**2) @ values.T + (shifts * scales) ** 2 @ observed.T
+        weights = np.exp((squares - (peak := squares.max(axis=1, keepdims=True))) / 2)
+        totals.append(peak / 2 + np.log(total := weights.sum(axis=1, keepdims=True)))
+        means.append((weights @ values - weights @ observed * shifts) * scales / total)
+    return np.sum(softmax(totals, axis=0) * means, axis=0)
 
 
 def _starts_from(fits: Sequence[Fit], target: Any) -> Params:

@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import check_not_negative
 from mi_prob._support.progress import Report, part_of
+from mi_prob.bags import Bags
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators import linear_report
 from mi_prob.estimators.fitted import Fitted, solver_warning
@@ -90,6 +91,9 @@ class LinearModel(LabelModel):
         kind = RegressionProblem if isinstance(outcome, Measured) else LinearProblem
         outcome = outcome if sampled else outcome.for_point_estimate()
         return kind.of(outcome, pooling, quadratic=bool(self.quadratic), prior=prior, **others)
+
+    def _spreads_passes(self, bags: Bags) -> bool:
+        return bags.on_disk and self._method() is MAP
 
     def _rule(self) -> Pooling:
         return resolve_pooling(self.pooling, self._kind_of_label())

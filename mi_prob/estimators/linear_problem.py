@@ -7,7 +7,6 @@ from typing import Any, Self
 import numpy as np
 from numpyro.distributions import constraints
 
-from mi_prob.bags.stored import StoredRows
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.covariates import against_reference, covariates_in_user_units, with_group_effects
 from mi_prob.estimators.gate_starts import gate_starts
@@ -34,6 +33,10 @@ class LinearProblem(Problem):
     @property
     def needs_only_bag_means(self) -> bool:
         return self.pooling.needs_only_bag_means and not self.hyper.get("quadratic")
+
+    @property
+    def runs_in_blocks(self) -> bool:
+        return True
 
     @property
     def records_bag_scores(self) -> bool:
@@ -72,7 +75,7 @@ class LinearProblem(Problem):
         return self.with_hyper(pooling=self.pooling._unsmoothed()) if self.outcome.has_probabilities else self
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
-        if self.pooling._gate_ridge is None or isinstance(target.data.features, StoredRows):
+        if self.pooling._gate_ridge is None:
             return self._plain_starts(target, folds)
         return gate_starts(replace(target, problem=self), folds)
 

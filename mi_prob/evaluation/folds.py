@@ -1,7 +1,7 @@
 """Run one estimator over the folds: as one batch if it offers that, and otherwise through joblib.
 
 An estimator offers a batch with `_fit_folds(bags, y, train_sets, groups, report)`. That yields, per fold, a `Tested`
-of all bags and a function that returns the fitted model; or it returns None to decline.
+of all bags, or None to have the model tested, and a function that returns the fitted model. It returns None to decline.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,7 +31,7 @@ def run_folds(estimator: Any, experiment: Experiment, n_jobs: int | None, report
         if hasattr(estimator, "_screen"):
             estimator._screen(experiment.bags, experiment.y)
         parts = [[split] for split in splits]
-    elif workers:
+    elif workers and not (hasattr(estimator, "_spreads_passes") and estimator._spreads_passes(experiment.bags)):
         # Few parts, since a batch runs the faster the larger it is.
         parts = [
             splits[part[0] : part[-1] + 1] for part in np.array_split(range(len(splits)), min(workers, len(splits)))
@@ -56,9 +56,16 @@ def _as_batch(experiment: Experiment, estimator: Any, splits: list[Split], repor
     train_sets = [train for train, _ in splits]
     batched = estimator._fit_folds(experiment.bags, experiment.y, train_sets, experiment.groups, report)
     return batched and (
-        (Tested(*(part[test] for part in of_all)), _own_scores(cache(fitted), experiment, test))
+        _scored(of_all, cache(fitted), experiment, test)
         for (of_all, fitted), (_, test) in zip(batched, splits, strict=True)
     )
+
+
+def _scored(of_all: Tested | None, model: Callable[[], Any], experiment: Experiment, test: np.ndarray) -> Scored:
+    if of_all is not None:
+        return Tested(*(part[test] for part in of_all)), _own_scores(model, experiment, test)
+    with resampling():
+        return experiment.outcome.test(model(), experiment.bags[test]), _own_scores(model, experiment, test)
 
 
 def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> Scored:
@@ -66,8 +73,7 @@ def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> Scored:
     groups = None if experiment.groups is None else experiment.groups[train]
     with resampling() if hasattr(estimator, "_screen") else nullcontext():
         model = fit_with(clone(estimator), experiment.bags[train], experiment.y[train], groups=groups)
-    with resampling():
-        return experiment.outcome.test(model, experiment.bags[test]), _own_scores(lambda: model, experiment, test)
+    return _scored(None, lambda: model, experiment, test)
 
 
 def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarray) -> dict[str, float]:

@@ -31,6 +31,8 @@ def float64() -> Iterator[None]:
         jax.enable_x64(True),
         jax.default_prng_impl("threefry2x32"),
         jax.threefry_partitionable(True),
+        # A GPU would otherwise round the factors of a float32 product to three digits.
+        jax.default_matmul_precision("highest"),
         jax.numpy_rank_promotion("allow"),
         jax.numpy_dtype_promotion("standard"),
     ):

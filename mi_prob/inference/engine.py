@@ -2,7 +2,7 @@
 
 from mi_prob.inference.calls import Varying
 from mi_prob.inference.compiling import compiled
-from mi_prob.inference.density import Method, Sampling
+from mi_prob.inference.density import Method, Sampling, stack
 from mi_prob.inference.labels import LabelTarget, sample_prior
 from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.prediction import Query, predict_folds, predict_unscaled, usual

@@ -15,10 +15,12 @@ from mi_prob.batch.minibatches import Minibatches
 from mi_prob.inference.calls import Call, Varying, narrow, take
 from mi_prob.inference.density import Density, from_prior, stack
 from mi_prob.inference.label_density import LabelDensity
+from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import Fit, Problem, lanes_for, padding_for
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.solver.lanes import Estimates, Screening, Solver, Task, maximise
 from mi_prob.inference.solver.minimise import Stopping
+from mi_prob.inference.solver.streaming import LEAST_SINGLE_TOLERANCE, maximise_in_passes
 from mi_prob.inference.tracing import find_space
 
 # In every standardised parameter.
@@ -52,10 +54,14 @@ class LabelTarget:
         counts = np.array([self.count_starts(start) for start in starts])
         fold_of = np.repeat(np.arange(len(folds)), counts)
         start_of = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        layout = Layout(self.data, padding_for(len(set(map(id, folds)))), bag_means=problem.needs_only_bag_means)
-        stacked, lanes = stack(folds), lanes_for(layout.sizes.sum())
-        call = problem.call(layout, stacked, self.y)
-        stopping = Stopping(0, Varying.each(solver.tol * stacked.weights.sum(axis=1)), 1e-15)
+        stacked, tol, passes = stack(folds), solver.tol, None
+        if problem.runs_in_blocks and self.data.needs_blocks and not problem.needs_only_bag_means:
+            passes = Passes(problem, self.data, stacked, self.y)
+            call, tol = passes.call, max(tol, LEAST_SINGLE_TOLERANCE * self.data.blocks.is_single)
+        else:
+            layout = Layout(self.data, padding_for(len(set(map(id, folds)))), bag_means=problem.needs_only_bag_means)
+            call = problem.call(layout, stacked, self.y)
+        stopping = Stopping(0, Varying.each(tol * stacked.weights.sum(axis=1)), 1e-15)
         given = jax.tree.map(lambda *parts: Varying.each(np.concatenate(parts)), *starts)
         space = self._space(take(call, 0), given)
         space = space.unconstrained() if unconstrained else space
@@ -63,7 +69,10 @@ class LabelTarget:
         def solve(start: Params, fold_of: np.ndarray, max_iter: Any, share: float, noise: Any = None) -> Estimates:
             limits = narrow(stopping, fold_of)._replace(max_iter=Varying.each(max_iter))
             task = Task(narrow(call, fold_of), start, limits)
-            return maximise(task, space, len(fold_of), lanes, solver.curvature, noise, part_of(report, share))
+            rest = (solver.curvature, noise, part_of(report, share))
+            if passes:
+                return maximise_in_passes(passes, fold_of, task, space, *rest)
+            return maximise(task, space, len(fold_of), lanes_for(call.batch.n_instances), *rest)
 
         def noise(index: int) -> np.ndarray:
             return solver.noise(start_of[index], space)

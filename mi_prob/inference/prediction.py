@@ -13,6 +13,7 @@ from mi_prob.batch import Dataset, Fold, Layout, Scaling
 from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.density import stack
+from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import Fit, Problem, lanes_for, padding_for
 from mi_prob.inference.readouts import Expected, Readout, Recorded
 from mi_prob.inference.sites import Params, run
@@ -79,9 +80,22 @@ def predict_folds(problem: Problem, fits: Sequence[Fit], data: Dataset, query: Q
     """Predict all of `data` from each point estimate. The fits take the place of draws."""
     data = problem.prepare(data)
     folds = stack([fit.fold._replace(weights=np.ones(len(data.sizes))) for fit in fits])
+    params = _join([fit.params for fit in fits])
+    if problem.runs_in_blocks and data.needs_blocks and (query.instances or not problem.needs_only_bag_means):
+        with Passes(problem, data, folds, y).running() as run:
+            parts = zip(run(_of_block, problem, params, query), data.blocks.plan, strict=True)
+        return _join([_first(part, [run.stop - run.start for run in block[:2]]) for part, block in parts], axis=1)
     layout = Layout(data, padding_for(len(fits)), bag_means=problem.needs_only_bag_means and not query.instances)
-    call = problem.call(layout, folds, y)
-    return _join(list(_run(problem, call, _join([fit.params for fit in fits]), data, query, [0])))
+    return _join(list(_run(problem, problem.call(layout, folds, y), params, _counts(data), query, [0])))
+
+
+def _of_block(call: Call, problem: Problem, params: Params, query: Query) -> Prediction:
+    return _join(list(_run(problem, call, params, (None, None), query, [0])))
+
+
+def _first(found: Prediction, counts: Any, draws: slice = slice(None)) -> Prediction:
+    """So many bags and instances, without the padding after them."""
+    return Prediction(*(each if each is None else each[draws, :n] for each, n in zip(found, counts, strict=True)))
 
 
 def in_passes(
@@ -91,10 +105,14 @@ def in_passes(
     block = problem.prepare(block)
     layout = Layout(block, 1, fit.fold.origins, bag_means=problem.needs_only_bag_means and not query.instances)
     call = problem.call(layout, fit.fold._replace(weights=np.ones(len(block.sizes))), y)
-    return _run(problem, call, fit.params, block, query, seed)
+    return _run(problem, call, fit.params, _counts(block), query, seed)
 
 
-def _run(problem: Problem, call: Call, params: Params, data: Dataset, query: Query, seed: Any) -> Iterator[Prediction]:
+def _counts(data: Dataset) -> tuple[int, int]:
+    return len(data.sizes), len(data.features)
+
+
+def _run(problem: Problem, call: Call, params: Params, counts: Any, query: Query, seed: Any) -> Iterator[Prediction]:
     n_draws = len(next(iter(params.values())))
     lanes = min(n_draws, lanes_for(call.batch.n_instances * math.prod(problem.outcome.shape), _CELLS_PER_PASS))
     seeds = np.random.default_rng(seed).integers(2**62, size=n_draws)
@@ -102,8 +120,7 @@ def _run(problem: Problem, call: Call, params: Params, data: Dataset, query: Que
         draws, wanted = np.arange(first, first + lanes) % n_draws, slice(n_draws - first)
         drawn = {name: values[draws] for name, values in params.items()}
         found = jax.device_get(_run_draws(varying_leaves(call), query, take(call, draws), drawn, seeds[draws]))
-        counts = (len(data.sizes), len(data.features))
-        yield Prediction(*(each if each is None else each[wanted, :n] for each, n in zip(found, counts, strict=True)))
+        yield _first(found, counts, wanted)
 
 
 def _join(parts: Sequence[Any], axis: int = 0) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from mi_prob.batch import Dataset, Encoding, Fold, Layout
+from mi_prob.batch import Batch, Dataset, Encoding, Fold, Layout
 from mi_prob.inference.calls import Call, Varying
 from mi_prob.inference.compiling import on_device
 from mi_prob.inference.density import Sampling
@@ -36,6 +36,11 @@ class Problem:
         return False
 
     @property
+    def runs_in_blocks(self) -> bool:
+        """Whether point estimates can take large data a block at a time, in place of one float64 copy of it."""
+        return False
+
+    @property
     def records_bag_scores(self) -> bool:
         """Whether the model, given `bag_scores=True`, records its pooled scores as the site "bag_score"."""
         return False
@@ -56,14 +61,18 @@ class Problem:
 
     def call(self, layout: Layout, fold: Fold, y: np.ndarray | None = None) -> Call:
         """A fold with a leading axis stands for that many problems."""
+        batch, labels = self.arguments(layout, fold, y)
+        return Call.of(self.model, on_device(batch), labels, self.hyper)
+
+    def arguments(self, layout: Layout, fold: Fold, y: np.ndarray | None) -> tuple[Batch, Any]:
+        """The batch and the labels, as the model takes them."""
         are_many = fold.weights.ndim > 1
         labels: Any = None
         if y is not None and are_many and fold.target is not None:
             labels = Varying.each(np.stack([self.outcome.observations(layout, own) for own in fold.standardised(y)]))
         elif y is not None:
             labels = self.outcome.observations(layout, fold.standardised(y))
-        batch = layout.batch(fold, Varying.each if are_many else np.asarray)
-        return Call.of(self.model, on_device(batch), labels, self.hyper)
+        return layout.batch(fold, Varying.each if are_many else np.asarray), labels
 
     def starts(self, target: Any, folds: Sequence[Fold]) -> list[Params]:
         """Per fold, values of some sites with a leading axis of starts, from the bags of positive weight only."""

@@ -143,7 +143,9 @@ def _inspect(paths: list[Path], dataset: str | None, skip_empty: bool) -> tuple[
             advice = " Pass skip_empty=True to leave them out." if widths else ""
             raise ValueError(f"The files {empty} are empty; every bag needs at least one instance.{advice}")
         caution(f"The files {empty} are empty, and are left out.")
-    return StoredRows(tuple(map(str, paths)), sizes, width, is_float32, dataset), places
+    rows = StoredRows(tuple(map(str, paths)), sizes, width, is_float32, dataset)
+    rows.check_unchanged()  # The first check notes how the files are now.
+    return rows, places
 
 
 def _coordinates_beside(stored: Any) -> np.ndarray | None:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.cautions import caution, resampling
+from mi_prob._support.cautions import resampling
 from mi_prob._support.checks import check_count, preview
 from mi_prob._support.progress import Report
 from mi_prob._support.routing import final_step
@@ -22,7 +22,7 @@ from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.described import DESCRIPTIONS, Described
 from mi_prob.stack.losses import Loss
 from mi_prob.stack.regressions import Targets, ridge
-from mi_prob.stack.zoo import Plan, ZooMember
+from mi_prob.stack.zoo import Judged, Plan, ZooMember
 
 _ALL_BUILT_IN, _LONGEST_NAME = "default", 80
 
@@ -64,22 +64,44 @@ class StackModel(BagEstimator):
         raise NotImplementedError
 
     def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
-        [fold], seed, most = folds, as_seed(self.random_state), check_count(self.max_prototypes, "max_prototypes")
-        need_a_varying_feature(fold)
-        plans = self._plans(training, int(np.count_nonzero(fold.features.inverse_scale)))
-        cases = Cases.of(training, fold, np.random.default_rng(seed))
+        seed, most = as_seed(self.random_state), check_count(self.max_prototypes, "max_prototypes")
+        alike: dict[int, list[int]] = {}
+        for k, fold in enumerate(folds):
+            need_a_varying_feature(fold)
+            alike.setdefault(int(np.count_nonzero(fold.features.inverse_scale)), []).append(k)
+        results = {}
+        for n_features, positions in alike.items():
+            plans = self._plans(training, n_features)
+            each = [Cases.of(training, folds[k], np.random.default_rng(seed)) for k in positions]
+            zoo, share = {}, len(each) / len(folds) / (1 + sum(map(bool, plans.values())))
+            for name in filter(plans.get, plans):
+                zoo[name] = _fit_member(name, plans[name], training, each)
+                report(share)
+            for place, (k, cases) in enumerate(zip(positions, each, strict=True)):
+                results[k] = self._combine(plans, {name: own[place] for name, own in zoo.items()}, cases, most, seed)
+                report(share / len(each))
+        return [results[k] for k in range(len(folds))]
+
+    def _can_batch_folds(self, bags: Bags) -> bool:
+        """On disk, the folds' instance models share their passes. In memory, each fold would hold its own bags."""
+        return bags.on_disk and self._has_usual_methods()
+
+    def _predict_folds(self, states: Sequence[Any], data: Dataset) -> Any:
+        """Describing a bag is costly, so each fold is left to predict only its own test bags."""
+        return [None] * len(states)
+
+    def _combine(self, plans: dict[str, Any], judged: dict[str, Judged], cases: Cases, most: int, seed: int) -> Result:
+        fold = cases.fold
         loss, target = self._loss(cases), fold.target or Scaling(np.zeros(1), np.ones(1))
         shares = self._is_reference(loss).T * cases.weights
         shares /= shares.sum(axis=1, keepdims=True)
         held_out: dict[str, np.ndarray] = {}
-        described, zoo, warnings, residuals = None, {}, [], _unexplained(loss, cases)
+        described, residuals = None, _unexplained(loss, cases)
         if names := [name for name, plan in plans.items() if plan is None]:
             described, held_out = Described.fit(names, cases, residuals, shares, most, seed)
-        for name, plan in plans.items():
-            if plan is not None:
-                zoo[name], scores, warning = _fit_member(name, plan, cases)
-                held_out[name] = target.apply(scores)
-                warnings += [f"In the member {name!r}: {warning}"] if warning else []
+        held_out |= {name: target.apply(own.held_out) for name, own in judged.items()}
+        zoo = {name: own.member for name, own in judged.items()}
+        warnings = [f"In the member {name!r}: {own.warning}" for name, own in judged.items() if own.warning]
         scores = np.stack([held_out[name] for name in plans], axis=2)
         combiner = Combiner.fit(
             scores, cases.covariates, replace(loss, weights=loss.weights * cases.worth(residuals, scores))
@@ -87,7 +109,7 @@ class StackModel(BagEstimator):
         assumptions = {name: (plan or DESCRIPTIONS[name]).assumption for name, plan in plans.items()}
         errors = combiner.predict(scores, cases.covariates) - loss.y
         learned = (fold.covariates, target, np.tensordot(shares, scores, 1), errors, cases.weights)
-        return [Result(Stack(assumptions, described, zoo, combiner, *learned), "\n".join(warnings) or None)]
+        return Result(Stack(assumptions, described, zoo, combiner, *learned), "\n".join(warnings) or None)
 
     def _plans(self, training: Training, n_features: int) -> dict[str, Any]:
         """By name; None for a description."""
@@ -103,7 +125,7 @@ class StackModel(BagEstimator):
                 name, estimator = member if is_named else (_one_line(member), member)
                 plans.append((str(name), Plan(_one_line(estimator), self._as_member(estimator, name))))
             elif member == _ALL_BUILT_IN:
-                plans += _usable(built_in, training.bags).items()
+                plans += built_in.items()
             elif member in built_in:
                 plans.append((member, built_in[member]))
             else:
@@ -203,26 +225,15 @@ class StackModel(BagEstimator):
         return self._state
 
 
-def _usable(built_in: dict[str, Any], bags: Bags) -> dict[str, Any]:
-    if not bags.on_disk:
-        return built_in
-    caution(
-        "The bags are on disk, so the stack leaves out its members that need them in memory: "
-        f"{preview(name for name, plan in built_in.items() if plan)}. They find single instances best; if the bags "
-        "fit, use bags.load()."
-    )
-    return {name: plan for name, plan in built_in.items() if plan is None}
-
-
-def _fit_member(name: str, plan: Plan, cases: Cases) -> tuple[ZooMember, np.ndarray, str | None]:
+def _fit_member(name: str, plan: Plan, training: Training, folds: Sequence[Cases]) -> list[Judged]:
     try:
         with resampling():
-            member, scores, warning = ZooMember.fit(plan, cases)
-        if not np.isfinite(scores).all():
+            judged = ZooMember.fit(plan, training, folds)
+        if not all(np.isfinite(own.held_out).all() for own in judged):
             raise ValueError("Some of its held-out predictions are not finite.")
     except ValueError as error:
         raise ValueError(f"The member {name!r} cannot be fitted. {error}") from error
-    return member, scores, warning
+    return judged
 
 
 def _unexplained(loss: Loss, cases: Cases) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from mi_prob.estimators.training import Training
 
 _FOLDS, _FEWEST_BAGS = 5, 4
 # Bags of features with few values, such as nominal ones, are often equal without being copies.
-_MOST_DISTINCT, _FEW_VALUES, _BAGS_TO_LOOK_AT = 0.25, 10, 20
+_MOST_DISTINCT, _FEW_VALUES, _BAGS_TO_LOOK_AT, _ROWS_TO_LOOK_AT = 0.25, 10, 20, 1000
 
 
 class Cases(NamedTuple):
@@ -33,6 +34,8 @@ class Cases(NamedTuple):
     """A number per case, shared by those of one group or with the same instances. They would give each other away."""
     held_out_in: np.ndarray
     """Each bag's inner fold."""
+    used: np.ndarray
+    """Where its bags lie among all that were given."""
 
     @classmethod
     def of(cls, training: Training, fold: Fold, rng: np.random.Generator) -> Cases:
@@ -51,7 +54,11 @@ class Cases(NamedTuple):
         weights, bags = np.bincount(case_of, fold.weights)[order], first[order]
         blocks = pd.factorize(_connected(kinds, groups)[bags])[0]
         held_out_in = _inner_folds(training, bags, blocks)[np.argsort(order)][case_of]
-        return cls(training, fold, keys, bags, weights / weights.mean(), blocks, held_out_in)
+        return cls(training, fold, keys, bags, weights / weights.mean(), blocks, held_out_in, used)
+
+    def among(self, count: int, values: np.ndarray) -> np.ndarray:
+        """A value for each of the bags that were given, with 0 for those of no weight."""
+        return np.bincount(self.used, values, count)
 
     @property
     def covariates(self) -> np.ndarray:
@@ -101,9 +108,8 @@ def _kinds(data: Dataset) -> np.ndarray:
     distinct = np.unique(kinds, return_index=True)[1]
     if len(distinct) > _MOST_DISTINCT * len(kinds):
         return kinds
-    has_few_values = (
-        pd.DataFrame(data.select(distinct[:_BAGS_TO_LOOK_AT]).load().features).nunique().max() <= _FEW_VALUES
-    )
+    some = (data.select(distinct[[k]]).load().features[:_ROWS_TO_LOOK_AT].copy() for k in range(len(distinct)))
+    has_few_values = pd.DataFrame(np.vstack(list(islice(some, _BAGS_TO_LOOK_AT)))).nunique().max() <= _FEW_VALUES
     return np.arange(len(kinds)) if has_few_values else kinds
 
 

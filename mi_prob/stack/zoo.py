@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with
 from mi_prob.bags import Bags
 from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.labels import LabelModel
+from mi_prob.estimators.training import Training
 from mi_prob.inference.engine import MAP
 from mi_prob.outcomes import Outcome
 from mi_prob.stack.cases import Cases
@@ -37,16 +39,22 @@ class ZooMember(NamedTuple):
     against_rest: list[int]
 
     @classmethod
-    def fit(cls, plan: Plan, cases: Cases) -> tuple[ZooMember, np.ndarray, str | None]:
-        """Also returns the cases' held-out scores, and any warning of the fit to all bags."""
-        outcome, y = cases.training.outcome, cases.training.y
+    def fit(cls, plan: Plan, training: Training, folds: Sequence[Cases]) -> list[Judged]:
+        """For each fold of the training bags."""
+        outcome, y, estimator = training.outcome, training.y, plan.estimator
         labels = [y == code for code in plan.against_rest] or [outcome.as_given(y)]
-        estimator = plan.estimator
-        is_batch = isinstance(estimator, BagEstimator) and estimator._can_batch() and estimator._method() is MAP
-        fitter = _as_lanes if is_batch else _one_by_one
-        models, values, warnings = zip(*(fitter(estimator, cases, own) for own in labels), strict=True)
-        member = cls(list(models), list(plan.against_rest))
-        return member, member._as_scores(values, outcome)[cases.bags], None if plan.is_rough else warnings[0]
+        is_batch = isinstance(estimator, BagEstimator) and estimator._batches_folds and estimator._has_usual_methods()
+        if is_batch and estimator._method() is MAP:
+            by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
+        else:
+            by_label = [[_one_by_one(estimator, cases, own[cases.used]) for cases in folds] for own in labels]
+        found = []
+        for cases, *fits in zip(folds, *by_label, strict=True):
+            models, values, warnings = zip(*fits, strict=True)
+            member = cls(list(models), list(plan.against_rest))
+            scores = member._as_scores(values, outcome)[cases.bags]
+            found.append(Judged(member, scores, None if plan.is_rough else warnings[0]))
+        return found
 
     def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
         """(bags, scores)"""
@@ -78,17 +86,31 @@ class ZooMember(NamedTuple):
         return sign * table.contribution.to_numpy() if len(table) == bags.sizes.sum() else 0.0
 
 
-def _as_lanes(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndarray, str | None]:
-    """The inner folds and the fit to all bags are one batch."""
-    training = estimator._read(_as_taken_by(estimator, cases.training.bags), labels, cases.training.groups)
-    kept = [cases.held_out_in != k for k in range(cases.held_out_in.max() + 1)]
-    # An inner fold may lack a class that has one bag, so only the whole is checked.
-    whole = training.fold(cases.fold.weights)
-    folds = [training.within(whole, whole.weights * own) for own in kept]
-    *inner, result = estimator._fit_and_diagnose(training, [*folds, whole], silent)
-    values = estimator._predict_folds([each.state for each in inner], training.data.at_mean_covariates())
-    values = values[cases.held_out_in, np.arange(len(training.y))]
-    return estimator._fitted_clone(training, result), _by_class(values, training.outcome), result.warning
+class Judged(NamedTuple):
+    member: ZooMember
+    held_out: np.ndarray
+    """The cases' scores."""
+    warning: str | None
+    """Of the fit to all the cases."""
+
+
+def _as_lanes(estimator: Any, given: Training, outer: Sequence[Cases], labels: Any) -> list[tuple[Any, ...]]:
+    """All inner folds and the fits to whole folds are one batch."""
+    training, folds, count = estimator._read(_as_taken_by(estimator, given.bags), labels, given.groups), [], len(labels)
+    data = training.data.sharing(given.data)
+    for cases in outer:
+        kept = [cases.among(count, cases.held_out_in != k) for k in range(cases.held_out_in.max() + 1)]
+        # An inner fold may lack a class that has one bag, so only the whole is checked.
+        whole = training.fold(cases.among(count, cases.fold.weights))
+        folds.append([*(training.within(whole, whole.weights * own) for own in kept), whole])
+    results = iter(estimator._fit_and_diagnose(training, list(chain.from_iterable(folds)), silent))
+    fits = [list(islice(results, len(own))) for own in folds]
+    inner = [each.state for own in fits for each in own[:-1]]
+    values, found = estimator._predict_folds(inner, data.at_mean_covariates().sharing(data)), []
+    for cases, (*parts, whole) in zip(outer, fits, strict=True):
+        held_out, values = _by_class(values[cases.held_out_in, cases.used], training.outcome), values[len(parts) :]
+        found.append((estimator._fitted_clone(training, whole), held_out, whole.warning))
+    return found
 
 
 def _one_by_one(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndarray, str | None]:

@@ -103,16 +103,20 @@ def maximise(
     curvature: Curvature,
     noise: Callable[[int], np.ndarray] | None = None,
     report: Report = silent,
+    advance: Callable[..., tuple[State, Params]] | None = None,
 ) -> Estimates:
-    """Solve every problem. `noise(problem)` starts the sites that the task leaves open; the default is 0."""
+    """Solve every problem. `noise(problem)` starts the sites that the task leaves open; the default is 0.
+
+    `advance(problems, state, fresh, noise, idle_limit)` may take the place of the compiled round, `_advance`.
+    """
     if space.hierarchical:
         raise ValueError(
             f"The priors of other parameters depend on {space.hierarchical[0]!r}. Such a hierarchical prior has no MAP "
             "estimate, since the density grows without limit as its scale shrinks. "
             "Use inference='mcmc', or give the scale a fixed value."
         )
-    varying = varying_leaves(task)
-    lanes = _even_lanes(n_problems, lanes)
+    varying, lanes = varying_leaves(task), even_lanes(n_problems, lanes)
+    advance = advance or (lambda problems, *rest: _advance(space, curvature, varying, take(task, problems), *rest))
     state = _blank(space.size, curvature.memory, lanes)
     problem_of, offsets = np.zeros(lanes, int), np.zeros((lanes, space.size))
     busy = np.zeros(lanes, bool)
@@ -127,7 +131,7 @@ def maximise(
             offsets = offsets.copy()
             offsets[fresh] = np.reshape([noise(problem) for problem in problem_of[fresh]], (-1, space.size))
         idle_limit = max(1, lanes // 8) if n_started < n_problems else lanes
-        state, params = _advance(space, curvature, varying, take(task, problem_of), state, fresh, offsets, idle_limit)
+        state, params = advance(problem_of, state, fresh, offsets, idle_limit)
         if (done := busy & (np.asarray(state.status) != Status.RUNNING)).any():
             found = jax.device_get(Estimates(params, state.value, state.status, state.n_iter))
             finished.append((problem_of[done], found.pick(done)))
@@ -150,10 +154,6 @@ def _advance(
 ) -> tuple[State, Params]:
     """Start the `fresh` lanes anew, then step until `idle_limit` lanes have stopped or the round is over."""
 
-    def begin(task: Task, state: State, fresh: Array, noise: Array) -> tuple[State, minimise.Bounds]:
-        start, bounds = space.start(task.call, task.start, noise)
-        return minimise.select(fresh, minimise.init(start, bounds, curvature.memory), state), bounds
-
     def step(task: Task, state: State, bounds: minimise.Bounds) -> State:
         evaluate = jax.value_and_grad(partial(space.negative_log_density, task.call))
         stepped = minimise.step(state, evaluate, bounds, task.stopping, curvature.flat_rest)
@@ -166,7 +166,7 @@ def _advance(
         trip, state = carry
         return (trip < _TRIPS_PER_ROUND) & (jnp.sum(state.status != int(Status.RUNNING)) < idle_limit)
 
-    state, bounds = map_problems(begin, task, varying, state, fresh, noise)
+    state, bounds = map_problems(partial(begin, space, curvature), task, varying, state, fresh, noise)
     _, state = lax.while_loop(
         goes_on,
         lambda carry: (carry[0] + 1, map_problems(step, task, varying, carry[1], bounds)),
@@ -175,7 +175,14 @@ def _advance(
     return state, map_problems(lambda task, x: space.params(task.call, x), task, varying, state.x)
 
 
-def _even_lanes(n_problems: int, most: int) -> int:
+def begin(
+    space: Space, curvature: Curvature, task: Task, state: State, fresh: Array, noise: Array
+) -> tuple[State, minimise.Bounds]:
+    start, bounds = space.start(task.call, task.start, noise)
+    return minimise.select(fresh, minimise.init(start, bounds, curvature.memory), state), bounds
+
+
+def even_lanes(n_problems: int, most: int) -> int:
     """As many lanes as make every pass over the problems equally full, rounded so that similar jobs share code."""
     return size_class(math.ceil(n_problems / math.ceil(n_problems / most)), 16)
 

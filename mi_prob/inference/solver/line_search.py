@@ -3,7 +3,7 @@
 It has no loop of its own. Under `vmap` an inner loop would make every problem wait for the slowest search.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -45,12 +45,13 @@ def start(value: Array, slope: Array, max_step: Array) -> Search:
     return Search(origin, origin, Trial(zero + jnp.inf, zero, zero), zero + 1, max_step, jnp.int32(0))
 
 
-def update(search: Search, value: Array, slope: Array) -> tuple[Search, Verdict]:
+def update(search: Search, value: Array, slope: Array, precision: Any = None) -> tuple[Search, Verdict]:
+    """`precision` is the type in which the objective was computed, if that is coarser than its own."""
     origin, step = search.origin, search.step
     finite = jnp.isfinite(value) & jnp.isfinite(slope)
     # Close to a minimum the decrease drowns in rounding long before the gradient does, so there the slope decides
     # (Hager and Zhang's approximate Wolfe condition).
-    rounding = jnp.finfo(value.dtype).eps ** 0.6 * jnp.abs(origin.value)
+    rounding = float(jnp.finfo(precision or value.dtype).eps) ** 0.6 * jnp.abs(origin.value)
     flat = jnp.abs(slope) <= -_CURVATURE * origin.slope
     decreased = finite & (
         (value <= origin.value + _DECREASE * step * origin.slope)

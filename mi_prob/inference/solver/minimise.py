@@ -162,16 +162,18 @@ def step(
     bounds: Bounds,
     stopping: Stopping,
     flat_rest: bool = False,
+    precision: Any = None,
 ) -> State:
     """Evaluate the next trial point, then go on with the line search or move there and begin another.
 
-    `flat_rest` suits objectives whose curvature is mostly that of a penalty.
+    `flat_rest` suits objectives whose curvature is mostly that of a penalty. See `line_search.update` for `precision`.
     """
-    trial = _along(state.x, state.direction, state.search.step, bounds)
+    trial = next_trial(state, bounds)
     value, gradient = evaluate(trial)
     is_first, had_no_history = state.n_eval == 0, state.history.pair(0)[2] == 0
     finite = jnp.isfinite(value) & jnp.isfinite(gradient).all()
-    search, verdict = line_search.update(state.search, jnp.where(finite, value, jnp.inf), gradient @ state.direction)
+    slope = gradient @ state.direction
+    search, verdict = line_search.update(state.search, jnp.where(finite, value, jnp.inf), slope, precision)
     moved = is_first | verdict.accepted
 
     history = _remember(state.history, trial - state.x, gradient - state.gradient, verdict.accepted & ~is_first)
@@ -201,7 +203,8 @@ def select(condition: Array, if_true: Tree, if_false: Tree) -> Tree:
     return jax.tree.map(lambda a, b: lax.select(condition, a, b), if_true, if_false)
 
 
-def _along(x: Array, direction: Array, length: Array, bounds: Bounds) -> Array:
+def next_trial(state: State, bounds: Bounds) -> Array:
+    x, direction, length = state.x, state.direction, state.search.step
     point = x + length * direction
     if bounds is None:
         return point

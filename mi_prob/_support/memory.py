@@ -1,0 +1,31 @@
+"""Large matrices: refused if they cannot fit, and placed where JAX can use them without a copy."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+ALIGNMENT = 64
+"""On a CPU, JAX adopts an array that starts at a multiple of so many bytes, and copies any other."""
+
+
+class TooLargeError(MemoryError, ValueError):
+    """Both, since it is raised before an allocation as well as by one."""
+
+
+def aligned_zeros(n_rows: int, n_columns: int, dtype: Any = float, advice: str = "Use fewer instances.") -> np.ndarray:
+    n_bytes = int(n_rows) * int(n_columns) * np.dtype(dtype).itemsize
+    need = f"{n_rows:,} instances of {n_columns:,} features need {n_bytes / 2**30:,.1f} GiB as {np.dtype(dtype)}"
+    if n_bytes > (most := machine_bytes()):
+        raise TooLargeError(f"{need}, and this machine has {most / 2**30:,.1f} GiB of memory. {advice}")
+    try:
+        buffer = np.zeros(n_bytes + ALIGNMENT, np.uint8)
+    except MemoryError:
+        raise TooLargeError(f"{need}, which this process cannot get. {advice}") from None
+    start = -buffer.ctypes.data % ALIGNMENT
+    return buffer[start : start + n_bytes].view(dtype).reshape(n_rows, n_columns)
+
+
+def machine_bytes() -> float:
+    """Windows does not say, but there an allocation that cannot be met fails at once."""
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else np.inf

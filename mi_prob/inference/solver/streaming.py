@@ -1,0 +1,103 @@
+"""The solver's lanes on data in blocks. Python drives the steps, and each costs one pass for all lanes together."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from mi_prob._support.progress import Report
+from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
+from mi_prob.inference.compiling import compiled
+from mi_prob.inference.passes import Passes
+from mi_prob.inference.problem import lanes_for
+from mi_prob.inference.sites import Params, Space
+from mi_prob.inference.solver import minimise
+from mi_prob.inference.solver.lanes import Curvature, Estimates, Task, begin, even_lanes, maximise
+from mi_prob.inference.solver.minimise import State, Status
+
+# Numbers in the histories of all lanes.
+_MOST_HISTORY = 2**23
+# Lanes × values of the data that can be evaluated in the time that compiling takes. A row costs as some 200 values do.
+_COST_OF_COMPILING, _COST_OF_A_ROW = 2**33, 200
+# Below this gradient per bag lies the rounding of float32 products.
+LEAST_SINGLE_TOLERANCE = 1e-6
+
+
+def maximise_in_passes(
+    passes: Passes, fold_of: np.ndarray, task: Task, space: Space, curvature: Curvature, noise: Any, report: Report
+) -> Estimates:
+    """As `maximise`. The task's call only stands in for those of the blocks, whose problems are `fold_of`."""
+    lanes = max(1, _MOST_HISTORY // (2 * curvature.memory * space.size))
+    precision = passes.data.blocks.dtype
+    turn = partial(_turn, space, curvature, precision, varying_leaves(task))
+    with passes.running() as run:
+        evaluate = Evaluator(passes, run, space, len(fold_of))
+
+        def advance(problems: np.ndarray, state: State, fresh: Any, noise: Any, _: int) -> tuple[State, Params]:
+            """Until a lane stops."""
+            own, values, gradients = take(task, problems), np.zeros(len(fresh)), np.zeros(noise.shape)
+            state, trials, params = turn(own, state, fresh, noise, np.zeros_like(fresh), values, gradients)
+            running = np.asarray(state.status) == Status.RUNNING
+            while running.any() and (np.asarray(state.status)[running] == Status.RUNNING).all():
+                values[running], gradients[running] = evaluate(fold_of[problems[running]], np.asarray(trials)[running])
+                state, trials, params = turn(own, state, np.zeros_like(fresh), noise, running, values, gradients)
+            return state, params
+
+        return maximise(task, space, len(fold_of), lanes, curvature, noise, report, advance)
+
+
+@dataclass
+class Evaluator:
+    """The objective and its gradient at a point for each of some problems, in one pass."""
+
+    passes: Passes
+    run: Callable[..., list[Any]]
+    space: Space
+    n_problems: int
+    _wasted: float = 0
+
+    def __post_init__(self) -> None:
+        self._most = lanes_for(self.passes.n_rows)
+        self._width = even_lanes(self.n_problems, self._most)
+
+    def __call__(self, problems: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Few lanes are left towards the end. They get narrower code once the idle ones have cost as much as that."""
+        n_rows, n_columns = self.passes.data.features.shape
+        self._wasted += -len(problems) % self._width * n_rows * (n_columns + _COST_OF_A_ROW)
+        if self._wasted > _COST_OF_COMPILING:
+            self._width, self._wasted = even_lanes(len(problems), self._most), 0
+        chunks = np.resize(np.arange(len(problems)), (-(-len(problems) // self._width), self._width))
+        found = np.mean(self.run(_of_block, self.space, problems[chunks], points[chunks]), axis=0)[: len(problems)]
+        return found[:, 0], found[:, 1:]
+
+
+def _of_block(call: Call, space: Space, problems: np.ndarray, points: np.ndarray) -> np.ndarray:
+    varying = varying_leaves(call)
+    parts = [_evaluate(space, varying, take(call, own), at) for own, at in zip(problems, points, strict=True)]
+    return np.concatenate([np.column_stack(part) for part in parts])
+
+
+@compiled(2)
+def _evaluate(space: Space, varying: tuple[bool, ...], call: Call, points: Array) -> tuple[Array, Array]:
+    return map_problems(jax.value_and_grad(space.negative_log_density, 1), call, varying, points)
+
+
+@compiled(4)
+def _turn(
+    space: Space, curvature: Curvature, precision: Any, varying: tuple[bool, ...], task: Task, *per_lane: Any
+) -> tuple[State, Array, Params]:
+    """Start the fresh lanes, and step those that were evaluated. Also returns where to evaluate next."""
+
+    def of_lane(task: Task, state: State, fresh: Array, noise: Array, is_evaluated: Array, *found: Array) -> Any:
+        state, bounds = begin(space, curvature, task, state, fresh, noise)
+        stepped = minimise.step(state, lambda _: found, bounds, task.stopping, curvature.flat_rest, precision)
+        state = minimise.select(is_evaluated, stepped, state)
+        return state, minimise.next_trial(state, bounds), space.params(task.call, state.x)
+
+    return map_problems(of_lane, task, varying, *per_lane)
