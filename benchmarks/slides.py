@@ -1,5 +1,6 @@
-"""Memory and precision on 200 float32 slides of about 2,500 × 512. Give it a file of cohort generators, and perhaps models.
+"""Memory and precision on 200 float32 slides of about 2,500 × 512.
 
+Give it a file of cohort generators, and perhaps models' names.
 Each model is fitted twice in one process, which also holds the user's own list of arrays.
 """
 
@@ -32,7 +33,7 @@ else:
             )
             gap = np.abs(np.subtract(single["probabilities"], double["probabilities"])).max()
             print(
-                f"| {name} | {offset} | {single['seconds']:.0f} s | {single['data']:,.0f} MB | {single['peak']:,.0f} MB "
-                f"| {gap:.0e} |",
+                f"| {name} | {offset} | {single['seconds']:.0f} s | {single['data']:,.0f} MB "
+                f"| {single['peak']:,.0f} MB | {gap:.0e} |",
                 flush=True,
             )

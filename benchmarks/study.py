@@ -58,6 +58,14 @@ def patients(seed):
     return mi.MILogistic(), mi.Bags([bag + own for bag, own in zip(bags, shifts, strict=True)], groups=owner), y[owner]
 
 
+def more_slides_in_cases(seed):
+    """Eight of 30 patients have six bags and are mostly cases. The others have one."""
+    rng, counts = np.random.default_rng(seed), np.repeat([6, 1], [8, 22])
+    owner, y = np.repeat(np.arange(30), counts), rng.random(30) < np.where(counts > 1, 0.85, 0.2)
+    bags = rng.normal(size=(len(owner), 10, 6)) + rng.normal(0, 0.3, (len(owner), 1, 6))
+    return mi.MILogistic(), mi.Bags(bags, groups=owner), y[owner]
+
+
 def measured_in_groups(seed):
     bags, _, rng = confounded(seed)
     owner = rng.integers(20, size=60)
@@ -85,7 +93,7 @@ def survival(seed):
 
 
 def size():
-    nulls = (plain, batches, rare_class, patients, measured_in_groups, grades, counts, survival)
+    nulls = (plain, batches, rare_class, patients, more_slides_in_cases, measured_in_groups, grades, counts, survival)
     for cohort, count in (*((each, 400) for each in nulls), (batches_ignored, 40)):
         results = [mi.association_test(*cohort(seed), n_permutations=199) for seed in range(count)]
         rejected, effects = np.transpose([(own.p_value <= 0.05, own.effect_size) for own in results])

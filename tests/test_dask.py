@@ -6,11 +6,13 @@ from pathlib import Path
 import joblib
 import numpy as np
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
 import mi_prob as mi
+from mi_prob.bags.stored import StoredRows
+from mi_prob.batch import blocks
 from tests.support import toy_bags
 
 pytestmark = [pytest.mark.cluster, pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::DeprecationWarning")]
@@ -41,6 +43,18 @@ def test_compare_gives_the_results_of_one_process(client):
     remote, local = on_and_off_the_cluster(lambda: mi.compare(models, BAGS, Y, cv=4, repeats=2).drop(columns="seconds"))
     assert remote.index.equals(local.index)
     assert_allclose(remote, local, atol=1e-6)
+
+
+def test_the_workers_share_the_passes_over_bags_on_disk(client, tmp_path, monkeypatch):
+    for k, bag in enumerate(BAGS):
+        np.save(tmp_path / f"{k:02}.npy", bag)
+    bags, model = mi.read_bags(tmp_path, in_memory=False)[0], mi.MILogistic("noisy_or")
+    expected = mi.cross_validate(model, BAGS, Y, cv=4, repeats=1).probabilities
+    monkeypatch.setattr(blocks, "_CELLS_PER_BLOCK", 150)
+    monkeypatch.setattr(StoredRows, "copy_bags", lambda *_: pytest.fail("A pass ran in the caller."))
+    with joblib.parallel_config(backend="dask"), get_task_stream() as tasks:
+        assert_allclose(mi.cross_validate(model, bags, Y, cv=4, repeats=1).probabilities, expected, atol=1e-5)
+    assert len({task["worker"] for task in tasks.data if task["key"].startswith("with_shared")}) == 2
 
 
 def test_bagging_gives_the_results_of_one_process(client):

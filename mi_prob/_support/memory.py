@@ -1,5 +1,6 @@
 """Large matrices: refused if they cannot fit, and placed where JAX can use them without a copy."""
 
+import gc
 import os
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 ALIGNMENT = 64
 """On a CPU, JAX adopts an array that starts at a multiple of so many bytes, and copies any other."""
+_FEWEST_BYTES_TO_TIDY = 2**26
 
 
 class TooLargeError(MemoryError, ValueError):
@@ -18,6 +20,8 @@ def aligned_zeros(n_rows: int, n_columns: int, dtype: Any = float, advice: str =
     need = f"{n_rows:,} instances of {n_columns:,} features need {n_bytes / 2**30:,.1f} GiB as {np.dtype(dtype)}"
     if n_bytes > (most := machine_bytes()):
         raise TooLargeError(f"{need}, and this machine has {most / 2**30:,.1f} GiB of memory. {advice}")
+    if n_bytes > _FEWEST_BYTES_TO_TIDY:
+        gc.collect(0)  # Only a collection makes JAX let go of the arrays that an earlier fit adopted.
     try:
         buffer = np.zeros(n_bytes + ALIGNMENT, np.uint8)
     except MemoryError:

@@ -29,7 +29,7 @@ def plan_heatmaps(bags: Bags, options: Namespace) -> dict[int, Path]:
         raise ValueError("Some bags' ids differ only in case, so on many systems their heat maps would share a file.")
     if not options.force and (old := [path.name for path in paths.values() if path.exists()]):
         raise ValueError(f"{options.heatmaps} already holds {preview(old, 3)}; pass --force to replace them.")
-    folder.mkdir(exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
     return paths
 
 

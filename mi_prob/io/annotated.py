@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from mi_prob._support.cautions import ONE_AT_A_TIME
+from mi_prob._support.cautions import ONE_AT_A_TIME, caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.bags.container import GROUP_COLUMN
@@ -156,7 +156,10 @@ def _to_bags(source: Any, features: str, columns: Mapping[str, Any]) -> tuple[Ba
     listed.instance_ids = obs.index.to_numpy()[order]
     if places in source.paths:
         values = np.asarray(source.matrix(places))
-        listed._add(values[order] if is_in_obsm or are_coordinates(values, len(obs)) else None, None, None)
+        if is_in_obsm or are_coordinates(values, len(obs)):
+            listed._add(values[order], None, None)
+        else:
+            caution(f"obsm['spatial'] has the shape {values.shape}, unlike coordinates, so it is left out.")
     return listed._with_instances(_dense(matrix, order), _feature_names(source, path, matrix)), y
 
 

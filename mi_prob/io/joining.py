@@ -23,8 +23,22 @@ def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader) 
     if columns["instance_labels"]:
         raise ValueError("labels= has a row per bag, so it does not go with instance_labels=True.")
 
+    # A covariate or the groups that the table lacks may be a column of the instances, as a batch is in `obs`.
+    elsewhere: dict[str, Any] = dict.fromkeys(_OF_BAGS)
+
     def of_bags(names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
+        def is_absent(name: Any) -> bool:
+            known = [str(own).lower() for own in names]
+            return isinstance(name, str) and name.lower() not in known and not name.lstrip("-").isdigit()
+
         nominal = [name for name in _listed(given["nominal"]) if name in names]
+        if absent := list(filter(is_absent, covariates := _listed(given["covariates"]))):
+            given, elsewhere["covariates"] = (
+                given | {"covariates": [own for own in covariates if own not in absent]},
+                absent,
+            )
+        if is_absent(given["groups"]):
+            given, elsewhere["groups"] = given | {"groups": None}, given["groups"]
         return given | {"drop": ALL_OTHERS, "instance_id": [], "coordinates": [], "slide": [], "nominal": nominal}
 
     listed, y = read(table, columns | {"drop": of_bags})
@@ -39,15 +53,20 @@ def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader) 
             given = columns["drop"](names, given)
         drop = [*find_columns(names, given.get("drop", columns["drop"]), "drop"), *repeated]
         nominal = [name for name in _listed(given["nominal"]) if name not in roles.nominal]
-        return given | dict.fromkeys(_OF_BAGS) | {"label": [], "drop": drop, "nominal": nominal}
+        return given | elsewhere | {"label": [], "drop": drop, "nominal": nominal}
 
-    plain = columns | dict.fromkeys(_OF_BAGS) | {"label": []}
-    bags, _ = read(path, plain | ({"nominal": None} if path.suffix.lower() == ".h5ad" else {"drop": of_instances}))
+    nominal = [name for name in _listed(columns["nominal"]) if name in _listed(elsewhere["covariates"])]
+    rest = {"nominal": nominal} if path.suffix.lower() == ".h5ad" else {"drop": of_instances}
+    bags, _ = read(path, columns | elsewhere | {"label": []} | rest)
     bags = bags[_positions(bags, listed, path, table)]
-    bags.covariates = None if listed.covariates is None else listed.covariates.set_axis(pd.Index(bags.ids, name="bag"))
-    bags.groups, bags._other_columns = listed.groups, listed._other_columns
-    bags._roles = replace(bags._roles, **{role: getattr(roles, role) for role in _OF_BAGS})
-    return bags, y.set_axis(pd.Index(bags.ids, name="bag")) if isinstance(y, pd.DataFrame) else y
+    parts = [own.covariates for own in (listed, bags) if own.covariates is not None]
+    index = pd.Index(bags.ids, name="bag")
+    covariates = pd.concat([part.set_axis(index) for part in parts], axis=1) if parts else None
+    bags.covariates = None if covariates is None else covariates.loc[:, ~covariates.columns.duplicated()]
+    bags.groups, bags._other_columns = bags.groups if listed.groups is None else listed.groups, listed._other_columns
+    of_both = {"covariates": [*roles.covariates, *bags._roles.covariates], "groups": roles.groups or bags._roles.groups}
+    bags._roles = replace(bags._roles, label=roles.label, event=roles.event, **of_both)
+    return bags, y.set_axis(index) if isinstance(y, pd.DataFrame) else y
 
 
 def _listed(wanted: Any) -> list[Any]:

@@ -13,7 +13,7 @@ from mi_prob._support.checks import check_positive, preview
 from mi_prob._support.per_bag import id_text
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags, as_bags
-from mi_prob.bags.places import need_coordinates
+from mi_prob.bags.places import name_rows, need_coordinates
 from mi_prob.plot import style
 
 # The middle is grey and not white, so that quiet tissue stands out from the background.
@@ -104,8 +104,7 @@ def _locate(bags: Bags, bag: Any) -> tuple[int, np.ndarray, Any]:
 def _tables(model: Any, bags: Bags, position: int, needs_scale: bool, options: Any) -> tuple[Any, Any]:
     """The explanations of the bag, and of those that set the scale, which are the same whichever bag is drawn."""
     if isinstance(model, pd.DataFrame):
-        if "bag" not in model or not np.array_equal(model.bag, np.repeat(bags.ids, bags.sizes)):
-            raise ValueError("The table must have the rows that explain gives for these bags, in their order.")
+        _check_rows(model if "instance" in model else model.reset_index(), bags, position)
         return model.iloc[bags._rows(np.array([position]))], model
     style.need(final_with_bags(model, None)[0], "explain", "heatmap", "MIStack")
 
@@ -121,6 +120,19 @@ def _tables(model: Any, bags: Bags, position: int, needs_scale: bool, options: A
     explained = np.union1d(sample, [position])
     table, owners = explain(explained), np.repeat(explained, bags.sizes[explained])
     return table[owners == position], table[np.isin(owners, sample)]
+
+
+def _check_rows(table: pd.DataFrame, bags: Bags, position: int) -> None:
+    is_right = "bag" in table and np.array_equal(table.bag, np.repeat(bags.ids, bags.sizes))
+    if is_right:
+        given, own = table.iloc[bags._rows(np.array([position]))], name_rows(bags[[position]])
+        names = given.columns.intersection(["instance", "slide"])
+        is_right = all(list(map(id_text, given[name])) == list(map(id_text, own.get(name, ()))) for name in names)
+    if not is_right:
+        raise ValueError(
+            "The table must have the rows that explain gives for these bags, in their order. If you sorted it, "
+            "sort_index() undoes that."
+        )
 
 
 def _values(table: pd.DataFrame, show: str) -> np.ndarray:

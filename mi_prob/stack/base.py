@@ -84,7 +84,7 @@ class StackModel(BagEstimator):
 
     def _can_batch_folds(self, bags: Bags) -> bool:
         """On disk, the folds' instance models share their passes. In memory, each fold would hold its own bags."""
-        return bags.on_disk and self._has_usual_methods()
+        return bags.on_disk and type(self).fit is BagEstimator.fit
 
     def _predict_folds(self, states: Sequence[Any], data: Dataset) -> Any:
         """Describing a bag is costly, so each fold is left to predict only its own test bags."""

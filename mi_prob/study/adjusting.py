@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 
 # A numeric covariate with so few values, each in several bags, may well be a batch's number.
 _MOST_LEVELS, _BAGS_PER_LEVEL = 12, 4
-_BAGS_PER_CURVE, _BAGS_PER_STRATUM = 15, 4
+_BAGS_PER_CURVE, _BAGS_FOR_JOINT_CURVE, _BAGS_PER_STRATUM = 10, 60, 4
 
 
 class Covariates(NamedTuple):
@@ -24,7 +24,7 @@ class Covariates(NamedTuple):
         numbers, levels = [], []
         for _, column in table.items():
             few = column.nunique() <= min(_MOST_LEVELS, len(column) / _BAGS_PER_LEVEL)
-            if few or column.dtype.kind not in "iuf" or column.nunique() <= 2:
+            if few or column.dtype.kind not in "iuf" or column.nunique() <= 2 or _counts_batches(column):
                 levels.append(pd.factorize(column, use_na_sentinel=False)[0])
             else:
                 column = column.astype(float)
@@ -36,7 +36,7 @@ class Covariates(NamedTuple):
         """Indicators and straight lines, and curves as far as that many rows can afford them."""
         plain = np.hstack([np.ones((len(labels), 1)), self.numbers, *map(_indicators, self.levels.T)])
         curved = list(self.numbers.T) if n_rows >= _BAGS_PER_CURVE * (self.numbers.shape[1] + 1) else []
-        if self.numbers.size and plain.shape[1] > 3 and n_rows >= 4 * _BAGS_PER_CURVE:
+        if self.numbers.size and plain.shape[1] > 3 and n_rows >= _BAGS_FOR_JOINT_CURVE:
             # Under a link such as the logit, the label's mean bends with the sum of the covariates' effects.
             curved += list((plain @ np.linalg.lstsq(plain, labels)[0]).T[: max(1, labels.shape[1] - 1)])
         return np.hstack([plain, *map(_curves, curved)])
@@ -95,6 +95,17 @@ class Adjusted(NamedTuple):
         left, lengths, right = np.linalg.svd(self.basis[dropped])
         correction = self.basis @ (right.T / (1 + lengths)) @ (left.T @ residuals[dropped])
         return np.delete(residuals - correction, dropped, axis=0)
+
+
+def _counts_batches(column: pd.Series) -> bool:
+    """Whether it runs through 0 or 1, 2, 3, ... with two bags or more for each number."""
+    values = np.sort(column.dropna().unique())
+    return 2 * len(values) <= len(column) and any(np.array_equal(values, np.arange(len(values)) + k) for k in (0, 1))
+
+
+def size_classes(groups: np.ndarray) -> np.ndarray:
+    """Of each bag's group: 1, 2, 3, 4 or 5, 6 to 8 bags, and so on."""
+    return np.round(np.log(np.bincount(groups)) / np.log(1.55)).astype(int)[groups]
 
 
 def _indicators(codes: np.ndarray) -> np.ndarray:

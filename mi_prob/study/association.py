@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import betainc, softmax
 from sklearn.base import clone
 
+from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count, preview
 from mi_prob._support.html import card
 from mi_prob._support.parallel import one_thread
@@ -22,10 +23,11 @@ from mi_prob.outcomes import Outcome
 from mi_prob.stack.cases import Cases
 from mi_prob.stack.described import DESCRIPTIONS, describe_cases
 from mi_prob.stack.regressions import Targets, one_of, ridge
-from mi_prob.study.adjusting import Adjusted, Covariates
+from mi_prob.study.adjusting import Adjusted, Covariates, size_classes
 from mi_prob.study.statistics import Single, Spread, Statistic, evidence, log_tails, p_value
 
 _FEWEST_BAGS, _LEAST_FREEDOM = 8, 4
+_GROUP_SIZE, _LEVEL_FOR_SIZES = "the number of bags in a group", 1e-3
 _PROTOTYPES, _CELLS_PER_PASS, _FOLDS, _MOST_ROWS_FOR_EFFECT = 1000, 2**20, 10, 2000
 
 
@@ -107,8 +109,12 @@ def associate(
     rng = np.random.default_rng(seed)
     cases = Cases.of(training, fold, rng)
     labels = labels[cases.bags] / (labels.std() or 1)
-    adjusted = Adjusted.of(Covariates.of(table.iloc[cases.bags]), labels, cases.blocks)
-    residuals = _checked_residuals(adjusted, labels, table)
+    given = table.iloc[cases.bags]
+    # The mean of a larger group is less noisy, so groups can swap labels only with those of about their size.
+    if np.ptp(of_groups := size_classes(cases.blocks)):
+        given = given.assign(**{_GROUP_SIZE: pd.Categorical(of_groups)})
+    adjusted = Adjusted.of(Covariates.of(given), labels, cases.blocks)
+    residuals = _checked_residuals(adjusted, labels, given)
     with one_thread():
         statistics = _statistics(_descriptions_for(model), cases, adjusted, seed)
         report(0.6)
@@ -119,6 +125,8 @@ def associate(
     descriptions = pd.DataFrame(
         {"p_value": [p_value(np.r_[own[0], best[1:]]) for own in by_name]}, pd.Index(statistics, name="description")
     ).assign(assumption=[DESCRIPTIONS[name].assumption for name in statistics])
+    if p_value(overall) <= 0.05:
+        _caution_of_sizes(adjusted, residuals, bags.sizes[cases.bags])
     sizes = len(bags), int(cases.blocks.max() + 1), count
     return Association(p_value(overall), effect, descriptions.iloc[np.argsort(-by_name[:, 0])], list(table), *sizes)
 
@@ -164,6 +172,20 @@ def _checked_residuals(adjusted: Adjusted, labels: np.ndarray, covariates: pd.Da
             f"freedom, and it needs {_LEAST_FREEDOM}. A group whose bags share a label counts as one bag."
         )
     return residuals
+
+
+def _caution_of_sizes(adjusted: Adjusted, residuals: np.ndarray, sizes: np.ndarray) -> None:
+    """Every description feels the number of instances, if only by its noise."""
+    left = adjusted.residuals(np.log(sizes))
+    if np.abs(left).max() < 1e-7:
+        return
+    correlation = np.max(np.abs(left @ residuals) / (np.linalg.norm(residuals, axis=0) + 1e-300)) / np.linalg.norm(left)
+    if betainc((adjusted.freedom - 1) / 2, 0.5, max(0, 1 - correlation**2)) < _LEVEL_FOR_SIZES:
+        caution(
+            f"The bags' numbers of instances go with the label (partial correlation {correlation:.2f}), which alone "
+            "can give a small p-value. If that has a technical cause, as when cases have more slides, sample the same "
+            "number of instances from each bag."
+        )
 
 
 def _statistics(names: list[str], cases: Cases, adjusted: Adjusted, seed: int) -> dict[str, Statistic]:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.linear_model import LogisticRegression
 
-from mi_prob._support.cautions import resampling
+from mi_prob._support.cautions import caution, resampling
 from mi_prob._support.checks import check_probability
 from mi_prob._support.progress import part_of, progress_bar
 from mi_prob._support.routing import final_with_bags, innermost
@@ -21,6 +21,7 @@ from mi_prob.study.association import associate, covariates_of
 from mi_prob.study.false_discoveries import q_values
 
 _MARK, _PERMUTATIONS, _CELLS_TO_MIX = "(mark)", 9999, 2**26
+_LEAST_WEIGHT = 0.05
 
 
 def find_instances(
@@ -64,6 +65,8 @@ def find_instances(
     bags = experiment.bags
     outcome, coded = experiment.outcome.read(experiment.y, bags)
     outcome.scored(label)
+    if label is None and getattr(innermost(model), "pos_label", "") is None and outcome.has_probabilities:
+        _caution_of_class(innermost(model), outcome)
     positive, fold_of = outcome.is_positive(coded, label), np.empty(len(bags), int)
     for fold, (_, test) in enumerate(experiment.splits):
         fold_of[test] = fold
@@ -78,6 +81,9 @@ def find_instances(
     rows = np.concatenate([bags._rows(test) for _, test in experiment.splits])
     table = pd.concat(tables, ignore_index=True).iloc[np.argsort(rows)].reset_index(drop=True)
     weights = _like_the_positive(Covariates.of(covariates_of(bags, outcome)), positive)
+    if not outcome.has_probabilities:
+        # A bag just below the mean, or one censored early, may well hold the instances that are sought.
+        weights *= np.abs(distances := labels[:, 0] - labels[:, 0].mean()) + _LEAST_WEIGHT * distances.std()
     units = np.arange(len(bags)) if experiment.groups is None else pd.factorize(experiment.groups)[0]
     found = q_values(table.pop(_MARK).to_numpy(), bags.sizes, positive, weights, fold_of, units)
     table["q_value"] = np.maximum(found, p_value)
@@ -86,6 +92,16 @@ def find_instances(
         key: own for key, own in tables[0].attrs.items() if key == "label"
     }
     return table
+
+
+def _caution_of_class(model: Any, outcome: Any) -> None:
+    """A model that treats the classes differently says so itself."""
+    if outcome.shape and not outcome.stated:
+        caution(
+            f"It looks for the instances of the class {outcome.pos_label!r}, which sorts last. Pass label= to choose."
+        )
+    elif not model._treats_classes_differently(outcome) and (doubt := outcome.doubt_about_positive()):
+        caution(doubt)
 
 
 def _explained(fitted: Any, bags: Bags, y: Any, *, label: Any, seed: int) -> pd.DataFrame:

@@ -65,7 +65,7 @@ def test_fits_on_disk_equal_fits_in_memory(folder, model, monkeypatch):
 
 @pytest.mark.parametrize(
     "model",
-    [mi.MILogistic(), mi.MIWrapper(), mi.MIAdaBoost(n_estimators=2), mi.CitationKNN(), mi.IteratedAPR()],
+    [mi.DiverseDensity(starts=1), mi.MIWrapper(), mi.MIAdaBoost(n_estimators=2), mi.CitationKNN(), mi.IteratedAPR()],
     ids=repr,
 )
 def test_other_models_predict_on_disk_and_refuse_to_fit(folder, model):
@@ -81,7 +81,7 @@ def test_other_models_predict_on_disk_and_refuse_to_fit(folder, model):
 def test_a_two_level_cross_validation_reads_each_file_once(folder, monkeypatch):
     bags, y = mi.read_bags(folder, in_memory=False)
     read, original = [], StoredRows._read
-    monkeypatch.setattr(StoredRows, "_read", lambda rows, bag: read.append(bag) or original(rows, bag))
+    monkeypatch.setattr(StoredRows, "_read", lambda rows, file, out: read.append(file) or original(rows, file, out))
     mi.cross_validate(mi.TLDSimple(), bags, y, cv=4, repeats=1)
     assert read == list(range(40))
 

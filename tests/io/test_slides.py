@@ -125,3 +125,15 @@ def test_instances_and_labels_in_two_tables(tmp_path):
     (tmp_path / "donors.csv").write_text("donor,ill,age\n8,1,50\n")
     with pytest.raises(ValueError, match="bags that have no instance: '8'"):
         mi.read_bags(tmp_path / "cells.csv", **options)
+
+
+@pytest.mark.parametrize("name", ["cells.csv", "cells.h5ad"])
+def test_covariates_and_groups_may_stay_with_the_instances(tmp_path, name):
+    bags = mi.Bags([[[1.0]], [[2.0]]], ids=["a", "b"], covariates={"batch": [3, 4]}, groups=["p", "q"])
+    mi.write_bags(tmp_path / name, bags, [0, 0])
+    (tmp_path / "donors.csv").write_text("bag,ill,age\nb,1,50\na,0,60\n")
+    options = {"label": "ill", "covariates": ["batch", "age"], "nominal": ["batch"]}
+    found, y = mi.read_bags(tmp_path / name, labels=tmp_path / "donors.csv", **options)
+    assert (found.groups.tolist(), y.tolist(), found.n_features) == (["q", "p"], [1, 0], 1)
+    assert found.covariates.astype(float).to_dict("list") == {"age": [50, 60], "batch": [4, 3]}
+    assert found.covariates.batch.dtype == "category"

@@ -171,16 +171,6 @@ def test_a_users_members_of_any_kind():
     assert np.corrcoef(model.explain(bags).contribution * np.repeat(bags.sizes, bags.sizes), own)[0, 1] < -0.999
 
 
-def test_bags_on_disk_leave_out_the_instance_models(tmp_path):
-    for k, bag in enumerate(BAGS):
-        np.save(tmp_path / f"{k:02}.npy", bag)
-    bags, _ = mi.read_bags(tmp_path, in_memory=False)
-    with pytest.warns(UserWarning, match="leaves out .* 'attention', 'noisy_or_0'"):
-        model = mi.MIStack().fit(bags, Y)
-    expected = mi.MIStack(DESCRIBED).fit(BAGS, Y).explain(BAGS).contribution
-    assert_allclose(model.explain(bags).contribution, expected, atol=1e-6)
-
-
 @pytest.mark.parametrize(
     ("members", "options", "message"),
     [

@@ -41,13 +41,13 @@ def test_a_single_column_gets_its_sandwich_score_statistic():
 
 def test_adjusting_is_least_squares_and_swaps_stay_in_their_batch():
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"age": rng.normal(size=24), "batch": pd.Categorical(np.arange(24) % 3)})
-    y, design = rng.normal(size=(24, 2)), np.c_[table.age, pd.get_dummies(table.batch)].astype(float)
-    adjusted = Adjusted.of(Covariates.of(table), y, np.arange(24))
+    table = pd.DataFrame({"age": rng.normal(size=18), "batch": pd.Categorical(np.arange(18) % 3)})
+    y, design = rng.normal(size=(18, 2)), np.c_[table.age, pd.get_dummies(table.batch)].astype(float)
+    adjusted = Adjusted.of(Covariates.of(table), y, np.arange(18))
     assert_allclose(residuals := adjusted.residuals(y), y - design @ np.linalg.lstsq(design, y)[0], atol=1e-12)
-    assert (adjusted.shuffles(50, rng) % 3 == np.arange(24) % 3).all()
+    assert (adjusted.shuffles(50, rng) % 3 == np.arange(18) % 3).all()
     fewer = adjusted.uncorrelated(residuals)
-    assert len(fewer) == 20
+    assert len(fewer) == 14
     assert_allclose(fewer.T @ fewer, residuals.T @ residuals)
 
 
@@ -126,3 +126,28 @@ def test_what_cannot_be_tested_is_named(bags, y, groups, message):
 def test_it_holds_its_level_when_batches_move_both():
     sims = (mi.simulate.cells(40, 4, shares=(0, 0), confounding=2, sizes=5, random_state=seed) for seed in range(400))
     assert np.mean([p_of(sim.bags, sim.y, count=99) <= 0.05 for sim in sims]) <= 0.07
+
+
+def test_the_number_of_bags_in_a_group_is_no_finding():
+    y = np.arange(30) % 2
+    groups = np.repeat(np.arange(30), 1 + 2 * y)
+    bags = np.random.default_rng(0).normal(size=(60, 5, 3))
+    with pytest.raises(ValueError, match="'the number of bags in a group' give every bag's label away"):
+        mi.association_test(mi.MIStack(), bags, y[groups], groups)
+
+
+def test_a_finding_that_the_number_of_instances_explains_gets_a_warning():
+    rng, y = np.random.default_rng(0), np.arange(30) % 2
+    bags = [rng.normal(size=(rng.integers(8, 12) * (1 + 4 * label), 3)) for label in y]
+    with pytest.warns(UserWarning, match="numbers of instances go with the label"):
+        mi.association_test(mi.MIStack(), bags, y, n_permutations=199)
+
+
+def test_numbered_batches_are_nominal():
+    rng, batch = np.random.default_rng(0), np.arange(42) // 3
+    bags, y = rng.normal(size=(42, 5, 3)) + rng.normal(size=(14, 1, 3))[batch], rng.integers(2, size=42)
+    numbered, named = (
+        mi.association_test(mi.MIStack(), mi.Bags(bags, covariates={"batch": own}), y, n_permutations=199).effect_size
+        for own in (batch, [f"b{k}" for k in batch])
+    )
+    assert numbered == pytest.approx(named)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -65,3 +66,16 @@ def test_survival_with_attention():
 def test_what_is_wrong_is_named(model, options, message):
     with pytest.raises(ValueError, match=message):
         mi.find_instances(model, SIM.bags, SIM.y, **options)
+
+
+def test_a_guessed_class_gets_a_warning_under_any_model():
+    with pytest.warns(UserWarning, match="'well' is taken as the positive one"):
+        mi.find_instances(mi.MIStack(["outliers"]), SIM.bags, np.where(SIM.y, "ill", "well"), cv=4)
+
+
+def test_bags_that_were_censored_early_hide_no_lesions():
+    rng, truth = np.random.default_rng(0), np.concatenate(SIM.instance_labels)
+    times, events = np.where(SIM.y, 1, 20) + rng.random(40), np.ones(40, bool)
+    times[1:12:2], events[1:12:2] = 0.1, False
+    table = mi.find_instances(mi.MISurvival("max"), SIM.bags, pd.DataFrame({"time": times, "event": events}), cv=4)
+    assert table.found[truth & np.repeat(events, SIM.bags.sizes)].mean() > 0.7

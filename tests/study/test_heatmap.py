@@ -69,3 +69,10 @@ def test_uncertainty_is_the_width_of_the_interval():
 def test_what_is_wrong_is_named(model, bags, bag, options, message):
     with pytest.raises(ValueError, match=message):
         drawn(model, bags, bag, **options)
+
+
+def test_a_sorted_table_is_refused(model):
+    table = model.explain(BAGS)
+    with pytest.raises(ValueError, match="in their order"):
+        drawn(table.sort_values(["bag", "score"]), BAGS, "slide_01")
+    assert len(drawn(table.set_index("instance"), BAGS, "slide_01")) == 1
