@@ -49,9 +49,9 @@ def in_new_process(script, *arguments):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def large_bags(n_instances, n_features, dtype=float):
-    """Bags of 100 instances, made without any temporary copy. A positive bag has ten instances that are shifted."""
+def large_bags(n_instances, n_features, dtype=float, size=100):
+    """Bags made without any temporary copy. A positive bag has ten instances that are shifted."""
     rng = np.random.default_rng(0)
-    instances, y = rng.standard_normal((n_instances, n_features), dtype), np.arange(n_instances // 100) % 2
-    instances.reshape(len(y), 100, -1)[1::2, :10, :2] += 1
-    return mi.Bags.from_flat(instances, np.full(len(y), 100)), y
+    instances, y = rng.standard_normal((n_instances, n_features), dtype), np.arange(n_instances // size) % 2
+    instances.reshape(len(y), size, -1)[1::2, :10, :2] += 1
+    return mi.Bags.from_flat(instances, np.full(len(y), size)), y

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 from jax import Array
 
 _FEWEST_FOR_SINGLE, _LARGEST_FOR_SINGLE = 2**16, 1e12
+_PARTS_OF_WINDOW = 16
 TOTAL_WEIGHT = "total_weight"
 """In the `learned` of a minibatch or block: that of all the training bags."""
 
@@ -84,7 +86,11 @@ class Window(Columns):
         return float
 
     def _times(self, matrix: Array, coef: Array) -> Array:
-        return jnp.roll(super()._times(matrix, coef), -self.first_row, axis=0).astype(float)
+        """In parts, so that the gradient's sum over the rows is finished in float64. XLA also runs that faster."""
+        parts = matrix.reshape(math.gcd(len(matrix), _PARTS_OF_WINDOW), -1, matrix.shape[1])
+        copies = jnp.broadcast_to(coef, (len(parts), *coef.shape)).astype(matrix.dtype)
+        products = jnp.einsum("kd...,knd->...kn", copies, parts).reshape(*coef.shape[1:], len(matrix))
+        return jnp.roll(products, -self.first_row, axis=-1).T.astype(float)
 
 
 @jax.tree_util.register_dataclass

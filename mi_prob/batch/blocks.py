@@ -11,8 +11,8 @@ from mi_prob.bags.stored import StoredRows, blocks
 from mi_prob.batch.moments import Moments
 
 FEWEST_LARGE_CELLS = 2**22
-# A block should be small enough to stay in the processor's cache, and hold enough bags to need little padding.
-_CELLS_PER_BLOCK, _BAGS_PER_BLOCK, _MOST_CELLS, _MOST_ROWS = 2**22, 6, 2**25, 2**16
+# A block holds enough values to outweigh the cost of a call, and enough bags to need little padding.
+_CELLS_PER_BLOCK, _BAGS_PER_BLOCK, _MOST_CELLS, _MOST_ROWS = 2**23, 6, 2**25, 2**16
 # In units of a feature's spread. Without centring, the products lose that factor in precision.
 _LARGEST_OFFSET = {np.float32: 4.0, np.float64: 1e3}
 _LARGEST_FOR_SINGLE = 1e12

@@ -134,7 +134,11 @@ def varying_leaves(tree: Any) -> tuple[bool, ...]:
 
 def take(tree: Any, problems: Any) -> Any:
     """The arguments of the given problems: for an array of them, the varying leaves get a leading axis."""
-    return jax.tree.map(lambda leaf: leaf.values[leaf.index[problems]] if isinstance(leaf, Varying) else leaf, tree)
+
+    def taken(leaf: Any) -> Any:
+        return np.asarray(leaf.values)[leaf.index[problems]] if isinstance(leaf, Varying) else leaf
+
+    return jax.tree.map(taken, tree)
 
 
 def narrow(tree: Any, problems: np.ndarray) -> Any:

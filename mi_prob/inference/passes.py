@@ -88,7 +88,22 @@ class Passes:
 
         each = list(map(arguments, blocks.plan))
         first = Call.of(self.problem.model, hyper=self.problem.hyper, **each[0])
-        return [replace(first, **own) for own in each]
+        return _on_device_once([replace(first, **own) for own in each])
+
+
+def _on_device_once(calls: list[Call]) -> list[Call]:
+    """Handing over a small array costs more than computing with it. What the calls share stays shared."""
+    moved: dict[int, Any] = {}
+
+    def move(leaf: Any) -> Any:
+        if id(leaf) not in moved and isinstance(leaf, Varying):
+            moved[id(leaf)] = Varying.each(on_device(leaf.values[leaf.index]))
+        elif id(leaf) not in moved:
+            is_stand_in = isinstance(leaf, np.ndarray) and not any(leaf.strides)
+            moved[id(leaf)] = leaf if is_stand_in else on_device(leaf)
+        return moved[id(leaf)]
+
+    return jax.tree.map(move, calls)
 
 
 def _with(call: Call, values: Values) -> Call:

@@ -13,10 +13,8 @@ from numpyro import handlers
 from mi_prob._support.checks import check_count
 from mi_prob._support.logspace import log_complement, log_probabilities
 from mi_prob.batch import Batch, along_rows
+from mi_prob.models.counting import count_positives
 from mi_prob.models.pooling import Pooling
-
-# Stands for log 0. A true −∞ would make gradients NaN even where its weight is 0.
-_LOG_ZERO = -1e30
 
 
 class _OfProbabilities(Pooling):
@@ -138,17 +136,5 @@ class AtLeast(_OfProbabilities):
         return self.r
 
     def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
-        # The log probabilities of 0, 1, ..., r − 1 and "r or more" positives so far, one instance at a time.
-        none_yet = jnp.full(self.r + 1, _LOG_ZERO, log_p.dtype).at[0].set(0)
-        is_open = jnp.arange(self.r + 1) < self.r
-
-        def add_instance(counts: Array, instance: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-            log_p, log_not_p, starts_bag = instance
-            counts = jnp.where(starts_bag, none_yet, counts)
-            raised = jnp.concatenate([none_yet[-1:], counts[:-1] + log_p])
-            counts = jnp.logaddexp(counts + jnp.where(is_open, log_not_p, 0), raised)
-            return counts, counts
-
-        starts_bag = jnp.diff(batch.segment_ids, prepend=-1) > 0
-        counts = lax.scan(add_instance, none_yet, (log_p, log_not_p, starts_bag))[1][jnp.cumsum(batch.sizes) - 1]
+        counts = count_positives(log_p, log_not_p, batch, self.r)
         return counts[:, -1], jax.nn.logsumexp(counts[:, :-1], axis=1)

@@ -10,7 +10,7 @@ from numpyro import handlers
 from numpyro.infer import MCMC, NUTS
 from numpyro.infer.util import log_density
 from scipy import stats
-from scipy.special import expit, logit
+from scipy.special import betaln, expit, log_expit, logit, logsumexp, softmax
 
 import mi_prob as mi
 from mi_prob import models
@@ -110,3 +110,16 @@ def test_users_can_run_their_own_mcmc():
 def test_bad_settings(make):
     with pytest.raises(ValueError, match="must be"):
         make()
+
+
+@pytest.mark.parametrize(("r", "logit"), [(2, -900), (2, 900), (2, 0), (150, 0), (150, -3)])
+def test_at_least_in_a_large_bag_is_a_binomial_tail(r, logit):
+    """At 150 of 20,000, the number of ways alone would overflow."""
+    size, (log_p, log_not_p) = 20_000, log_expit([logit, -logit])
+    counts = np.arange(size + 1)
+    terms = -np.log(size + 1) - betaln(counts + 1, size - counts + 1) + counts * log_p + (size - counts) * log_not_p
+    of_logits = pooled(models.AtLeast(r), [np.ones((size, 1))])
+    found, slopes = jax.jvp(of_logits, [jnp.full(size, float(logit))], [jnp.ones(size)])
+    assert_allclose(found[:, 0], [logsumexp(terms[r:]), logsumexp(terms[:r])], rtol=1e-10, atol=1e-8)
+    means = [softmax(terms[part]) @ counts[part] for part in (slice(r, None), slice(r))]
+    assert_allclose(slopes[:, 0], np.subtract(means, size * expit(logit)), rtol=1e-8, atol=1e-6)

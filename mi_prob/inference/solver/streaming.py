@@ -8,11 +8,12 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from mi_prob._support.progress import Report
-from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
+from mi_prob.inference.calls import Call, Varying, map_problems, take, varying_leaves
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import lanes_for
@@ -23,6 +24,8 @@ from mi_prob.inference.solver.minimise import State, Status
 
 # Numbers in the histories of all lanes.
 _MOST_HISTORY = 2**23
+# Lanes × rows of a block. With more, the work per instance leaves the processor's cache.
+_CELLS_PER_CALL = 2**19
 # Lanes × values of the data that can be evaluated in the time that compiling takes. A row costs as some 200 values do.
 _COST_OF_COMPILING, _COST_OF_A_ROW = 2**33, 200
 # Below this gradient per bag lies the rounding of float32 products.
@@ -63,7 +66,7 @@ class Evaluator:
     _wasted: float = 0
 
     def __post_init__(self) -> None:
-        self._most = lanes_for(self.passes.n_rows)
+        self._most = lanes_for(self.passes.n_rows, _CELLS_PER_CALL)
         self._width = even_lanes(self.n_problems, self._most)
 
     def __call__(self, problems: np.ndarray, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,14 +81,21 @@ class Evaluator:
 
 
 def _of_block(call: Call, space: Space, problems: np.ndarray, points: np.ndarray) -> np.ndarray:
-    varying = varying_leaves(call)
-    parts = [_evaluate(space, varying, take(call, own), at) for own, at in zip(problems, points, strict=True)]
-    return np.concatenate([np.column_stack(part) for part in parts])
+    leaves, structure = jax.tree.flatten(call)
+    varying = tuple(isinstance(leaf, Varying) for leaf in leaves)
+    tables = [leaf.values if flag else leaf for leaf, flag in zip(leaves, varying, strict=True)]
+    return np.vstack([_evaluate(space, structure, varying, tables, *own) for own in zip(problems, points, strict=True)])
 
 
-@compiled(2)
-def _evaluate(space: Space, varying: tuple[bool, ...], call: Call, points: Array) -> tuple[Array, Array]:
-    return map_problems(jax.value_and_grad(space.negative_log_density, 1), call, varying, points)
+@compiled(3)
+def _evaluate(space: Space, structure: Any, varying: tuple[bool, ...], tables: Any, *per_lane: Array) -> Array:
+    """A row per lane: the objective, and then its gradient. The tables have a row for every problem."""
+
+    def of_lane(problem: Array, point: Array) -> Array:
+        own = [table[problem] if flag else table for table, flag in zip(tables, varying, strict=True)]
+        return jnp.append(*jax.value_and_grad(space.negative_log_density, 1)(structure.unflatten(own), point))
+
+    return jax.vmap(of_lane)(*per_lane)
 
 
 @compiled(4)
