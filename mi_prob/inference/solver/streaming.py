@@ -22,6 +22,8 @@ from mi_prob.inference.solver import minimise
 from mi_prob.inference.solver.lanes import Curvature, Estimates, Task, begin, even_lanes, maximise
 from mi_prob.inference.solver.minimise import State, Status
 
+# A pass costs far more than any step, so a long history pays even under bounds.
+_LEAST_MEMORY = 30
 # Numbers in the histories of all lanes.
 _MOST_HISTORY = 2**23
 # Lanes × rows of a block. With more, the work per instance leaves the processor's cache.
@@ -36,6 +38,7 @@ def maximise_in_passes(
     passes: Passes, fold_of: np.ndarray, task: Task, space: Space, curvature: Curvature, noise: Any, report: Report
 ) -> Estimates:
     """As `maximise`. The task's call only stands in for those of the blocks, whose problems are `fold_of`."""
+    curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY))
     lanes = max(1, _MOST_HISTORY // (2 * curvature.memory * space.size))
     precision = passes.data.blocks.dtype
     turn = partial(_turn, space, curvature, precision, varying_leaves(task))
