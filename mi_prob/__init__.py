@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from mi_prob.estimators.survival import MISurvival
     from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
-    from mi_prob.inference import MCMC, NUTS, SVI, Laplace
+    from mi_prob.inference import MCMC, NUTS, SVI, Laplace, cache_compiled_code
     from mi_prob.io import from_anndata, from_frame, from_images, read_bags, write_bags
     from mi_prob.models import AtLeast, Attention, HierarchicalNormal, Horseshoe, Learned, MostLikely
     from mi_prob.persistence import load, save
@@ -47,7 +47,7 @@ _NAMES_BY_MODULE = {
     "estimators.survival": ["MISurvival"],
     "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"],
     "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
-    "inference": ["MCMC", "NUTS", "SVI", "Laplace"],
+    "inference": ["MCMC", "NUTS", "SVI", "Laplace", "cache_compiled_code"],
     "io": ["from_anndata", "from_frame", "from_images", "read_bags", "write_bags"],
     "models": ["AtLeast", "Attention", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
     "persistence": ["load", "save"],

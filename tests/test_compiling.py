@@ -2,6 +2,7 @@
 
 import gc
 import multiprocessing
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -203,3 +204,26 @@ def test_the_least_recently_used_program_is_freed(monkeypatch):
         assert_allclose(double(np.ones(size)), 2)
     gc.collect()
     assert len(backend.live_executables()) == before + 3
+
+
+@pytest.mark.thorough
+def test_a_new_process_finds_the_code_that_another_kept(tmp_path):
+    code = """
+import sys, jax, mi_prob as mi
+events = []
+jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
+jax.numpy.ones(2).sum()
+print(mi.cache_compiled_code().name)
+mi.MILogistic("geometric").fit(*mi.datasets.load_musk1())
+print(any(event.endswith("cache_hits") for event in events))
+"""
+    environment = {name: value for name, value in os.environ.items() if "CACHE" not in name}
+    environment["XDG_CACHE_HOME"] = str(tmp_path)
+    runs = [subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True) for _ in "12"]
+    assert [run.stdout.split() for run in runs] == [["mi-prob", "False"], ["mi-prob", "True"]]
+
+
+def test_a_cache_in_the_place_of_a_file_is_refused(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(FileExistsError, match="file"):
+        mi.cache_compiled_code(tmp_path / "file")

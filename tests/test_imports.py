@@ -82,7 +82,8 @@ def test_no_modules_import_each_other():
     assert len(list(TopologicalSorter(graph).static_order())) > 50
 
 
-def test_reading_data_imports_nothing_heavy():
-    code = "import sys, mi_prob as mi; mi.datasets.load_musk1();"
+@pytest.mark.parametrize("job", ["mi.datasets.load_musk1()", "main(['describe', 'musk1'])"])
+def test_reading_data_imports_nothing_heavy(job):
+    code = f"import sys, mi_prob as mi; from mi_prob.cli import main; {job};"
     code += "print({'jax', 'sklearn', 'matplotlib'} & set(sys.modules))"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith("set()\n")

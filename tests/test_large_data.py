@@ -9,11 +9,15 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.base import clone
+from sklearn.decomposition import PCA
+from sklearn.feature_selection import SelectKBest
+from sklearn.pipeline import make_pipeline
 
 import mi_prob as mi
 from mi_prob._support import memory
 from mi_prob.bags.stored import StoredRows
 from mi_prob.batch import Dataset, Moments, blocks, moments
+from mi_prob.classic import transformers
 from mi_prob.estimators import gate_starts
 from tests.support import toy_bags
 
@@ -150,6 +154,56 @@ def test_the_outlying_instances_of_a_large_bag(monkeypatch):
     standardised = np.nan_to_num((bag - 1.0 - shifts[:, None]) * scales[:, None])
     expected = [softmax(np.sum(own**2, axis=1) / 2) @ own for own in standardised]
     assert_allclose(gate_starts._farthest(bag, np.ones(3), shifts, scales), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("transformer", [PCA(2), SelectKBest(k=1)])
+def test_a_transformer_learns_from_all_of_small_bags_on_disk(tmp_path, transformer):
+    step = mi.InstanceTransformer(transformer)
+    found, expected = (step.fit_transform(bags, Y) for bags in (on_disk(tmp_path, ARRAYS), ARRAYS))
+    assert not found.on_disk
+    assert found.feature_names == expected.feature_names
+    assert_allclose(found.instances, expected.instances, atol=1e-5)
+
+
+def test_a_transformer_that_learns_in_parts_sees_each_instance_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers, "_CELLS_IN_SAMPLE", 60)
+    monkeypatch.setattr(transformers, "_CELLS_PER_PART", 50)
+    scaler, rows = mi.InstanceTransformer().fit(on_disk(tmp_path, HOLED)).transformer_, np.vstack(HOLED)
+    assert_array_equal(scaler.n_samples_seen_, np.isfinite(rows).sum(axis=0))
+    assert_allclose([scaler.mean_, scaler.var_], [np.nanmean(rows, 0), np.nanvar(rows, 0)], atol=1e-5)
+
+
+def test_a_transformers_sample_stands_for_all_bags_in_any_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers, "_CELLS_IN_SAMPLE", 6000)
+    arrays = np.random.default_rng(0).normal(size=(20, 1000, 3)) + np.linspace(-5, 5, 20)[:, None, None] * [0, 1, 2]
+    bags = on_disk(tmp_path, arrays)
+    found, turned = (mi.InstanceTransformer(PCA(1)).fit(each).transformer_ for each in (bags, bags[::-1]))
+    assert found.n_samples_ == 2000
+    assert_allclose(found.components_, turned.components_)
+    assert_allclose(found.components_[0], np.array([0, 1, 2]) / 5**0.5, atol=0.02)
+
+
+def test_a_large_transformed_result_stays_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers, "_MOST_BYTES_LOADED", 0)
+    model = make_pipeline(mi.InstanceTransformer(), mi.InstanceTransformer(PCA(2)), mi.MILogistic("noisy_or"))
+    bags, whole = on_disk(tmp_path, ARRAYS), clone(model).fit(ARRAYS, Y)
+    assert_allclose(model.fit(bags, Y).predict_proba(bags), whole.predict_proba(ARRAYS), atol=1e-4)
+    reduced = model[:-1].transform(bags)
+    assert reduced.on_disk
+    assert_allclose(reduced[[5, 2]].instances, whole[:-1].transform(ARRAYS)[[5, 2]].instances, atol=1e-5)
+    overwrite(tmp_path / "02.npy")
+    with pytest.raises(ValueError, match=r"^02.npy: It has changed"):
+        reduced[2]
+
+
+@thorough
+@pytest.mark.filterwarnings("ignore:The posterior cannot be trusted")
+def test_a_posterior_is_not_saved_with_the_untransformed_files(tmp_path, monkeypatch):
+    monkeypatch.setattr(transformers, "_MOST_BYTES_LOADED", 0)
+    bags = mi.InstanceTransformer().fit_transform(on_disk(tmp_path, ARRAYS))
+    model = mi.MILogistic(inference=mi.SVI(50)).fit(bags, Y)
+    with pytest.raises(ValueError, match="computed from files"):
+        mi.save(model, tmp_path / "model")
 
 
 def overwrite(path):

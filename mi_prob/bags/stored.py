@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -129,6 +129,31 @@ class StoredRows:
             raise ValueError(_CHANGED)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class TransformedRows(StoredRows):
+    """A function of stored rows, which is applied to each file whenever it is read."""
+
+    source: StoredRows
+    function: Callable[[np.ndarray], np.ndarray]
+
+    @classmethod
+    def of(cls, source: StoredRows, function: Callable[[np.ndarray], np.ndarray], example: np.ndarray) -> StoredRows:
+        """The example of the function's results gives their width and precision."""
+        layout = (source.files, source.sizes, example.shape[1], example.dtype == np.float32, source.dataset)
+        return cls(*layout, source=source, function=function)
+
+    def check_unchanged(self) -> None:
+        self.source.check_unchanged()
+
+    def select(self, offsets: np.ndarray, sizes: np.ndarray) -> StoredRows:
+        chosen = self.source.select(offsets, sizes)
+        return replace(self, files=chosen.files, sizes=chosen.sizes, source=chosen)
+
+    def _read(self, file: int, out: np.ndarray) -> None:
+        self.source._read_checked(file, values := np.empty((len(out), self.source.n_columns), self.source.dtype))
+        out[...] = self.function(values)
+
+
 def _copy(stored: Any, out: np.ndarray) -> None:
     """A mapped file that shrinks while it is read would end the process, so the map serves only as its header."""
     is_mapped = isinstance(stored, np.memmap)
@@ -165,7 +190,7 @@ def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def are_same(first: Any, second: Any) -> bool:
     """Of two matrices. Those on disk are compared by their files, and so differ from any in memory."""
     if isinstance(first, StoredRows) or isinstance(second, StoredRows):
-        return all(getattr(first, part, 0) == getattr(second, part, 0) for part in ("files", "dataset"))
+        return all(getattr(first, part, 0) == getattr(second, part, 0) for part in ("files", "dataset", "function"))
     return np.array_equal(first, second, equal_nan=True)
 
 

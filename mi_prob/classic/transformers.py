@@ -2,21 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import align_by_id, check_one_per_bag
 from mi_prob.bags import Bags, as_bags
+from mi_prob.bags.stored import StoredRows, TransformedRows
 from mi_prob.batch import Dataset, Encoding
+from mi_prob.batch.encoding import Schema
 
 _STATISTICS = ("mean", "min", "max", "std", "size")
+_CELLS_IN_SAMPLE, _CELLS_PER_PART, _MOST_BYTES_LOADED = 2**25, 2**23, 2**30
 
 
 @dataclass(eq=False, repr=False)
@@ -95,6 +99,10 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     It is fitted on all training instances alike, each with its bag's label. It sees nominal features as indicators,
     missing values as NaN, and a DataFrame if the features have names.
 
+    From bags on disk, a transformer with `partial_fit` learns from all instances in parts, and any other from a sample
+    of about 33 million values. Their result is loaded if it takes up to 1 GiB. A larger one is bags on disk again, and
+    is computed anew whenever it is read.
+
     Parameters
     ----------
     transformer : such as `PCA(20)`; default `StandardScaler()`
@@ -114,8 +122,28 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         self._encoding = Encoding.of(bags)
         _record_names(self, bags)
         labels = None if y is None else np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
-        self.transformer_, self.n_features_in_ = clone(transformer).fit(self._instances(bags), labels), bags.n_features
+        values, self.n_features_in_ = self._encoding.encode(bags)[0], bags.n_features
+        if bags.on_disk:
+            self.transformer_ = self._fit_on_disk(clone(transformer), Dataset.plain(values, bags.sizes), labels)
+        else:
+            self.transformer_ = clone(transformer).fit(_as_given(values, self._encoding.features), labels)
         return self
+
+    def _fit_on_disk(self, transformer: Any, data: Dataset, labels: np.ndarray | None) -> Any:
+        def part(rows: np.ndarray) -> tuple[Any, Any]:
+            return _as_given(data.features[rows], self._encoding.features), None if labels is None else labels[rows]
+
+        sample, (n_rows, n_columns) = _even_sample(data), data.features.shape
+        # A selector's partial_fit would need the classes for the model inside it.
+        learns_in_parts = hasattr(transformer, "partial_fit") and not isinstance(transformer, MetaEstimatorMixin)
+        if len(sample) == n_rows or not learns_in_parts:
+            return transformer.fit(*part(sample))
+        # The sample comes first, so that a clustering does not start from the first bag alone.
+        transformer.partial_fit(*part(sample))
+        rest = np.delete(np.arange(n_rows), sample)
+        for rows in np.array_split(rest, max(1, len(rest) * n_columns // _CELLS_PER_PART)):
+            transformer.partial_fit(*part(rows))
+        return transformer
 
     def _export(self) -> dict[str, Any]:
         return {"encoding": self._encoding}
@@ -126,11 +154,13 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     def transform(self, bags: Any) -> Bags:
         check_is_fitted(self)
         bags = as_bags(bags)
-        values = self.transformer_.transform(self._instances(bags))
+        function = partial(_transformed, self.transformer_, self._encoding.features)
+        given: Any = self._encoding.encode(bags)[0]
+        values = _transformed_on_disk(given, function) if bags.on_disk else function(given)
         has_names = hasattr(self.transformer_, "get_feature_names_out") and not _has_nameless_step(self.transformer_)
         names = list(self.get_feature_names_out()) if has_names else None
-        plain = Bags.from_flat(values.toarray() if sparse.issparse(values) else values, bags.sizes, feature_names=names)
-        transformed = bags._with_instances(plain.instances, plain.feature_names if plain.has_feature_names else None)
+        plain = Bags.from_flat(values, bags.sizes, feature_names=names)
+        transformed = bags._with_instances(plain._instances, plain.feature_names if plain.has_feature_names else None)
         transformed.levels = plain.levels
         return transformed
 
@@ -143,9 +173,31 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         """The output is always bags. This lets a pipeline set its other steps' output."""
         return self
 
-    def _instances(self, bags: Bags) -> Any:
-        schema, values = self._encoding.features, np.asarray(self._encoding.encode(bags)[0])
-        return pd.DataFrame(values, columns=schema.encoded_names) if schema.named else values
+
+def _as_given(values: np.ndarray, schema: Schema) -> Any:
+    return pd.DataFrame(values, columns=schema.encoded_names, copy=False) if schema.named else values
+
+
+def _transformed(transformer: Any, schema: Schema, values: np.ndarray) -> Any:
+    found = transformer.transform(_as_given(values, schema))
+    return found.toarray() if sparse.issparse(found) else found
+
+
+def _transformed_on_disk(source: StoredRows, function: Any) -> Any:
+    first = Bags([function(source[: source.sizes[0]])])
+    if first.levels:
+        raise ValueError(f"Bags on disk hold only numbers, but the transformer makes nominal {preview(first.levels)}.")
+    rows = TransformedRows.of(source, function, first.instances)
+    return rows[:] if len(rows) * first.instances[0].nbytes <= _MOST_BYTES_LOADED else rows
+
+
+def _even_sample(data: Dataset) -> np.ndarray:
+    """Rows at equal steps along one direction of the features. It needs no seed, and no order of the rows matters."""
+    n_rows, n_columns = data.features.shape
+    if n_rows <= (count := max(1, _CELLS_IN_SAMPLE // n_columns)):
+        return np.arange(n_rows)
+    order = np.argsort(data.sort_keys(data.moments.scaling(np.ones(len(data.sizes)))))
+    return np.sort(order[((np.arange(count) + 0.5) * n_rows / count).astype(int)])
 
 
 def _refuse_labels_out_of_order(y: Any, bags: Bags) -> None:

@@ -2,31 +2,25 @@
 
 import os
 from contextlib import suppress
-from pathlib import Path
 
-
-def _folder() -> Path | None:
-    try:
-        return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mi-prob"
-    except RuntimeError:  # There is no home folder.
-        return None
+from mi_prob._support.cache import SETTINGS, default_folder
 
 
 def switch_on() -> None:
     """JAX reads these when it is imported. Whatever the user has set stays."""
-    if "JAX_COMPILATION_CACHE_DIR" in os.environ or (folder := _folder()) is None:
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ or (folder := default_folder()) is None:
         return
     with suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(200 * 2**20))
-            os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+            for name, value in SETTINGS.items():
+                os.environ.setdefault(name, str(value))
 
 
 def mend(warning: str) -> bool:
     """Empty the cache if this is JAX's warning of a damaged entry, which it never replaces by itself."""
-    folder = _folder()
+    folder = default_folder()
     is_ours = folder is not None and os.environ.get("JAX_COMPILATION_CACHE_DIR") == str(folder)
     if folder is None or not is_ours or "persistent compilation cache entry" not in warning:
         return False

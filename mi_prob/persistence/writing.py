@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution
 from sklearn.utils import Bunch
 
 from mi_prob.bags import Bags
-from mi_prob.bags.stored import StoredRows
+from mi_prob.bags.stored import StoredRows, TransformedRows
 from mi_prob.batch import Encoding, Scaling
 from mi_prob.persistence import registry
 from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, NUMPYRO, VALUES, key_of
@@ -77,6 +77,11 @@ class Writer:
             both = {"features": value.features, "covariates": value.covariates}
             schemas = {part: (own.names, own.named, own.levels, own.unused) for part, own in both.items()}
             return "encoding", self._all(schemas | {"groups": value.groups, "per_bag": value.per_bag})
+        if isinstance(value, TransformedRows):
+            raise ValueError(
+                "A posterior keeps its training bags, and these are computed from files by an InstanceTransformer. "
+                "To save it, fit it to transformed bags that are loaded, or written to a folder of their own."
+            )
         if isinstance(value, StoredRows):
             parts = {"files": value.files, "sizes": value.sizes, "n_columns": value.n_columns}
             return "files", self._all(parts | {"is_float32": value.is_float32, "dataset": value.dataset})
