@@ -1,7 +1,10 @@
 """Fits a block at a time, from disk and in float32. The limits are lowered, so that toy data counts as large."""
 
+import gc
 import os
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -230,6 +233,24 @@ def test_a_file_that_goes_or_changes_during_a_fit_is_named(tmp_path, monkeypatch
 def test_files_of_other_types_and_orders(tmp_path, dtype):
     arrays = [ARRAYS[0].astype(dtype), np.asfortranarray(np.vstack(ARRAYS))]
     assert_array_equal(on_disk(tmp_path, arrays).instances, np.vstack(arrays))
+
+
+def test_threads_can_read_files_while_a_collection_interrupts_them(tmp_path):
+    """Python 3.11 raises a SystemError if two threads parse a header at once, from different depths of calls."""
+    bags, thresholds = on_disk(tmp_path, [bag.astype(">f4") for bag in ARRAYS]), gc.get_threshold()
+
+    def read(depth):
+        return read(depth - 1) if depth else bags.load().instances
+
+    gc.callbacks.append(lambda *_: time.sleep(0))
+    gc.set_threshold(3, 10**6, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            found = list(threads.map(read, range(4)))
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.callbacks.pop()
+    assert_array_equal(found, [np.vstack(ARRAYS)] * 4)
 
 
 def test_too_much_is_refused_before_it_is_allocated(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ SECTIONS = {
     "Probabilistic estimators": ("stack", "prototypes", "estimators", "generative"),
     "Other learners": ("classic",),
     "Evaluation": ("evaluation", "outcomes"),
+    "A whole study": ("study",),
     "Saving": ("persistence",),
     "Settings and results of inference": ("inference", "posterior"),
     "Pooling rules, priors and batches": ("models", "batch"),

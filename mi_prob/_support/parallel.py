@@ -50,6 +50,7 @@ def in_shares(shared: Any, count: int, most_threads: int, spread: bool) -> Itera
     It gives `run(function, *arguments)`, which returns one result per item. `function(shared, items, *arguments)`
     returns those of a range of items.
     """
+    submit: Callable[..., Any]
     with ExitStack() as stack:
         if spread and (client := _dask_client()) is not None:
             from mi_prob._support.cluster import on_every_worker, with_shared
@@ -58,7 +59,8 @@ def in_shares(shared: Any, count: int, most_threads: int, spread: bool) -> Itera
             submit = partial(client.submit, with_shared, key, pure=False)
         else:
             n_shares = min(most_threads, cpu_count())
-            submit = partial(stack.enter_context(ThreadPoolExecutor(n_shares)).submit, _in_thread, shared)
+            threads: Any = stack.enter_context(ThreadPoolExecutor(n_shares))
+            submit = partial(threads.submit, _in_thread, shared)
         shares = [range(first, count, max(n_shares, 1)) for first in range(min(max(n_shares, 1), count))]
 
         def run(function: Callable[..., Any], *arguments: Any) -> list[Any]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -29,6 +30,8 @@ _NEEDS_MEMORY = (
 )
 _LEAVE_ON_DISK = "Leave the bags on disk, with in_memory=False: MIStack and the linear models can be fitted there."
 _CHANGED = "It has changed since the folder was read. Read the folder again."
+# NumPy reads a header with Python's parser, which in Python 3.11 fails if two threads are in it.
+_PARSING = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,16 +159,19 @@ class TransformedRows(StoredRows):
 
 def _copy(stored: Any, out: np.ndarray) -> None:
     """A mapped file that shrinks while it is read would end the process, so the map serves only as its header."""
-    is_mapped = isinstance(stored, np.memmap)
-    if stored.dtype != out.dtype or (is_mapped and not stored.flags.c_contiguous):
-        out[...] = np.load(stored.filename) if is_mapped else stored[()]
-    elif is_mapped:
-        with Path(stored.filename).open("rb") as file:
+    if isinstance(stored, np.memmap):
+        is_direct = stored.dtype == out.dtype and stored.flags.c_contiguous
+        values = out if is_direct else np.empty_like(stored, subok=False)
+        with Path(str(stored.filename)).open("rb") as file:
             file.seek(stored.offset)
-            if file.readinto(out.data) < out.nbytes:
+            if file.readinto(values.ravel("K").view(np.uint8).data) < values.nbytes:
                 raise ValueError(_CHANGED)
-    else:
+        if not is_direct:
+            out[...] = values
+    elif stored.dtype == out.dtype:
         stored.read_direct(out)
+    else:
+        out[...] = stored[()]
 
 
 def select_bags(matrix: Any, offsets: np.ndarray, sizes: np.ndarray, bags: np.ndarray) -> Any:
@@ -199,7 +205,9 @@ def opened(path: Path, dataset: str | None) -> Iterator[Any]:
     """A file's array, not yet read. Any error inside gets the file's name."""
     with _naming(path):
         if path.suffix.lower() == ".npy":
-            yield np.lib.format.open_memmap(path, "r")
+            with _PARSING:
+                mapped = np.lib.format.open_memmap(path, "r")
+            yield mapped
         else:
             import h5py
 

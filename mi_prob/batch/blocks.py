@@ -76,9 +76,8 @@ class Blocks:
         chosen = [self.plan[position] for position in positions]
         blank = self._blank(max(block.shape[1] for block in chosen))
         for block in chosen:
-            yield self._copy(
-                block, Values(*(each if each is None else each[: block.shape[1]] for each in blank[:2]), 0)
-            )
+            values, missing = (each if each is None else each[: block.shape[1]] for each in blank[:2])
+            yield self._copy(block, Values(values, missing, 0))
 
     def stand_in(self, block: Block) -> Values:
         """It has the block's shape and takes no memory."""

@@ -50,7 +50,7 @@ def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, 
         "slide",
     ):
         given = changes.get(name, getattr(options, name, None))
-        listed = [given] if isinstance(given, str) else given
+        listed = [given] if isinstance(given, str) else given or []
         reading[name] = (
             [NameOrPosition(column) for column in listed] if listed or (name, given) == ("label", []) else None
         )

@@ -58,7 +58,7 @@ class Passes:
         with in_shares(self, len(blocks.plan), threads, spread=blocks.on_disk) as run:
             yield lambda function, *arguments: run(Passes._of_share, function, *arguments)
         if blocks.on_disk:
-            self.data.features.check_unchanged()
+            blocks.features.check_unchanged()
 
     def _of_share(self, positions: range, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         values = self.data.blocks.read(positions) if self._kept is None else (self._kept[k] for k in positions)
@@ -71,7 +71,10 @@ class Passes:
     @cached_property
     def _calls(self) -> list[Call]:
         blocks, folds = self.data.blocks, self.folds
-        scaling = (Varying.each(folds.features.mean - blocks.origin), Varying.each(folds.features.inverse_scale))
+        scaling: tuple[Any, Any] = (
+            Varying.each(folds.features.mean - blocks.origin),
+            Varying.each(folds.features.inverse_scale),
+        )
         learned = jax.tree.map(Varying.each, {**folds.learned, TOTAL_WEIGHT: folds.weights.sum(axis=1)})
         origins = (np.zeros(0), self.data.covariate_moments.origin())
 

@@ -194,10 +194,8 @@ def _tiles(ax: Axes, places: np.ndarray, side: float, values: np.ndarray, found:
 
 
 def _points(ax: Axes, places: np.ndarray, values: np.ndarray, found: np.ndarray, colours: Any) -> Any:
-    area, order = (
-        np.clip(0.25 * (72 * ax.bbox.height / ax.figure.dpi) ** 2 / len(places), 1, 60),
-        np.argsort(np.abs(values)),
-    )
-    drawn = ax.scatter(*places[order].T, area, values[order], linewidths=0, rasterized=True, **colours)
-    ax.scatter(*places[found].T, area, facecolors="none", edgecolors="black", linewidths=0.6, rasterized=True)
+    area = np.clip(0.25 * (72 * ax.bbox.height / ax.figure.dpi) ** 2 / len(places), 1, 60)
+    order, (x, y) = np.argsort(np.abs(values)), places.T
+    drawn = ax.scatter(x[order], y[order], area, values[order], linewidths=0, rasterized=True, **colours)
+    ax.scatter(x[found], y[found], area, facecolors="none", edgecolors="black", linewidths=0.6, rasterized=True)
     return drawn

@@ -57,7 +57,7 @@ class Adjusted(NamedTuple):
         """`groups` are 0, 1, ..., and without any each bag has its own."""
         members = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
         means = sparse.csr_array(sparse.diags_array(1 / np.bincount(groups)) @ members.T)
-        differ = np.flatnonzero(_varies_within(labels, groups).any(axis=1)[groups])
+        differ = np.flatnonzero(_varies_within(labels, groups)[groups].any(axis=1))
         within = sparse.eye_array(len(groups), format="csr")[differ] - members[differ] @ means
         shared = ~_varies_within(covariates.levels, groups).any(axis=0)
         first = np.unique(groups, return_index=True)[1]

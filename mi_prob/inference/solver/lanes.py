@@ -133,7 +133,7 @@ def maximise(
         idle_limit = max(1, lanes // 8) if n_started < n_problems else lanes
         state, params = advance(problem_of, state, fresh, offsets, idle_limit)
         if (done := busy & (np.asarray(state.status) != Status.RUNNING)).any():
-            found = jax.device_get(Estimates(params, state.value, state.status, state.n_iter))
+            found = Estimates(*jax.device_get((params, state.value, state.status, state.n_iter)))
             finished.append((problem_of[done], found.pick(done)))
             busy &= ~done
             report(done.sum() / n_problems)

@@ -48,11 +48,11 @@ def maximise_in_passes(
         def advance(problems: np.ndarray, state: State, fresh: Any, noise: Any, _: int) -> tuple[State, Params]:
             """Until a lane stops."""
             own, values, gradients = take(task, problems), np.zeros(len(fresh)), np.zeros(noise.shape)
-            state, trials, params = turn(own, state, fresh, noise, np.zeros_like(fresh), values, gradients)
+            state, trials, params = turn(own, state, fresh, noise, np.zeros_like(fresh), (values, gradients))
             running = np.asarray(state.status) == Status.RUNNING
             while running.any() and (np.asarray(state.status)[running] == Status.RUNNING).all():
                 values[running], gradients[running] = evaluate(fold_of[problems[running]], np.asarray(trials)[running])
-                state, trials, params = turn(own, state, np.zeros_like(fresh), noise, running, values, gradients)
+                state, trials, params = turn(own, state, np.zeros_like(fresh), noise, running, (values, gradients))
             return state, params
 
         return maximise(task, space, len(fold_of), lanes, curvature, noise, report, advance)
@@ -107,7 +107,7 @@ def _turn(
 ) -> tuple[State, Array, Params]:
     """Start the fresh lanes, and step those that were evaluated. Also returns where to evaluate next."""
 
-    def of_lane(task: Task, state: State, fresh: Array, noise: Array, is_evaluated: Array, *found: Array) -> Any:
+    def of_lane(task: Task, state: State, fresh: Array, noise: Array, is_evaluated: Array, found: Any) -> Any:
         state, bounds = begin(space, curvature, task, state, fresh, noise)
         stepped = minimise.step(state, lambda _: found, bounds, task.stopping, curvature.flat_rest, precision)
         state = minimise.select(is_evaluated, stepped, state)
