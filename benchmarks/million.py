@@ -18,7 +18,7 @@ from mi_prob.inference.passes import Passes
 from mi_prob.inference.solver.streaming import Evaluator
 from mi_prob.inference.tracing import find_space
 
-MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned", "sum")}
+MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned")}
 MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2)), "attention": mi.MILogistic(mi.Attention(25), ridge=6)}
 MODELS |= {"geometric": mi.MILogistic("geometric"), "TLD": mi.TLD()}
 

@@ -1,47 +1,80 @@
-"""Fit and predict bags on disk in a process whose memory is capped at under half their size. Linux only."""
+"""Fits from disk under a memory cap of half the data's size, each beside the same fit in memory. Linux only.
 
+Give it a file of cohort generators, a folder for 5.6 GB of slides, and perhaps jobs' names.
+"""
+
+import json
 import resource
-import subprocess
+import runpy
 import sys
-import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import peak_megabytes, timed
+from harness import in_new_process, peak_megabytes, timed
+from sklearn.decomposition import PCA
+from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
 
 import mi_prob as mi
 
-CAP, N_BAGS, SIZE, N_FEATURES = 2.5 * 2**30, 1400, 8000, 128
+CAP, N_BAGS, N_TRAINING = int(2.5e9), 164, 144
 
-if len(sys.argv) == 1:
-    with tempfile.TemporaryDirectory() as folder:
-        rng, rows = np.random.default_rng(0), ["bag,label"]
-        for k in range(N_BAGS):
-            bag = rng.standard_normal((SIZE, N_FEATURES), np.float32) + rng.normal(0, 0.3, N_FEATURES).astype("f4")
-            bag[: SIZE // 5, :4] += 2 * (k % 2)
-            np.save(Path(folder, f"{k}.npy"), bag)
-            rows.append(f"{k},{k % 2}")
-        Path(folder, "labels.csv").write_text("\n".join(rows))
-        print(f"Data {N_BAGS * SIZE * N_FEATURES * 4 / 2**20:,.0f} MB; cap {CAP / 2**20:,.0f} MB", flush=True)
-        subprocess.run([sys.executable, __file__, folder], check=True)
-else:
-    resource.setrlimit(resource.RLIMIT_DATA, (int(CAP),) * 2)
-    bags, y = mi.read_bags(sys.argv[1])
+
+def fit(model, bags, y):
+    seconds, _ = timed(lambda: model.fit(bags[:N_TRAINING], y[:N_TRAINING]))
+    found = model.predict_proba(bags)[:, 1]
+    auc = roc_auc_score(y[N_TRAINING:], found[N_TRAINING:])
+    return seconds, found, auc, getattr(model, "objective_", np.nan)
+
+
+def cross_validate(model, bags, y):
+    seconds, result = timed(lambda: mi.cross_validate(model, bags, y, cv=5, repeats=1, progress=False))
+    found = result.probabilities[0, :, 1]
+    return seconds, found, roc_auc_score(y, found), np.nan
+
+
+MODELS = {name: mi.MILogistic(name) for name in ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")}
+MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2)), "attention": mi.MILogistic("attention"), "stack": mi.MIStack()}
+MODELS["pca"] = make_pipeline(mi.InstanceTransformer(PCA(32)), mi.MILogistic("noisy_or"))
+JOBS = {name: partial(fit, model) for name, model in MODELS.items()}
+JOBS |= {f"{name}_folds": partial(cross_validate, MODELS[name]) for name in ("noisy_or", "attention", "stack")}
+
+
+def write_slides(generators, folder):
+    arrays, y, _ = runpy.run_path(generators)["slides"](N_BAGS, 0, d=1024, size=9000)
+    folder.mkdir(parents=True, exist_ok=True)
+    for k, bag in enumerate(arrays):
+        np.save(folder / f"{k:03}.npy", bag)
+    (folder / "labels.csv").write_text("bag,label\n" + "".join(f"{k:03},{label}\n" for k, label in enumerate(y)))
+
+
+def run(folder, name, place):
+    if place == "disk":
+        resource.setrlimit(resource.RLIMIT_DATA, (CAP, CAP))
+    bags, y = mi.read_bags(folder, in_memory=False)
     try:
-        bags.load()
+        bags = bags.load()
     except MemoryError:
-        print("Loading them fails, so the cap holds.")
-    else:
+        if place == "memory":
+            raise
+    if bags.on_disk != (place == "disk"):
         raise SystemExit("The cap has no effect here.")
-    models = {
-        "TLD": mi.TLD(),
-        "MILogistic, geometric": mi.MILogistic("geometric"),
-        "MILogistic, noisy-or, SVI": mi.MILogistic("noisy_or", inference=mi.SVI(1000, 50, 64_000, full_rank=False)),
-    }
-    for name, model in models.items():
-        fitting, _ = timed(lambda model=model: model.fit(bags[:1200], y[:1200]))
-        predicting, predicted = timed(lambda model=model: model.predict(bags))
-        error = np.mean(predicted[1200:] != y[1200:])
+    seconds, found, auc, objective = JOBS[name](bags, np.asarray(y))
+    figures = {"seconds": seconds, "auc": auc, "objective": objective, "peak": peak_megabytes()}
+    return figures | {"probabilities": found.tolist()}
+
+
+if sys.argv[1] == "--one":
+    print(json.dumps(run(*sys.argv[2:])))
+else:
+    if not Path(sys.argv[2], "labels.csv").exists():
+        write_slides(sys.argv[1], Path(sys.argv[2]))
+    for name in sys.argv[3:] or JOBS:
+        disk, memory = (in_new_process(__file__, "--one", sys.argv[2], name, place) for place in ("disk", "memory"))
+        gap = np.abs(np.subtract(disk["probabilities"], memory["probabilities"])).max()
         print(
-            f"| {name} | {fitting:.0f} s | {predicting:.0f} s | {error:.1%} | {peak_megabytes():,.0f} MB |", flush=True
+            f"| {name} | {disk['seconds']:.0f} s | {memory['seconds']:.0f} s | {disk['peak']:,.0f} MB "
+            f"| {disk['auc']:.3f} | {gap:.0e} | {abs(disk['objective'] - memory['objective']):.0e} |",
+            flush=True,
         )
