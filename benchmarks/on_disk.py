@@ -35,7 +35,9 @@ def cross_validate(model, bags, y):
 
 
 MODELS = {name: mi.MILogistic(name) for name in ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")}
-MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2)), "attention": mi.MILogistic("attention"), "stack": mi.MIStack()}
+MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2)), "stack": mi.MIStack()}
+# The ridges from which attention's own search would start. That search takes ten times as long as the fit.
+MODELS["attention"] = mi.MILogistic(mi.Attention(256), ridge=64)
 MODELS["pca"] = make_pipeline(mi.InstanceTransformer(PCA(32)), mi.MILogistic("noisy_or"))
 JOBS = {name: partial(fit, model) for name, model in MODELS.items()}
 JOBS |= {f"{name}_folds": partial(cross_validate, MODELS[name]) for name in ("noisy_or", "attention", "stack")}
