@@ -49,7 +49,9 @@ class Blocks:
         self.is_single = features.dtype == np.float32 and is_large(features) and is_moderate
         self.dtype = np.float32 if self.is_single else np.float64
         offsets = origin[varies] ** 2 / (np.median(squares[:, varies], axis=0) + (1e-8 * reach[varies]) ** 2)
-        self.is_centred = not is_large(features) or offsets.sum() > len(offsets) * _LARGEST_OFFSET[self.dtype] ** 2
+        is_far = {dtype: offsets.sum() > len(offsets) * most**2 for dtype, most in _LARGEST_OFFSET.items()}
+        self.is_centred = not is_large(features) or is_far[self.dtype]
+        self.is_far_for_single = bool(is_far[np.float32])
         self.origin = (origin * self.is_centred).astype(self.dtype)
 
     def __getstate__(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Pipeline steps: from bags to a table, and from bags to bags."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
@@ -97,7 +97,8 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     """Apply a scikit-learn transformer to the instances, and keep the bags, their ids and their covariates.
 
     It is fitted on all training instances alike, each with its bag's label. It sees nominal features as indicators,
-    missing values as NaN, and a DataFrame if the features have names.
+    missing values as NaN, and a DataFrame if the features have names. Float32 features stay float32, unless their means
+    are several times their spread: scikit-learn's PCA would then be wrong, so it gets them as float64.
 
     From bags on disk, a transformer with `partial_fit` learns from all instances in parts, and any other from a sample
     of about 33 million values. Their result is loaded if it takes up to 1 GiB. A larger one is bags on disk again, and
@@ -113,6 +114,7 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     """
 
     transformer: Any = None
+    _widens = False
 
     def fit(self, bags: Any, y: Any = None) -> Self:
         transformer = StandardScaler() if self.transformer is None else self.transformer
@@ -123,15 +125,20 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         _record_names(self, bags)
         labels = None if y is None else np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
         values, self.n_features_in_ = self._encoding.encode(bags)[0], bags.n_features
+        data = Dataset.plain(values, bags.sizes)
+        self._widens = values.dtype == np.float32 and data.blocks.is_far_for_single
         if bags.on_disk:
-            self.transformer_ = self._fit_on_disk(clone(transformer), Dataset.plain(values, bags.sizes), labels)
+            self.transformer_ = self._fit_on_disk(clone(transformer), data, labels)
         else:
-            self.transformer_ = clone(transformer).fit(_as_given(values, self._encoding.features), labels)
+            self.transformer_ = clone(transformer).fit(self._as_given()(values), labels)
         return self
+
+    def _as_given(self) -> Callable[[np.ndarray], Any]:
+        return partial(_as_given, self._encoding.features, self._widens)
 
     def _fit_on_disk(self, transformer: Any, data: Dataset, labels: np.ndarray | None) -> Any:
         def part(rows: np.ndarray) -> tuple[Any, Any]:
-            return _as_given(data.features[rows], self._encoding.features), None if labels is None else labels[rows]
+            return self._as_given()(data.features[rows]), None if labels is None else labels[rows]
 
         sample, (n_rows, n_columns) = _even_sample(data), data.features.shape
         # A selector's partial_fit would need the classes for the model inside it.
@@ -146,15 +153,15 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         return transformer
 
     def _export(self) -> dict[str, Any]:
-        return {"encoding": self._encoding}
+        return {"encoding": self._encoding, "widens": self._widens}
 
     def _restore(self, saved: dict[str, Any]) -> None:
-        self._encoding = saved["encoding"]
+        self._encoding, self._widens = saved["encoding"], saved.get("widens", False)
 
     def transform(self, bags: Any) -> Bags:
         check_is_fitted(self)
         bags = as_bags(bags)
-        function = partial(_transformed, self.transformer_, self._encoding.features)
+        function = partial(_transformed, self.transformer_, self._as_given())
         given: Any = self._encoding.encode(bags)[0]
         values = _transformed_on_disk(given, function) if bags.on_disk else function(given)
         has_names = hasattr(self.transformer_, "get_feature_names_out") and not _has_nameless_step(self.transformer_)
@@ -174,12 +181,13 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         return self
 
 
-def _as_given(values: np.ndarray, schema: Schema) -> Any:
+def _as_given(schema: Schema, widens: bool, values: np.ndarray) -> Any:
+    values = values.astype(float, copy=False) if widens else values
     return pd.DataFrame(values, columns=schema.encoded_names, copy=False) if schema.named else values
 
 
-def _transformed(transformer: Any, schema: Schema, values: np.ndarray) -> Any:
-    found = transformer.transform(_as_given(values, schema))
+def _transformed(transformer: Any, as_given: Callable[[np.ndarray], Any], values: np.ndarray) -> Any:
+    found = transformer.transform(as_given(values))
     return found.toarray() if sparse.issparse(found) else found
 
 
