@@ -2,6 +2,8 @@
 
 import gc
 import os
+import pickle
+import platform
 import time
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.base import clone
-from sklearn.decomposition import PCA
+from sklearn.decomposition import NMF, PCA
 from sklearn.feature_selection import SelectKBest
 from sklearn.pipeline import make_pipeline
 
@@ -261,6 +263,66 @@ def test_too_much_is_refused_before_it_is_allocated(tmp_path, monkeypatch):
     try:
         with pytest.raises(MemoryError, match=r"32,768 instances of 1,024 features need 0.1 GiB.*in_memory=False"):
             bags.load()
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("place", ["memory", "disk"])
+def test_pca_of_float32_features_with_a_large_offset(tmp_path, place):
+    arrays = (np.random.default_rng(0).normal(size=(10, 1000, 4)) * [3, 2, 1, 1] + 5000).astype(np.float32)
+    bags, rows = on_disk(tmp_path, arrays) if place == "disk" else arrays, np.vstack(arrays).astype(float)
+    step = mi.InstanceTransformer(PCA(2)).fit(bags)
+    expected = np.linalg.eigvalsh(np.cov(rows.T))[:1:-1]
+    assert_allclose(step.transform(bags).instances.var(axis=0, ddof=1), expected, rtol=1e-5)
+
+
+def test_a_saved_transformer_gets_the_precision_that_it_was_fitted_in(tmp_path):
+    shifted = [bag + 100 for bag in ARRAYS]
+    step = mi.InstanceTransformer(NMF(1, tol=1)).fit(shifted)  # It refuses any other.
+    mi.save(step, tmp_path / "step")
+    assert_array_equal(mi.load(tmp_path / "step").transform(shifted).instances, step.transform(shifted).instances)
+    assert mi.InstanceTransformer(PCA(2)).fit_transform(ARRAYS).instances.dtype == np.float32
+
+
+def test_a_copy_of_bags_notices_a_changed_file_on_the_same_machine_only(tmp_path, monkeypatch):
+    pickled = pickle.dumps(on_disk(tmp_path, ARRAYS))
+    overwrite(tmp_path / "02.npy")
+    with pytest.raises(ValueError, match=r"^02.npy: It has changed"):
+        pickle.loads(pickled)[2]
+    monkeypatch.setattr(platform, "node", lambda: "a worker with its own copies")
+    assert_array_equal(pickle.loads(pickled)[2], ARRAYS[2] + 1)
+
+
+@thorough
+@pytest.mark.filterwarnings("ignore:The posterior cannot be trusted")
+def test_a_saved_posterior_accepts_copied_files_but_not_new_features(tmp_path):
+    model = mi.MILogistic(inference=mi.SVI(50)).fit(on_disk(tmp_path, ARRAYS), Y)
+    mi.save(model, tmp_path / "model")
+    expected = model.idata_.log_likelihood["y"]
+    os.utime(tmp_path / "02.npy", ns=(1, 1))
+    assert_allclose(mi.load(tmp_path / "model").idata_.log_likelihood["y"], expected)
+    overwrite(tmp_path / "02.npy")
+    with pytest.raises(ValueError, match=r"02.npy: It has changed"):
+        _ = mi.load(tmp_path / "model").idata_
+
+
+def test_describe_says_what_to_do_with_survival_times():
+    times = pd.DataFrame({"time": np.exp(SCORES), "event": Y})
+    with pytest.raises(ValueError, match="the events alone"):
+        mi.Bags(ARRAYS).describe(times)
+
+
+@pytest.mark.parametrize("make", [mi.Bags, lambda cube: mi.Bags.from_flat(cube.reshape(-1, 2**10), [2**10] * 8)])
+@pytest.mark.parametrize(("given", "kept"), [(np.float16, "float32"), (np.uint8, "float64")])
+def test_narrow_numbers_are_widened_only_if_they_fit(monkeypatch, make, given, kept):
+    cube = np.ones((8, 2**10, 2**10), given)
+    assert make(cube).instances.dtype == kept
+    monkeypatch.setattr(memory, "machine_bytes", lambda: 2**24)
+    tracemalloc.start()
+    try:
+        with pytest.raises(MemoryError, match=f"8,192 instances .* as {kept}"):
+            make(cube)
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()

@@ -82,7 +82,7 @@ def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
     values, n_bags = align_by_id(values, bags, what), len(bags)
     if values is None:
         raise ValueError(f"Got no {what}; one per bag is needed.")
-    if what == "labels" and _holds_event_times(values):
+    if what == "labels" and holds_event_times(values):
         raise ValueError(
             "The labels are times with events, which this model does not take. Use MISurvival, or outcome='survival'."
         )
@@ -111,7 +111,7 @@ def _place(position: Any, bags: Any) -> str:
     return f"at position {position}" + (f" (bag {bags.ids[position]})" if getattr(bags, "has_ids", False) else "")
 
 
-def _holds_event_times(y: Any) -> bool:
+def holds_event_times(y: Any) -> bool:
     names = getattr(getattr(y, "dtype", None), "names", None)
     return bool(names) or {"time", "event"} <= {str(name).lower() for name in getattr(y, "columns", ())}
 

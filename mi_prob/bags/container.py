@@ -20,6 +20,7 @@ from mi_prob._support.per_bag import (
     check_groups,
     check_one_per_bag,
     flatten_per_instance,
+    holds_event_times,
     holds_ids,
     ids_of,
     is_per_instance,
@@ -28,7 +29,7 @@ from mi_prob._support.per_bag import (
 )
 from mi_prob.bags.columns import Levels, caution_of_spellings_in, columns_to_matrix, matrix_to_columns
 from mi_prob.bags.places import check_coordinates, check_slides, name_rows, stack_coordinates
-from mi_prob.bags.stacking import stack_bags
+from mi_prob.bags.stacking import as_one_float_matrix, stack_bags
 from mi_prob.bags.stored import StoredRows, blocks, rows_of, select_bags
 
 GROUP_COLUMN = "bag_group"
@@ -181,7 +182,8 @@ class Bags:
             raise ValueError(f"Instances must form a matrix with at least one feature; got shape {instances.shape}.")
         if sizes.ndim != 1 or sizes.dtype.kind not in "iu" or sizes.sum() != len(instances):
             raise ValueError(f"sizes must be whole numbers that add up to the {len(instances)} instances.")
-        self._instances = _read_only(instances if instances.dtype in (np.float32, float) else instances.astype(float))
+        is_float = instances.dtype in (np.float32, float)
+        self._instances = _read_only(instances if is_float else as_one_float_matrix([instances]))
         self._set_sizes(sizes.astype(np.int64))
         self.ids = np.arange(len(sizes)) if ids is None else check_one_per_bag(ids, sizes, "ids")
         self.has_ids = ids is not None
@@ -308,6 +310,8 @@ class Bags:
     def describe(self, y: ArrayLike | None = None) -> pd.DataFrame:
         """Counts of bags, instances and missing values, and the bags' sizes: per class if `y` is given, and in all."""
         groups: list[tuple[Any, np.ndarray]] = []
+        if holds_event_times(y):
+            raise ValueError("describe counts bags per class, so give it the events alone, such as y['event'].")
         if y is not None:
             labels = check_one_per_bag(y, self, "labels")
             groups = [(label, labels == label) for label in np.unique(labels).tolist()]

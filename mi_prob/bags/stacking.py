@@ -31,12 +31,18 @@ def stack_bags(bags: Any, ids: Any) -> tuple[np.ndarray, np.ndarray, list[str] |
         )
     matrices = [_as_matrix(bag, name) for bag, name in zip(members, names, strict=True)]
     _check_widths(matrices, names)
-    sizes, dtype = np.array([len(matrix) for matrix in matrices]), np.result_type(*{each.dtype for each in matrices})
-    advice = "Save each bag as a .npy file, and read the folder with read_bags(folder, in_memory=False)."
-    instances = np.concatenate(matrices, out=aligned_zeros(sizes.sum(), matrices[0].shape[1], dtype, advice))
+    sizes, instances = np.array([len(matrix) for matrix in matrices]), as_one_float_matrix(matrices)
     if np.ptp(sizes) == 0:
         _caution_of_padding(instances.reshape(len(sizes), sizes[0], instances.shape[1]))
     return instances, sizes, None, {}
+
+
+def as_one_float_matrix(matrices: list[np.ndarray]) -> np.ndarray:
+    """A copy of all their rows. Its size is checked before any of them is widened."""
+    dtype = np.float32 if all(each.dtype in (np.float16, np.float32) for each in matrices) else float
+    advice = "Save each bag as a .npy file, and read the folder with read_bags(folder, in_memory=False)."
+    out = aligned_zeros(sum(map(len, matrices)), matrices[0].shape[1], dtype, advice)
+    return np.concatenate(matrices, out=out, casting="unsafe")
 
 
 def _caution_of_padding(cube: np.ndarray) -> None:
@@ -102,8 +108,8 @@ def _as_matrix(bag: Any, name: Any) -> np.ndarray:
         matrix = bag.toarray() if hasattr(bag, "toarray") else np.asarray(bag)
         if matrix.dtype.kind in "cmM":
             raise TypeError(f"its type is {matrix.dtype}")
-        if matrix.dtype != np.float32:
-            matrix = matrix.astype(float, copy=False)
+        if matrix.dtype.kind not in "biuf":
+            matrix = matrix.astype(float)
     except (TypeError, ValueError) as error:
         raise ValueError(
             f"Bag {name} is not a matrix of numbers ({error}). For nominal features, give each bag as a DataFrame."

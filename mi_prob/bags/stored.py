@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import platform
 import re
 import threading
+import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -30,6 +32,7 @@ _NEEDS_MEMORY = (
 )
 _LEAVE_ON_DISK = "Leave the bags on disk, with in_memory=False: MIStack and the linear models can be fitted there."
 _CHANGED = "It has changed since the folder was read. Read the folder again."
+_ROWS_IN_CHECKSUM = 16
 # NumPy reads a header with Python's parser, which in Python 3.11 fails if two threads are in it.
 _PARSING = threading.Lock()
 
@@ -45,8 +48,10 @@ class StoredRows:
     is_float32: bool
     dataset: str | None
     """Its name in an HDF5 file."""
-    _stamps: dict[str, tuple[int, int]] = field(default_factory=dict, repr=False)
-    """Each file's size and time of change when this process first saw it. Another machine may have its own copies."""
+    checksums: dict[str, int] = field(default_factory=dict, repr=False)
+    """Of a few rows of each file that has been read. Unlike a time of change, they survive copying and can be saved."""
+    _stamps: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict, repr=False)
+    """Each file's size and time of change when it was first seen, by machine, since another may have its own copies."""
     ndim = 2
 
     @property
@@ -85,7 +90,7 @@ class StoredRows:
         return values
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_")} | {"_stamps": {}}
+        return {name: value for name, value in vars(self).items() if name not in ("_ends", "_latest")}
 
     def copy_bags(self, rows: slice, out: np.ndarray) -> None:
         """Read whole bags again. Their values were checked the first time, and the files are still the same."""
@@ -125,10 +130,13 @@ class StoredRows:
                 raise ValueError(_CHANGED)
             _copy(stored, out.reshape(stored.shape))
             self._check_stamp(self.files[file])
+            checksum = zlib.crc32(out[:: 1 + len(out) // _ROWS_IN_CHECKSUM].astype(self.dtype).tobytes())
+            if self.checksums.setdefault(self.files[file], checksum) != checksum:
+                raise ValueError(_CHANGED)
 
     def _check_stamp(self, file: str) -> None:
         status = Path(file).stat()
-        if self._stamps.setdefault(file, stamp := (status.st_size, status.st_mtime_ns)) != stamp:
+        if self._stamps.setdefault((platform.node(), file), stamp := (status.st_size, status.st_mtime_ns)) != stamp:
             raise ValueError(_CHANGED)
 
 

@@ -59,8 +59,8 @@ class Reader:
                 further = {part: self.read(node[part]) for part in ("groups", "per_bag") if part in node}
                 return Encoding(features, covariates, **further)
             case "files":
-                parts = ("files", "sizes", "n_columns", "is_float32", "dataset")
-                return StoredRows(*(self.read(node[part]) for part in parts))
+                parts = ("files", "sizes", "n_columns", "is_float32", "dataset", "checksums")
+                return StoredRows(*(self.read(node[part]) for part in parts if part in node))
             case "bags":
                 bags = Bags.from_flat(**self._all(node["parts"]))
                 bags.has_ids, bags.has_feature_names = node["has_ids"], node["has_names"]
