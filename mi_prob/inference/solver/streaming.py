@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array
 
 from mi_prob._support.progress import Report
+from mi_prob.batch.blocks import is_large
 from mi_prob.inference.calls import Call, Varying, map_problems, take, varying_leaves
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.passes import Passes
@@ -38,7 +39,9 @@ def maximise_in_passes(
     passes: Passes, fold_of: np.ndarray, task: Task, space: Space, curvature: Curvature, noise: Any, report: Report
 ) -> Estimates:
     """As `maximise`. The task's call only stands in for those of the blocks, whose problems are `fold_of`."""
-    curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY))
+    # On large data the likelihood outweighs the penalty, and steps that assume flat directions overshoot.
+    flat_rest = curvature.flat_rest and not is_large(passes.data.features)
+    curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY), flat_rest=flat_rest)
     lanes = max(1, _MOST_HISTORY // (2 * curvature.memory * space.size))
     precision = passes.data.blocks.dtype
     turn = partial(_turn, space, curvature, precision, varying_leaves(task))
