@@ -1,6 +1,6 @@
 """Fits from disk under a memory cap of half the data's size, each beside the same fit in memory. Linux only.
 
-Give it a file of cohort generators, a folder for 5.6 GB of slides, and perhaps jobs' names.
+Give it a file of cohort generators, a folder for 5.9 GB of slides, and perhaps jobs' names.
 """
 
 import json
