@@ -45,13 +45,15 @@ class Viewer(NamedTuple):
             # In sparse data, a feature that is always 0 in training is a rare word and not a constant.
             counts |= scaling.mean == 0
         columns = np.flatnonzero(counts)
-        scaling, sample = Scaling(*(part[columns] for part in scaling)), sample[:, columns]
-        bounded, plain = np.tanh(scaling.apply(sample) / 2), Scaling(scaling.mean, np.ones(len(columns))).apply(sample)
-        squashed = Scaling(share @ bounded, _inverse_unit(bounded - share @ bounded, share))
-        common = Scaling(scaling.mean, _inverse_unit(plain, share))
-        bounded, plain = squashed.apply(bounded), common.apply(sample)
-        clusterings = {"squashed": _clusterings(bounded, seed), "common": _clusterings(plain, seed)}
-        bounded, plain = bounded[:n_prototypes].copy(), plain[:n_prototypes].copy()
+        scaling, sample = Scaling(*(part[columns] for part in scaling)), sample if counts.all() else sample[:, columns]
+        # A wide sample is large, so the spaces take turns with one copy of it, which is changed in place.
+        bounded = scaling.apply(sample)
+        np.tanh(np.divide(bounded, 2, out=bounded), out=bounded)
+        bounded -= (centre := share @ bounded)
+        clusterings = {}
+        squashed, bounded, clusterings["squashed"] = _space(bounded, centre, share, n_prototypes, seed)
+        plain = Scaling(scaling.mean, np.ones(len(columns))).apply(sample)
+        common, plain, clusterings["common"] = _space(plain, scaling.mean, share, n_prototypes, seed)
         middle = np.median(plain, axis=0)
         distances = np.linalg.norm(plain - middle, axis=1)
         usual = np.median(away) if (away := distances[distances > 1e-9]).size else 1.0
@@ -75,9 +77,15 @@ class Viewer(NamedTuple):
         return found
 
 
-def _inverse_unit(centred: np.ndarray, share: np.ndarray) -> np.ndarray:
-    """One factor for all columns, after which two typical rows are 1 apart."""
-    return np.full(centred.shape[1], 1 / (np.sqrt(2 * share @ np.einsum("ij,ij->i", centred, centred)) or 1))
+def _space(
+    centred: np.ndarray, centre: np.ndarray, share: np.ndarray, n_prototypes: int, seed: int
+) -> tuple[Scaling, np.ndarray, list[tuple[np.ndarray, float]]]:
+    """A scaling after which two typical rows are 1 apart, the prototypes and the clusterings. Overwrites `centred`."""
+    factor = 1 / (np.sqrt(2 * share @ np.einsum("ij,ij->i", centred, centred)) or 1)
+    centred *= factor
+    prototypes = centred[:n_prototypes].copy()
+    # Rounded, so that the features' units cannot settle a tie between clusters.
+    return Scaling(centre, np.full(len(centre), factor)), prototypes, _clusterings(centred.round(9, out=centred), seed)
 
 
 def _products_and_squares(points: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -91,8 +99,6 @@ def _products_and_squares(points: np.ndarray, columns: np.ndarray) -> tuple[np.n
 
 def _clusterings(points: np.ndarray, seed: int) -> list[tuple[np.ndarray, float]]:
     """A rare state gets a cluster of its own at some resolution, so there are several."""
-    # Rounded, so that the features' units cannot settle a tie.
-    points = points.round(9)
     distinct = len(np.unique(points @ np.cos(np.arange(points.shape[1]) + 1)))
     counts = sorted({max(1, min(count, distinct // 2)) for count in _CLUSTER_COUNTS})
     fits = [KMeans(count, n_init=1, max_iter=_CLUSTER_STEPS, tol=0, random_state=seed).fit(points) for count in counts]
