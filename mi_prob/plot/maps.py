@@ -47,7 +47,7 @@ def heatmap(
     bag : the id of the bag to draw, or of one slide of a bag that has several
     show : "contribution", "score", "attention", or "uncertainty": the width of a posterior's interval of the first
     limit : the end of the colour scale, in place of the one that the bags give
-    label, prob : as in `explain`
+    label, prob : as in `explain`. A table keeps those that it was made with.
     """
     bags = as_bags(bags)
     if show not in (*_QUANTITIES, "uncertainty"):
@@ -105,6 +105,11 @@ def _tables(model: Any, bags: Bags, position: int, needs_scale: bool, options: A
     """The explanations of the bag, and of those that set the scale, which are the same whichever bag is drawn."""
     if isinstance(model, pd.DataFrame):
         _check_rows(model if "instance" in model else model.reset_index(), bags, position)
+        if (label := options["label"]) is not None and label != model.attrs.get("label"):
+            raise ValueError(
+                f"The table's attrs do not name the class {label!r}, and label= cannot change a table. Pass the model, "
+                f"or its explain(bags, label={label!r})."
+            )
         return model.iloc[bags._rows(np.array([position]))], model
     style.need(final_with_bags(model, None)[0], "explain", "heatmap", "MIStack")
 

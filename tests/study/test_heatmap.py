@@ -71,6 +71,15 @@ def test_what_is_wrong_is_named(model, bags, bag, options, message):
         drawn(model, bags, bag, **options)
 
 
+def test_a_table_cannot_be_drawn_for_another_class(model):
+    table = model.explain(BAGS)
+    [other] = set(model.classes_.tolist()) - {model.pos_label_}
+    [tiles] = drawn(table, BAGS, "slide_01", label=model.pos_label_)
+    assert_allclose(tiles.get_array(), table.contribution[table.bag == "slide_01"])
+    with pytest.raises(ValueError, match=f"explain\\(bags, label={other!r}\\)"):
+        drawn(table, BAGS, "slide_01", label=other)
+
+
 def test_a_sorted_table_is_refused(model):
     table = model.explain(BAGS)
     with pytest.raises(ValueError, match="in their order"):
