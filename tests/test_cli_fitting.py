@@ -205,6 +205,16 @@ def test_sites_are_names_grades_may_have_commas_and_size_is_not_guessed(tmp_path
         assert len(pd.read_csv(io.StringIO(run(capsys, "predict", saved, data)))) == 30
 
 
+def test_the_columns_of_grades_go_from_the_lowest_up(tmp_path, capsys):
+    sim, data, saved = mi.simulate.ordinal(60, random_state=0), tmp_path / "bags.csv", tmp_path / "model"
+    grades = np.array(["low", "medium", "high"])
+    mi.write_bags(data, sim.bags, grades[sim.y])
+    run(capsys, "fit", data, saved, "--order", *grades, "--ridge", 1)
+    found = pd.read_csv(io.StringIO(run(capsys, "predict", saved, data))).filter(like="probability")
+    assert list(found) == [f"probability_{grade}" for grade in grades]
+    assert_allclose(found, mi.MIOrdinal(ridge=1).fit(sim.bags, sim.y).predict_proba(sim.bags), atol=1e-6)
+
+
 @pytest.mark.thorough
 @pytest.mark.filterwarnings("ignore:The posterior cannot be trusted")
 def test_the_default_is_the_stack_with_its_groups_and_intervals(tmp_path, capsys):

@@ -155,7 +155,10 @@ class Ordered(ScoredOnALink, SeveralClassesInOrder):
         return f"Score, from {self.stated[0]} to {self.stated[-1]}", Outcome.scored(self, label)[1]
 
     def bag_columns(self, model: Any, bags: Bags, ends: np.ndarray | None) -> dict[str, Any]:
-        return {"prediction": model.predict(bags)} | SeveralClasses.columns(self, model.predict_proba(bags), ends)
+        order = self.order
+        probabilities, ends = model.predict_proba(bags)[:, order], None if ends is None else ends[:, order]
+        from_the_lowest = replace(self, classes=self.classes[order])
+        return {"prediction": model.predict(bags)} | SeveralClasses.columns(from_the_lowest, probabilities, ends)
 
     def columns(self, scores: np.ndarray | None, ends: np.ndarray | None, name: str = "score") -> dict[str, Any]:
         return Outcome.columns(self, scores, ends, name)
