@@ -24,6 +24,7 @@ from mi_prob.inference.sites import NOT_FINITE, Space
 _MOST_FOR_FULL_RANK = 500
 _PARTICLES = 8
 _FIRST_SD = 0.05
+_SHORT_MEMORY = 100
 
 
 @dataclass(frozen=True)
@@ -86,18 +87,27 @@ def _fit_guide(
     rates = settings.learning_rate * (1 + np.cos(np.linspace(0, np.pi, settings.steps, endpoint=False))) / 2
     for step, (rate, call) in enumerate(zip(rates, minibatches, strict=False)):
         half = rng.normal(size=(_PARTICLES // 2, space.size))
-        guide, moments = _improve(space, call, guide, moments, np.concatenate([half, -half]), rate)
+        memory = _memory(step, settings.steps)
+        guide, moments = _improve(space, call, guide, moments, np.concatenate([half, -half]), rate, memory)
         if not np.isfinite(guide.mean).all():
             raise ValueError("SVI met a density that is not finite; lower learning_rate." if step else NOT_FINITE)
         report(1 / settings.steps)
     return jax.device_get(compiled()(_Guide.normal)(guide))
 
 
-def _adam() -> Any:
+def _memory(step: int, steps: int) -> float:
+    """Over how many steps Adam averages the squared gradients.
+
+    It is short at first, to forget the first gradients, which are far larger than the later ones. But a short memory
+    damps a rare large gradient, such as a huge bag's, and so shifts the optimum.
+    """
+    return float(max(_SHORT_MEMORY, steps / 4 if 2 * step >= steps else 0))
+
+
+def _adam(memory: Any = _SHORT_MEMORY) -> Any:
     import optax  # It is slow to import, and only SVI needs it.
 
-    # A short memory, since the first gradients are far larger than the later ones.
-    return optax.scale_by_adam(b2=0.99)
+    return optax.scale_by_adam(b2=1 - 1 / memory)
 
 
 @compiled()
@@ -106,7 +116,9 @@ def _first_moments(guide: _Guide) -> Any:
 
 
 @compiled(1)
-def _improve(space: Space, call: Call, guide: _Guide, moments: Any, noise: Array, rate: Array) -> tuple[_Guide, Any]:
+def _improve(
+    space: Space, call: Call, guide: _Guide, moments: Any, noise: Array, rate: Array, memory: Array
+) -> tuple[_Guide, Any]:
     def negative_bound(guide: _Guide) -> Array:
         positions, fixed = guide.normal().at(noise), lax.stop_gradient(guide.normal())
         # Holding the guide's own density fixed makes the gradient's noise vanish at an exact fit (Roeder et al. 2017).
@@ -117,5 +129,5 @@ def _improve(space: Space, call: Call, guide: _Guide, moments: Any, noise: Array
         energies = jax.vmap(partial(space.negative_log_density, call))(positions)
         return jnp.mean(energies - (whitened**2).sum(axis=1) / 2)
 
-    direction, moments = _adam().update(jax.grad(negative_bound)(guide), moments)
+    direction, moments = _adam(memory).update(jax.grad(negative_bound)(guide), moments)
     return jax.tree.map(lambda value, change: value - rate * change, guide, direction), moments
