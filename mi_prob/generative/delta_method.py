@@ -18,6 +18,8 @@ from mi_prob.models.quadrature import Hierarchy
 
 Delta = dict[str, Any]
 
+_CORRECTIONS = 2
+
 
 def covariance(hierarchy: Hierarchy, delta: Delta, theta: Any, shares: Any, weights: np.ndarray) -> np.ndarray:
     """The inverse of the observed information. A flat direction, as where the spread is estimated at 0, is left out."""
@@ -53,10 +55,26 @@ def widened(hierarchy: Hierarchy, delta: Delta, theta: Array, shares: Array, unc
     def expected(values: Array, other: Array) -> Array:
         return jnp.einsum("nb,nb...->b...", jax.nn.softmax(fixed + prior_at(other).log_prob(theta), axis=0), values)
 
-    gaps = nodes - (centre := expected(nodes, vector))
-    slopes = jax.jacfwd(expected, 1)(gaps, vector)
-    gained = jnp.sum(slopes @ uncertainty * slopes, axis=-1)
-    return transform(centre + gaps * jnp.sqrt(1 + gained / expected(gaps**2, vector)))
+    def variance(values: Array) -> Array:
+        return expected((values - expected(values, vector)) ** 2, vector)
+
+    def gain(values: Array) -> Array:
+        slopes = jax.jacfwd(expected, 1)(values - expected(values, vector), vector)
+        return jnp.sum(slopes @ uncertainty * slopes, axis=-1)
+
+    def per_bag(values: Array) -> Array:
+        return values.reshape(len(values), -1).sum(axis=1).reshape((-1,) + (1,) * (nodes.ndim - 2))
+
+    def spread(growth: Array) -> Array:
+        centre = expected(nodes, vector)
+        return transform(centre + (nodes - centre) * jnp.sqrt(1 + growth))
+
+    # Near an end of the support, the long tail of the unconstrained nodes overstates what θ itself should gain.
+    growth, wanted = gain(nodes) / variance(nodes), per_bag(gain(theta))
+    for _ in range(_CORRECTIONS):
+        reached = per_bag(variance(spread(growth)) - variance(theta))
+        growth *= jnp.where(reached > wanted, wanted / reached, 1)
+    return spread(growth)
 
 
 @compiled(1)

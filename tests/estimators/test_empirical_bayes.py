@@ -67,6 +67,17 @@ def test_quadrature_equals_the_closed_form_for_bags_of_1_to_1000(name, method):
         assert np.diff(generic.log_likelihood_path_).min() > -1e-7
 
 
+@pytest.mark.thorough
+def test_a_pairs_spread_is_that_of_full_bayes_also_for_bags_without_a_success():
+    bags = DATA["beta_binomial"]
+    successes, grid = np.array([bag.sum() for bag in bags]), np.exp(np.linspace(-4, 4, 200))
+    alpha, beta = (each.reshape(-1, 1) for each in np.meshgrid(grid, grid))
+    weights = special.softmax(stats.betabinom.logpmf(successes, SIZES, alpha, beta).sum(axis=1))
+    mean, variance = stats.beta(alpha + successes, beta + SIZES - successes).stats()
+    exact = np.sqrt(weights @ (variance + mean**2) - (weights @ mean) ** 2)
+    assert_allclose(mi.EmpiricalBayes(PAIRS["beta_binomial"]).fit(bags).posterior(bags).sd, exact, rtol=0.03)
+
+
 @pytest.mark.slow
 def test_a_theta_of_two_dimensions():
     rng = np.random.default_rng(1)
