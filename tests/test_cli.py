@@ -98,26 +98,8 @@ def test_simulate_writes_what_the_library_draws(capsys, tmp_path):
 @pytest.mark.slow
 def test_compare_knows_every_model(capsys, table):
     names = ["diverse_density", "tld", "tld_simple", "naive_bayes", "empirical_bayes"]
-    assert (
-        main(
-            [
-                "compare",
-                table,
-                "--label",
-                "state",
-                "--drop",
-                "patient",
-                "--models",
-                *names,
-                "--cv",
-                "4",
-                "--repeats",
-                "1",
-                "--json",
-            ]
-        )
-        == 0
-    )
+    flags = f"--label state --drop patient --pos-label active --cv 4 --repeats 1 --json --models {' '.join(names)}"
+    assert main(["compare", table, *flags.split()]) == 0
     assert sorted(row["model"] for row in json.loads(capsys.readouterr().out)["models"]) == sorted(names)
 
 

@@ -36,8 +36,14 @@ def test_bad_settings(settings):
         mi.DiverseDensity(**settings).fit(SIM.bags, SIM.y)
 
 
+# Without a prior, about a tenth of Musk2's folds are still improving at the limit.
+MAY_REACH_THE_LIMIT = pytest.mark.filterwarnings(r"ignore:In 1?\d of 100 folds.*the iteration limit was reached")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "published"), [("musk1", 12.93), ("musk2", 16.76)])
+@pytest.mark.parametrize(
+    ("name", "published"), [("musk1", 12.93), pytest.param("musk2", 16.76, marks=MAY_REACH_THE_LIMIT)]
+)
 def test_errors_are_near_those_of_xu_2003(musk, name, published):
     assert 100 * mi.cross_validate(mi.DiverseDensity(), *musk[name]).error < published + 3
 
