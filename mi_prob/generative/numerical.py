@@ -27,7 +27,7 @@ from mi_prob.inference.solver.lanes import Curvature, Estimates, Solver, Task, m
 from mi_prob.inference.solver.minimise import Status, Stopping
 from mi_prob.inference.tracing import find_space
 from mi_prob.models import quadrature
-from mi_prob.models.quadrature import NODES, Expectations, Hierarchy, Observations, marginal, place_nodes
+from mi_prob.models.quadrature import NODES, Expectations, Hierarchy, Observations, log_prob_of, marginal, place_nodes
 
 _CURVATURE = Curvature(memory=10)
 # By the dimension of θ: over how many draws of δ the bags' posteriors are mixed.
@@ -64,7 +64,7 @@ class Numerical(ShrinkingFamily):
             prior = self.hierarchy.prior(delta)
             theta = jnp.full(prior.shape(), value)
             family = self.hierarchy.likelihood(theta)
-            return {f"{type(prior)} {type(family)}": (prior.log_prob(theta), family.log_prob(value))}
+            return {f"{type(prior)} {type(family)}": (prior.log_prob(theta), log_prob_of(family, value))}
 
         return replace(self.hierarchy, meaning=meaning(terms, self.init, np.zeros(())))
 

@@ -88,6 +88,11 @@ def expected_log_prior(batch: Expectations, y: None = None, *, hierarchy: Hierar
     numpyro.factor("x", jnp.sum(batch.shares * hierarchy.sample_prior(priors).log_prob(batch.theta), axis=0))
 
 
+def log_prob_of(family: Distribution, value: Array) -> Array:
+    """Features are floats, but a Categorical indexes by its value."""
+    return family.log_prob(value.astype(int) if family.support.is_discrete else value)
+
+
 def place_nodes(
     batch: Observations, prior: Distribution, likelihood: Callable[[Array], Distribution], fineness: int = 1
 ) -> Nodes:
@@ -98,7 +103,8 @@ def place_nodes(
 
     def of_instance(theta: Array, value: Array, is_used: Array) -> Array:
         family = likelihood(theta)
-        return jnp.where(is_used, family.log_prob(jnp.where(is_used, value, family.support.feasible_like(value))), 0)
+        value = jnp.where(is_used, value, family.support.feasible_like(value))
+        return jnp.where(is_used, log_prob_of(family, value), 0)
 
     def evaluate(u: Array) -> tuple[Array, Array]:
         """At one unconstrained point per bag: θ, and the log-likelihood with the log-Jacobian."""

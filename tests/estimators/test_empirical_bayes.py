@@ -78,6 +78,20 @@ def test_a_pairs_spread_is_that_of_full_bayes_also_for_bags_without_a_success():
     assert_allclose(mi.EmpiricalBayes(PAIRS["beta_binomial"]).fit(bags).posterior(bags).sd, exact, rtol=0.03)
 
 
+@pytest.mark.thorough
+def test_categories_with_a_dirichlet_prior_have_the_closed_form():
+    rng = np.random.default_rng(0)
+    bags = [rng.choice(3, (n, 1), p=rng.dirichlet([2, 3, 4])) for n in rng.integers(5, 30, 30)]
+    model = mi.EmpiricalBayes((dist.Dirichlet(np.ones(3)), dist.Categorical)).fit(bags)
+    counts, alpha = np.array([np.bincount(bag[:, 0], minlength=3) for bag in bags]), model.params_["concentration"][0]
+    orders = special.gammaln(counts.sum(axis=1) + 1) - special.gammaln(counts + 1).sum(axis=1)
+    exact = stats.dirichlet_multinomial.logpmf(counts, alpha, counts.sum(axis=1)) - orders
+    assert_allclose(model.score_samples(bags), exact, atol=1e-3)
+    found, posterior = model.posterior(bags), alpha + counts
+    assert_allclose(found["mean"], (posterior / posterior.sum(axis=1, keepdims=True)).ravel(), atol=1e-3)
+    assert (found.sd / np.sqrt([stats.dirichlet.var(own) for own in posterior]).ravel()).between(1, 1.25).all()
+
+
 @pytest.mark.slow
 def test_a_theta_of_two_dimensions():
     rng = np.random.default_rng(1)
