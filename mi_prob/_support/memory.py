@@ -1,7 +1,9 @@
 """Large matrices: refused if they cannot fit, and placed where JAX can use them without a copy."""
 
+import ctypes
 import gc
 import os
+import platform
 from typing import Any
 
 import numpy as np
@@ -22,12 +24,19 @@ def aligned_zeros(n_rows: int, n_columns: int, dtype: Any = float, advice: str =
         raise TooLargeError(f"{need}, and this machine has {most / 2**30:,.1f} GiB of memory. {advice}")
     if n_bytes > _FEWEST_BYTES_TO_TIDY:
         gc.collect(0)  # Only a collection makes JAX let go of the arrays that an earlier fit adopted.
+        hand_back_freed()
     try:
         buffer = np.zeros(n_bytes + ALIGNMENT, np.uint8)
     except MemoryError:
         raise TooLargeError(f"{need}, which this process cannot get. {advice}") from None
     start = -buffer.ctypes.data % ALIGNMENT
     return buffer[start : start + n_bytes].view(dtype).reshape(n_rows, n_columns)
+
+
+def hand_back_freed() -> None:
+    """glibc keeps what each of XLA's threads has freed, which after a large fit adds up to hundreds of megabytes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def machine_bytes() -> float:

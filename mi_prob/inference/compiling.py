@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from mi_prob._support.fork import refuse_after_fork
+from mi_prob._support.memory import hand_back_freed
 
 # A program holds up to some 1,000 memory mappings, and Linux allows a process 65,530.
 _MOST_PROGRAMS = 64
@@ -57,7 +58,7 @@ class Program:
             with float64(), _TRACING:
                 return self.function(*arguments)
         with float64():
-            program = self._cached(_program_slot, lambda jitted, *rest: jitted.lower(*rest).compile(), arguments)
+            program = self._cached(_program_slot, _compile, arguments)
             return program(*arguments[self.n_static :])
 
     def shapes(self, *arguments: Any) -> Any:
@@ -75,6 +76,12 @@ class Program:
                 # JAX's own caches go by the function, so with a new one they are neither stale nor kept for ever.
                 slot[:] = slot or [build(jax.jit(partial(self.function, *static)), *traced)]
         return slot[0]
+
+
+def _compile(jitted: Any, *arguments: Any) -> Any:
+    program = jitted.lower(*arguments).compile()
+    hand_back_freed()
+    return program
 
 
 def compiled(n_static: int = 0) -> Callable[[Callable[..., Any]], Program]:

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mi_prob._support.memory import hand_back_freed
 from mi_prob._support.parallel import in_shares
 from mi_prob.batch import Dataset, Fold, Layout, Scaling
 from mi_prob.batch.batch import TOTAL_WEIGHT, Window
@@ -57,6 +58,7 @@ class Passes:
         self._calls, self._kept  # noqa: B018  Before any thread asks for them.
         with in_shares(self, len(blocks.plan), threads, spread=blocks.on_disk) as run:
             yield lambda function, *arguments: run(Passes._of_share, function, *arguments)
+        hand_back_freed()
         if blocks.on_disk:
             blocks.features.check_unchanged()
 
