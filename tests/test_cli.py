@@ -121,6 +121,7 @@ def test_the_learners_without_a_likelihood_have_names(capsys, table):
         pytest.param("semi_mi", [], ["--models", "semi_mi"], "log loss", marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.thorough
 def test_other_kinds_of_labels(simulator, settings, models, heading, tmp_path, capsys):
     path = str(tmp_path / "bags.csv")
     assert main(["simulate", simulator, path, "--bags", "40", *settings]) == 0

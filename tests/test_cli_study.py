@@ -40,6 +40,7 @@ def test_the_test_of_an_h5ad_file_is_the_librarys(tmp_path, capsys):
     assert "no matrix 'X_pca' for --features" in run(capsys, *flags, "--features", "X_pca")
 
 
+@pytest.mark.thorough
 def test_find_writes_the_librarys_table_and_a_map_of_each_slide(folder, tmp_path, capsys):
     flags = ["find", folder, tmp_path / "tiles.csv", "--bag", "slide_id", "--groups", "case_id", "--cv", 4]
     flags += ["--model", "noisy_or", "--heatmaps", tmp_path / "maps"]

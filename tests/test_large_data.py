@@ -83,6 +83,7 @@ def test_separable_bags_on_disk_get_their_warning(tmp_path):
         mi.MILogistic("geometric", ridge=0).fit(bags, Y)
 
 
+@pytest.mark.thorough
 def test_each_pass_serves_all_folds(tmp_path, monkeypatch):
     bags, model, reads = on_disk(tmp_path, HOLED), mi.MILogistic("noisy_or"), counting_reads(monkeypatch)
     clone(model).fit(bags, Y)
@@ -188,6 +189,7 @@ def test_a_transformers_sample_stands_for_all_bags_in_any_order(tmp_path, monkey
     assert_allclose(found.components_[0], np.array([0, 1, 2]) / 5**0.5, atol=0.02)
 
 
+@pytest.mark.thorough
 def test_a_large_transformed_result_stays_on_disk(tmp_path, monkeypatch):
     monkeypatch.setattr(transformers, "_MOST_BYTES_LOADED", 0)
     model = make_pipeline(mi.InstanceTransformer(), mi.InstanceTransformer(PCA(2)), mi.MILogistic("noisy_or"))

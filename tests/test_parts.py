@@ -91,6 +91,7 @@ def test_a_new_outcome_with_a_new_rule_is_fitted():
     assert not hasattr(model, "predict_proba")
 
 
+@pytest.mark.thorough
 def test_they_have_a_posterior():
     model = MICounts(Soft(), inference=mi.Laplace(1000)).fit(BAGS, COUNTS)
     table, mode = model.summary(), scipys_fit()

@@ -18,6 +18,7 @@ BAGS, Y = toy_bags(60)
 
 
 @pytest.mark.arviz
+@pytest.mark.thorough
 def test_arvizs_settings_do_not_change_a_comparison():
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         import arviz as az
@@ -93,6 +94,7 @@ def successes(batch, y=None):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.thorough
 def test_a_binomial_label_and_sites_that_only_happen_to_be_as_long_as_the_features():
     y, bags = np.arange(60) % 7, [bag * [1, 1, 0] for bag in BAGS]
     model = mi.BagRegressor(successes, inference=mi.Laplace(1000)).fit(bags, y)

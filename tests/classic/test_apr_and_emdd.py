@@ -127,6 +127,7 @@ def test_a_turn_that_lowers_the_likelihood_is_not_kept():
     assert model.centers_.item() == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.thorough
 def test_the_start_with_the_best_training_likelihood_wins():
     bags, y = toy_bags()
     few, every = (mi.EMDD(starts, solver_steps=5).fit(bags, y) for starts in (4, "all"))

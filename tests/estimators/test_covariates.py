@@ -49,6 +49,7 @@ def test_the_covariates_alone():
     assert "feature" not in set(model.summary().kind)
 
 
+@pytest.mark.thorough
 def test_group_effects_are_those_of_a_mixed_model_and_a_new_level_gets_none():
     model = mi.MIRegression(ridge=0, group_effects="site").fit(bags_with("site"), TABLE.value)
     mixed, table = smf.mixedlm("value ~ x", TABLE, groups="site").fit(reml=False), model.summary()

@@ -15,6 +15,7 @@ from tests.support import compilations, standardise, toy_bags
 BAGS, Y = toy_bags()
 
 
+@pytest.mark.thorough
 def test_a_softmax_of_bag_means_is_multinomial_regression_and_its_folds_are_one_program():
     def softmax(batch, y=None, *, n_classes):
         coef = numpyro.sample("coef", dist.Normal(0, 1).expand([batch.n_features, n_classes]).to_event(2))

@@ -31,6 +31,7 @@ def gamma_poisson(x, shape, rate):
 
 
 @pytest.mark.parametrize("density", [normal, beta_binomial, gamma_poisson])
+@pytest.mark.thorough
 def test_closed_forms_are_at_the_maximum_of_scipys_densities(density):
     bags = [bag[:50] for bag in DATA[density.__name__]]
     model = mi.EmpiricalBayes(density.__name__).fit(bags)

@@ -36,6 +36,7 @@ def test_contributions_add_up_to_the_log_odds_of_the_positive_class(estimator):
 
 
 @having(kind=lambda estimator: not is_classifier(estimator))
+@pytest.mark.thorough
 def test_contributions_add_up_to_a_measured_label(estimator):
     model = fitted(estimator, y=Y if isinstance(estimator, mi.SemiMILogistic) else VALUES)
     table = model.explain(NEW)
@@ -103,13 +104,10 @@ def test_attention_reports_its_weights():
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize(
     "model",
-    [
-        mi.MILogistic("geometric"),
-        pytest.param(mi.MILogistic("learned"), marks=pytest.mark.thorough),
-        mi.MIPrototypes(max_prototypes=200),
-    ],
+    [mi.MILogistic("geometric"), mi.MILogistic("learned"), mi.MIPrototypes(max_prototypes=200)],
     ids=repr,
 )
+@pytest.mark.thorough
 def test_a_posterior_adds_intervals(model):
     model = clone(model).set_params(inference=mi.Laplace(100)).fit(BAGS, Y)
     table = model.explain(NEW, prob=0.5)
@@ -122,6 +120,7 @@ def test_a_posterior_adds_intervals(model):
 
 
 @pytest.mark.parametrize("model", [mi.MILogistic(), mi.MIPrototypes(max_prototypes=200), mi.MIWrapper()], ids=repr)
+@pytest.mark.thorough
 def test_one_of_several_classes(model):
     y = np.array(["c", "a", "b"])[np.digitize(VALUES, np.quantile(VALUES, [0.33, 0.67]))]
     table = model.fit(BAGS, y).explain(NEW, label="a")

@@ -31,6 +31,7 @@ def test_the_units_of_y_do_not_matter():
 
 
 @pytest.mark.parametrize("pooling", ["sum", "learned"])
+@pytest.mark.thorough
 def test_predictions_and_contributions_follow_the_reported_parameters(pooling):
     y = Y + 4 * np.array([bag[:, 0].max() for bag in BAGS])
     model = mi.MIRegression(pooling, ridge=1).fit(BAGS, y)

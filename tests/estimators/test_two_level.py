@@ -99,6 +99,7 @@ def assert_finite_and_free_of_units(bags, y):
     assert_allclose(first, second, atol=1e-3, equal_nan=False)
 
 
+@pytest.mark.thorough
 def test_tld_on_raw_musk_and_on_binary_features(musk):
     assert_finite_and_free_of_units(*musk["musk1"])
     assert_finite_and_free_of_units(mi.Bags([bag > 0.5 for bag in BAGS]), Y)
@@ -134,6 +135,7 @@ def test_a_class_of_single_instances_has_no_variance_within_bags(estimator):
 
 
 @pytest.mark.parametrize("estimator", [mi.TLD, mi.TLDSimple, mi.BagNaiveBayes, mi.EmpiricalBayesClassifier])
+@pytest.mark.thorough
 def test_a_floor_that_sets_a_variance_is_named_once_for_all_folds(estimator):
     bags = [bag * [1, 1e-9 if label else 1, 1] for bag, label in zip(BAGS, Y, strict=True)]
     with pytest.warns(UserWarning, match="For 1 of the features, 'x1', the estimate of [awv].* on its bound"):
@@ -159,6 +161,7 @@ def test_that_gives_the_thesiss_leave_one_out_error_on_musk1(musk):
     assert round(100 * result.error, 2) == 14.13
 
 
+@pytest.mark.thorough
 def test_a_resolution_gives_bags_of_equal_values_the_scatter_that_rounding_hides():
     rng = np.random.default_rng(0)
     y = np.arange(40) % 2

@@ -71,6 +71,7 @@ def test_bags_that_a_splitter_does_not_test_are_nan():
         assert np.isfinite(proba[test]).all()
 
 
+@pytest.mark.thorough
 def test_a_classifier_without_probabilities_and_parallel_jobs():
     serial, parallel = (mi.cross_validate(on_means(SVC()), BAGS, Y, 4, 1, n_jobs=jobs) for jobs in (None, 2))
     assert (serial.error, serial.auc) == (parallel.error, parallel.auc)

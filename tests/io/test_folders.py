@@ -55,6 +55,7 @@ def test_bags_follow_the_table_and_keep_float32(folder, in_memory):
     ids=lambda model: type(model).__name__,
 )
 @pytest.mark.filterwarnings("ignore:The posterior cannot be trusted")
+@pytest.mark.thorough
 def test_fits_on_disk_equal_fits_in_memory(folder, model, monkeypatch):
     bags, y = mi.read_bags(folder, in_memory=False)
     expected = clone(model).fit(ARRAYS, Y).predict_proba(ARRAYS)

@@ -76,6 +76,7 @@ def test_cross_validation_scores_by_deviance_against_one_rate():
     assert result.baseline_deviance == pytest.approx(mean_poisson_deviance(RATES.y[test], at_one_rate))
 
 
+@pytest.mark.thorough
 def test_intervals_are_those_of_a_new_count():
     model = poisson().fit(RATES.bags, RATES.y)
     exact = stats.poisson.ppf([0.05, 0.95], model.predict(RATES.bags)[:, None])

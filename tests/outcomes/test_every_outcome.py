@@ -44,6 +44,7 @@ def predictions(model, bags):
 
 
 @every
+@pytest.mark.thorough
 def test_a_weight_counts_repeats(kind):
     (bags, y), weights, model = data_of(kind), np.tile([0, 1, 2], N // 3), model_of(kind, group_effects="site")
     repeats = np.repeat(np.arange(N), weights)

@@ -59,6 +59,7 @@ def test_chains_that_hardly_mix_accuse_nobody_and_a_tiny_error_is_none():
     assert not judged(draws / 1000 + 0.03, draws[:768] / 1000, negligible=0.02).agrees
 
 
+@pytest.mark.thorough
 def test_a_poor_approximation_says_what_is_off_and_the_advice_works():
     bags = [bag + 6 * label for bag, label in zip(BAGS, Y, strict=True)]
     model = mi.MILogistic("geometric", ridge=1e-2, inference="laplace")

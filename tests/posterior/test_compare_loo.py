@@ -75,6 +75,7 @@ def test_a_model_is_not_flattered_by_the_settings_that_its_labels_chose():
     assert row.elpd == pytest.approx(np.log(honest).sum(), abs=1e-6)
 
 
+@pytest.mark.thorough
 def test_a_ridge_is_chosen_again_without_the_bags_that_are_predicted(monkeypatch):
     model, seen = clone(posterior()).set_params(ridge="auto").fit(BAGS, Y), []
     choose = mi.MILogistic._best_ridges
@@ -115,6 +116,7 @@ def test_what_cannot_be_ranked_is_refused(fit, message):
         mi.compare_loo({"a": posterior(), "b": fit(clone(posterior()))})
 
 
+@pytest.mark.thorough
 def test_models_may_use_different_columns():
     fewer = clone(posterior()).fit([bag[:, 1:] for bag in BAGS], Y)
     assert mi.compare_loo({"fewer": fewer, "all": posterior()}).index[0] == "all"

@@ -63,6 +63,7 @@ def fitted(name):
 @pytest.mark.filterwarnings(
     "ignore:::arviz", "ignore:::matplotlib", "ignore::UserWarning", "ignore::DeprecationWarning"
 )
+@pytest.mark.thorough
 def test_arviz_takes_the_posterior_as_it_is(name, tmp_path):
     model, (_, site, dims) = fitted(name), MODELS[name]
     labels, _ = model.sample_posterior_predictive(), model.sample_prior_predictive(draws=50)
@@ -140,6 +141,7 @@ def test_a_seed_repeats_and_new_data_compiles_nothing(capsys):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("name", ["radial", "TLD"])
+@pytest.mark.thorough
 def test_a_bag_of_weight_zero_plays_no_part_and_folds_equal_separate_fits(name):
     model, weights = clone(fitted(name)), 1.0 * (np.arange(40) >= 8)
     train, test = np.flatnonzero(weights), np.arange(8)

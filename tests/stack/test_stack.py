@@ -25,6 +25,7 @@ def rare_state(n_bags, seed):
     return [centres[own] + rng.normal(0, 0.5, (60, 3)) for own in kinds], y, np.hstack(kinds) == 3
 
 
+@pytest.mark.thorough
 def test_which_class_sorts_last_changes_nothing():
     first, second = (mi.MIStack().fit(BAGS, np.where(Y, name, "m")) for name in "az")
     assert_allclose(first.predict_proba(NEW), second.predict_proba(NEW)[:, ::-1], atol=1e-4)
@@ -151,6 +152,7 @@ def test_the_regressor_finds_a_sum_and_its_intervals_hold_new_labels():
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.thorough
 def test_a_users_members_of_any_kind():
     bags = mi.Bags(BAGS, covariates={"age": np.arange(40.0) % 7})
     members = {

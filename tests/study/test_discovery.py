@@ -73,6 +73,7 @@ def test_a_guessed_class_gets_a_warning_under_any_model():
         mi.find_instances(mi.MIStack(["outliers"]), SIM.bags, np.where(SIM.y, "ill", "well"), cv=4)
 
 
+@pytest.mark.thorough
 def test_bags_that_were_censored_early_hide_no_lesions():
     rng, truth = np.random.default_rng(0), np.concatenate(SIM.instance_labels)
     times, events = np.where(SIM.y, 1, 20) + rng.random(40), np.ones(40, bool)
