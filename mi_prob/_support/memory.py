@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -35,8 +36,14 @@ def aligned_zeros(n_rows: int, n_columns: int, dtype: Any = float, advice: str =
 
 def hand_back_freed() -> None:
     """glibc keeps what each of XLA's threads has freed, which after a large fit adds up to hundreds of megabytes."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    if glibc := _glibc():
+        glibc.malloc_trim(0)
+
+
+@cache
+def _glibc() -> ctypes.CDLL | None:
+    """Asked once, since with another C library `libc_ver` reads through Python's executable."""
+    return ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 def machine_bytes() -> float:
