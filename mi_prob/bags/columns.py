@@ -1,11 +1,13 @@
 """Between a DataFrame's typed columns and one numeric matrix with the levels of its nominal features."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import caution_of_spellings
 
 Levels = dict[str, tuple[Any, ...]]
@@ -48,6 +50,17 @@ def matrix_to_columns(matrix: np.ndarray, names: Sequence[str], levels: Levels) 
     for name, values in levels.items():
         frame[name] = pd.Categorical.from_codes(frame[name].fillna(-1).astype(int), list(values))
     return frame
+
+
+def check_names(names: Sequence[str] | None, n_features: int) -> list[str]:
+    if names is None:
+        return [f"x{column}" for column in range(n_features)]
+    checked = [str(name) for name in names]
+    if len(checked) != n_features:
+        raise ValueError(f"Got {len(checked)} feature names for {n_features} features.")
+    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
+        raise ValueError(f"Feature names must differ; repeated: {preview(repeated)}.")
+    return checked
 
 
 def locate(flagged: pd.Series) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -14,27 +13,24 @@ from numpy.typing import ArrayLike
 from mi_prob._support import checks
 from mi_prob._support.checks import preview
 from mi_prob._support.frames import as_pandas
-from mi_prob._support.html import card
 from mi_prob._support.per_bag import (
-    align_by_id,
     check_groups,
     check_one_per_bag,
     flatten_per_instance,
-    holds_event_times,
     holds_ids,
     ids_of,
     is_per_instance,
     stated_order,
     with_order,
 )
-from mi_prob.bags.columns import Levels, caution_of_spellings_in, columns_to_matrix, matrix_to_columns
+from mi_prob.bags.columns import Levels, check_names, matrix_to_columns
+from mi_prob.bags.covariates import check_covariates
+from mi_prob.bags.overview import count_by_class, html_card, one_line
 from mi_prob.bags.places import check_coordinates, check_slides, name_rows, stack_coordinates
 from mi_prob.bags.stacking import as_one_float_matrix, stack_bags
-from mi_prob.bags.stored import StoredRows, blocks, rows_of, select_bags
+from mi_prob.bags.stored import StoredRows, rows_of, select_bags
 
 GROUP_COLUMN = "bag_group"
-
-_SHOWN_BAGS, _SHOWN_FEATURES = 5, 6
 
 
 class Bags:
@@ -188,12 +184,12 @@ class Bags:
         self.ids = np.arange(len(sizes)) if ids is None else check_one_per_bag(ids, sizes, "ids")
         self.has_ids = ids is not None
         self.has_feature_names = feature_names is not None
-        self.feature_names = _check_names(feature_names, instances.shape[1])
+        self.feature_names = check_names(feature_names, instances.shape[1])
         self.levels = {str(name): tuple(values) for name, values in levels.items()}
         self.instance_ids = None if instance_ids is None else np.asarray(instance_ids)
         if self.instance_ids is not None and self.instance_ids.shape != (len(instances),):
             raise ValueError(f"Got {self.instance_ids.size} instance ids for {len(instances)} instances.")
-        self.covariates = _check_covariates(covariates, self)
+        self.covariates = check_covariates(covariates, self)
         self._check_values()
 
     def _set_sizes(self, sizes: np.ndarray) -> None:
@@ -309,55 +305,13 @@ class Bags:
 
     def describe(self, y: ArrayLike | None = None) -> pd.DataFrame:
         """Counts of bags, instances and missing values, and the bags' sizes: per class if `y` is given, and in all."""
-        groups: list[tuple[Any, np.ndarray]] = []
-        if holds_event_times(y):
-            raise ValueError("describe counts bags per class, so give it the events alone, such as y['event'].")
-        if y is not None:
-            labels = check_one_per_bag(y, self, "labels")
-            groups = [(label, labels == label) for label in np.unique(labels).tolist()]
-        groups.append(("all", np.ones(len(self), dtype=bool)))
-        per_row = [np.isnan(self._instances[rows]).sum(axis=1) for _, rows in blocks(self.sizes, 2**14)]
-        missing = np.add.reduceat(np.concatenate(per_row), self._offsets[:-1])
-        rows = [
-            {
-                "bags": members.sum(),
-                "instances": self.sizes[members].sum(),
-                "min_size": self.sizes[members].min(),
-                "median_size": np.median(self.sizes[members]),
-                "max_size": self.sizes[members].max(),
-                "missing_values": missing[members].sum(),
-            }
-            for _, members in groups
-        ]
-        return pd.DataFrame(rows, index=pd.Index([label for label, _ in groups], name="class"))
+        return count_by_class(self, y)
 
     def __repr__(self) -> str:
-        if not len(self):
-            return "Bags(0 bags)"
-        low, high = self.sizes.min(), self.sizes.max()
-        parts = [
-            _count(len(self), "bag"),
-            _count(len(self._instances), "instance"),
-            f"{low:,} per bag" if low == high else f"{low:,} to {high:,} per bag",
-            _count(self.n_features, "feature") + (f" ({len(self.levels)} nominal)" if self.levels else ""),
-        ]
-        if self.covariates is not None:
-            parts.append(f"covariates {preview(self.covariates.columns)}")
-        parts += [] if self.groups is None else [_count(len(pd.unique(self.groups)), "group")]
-        parts += ["with coordinates"] * (self.coordinates is not None) + ["on disk"] * self.on_disk
-        return f"Bags({', '.join(parts)})"
+        return one_line(self)
 
     def _repr_html_(self) -> str:
-        if not len(self):
-            return card(repr(self))
-        first = self[:_SHOWN_BAGS]
-        names = self.feature_names[:_SHOWN_FEATURES]
-        table = pd.DataFrame([pd.DataFrame(bag[:, :_SHOWN_FEATURES], columns=names).mean() for bag in first])
-        table = table.drop(columns=list(self.levels), errors="ignore").add_prefix("mean ")
-        table.insert(0, "instances", first.sizes)
-        table.index = pd.Index(first.ids, name="bag")
-        note = f"The first {_count(len(first), 'bag')}; to_frame() has every instance."
-        return card(repr(self), pd.concat([table, first.covariates], axis=1), note)
+        return html_card(self)
 
 
 def as_bags(bags: Any) -> Bags:
@@ -368,47 +322,9 @@ def as_bags(bags: Any) -> Bags:
     return bags
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _read_only(array: Any) -> Any:
     if isinstance(array, StoredRows):
         return array
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _check_names(names: Sequence[str] | None, n_features: int) -> list[str]:
-    if names is None:
-        return [f"x{column}" for column in range(n_features)]
-    checked = [str(name) for name in names]
-    if len(checked) != n_features:
-        raise ValueError(f"Got {len(checked)} feature names for {n_features} features.")
-    if repeated := [name for name, count in Counter(checked).items() if count > 1]:
-        raise ValueError(f"Feature names must differ; repeated: {preview(repeated)}.")
-    return checked
-
-
-def _matched_column(column: Any, bags: Bags, name: str) -> Any:
-    """pandas would join columns by their ids, and put any list beside them in the order that results."""
-    has_ids = isinstance(column, Mapping) or (isinstance(column, pd.Series) and holds_ids(column.index))
-    return align_by_id(column, bags, f"values of {name}").array if has_ids and bags.has_ids else column
-
-
-def _check_covariates(covariates: Any, bags: Bags) -> pd.DataFrame | None:
-    if covariates is None:
-        return None
-    if isinstance(covariates, Mapping):
-        covariates = {name: _matched_column(column, bags, name) for name, column in covariates.items()}
-    frame, ids = align_by_id(pd.DataFrame(as_pandas(covariates)), bags, "covariates"), bags.ids
-    if len(frame) != len(ids):
-        raise ValueError(f"Got {len(frame)} rows of covariates for {len(ids)} bags.")
-    index = pd.Index(ids, name="bag")
-    names = _check_names([name if isinstance(name, str) else f"u{name}" for name in frame.columns], frame.shape[1])
-    matrix, levels = columns_to_matrix(frame := frame.set_axis(names, axis=1))
-    caution_of_spellings_in(frame)
-    if cell := checks.first_huge_cell(matrix):
-        raise ValueError(checks.huge_message(ids[cell[0]], f"covariate {names[cell[1]]!r}", matrix[cell]))
-    return matrix_to_columns(matrix, names, levels).set_axis(index) if names else None
