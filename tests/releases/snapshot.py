@@ -1,4 +1,4 @@
-"""What a release promises: its public names with their arguments, and its documented examples.
+"""What a release promises: the names that its user docs show, with their arguments, and its documented examples.
 
 `python tests/releases/snapshot.py COMMIT.json`, run at a release, records them. Never rewrite a record.
 """
@@ -6,7 +6,6 @@
 import doctest
 import inspect
 import json
-import pkgutil
 import re
 import sys
 from importlib import import_module
@@ -15,6 +14,8 @@ from pathlib import Path
 import mi_prob
 
 ROOT = Path(mi_prob.__file__).parents[1]
+# The user docs reach every name through one of these.
+MODULES = ["mi_prob", *(f"mi_prob.{name}" for name in ("datasets", "inference", "models", "plot", "simulate"))]
 
 
 def arguments(function):
@@ -32,10 +33,9 @@ def members(cls):
 
 
 def public_names():
-    inner = [each.name for each in pkgutil.walk_packages(mi_prob.__path__, "mi_prob.") if "__main__" not in each.name]
     found = {}
-    for module in map(import_module, ["mi_prob", *inner]):
-        for name in getattr(module, "__all__", ()):
+    for module in map(import_module, MODULES):
+        for name in module.__all__:
             value = getattr(module, name)
             is_plain = inspect.ismodule(value) or (inspect.isclass(value) and issubclass(value, int))
             found[f"{module.__name__}:{name}"] = [] if is_plain else arguments(value)
@@ -44,9 +44,18 @@ def public_names():
     return found
 
 
+def user_pages():
+    return [ROOT / "README.md", *(page for page in sorted(ROOT.glob("docs/*.md")) if page.name != "architecture.md")]
+
+
+def documented_names():
+    words = {word for page in user_pages() for word in re.findall(r"\w+", page.read_text(encoding="utf-8"))}
+    return {key: own for key, own in public_names().items() if set(key.partition(":")[2].split(".")) <= words}
+
+
 def examples():
     found = {}
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]:
+    for page in user_pages():
         found[page.name] = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
     for notebook in sorted(ROOT.glob("notebooks/*.ipynb")):
         cells = json.loads(notebook.read_text(encoding="utf-8"))["cells"]
@@ -62,6 +71,6 @@ def examples():
 
 
 if __name__ == "__main__":
-    record = public_names() | {f"example {name}": code for name, code in examples().items()}
+    record = documented_names() | {f"example {name}": code for name, code in examples().items()}
     lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in record.items())
     Path(sys.argv[1]).write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")

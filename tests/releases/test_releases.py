@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import mi_prob as mi
-from tests.releases.snapshot import examples, public_names
+from tests.releases.snapshot import MODULES, examples, public_names
 
 every_release = pytest.mark.parametrize(
     "path", sorted(Path(__file__).parent.glob("*.json")), ids=lambda path: path.stem
@@ -29,12 +29,13 @@ def takes_the_calls_of(now, before):
 
 @every_release
 def test_every_public_name_is_where_it_was_and_takes_the_same_arguments(path):
-    before = {name: own for name, own in json.loads(path.read_text()).items() if not name.startswith("example")}
+    """The first record also lists the inner packages' own addresses, which no page showed."""
+    before = {name: own for name, own in json.loads(path.read_text()).items() if name.partition(":")[0] in MODULES}
     for name, arguments in before.items():
         for each in arguments:
             each[2] = CORRECTED.get((name.partition(":")[2], each[0], each[2]), each[2])
     now = public_names()
-    assert len(before) > 500
+    assert len(before) > 250
     assert [name for name, own in before.items() if name not in now or not takes_the_calls_of(now[name], own)] == []
 
 
