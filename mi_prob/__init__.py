@@ -23,9 +23,16 @@ if TYPE_CHECKING:
     from mi_prob.batch import Batch
     from mi_prob.classic import EMDD, CitationKNN, IteratedAPR, MIAdaBoost, MIBagging, MIWrapper
     from mi_prob.classic.transformers import BagSummary, InstanceTransformer
-    from mi_prob.estimators import BagClassifier, BagRegressor, DiverseDensity, MILogistic, MIRegression, SemiMILogistic
-    from mi_prob.estimators.ordinal import MIOrdinal
-    from mi_prob.estimators.survival import MISurvival
+    from mi_prob.estimators import (
+        BagClassifier,
+        BagRegressor,
+        DiverseDensity,
+        MILogistic,
+        MIOrdinal,
+        MIRegression,
+        MISurvival,
+        SemiMILogistic,
+    )
     from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
     from mi_prob.inference import MCMC, NUTS, SVI, Laplace, cache_compiled_code
@@ -42,9 +49,16 @@ _NAMES_BY_MODULE = {
     "batch": ["Batch"],
     "classic": ["CitationKNN", "EMDD", "IteratedAPR", "MIAdaBoost", "MIBagging", "MIWrapper"],
     "classic.transformers": ["BagSummary", "InstanceTransformer"],
-    "estimators": ["BagClassifier", "BagRegressor", "DiverseDensity", "MILogistic", "MIRegression", "SemiMILogistic"],
-    "estimators.ordinal": ["MIOrdinal"],
-    "estimators.survival": ["MISurvival"],
+    "estimators": [
+        "BagClassifier",
+        "BagRegressor",
+        "DiverseDensity",
+        "MILogistic",
+        "MIOrdinal",
+        "MIRegression",
+        "MISurvival",
+        "SemiMILogistic",
+    ],
     "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"],
     "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
     "inference": ["MCMC", "NUTS", "SVI", "Laplace", "cache_compiled_code"],

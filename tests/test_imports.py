@@ -23,7 +23,7 @@ LAYERS = [
     "estimators simulate",
     "models posterior",
     "inference",
-    "outcomes statistics datasets",
+    "outcomes datasets",
     "batch io",
     "bags",
     "_support __init__",
@@ -66,8 +66,7 @@ def test_imports_point_down():
         if (parts := [each.split(".")[0] for each in (source, target)])[0] != parts[1]
         and LEVELS[parts[0]] >= LEVELS[parts[1]]
     }
-    # The models of features are public there too, and load on first use.
-    assert upward == {("estimators.__init__", "generative")}
+    assert not upward
 
 
 def test_one_module_compiles():

@@ -94,7 +94,6 @@ class Pooling:
 class Geometric(Pooling):
     """The mean score. For classes P = σ(mean z): the bag's odds are the geometric mean of its instances' odds."""
 
-    __name__ = "geometric"
     needs_only_bag_means = treats_classes_alike = averages_scores = True
 
     def pool(self, scores: Array, batch: Batch) -> Array:

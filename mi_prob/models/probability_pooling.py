@@ -63,7 +63,6 @@ class PoolingFunction(_OfProbabilities):
 class Arithmetic(_OfProbabilities):
     """P = mean p."""
 
-    __name__ = "arithmetic"
     treats_classes_alike = True
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
@@ -105,7 +104,6 @@ def _probability_sums_jvp(primals: tuple[Array, Batch], tangents: tuple[Array, A
 class NoisyOr(_OfProbabilities):
     """P = 1 − Π(1 − p): one positive instance is enough."""
 
-    __name__ = "noisy_or"
     _positives_needed = 1
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:

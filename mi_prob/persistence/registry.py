@@ -8,11 +8,13 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints, transforms
 
 import mi_prob as mi
-from mi_prob import classic, estimators, models, prototypes, stack
+from mi_prob import classic, estimators, generative, models, prototypes, stack
 from mi_prob.models.distributions import ClosedExponential, Ridge
 
 ESTIMATORS: dict[str, Any] = {
-    name: getattr(package, name) for package in (estimators, classic, prototypes, stack) for name in package.__all__
+    name: getattr(package, name)
+    for package in (estimators, generative, classic, prototypes, stack)
+    for name in package.__all__
 }
 
 # Public dataclasses, saved as their constructors' arguments.
