@@ -17,7 +17,9 @@ import mi_prob as mi
 from mi_prob._support.progress import silent
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.generative.two_level import TwoLevel
-from mi_prob.inference.engine import LabelTarget, Problem, Solver
+from mi_prob.inference.problem import Problem
+from mi_prob.inference.solver.lanes import Solver
+from mi_prob.inference.target import LabelTarget
 from mi_prob.outcomes import Classes
 
 FAMILY_WISE_LEVEL = 0.01

@@ -19,7 +19,9 @@ from mi_prob._support.progress import silent
 from mi_prob.batch import Fold
 from mi_prob.batch.encoding import GROUP_CODES
 from mi_prob.estimators.covariates import with_group_effects
-from mi_prob.inference.engine import LabelTarget, Problem, Solver
+from mi_prob.inference.problem import Problem
+from mi_prob.inference.solver.lanes import Solver
+from mi_prob.inference.target import LabelTarget
 from mi_prob.models.linear import linear
 from mi_prob.outcomes import Classes, Ordered, Survival
 from mi_prob.outcomes.counts import Binomial, NegativeBinomial, Poisson

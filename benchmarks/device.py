@@ -12,7 +12,7 @@ import numpy as np
 from harness import in_new_process, large_bags, timed
 
 import mi_prob as mi
-from mi_prob.inference.convergence import convergence
+from mi_prob.inference.mcmc.convergence import convergence
 
 MOST_GAP_IN_PROBABILITY, MOST_MONTE_CARLO_ERRORS = 1e-3, 4.5
 

@@ -15,7 +15,7 @@ import numpyro
 import numpyro.distributions as dist
 
 import mi_prob as mi
-from mi_prob.inference.convergence import convergence
+from mi_prob.inference.mcmc.convergence import convergence
 
 
 def plain_model(x, bag_of, y):

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.metrics import mean_poisson_deviance
 
 import mi_prob as mi
-from mi_prob.estimators.linear import LinearModel
+from mi_prob.estimators.linear.base import LinearModel
 from mi_prob.outcomes import Outcome
 from tests.support import standardise, toy_bags
 

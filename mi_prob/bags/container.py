@@ -24,10 +24,10 @@ from mi_prob._support.per_bag import (
     with_order,
 )
 from mi_prob.bags.columns import Levels, check_names, matrix_to_columns
+from mi_prob.bags.coordinates import check_coordinates, check_slides, name_rows, stack_coordinates
 from mi_prob.bags.covariates import check_covariates
+from mi_prob.bags.from_lists import as_one_float_matrix, stack_bags
 from mi_prob.bags.overview import count_by_class, html_card, one_line
-from mi_prob.bags.places import check_coordinates, check_slides, name_rows, stack_coordinates
-from mi_prob.bags.stacking import as_one_float_matrix, stack_bags
 from mi_prob.bags.stored import StoredRows, rows_of, select_bags
 
 GROUP_COLUMN = "bag_group"

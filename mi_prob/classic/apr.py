@@ -14,8 +14,8 @@ from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.classic import boxes
 from mi_prob.classic.base import PlainClassifier, Sample, standardised, two_class_log_proba
-from mi_prob.estimators.explanation import Explanation, Question, of_pooled_scores
-from mi_prob.estimators.training import Result, Training
+from mi_prob.estimators.explain.request import Explanation, Question, of_pooled_scores
+from mi_prob.estimators.training import FoldResult, Training
 from mi_prob.models import MostLikely
 from mi_prob.outcomes import Outcome
 
@@ -95,7 +95,7 @@ class IteratedAPR(PlainClassifier):
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
         return True
 
-    def _fit_one(self, training: Training, fold: Fold) -> Result:
+    def _fit_one(self, training: Training, fold: Fold) -> FoldResult:
         check_not_negative(self.margin, "margin")
         check_probability(self.tau, "tau")
         check_probability(self.epsilon, "epsilon")
@@ -130,7 +130,7 @@ class IteratedAPR(PlainClassifier):
                 box = min(box, found, *narrower, key=errors)
                 if not errors(box):
                     break
-        return Result(box)
+        return FoldResult(box)
 
     def _scaling(self, standardising: Scaling) -> Scaling:
         if self.scale not in ("auto", "each", "common"):

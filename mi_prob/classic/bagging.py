@@ -18,9 +18,9 @@ from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.learners import parts_of, seeded
 from mi_prob.estimators.base import BagEstimator
-from mi_prob.estimators.explanation import Explanation, Question, log_odds_of, of_pooled_scores
-from mi_prob.estimators.logistic import MILogistic
-from mi_prob.estimators.training import Result, Training, as_seed
+from mi_prob.estimators.explain.request import Explanation, Question, log_odds_of, of_pooled_scores
+from mi_prob.estimators.linear.logistic import MILogistic
+from mi_prob.estimators.training import FoldResult, Training, as_seed
 from mi_prob.outcomes import Classes, Outcome
 
 # The members' mean probability counts as less than one further vote, so it can break a tie and do no more.
@@ -86,7 +86,7 @@ class MIBagging(BagEstimator, ClassifierMixin, BaseEstimator):
         pos_label = next((label for label in given if label is not None), None)
         return Classes(pos_label=pos_label, class_weight=self.class_weight)
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         [fold], base, rng = folds, self._base(), np.random.default_rng(as_seed(self.random_state))
         if self.voting not in ("hard", "soft"):
             raise ValueError(f"voting must be 'hard' or 'soft'; got {self.voting!r}.")
@@ -103,7 +103,7 @@ class MIBagging(BagEstimator, ClassifierMixin, BaseEstimator):
         if self.oob_score:
             members = members._replace(oob=_out_of_bag(members, training, np.asarray(labels), fold.weights))
         # A member that has not converged has warned by itself.
-        return [Result(members)]
+        return [FoldResult(members)]
 
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""

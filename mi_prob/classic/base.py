@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.estimators.base import BagEstimator
-from mi_prob.estimators.training import Result, Training, need_a_varying_feature, refuse_covariates
+from mi_prob.estimators.training import FoldResult, Training, need_a_varying_feature, refuse_covariates
 
 
 class Sample(NamedTuple):
@@ -53,10 +53,10 @@ class PlainClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         np.asarray(training.data.features)  # Bags on disk refuse this.
         return training
 
-    def _fit_one(self, training: Training, fold: Fold) -> Result:
+    def _fit_one(self, training: Training, fold: Fold) -> FoldResult:
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_covariates(self, training.bags)
         return [self._fit_one(training, fold) for fold in folds]
 

@@ -19,9 +19,9 @@ from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample, two_class_log_proba
 from mi_prob.classic.learners import View, fit_weighted, for_codes, seeded
 from mi_prob.classic.portable import as_portable, export_learner, restore_learner
-from mi_prob.estimators.explanation import Explanation, Question, of_pooled_scores
-from mi_prob.estimators.training import Result, Training, as_seed
-from mi_prob.estimators.tuning import inner_weights
+from mi_prob.estimators.explain.request import Explanation, Question, of_pooled_scores
+from mi_prob.estimators.linear.tuning import inner_weights
+from mi_prob.estimators.training import FoldResult, Training, as_seed
 from mi_prob.models import geometric
 
 _NO_BETTER_THAN_CHANCE = "The first learner was no better than chance, so every bag gets even odds. Try a stronger one."
@@ -79,7 +79,7 @@ class MIAdaBoost(PlainClassifier):
     _state: _Ensemble = field(init=False)
     _two_classes_only = True
 
-    def _fit_one(self, training: Training, fold: Fold) -> Result:
+    def _fit_one(self, training: Training, fold: Fold) -> FoldResult:
         seed, errors = as_seed(self.random_state), None
         if isinstance(self.n_estimators, str) and self.n_estimators == "auto":
             errors, losses = self._cross_validate(training, fold, seed)
@@ -87,7 +87,7 @@ class MIAdaBoost(PlainClassifier):
         else:
             rounds = check_count(self.n_estimators, "n_estimators, unless 'auto',")
         ensemble = self._boost(training, fold, rounds, seed)._replace(cv_errors=errors)
-        return Result(ensemble, None if ensemble.learners else _NO_BETTER_THAN_CHANCE)
+        return FoldResult(ensemble, None if ensemble.learners else _NO_BETTER_THAN_CHANCE)
 
     def _boost(self, training: Training, fold: Fold, rounds: int, seed: int) -> _Ensemble:
         sample, rng = Sample.of(training, fold), np.random.default_rng(seed)

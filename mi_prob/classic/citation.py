@@ -9,7 +9,7 @@ from mi_prob._support.checks import check_count
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.classic.base import PlainClassifier, Sample, standardised
 from mi_prob.classic.distances import bag_distances, in_blocks, nearest_others
-from mi_prob.estimators.training import Result, Training
+from mi_prob.estimators.training import FoldResult, Training
 
 _MOST_INSTANCES = 250_000
 # Distances that differ by less are tied, whatever rounding made of them.
@@ -54,7 +54,7 @@ class CitationKNN(PlainClassifier):
 
     _state: _Neighbours = field(init=False)
 
-    def _fit_one(self, training: Training, fold: Fold) -> Result:
+    def _fit_one(self, training: Training, fold: Fold) -> FoldResult:
         n_references = check_count(self.n_references, "n_references")
         n_citers = check_count(self.n_citers, "n_citers", 0)
         rank = None if self.distance == "mean" else 1
@@ -72,7 +72,7 @@ class CitationKNN(PlainClassifier):
         scaling = Scaling(sample.scaling.mean, varies / np.where(varies, spread, 1))
         points = Dataset.plain(standardised(data.features, scaling), data.sizes)
         reach = nearest_others(points, min(n_citers, len(votes)), rank) if n_citers else np.full(len(votes), -np.inf)
-        return Result(_Neighbours(points, scaling, votes, reach, min(n_references, len(votes)), rank))
+        return FoldResult(_Neighbours(points, scaling, votes, reach, min(n_references, len(votes)), rank))
 
     def _predict(self, data: Dataset) -> np.ndarray:
         return data.map_blocks(self._log_vote_shares)

@@ -15,16 +15,19 @@ from mi_prob._support.progress import Report
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Fold, size_class
 from mi_prob.estimators.base import BagEstimator
-from mi_prob.estimators.explaining import by_pooling, explain_fit
-from mi_prob.estimators.explanation import Explanation, Question
-from mi_prob.estimators.fitted import Fitted, predict_folds, restore_fit
-from mi_prob.estimators.radial import RadialProblem, check_starts
-from mi_prob.estimators.training import Result, Training, as_seed, refuse_covariates
+from mi_prob.estimators.diverse_density.problem import RadialProblem, check_starts
+from mi_prob.estimators.explain.fitted import by_pooling, explain_fit
+from mi_prob.estimators.explain.request import Explanation, Question
+from mi_prob.estimators.fitted import FittedModel, predict_folds, restore_fit
+from mi_prob.estimators.training import FoldResult, Training, as_seed, refuse_covariates
 from mi_prob.inference import prediction
-from mi_prob.inference.engine import Curvature, Fit, LabelTarget, Solver, Varying
-from mi_prob.models.distributions import Ridge
-from mi_prob.models.labels import diverse_density, diverse_density_of_picks
-from mi_prob.models.pooling import MostLikely
+from mi_prob.inference.calls import PerProblem
+from mi_prob.inference.problem import Fit
+from mi_prob.inference.solver.lanes import Curvature, Solver
+from mi_prob.inference.target import LabelTarget
+from mi_prob.models.pooling.base import MostLikely
+from mi_prob.models.priors.distributions import Ridge
+from mi_prob.models.public import diverse_density, diverse_density_of_picks
 from mi_prob.outcomes import Classes, Outcome
 
 # Starts × instances whose probabilities are held at once.
@@ -65,7 +68,7 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
     pos_label: Any = None
     random_state: Any = 0
 
-    _state: Fitted = field(init=False)
+    _state: FittedModel = field(init=False)
     _two_classes_only = True
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
@@ -77,7 +80,7 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
         hyper |= {} if self.scaled else {"scale": np.array(scale)}
         return RadialProblem(diverse_density, hyper, Classes(), scale, check_starts(self.starts))
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_covariates(self, training.bags)
         check_count(self.max_iter, "max_iter")
         check_not_negative(self.tol, "tol")
@@ -87,7 +90,7 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
         for number, (fold, starts) in enumerate(zip(folds, target.problem.starts(target, folds), strict=True)):
             each = ({name: values[[k]] for name, values in starts.items()} for k in range(len(starts["center"])))
             runs += [(number, Fit(params, fold, np.inf)) for params in each]
-        best: dict[int, Result] = {}
+        best: dict[int, FoldResult] = {}
         n_passes = min(len(runs), math.ceil(len(runs) * len(training.data.features) / _CELLS_PER_PASS))
         for part in np.array_split(np.arange(len(runs)), n_passes):
             for k, found in zip(part, self._alternate(target, [runs[k][1] for k in part]), strict=True):
@@ -96,7 +99,7 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
             report(1 / n_passes)
         return [best[number] for number in range(len(folds))]
 
-    def _alternate(self, target: LabelTarget, fits: list[Fit]) -> list[Result]:
+    def _alternate(self, target: LabelTarget, fits: list[Fit]) -> list[FoldResult]:
         """All starts take their turns together. One that has ended takes no steps, so that the shapes stay the same."""
         best, going = list(fits), np.ones(len(fits), bool)
         paths: list[list[float]] = [[] for _ in fits]
@@ -111,16 +114,16 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
                     best[k] = fits[k]._replace(objective=objectives[k])
             if turn == self.max_iter or not going.any():
                 break
-            picked = replace(target.problem.with_hyper(picks=Varying.each(picks)), model=diverse_density_of_picks)
+            picked = replace(target.problem.with_hyper(picks=PerProblem.each(picks)), model=diverse_density_of_picks)
             solver = target.solver._replace(max_iter=target.solver.max_iter * going)
             turn_of = replace(target, problem=picked, solver=solver)
             fits = turn_of.maximise([fit.fold for fit in fits], starts=[fit.params for fit in fits])
         return [
-            Result(Fitted(target.problem, target.solver, fit), attributes={"objective_path_": np.array(path)})
+            FoldResult(FittedModel(target.problem, target.solver, fit), attributes={"objective_path_": np.array(path)})
             for fit, path in zip(best, paths, strict=True)
         ]
 
-    def _predict_folds(self, states: Sequence[Fitted], data: Dataset) -> np.ndarray:
+    def _predict_folds(self, states: Sequence[FittedModel], data: Dataset) -> np.ndarray:
         return predict_folds(states, data)
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
@@ -134,8 +137,8 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
     def _export_state(self) -> dict[str, Any]:
         return self._state.export()
 
-    def _restore_state(self, saved: dict[str, Any]) -> Fitted:
-        return Fitted(self._problem(), Solver(seed=saved["seed"]), restore_fit(saved))
+    def _restore_state(self, saved: dict[str, Any]) -> FittedModel:
+        return FittedModel(self._problem(), Solver(seed=saved["seed"]), restore_fit(saved))
 
     def _publish(self) -> None:
         problem, fit = self._state.problem, self._state.fit

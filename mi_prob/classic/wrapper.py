@@ -13,11 +13,12 @@ from mi_prob.batch import Dataset, Fold
 from mi_prob.classic.base import PlainClassifier, Sample
 from mi_prob.classic.learners import View, fit_weighted, for_codes, instance_probabilities, seeded
 from mi_prob.classic.portable import as_portable, export_learner, restore_learner
-from mi_prob.estimators.explanation import Explanation, Question, log_odds_of, of_pooled_scores
-from mi_prob.estimators.training import Result, Training, as_seed
-from mi_prob.inference.engine import Problem, predict_unscaled, usual
+from mi_prob.estimators.explain.request import Explanation, Question, log_odds_of, of_pooled_scores
+from mi_prob.estimators.training import FoldResult, Training, as_seed
+from mi_prob.inference.prediction import predict_unscaled, usual
+from mi_prob.inference.problem import Problem
 from mi_prob.models import Pooling, logistic
-from mi_prob.models.rules import AnyPooling, resolve_pooling
+from mi_prob.models.pooling.rules import AnyPooling, resolve_pooling
 from mi_prob.outcomes import Classes, Outcome
 
 # A support vector machine's time grows at least with the square of this.
@@ -78,14 +79,14 @@ class MIWrapper(PlainClassifier):
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
         return not self._rule().treats_classes_alike
 
-    def _fit_one(self, training: Training, fold: Fold) -> Result:
+    def _fit_one(self, training: Training, fold: Fold) -> FoldResult:
         pooling = self._rule()
         sample, rng = Sample.of(training, fold), np.random.default_rng(as_seed(self.random_state))
         view = View.for_learner(self.estimator, training, sample.scaling)
         instances = view(sample.data.features)
         base = _default(*instances.shape) if self.estimator is None else for_codes(self.estimator, training)
         learner = fit_weighted(seeded(base, rng, keep_given=True), instances, sample, sample.weights, rng)
-        return Result(_Fitted(learner, view, pooling))
+        return FoldResult(_Fitted(learner, view, pooling))
 
     def _instance_probabilities(self, data: Dataset) -> np.ndarray:
         learner, view, _ = self._state

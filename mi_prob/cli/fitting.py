@@ -12,7 +12,7 @@ from mi_prob._support.checks import check_probability
 from mi_prob._support.progress import watched
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
-from mi_prob.bags.places import name_rows
+from mi_prob.bags.coordinates import name_rows
 from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, family_of, make_models
 from mi_prob.cli.data import check_new_file, check_new_table, class_named, load_labelled, model_settings
 from mi_prob.cli.heatmaps import draw_heatmaps, plan_heatmaps

@@ -12,7 +12,7 @@ from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import id_text
 from mi_prob._support.progress import watched
 from mi_prob.bags import Bags
-from mi_prob.bags.places import need_coordinates
+from mi_prob.bags.coordinates import need_coordinates
 from mi_prob.io.paths import as_path, replacing
 
 

@@ -20,16 +20,17 @@ from mi_prob._support.checks import check_count, check_names, check_probability,
 from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, part_of, progress_bar, silent, watched
 from mi_prob.bags import Bags, as_bags
-from mi_prob.bags.places import name_rows
+from mi_prob.bags.coordinates import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
-from mi_prob.estimators import readings
-from mi_prob.estimators.explanation import Explanation, Question
+from mi_prob.estimators import approximation_check
+from mi_prob.estimators.explain.request import Explanation, Question
+from mi_prob.estimators.linear.tuning import WEIGHTS_PER_PASS
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import settings_of, with_settings_replaced
-from mi_prob.estimators.training import Result, Training, as_seed
-from mi_prob.estimators.tuning import WEIGHTS_PER_PASS
-from mi_prob.inference.engine import MAP, Method, resolve_inference
+from mi_prob.estimators.training import FoldResult, Training, as_seed
+from mi_prob.inference.density import Method
+from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.outcomes import Classes, Outcome
 from mi_prob.posterior import Diagnosis, Effects
 
@@ -65,7 +66,7 @@ class BagEstimator(BaseEstimator):
     def _kind_of_label(self) -> Outcome:
         return Classes(pos_label=self.pos_label, class_weight=self.class_weight)
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         raise NotImplementedError
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
@@ -143,14 +144,14 @@ class BagEstimator(BaseEstimator):
     def _method(self) -> Method:
         return resolve_inference(getattr(self, "inference", "map"))
 
-    def _fit_and_diagnose(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit_and_diagnose(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         is_point = self._method() is MAP
         results = self._fit(training, folds, report) if is_point else self._sample(training, folds, report)
         varies = [fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() for fold in folds]
         varies = np.logical_or(varies, bool(training.data.per_bag)).tolist()
         return [own if ok else own._replace(caution=_NOTHING_VARIES) for own, ok in zip(results, varies, strict=True)]
 
-    def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         method = self._method()
         # Inside a longer job, that job's bar shows the progress.
         with progress_bar(type(method).__name__, method.progress if report is silent else False) as own:
@@ -161,9 +162,9 @@ class BagEstimator(BaseEstimator):
         ]
 
     def _readings(self, state: Any, training: Training) -> dict[str, Any]:
-        return readings.predictions(state, training)
+        return approximation_check.predictions(state, training)
 
-    def _adopt(self, training: Training, result: Result) -> Self:
+    def _adopt(self, training: Training, result: FoldResult) -> Self:
         for stale in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, stale)
         self._state, self._posterior, self._fitted_with = result.state, result.posterior, settings_of(self)
@@ -223,7 +224,7 @@ class BagEstimator(BaseEstimator):
             example = alike[0].replace("\n", " In the first:\n", 1)
             warnings.warn(f"In {len(alike)} of {len(train_sets)} folds: {example}", ConvergenceWarning, stacklevel=2)
 
-    def _fitted_clone(self, training: Training, result: Result) -> Self:
+    def _fitted_clone(self, training: Training, result: FoldResult) -> Self:
         return clone(self)._adopt(training, result)
 
     def set_params(self, **params: Any) -> Self:

@@ -6,7 +6,7 @@ import numpy as np
 
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.batch.encoding import GROUP_CODES
-from mi_prob.inference.engine import Params
+from mi_prob.inference.sites import Params
 from mi_prob.models.groups import spread_and_unit
 
 

@@ -11,11 +11,15 @@ import numpy as np
 from mi_prob._support.progress import Report
 from mi_prob.bags.stored import blocks
 from mi_prob.batch import Dataset, Encoding, Fold
-from mi_prob.estimators.training import Result, Training
-from mi_prob.inference import prediction, readouts
-from mi_prob.inference.engine import OBSERVATION, Fit, Method, Params, Problem, Sampling, Solver, Status, has_converged
-from mi_prob.inference.labels import LabelTarget, sample_prior
+from mi_prob.estimators.training import FoldResult, Training
+from mi_prob.inference import prediction, trace_queries
+from mi_prob.inference.density import Method, Sampling
 from mi_prob.inference.prediction import Query, usual
+from mi_prob.inference.problem import Fit, Problem
+from mi_prob.inference.sites import OBSERVATION, Params
+from mi_prob.inference.solver.lanes import Solver
+from mi_prob.inference.solver.minimise import Status, has_converged
+from mi_prob.inference.target import LabelTarget, sample_prior
 from mi_prob.posterior import NamedDraws, interval
 
 _REPLICATES = 8000
@@ -23,7 +27,7 @@ _BAGS_PER_PASS = 255
 
 
 @dataclass(frozen=True)
-class Fitted:
+class FittedModel:
     problem: Any
     solver: Solver
     fit: Fit
@@ -54,11 +58,11 @@ class Fitted:
         return self.fit.fold.in_target_units(self._read(data, usual(self.problem)).bags)
 
     def replicates(self, data: Dataset, seed: int, per_instance: bool = False) -> np.ndarray:
-        found = self._read(data, Query(**{"instances" if per_instance else "bags": readouts.replicate}), seed)
+        found = self._read(data, Query(**{"instances" if per_instance else "bags": trace_queries.replicate}), seed)
         return self.fit.fold.in_target_units(found.instances if per_instance else found.bags)
 
     def label_interval(self, data: Dataset, prob: float) -> np.ndarray:
-        query, parts = Query(readouts.Replicates(-(-_REPLICATES // self.fit.n_draws))), []
+        query, parts = Query(trace_queries.Replicates(-(-_REPLICATES // self.fit.n_draws))), []
         for part, _ in blocks(np.ones_like(data.sizes), _BAGS_PER_PASS):
             values = self._read(data.select(np.arange(part.start, part.stop)), query, self.solver.seed).bags
             parts.append(interval(np.concatenate(values, axis=1).T, prob))
@@ -69,7 +73,7 @@ class Fitted:
 
     def mean_of_site(self, data: Dataset, name: str, convert: Any) -> np.ndarray:
         def total(block: Dataset) -> Any:
-            passes = self._passes(block, Query(instances=readouts.Recorded(name)))
+            passes = self._passes(block, Query(instances=trace_queries.Recorded(name)))
             return sum(convert(part.instances).sum(axis=0) for part in passes)
 
         return data.map_blocks(total) / self.fit.n_draws
@@ -77,27 +81,27 @@ class Fitted:
     def bag_scores(self, data: Dataset) -> np.ndarray:
         """(draws, bags): the pooled scores, of a problem that `records_bag_scores`."""
         recording = replace(self, problem=self.problem.with_hyper(bag_scores=True))
-        return recording._read(data, Query(readouts.Recorded("bag_score"))).bags
+        return recording._read(data, Query(trace_queries.Recorded("bag_score"))).bags
 
     def recorded(self, data: Dataset, name: str) -> np.ndarray:
         """(draws, instances, ...)"""
-        return self._read(data, Query(instances=readouts.Recorded(name))).instances
+        return self._read(data, Query(instances=trace_queries.Recorded(name))).instances
 
     def instance_draws(self, data: Dataset) -> np.ndarray:
         return self._as_scores(self.recorded(data, self.problem.outcome.instance_site))
 
     def instance_intervals(self, data: Dataset, prob: float) -> np.ndarray:
-        problem, site = self.problem.for_prediction(), readouts.Recorded(self.problem.outcome.instance_site)
+        problem, site = self.problem.for_prediction(), trace_queries.Recorded(self.problem.outcome.instance_site)
         return prediction.summarise_instances(
             problem, self.fit, data, site, lambda values: interval(self._as_scores(values), prob)
         )
 
     def log_likelihood(self, data: Dataset, y: np.ndarray) -> np.ndarray:
         """In the labels' own units. Importance sampling needs the very likelihood that was sampled."""
-        found = prediction.predict(self.problem, self.fit, data, Query(readouts.log_density), y)
+        found = prediction.predict(self.problem, self.fit, data, Query(trace_queries.log_density), y)
         return found.bags - np.log(self.fit.fold.target_unit)
 
-    def from_prior(self, training: Training, count: int, seed: int) -> Fitted:
+    def from_prior(self, training: Training, count: int, seed: int) -> FittedModel:
         return replace(self, fit=sample_prior(self.problem, training.data, training.y, self.fit.fold, count, seed))
 
     def _as_scores(self, recorded: np.ndarray) -> np.ndarray:
@@ -125,12 +129,12 @@ def restore_fit(saved: dict[str, Any]) -> Fit:
 
 def infer(
     method: Method, problem: Problem, solver: Solver, training: Training, folds: Sequence[Fold], report: Report
-) -> list[Result]:
+) -> list[FoldResult]:
     fits = method._infer(LabelTarget(problem, solver, problem.prepare(training.data), training.y), folds, report)
-    return [Result(Fitted(problem, solver, fit), solver_warning(fit.status)) for fit in fits]
+    return [FoldResult(FittedModel(problem, solver, fit), solver_warning(fit.status)) for fit in fits]
 
 
-def predict_folds(states: Sequence[Fitted], data: Dataset) -> np.ndarray:
+def predict_folds(states: Sequence[FittedModel], data: Dataset) -> np.ndarray:
     """(folds, bags, ...): `Fitted.mean` of each, in one batch if they are point estimates."""
     problem, fits = states[0].problem.for_prediction(), [state.fit for state in states]
     if fits[0].sampling:

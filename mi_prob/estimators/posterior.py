@@ -15,10 +15,10 @@ from mi_prob.bags.stored import are_same
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.estimators.training import Training
 from mi_prob.inference import NUTS
-from mi_prob.inference.engine import Sampling
+from mi_prob.inference.density import Sampling
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Diagnosis, NamedDraws, arviz, coordinate, interval
-from mi_prob.posterior.agreement import Reading, agreement
+from mi_prob.posterior.approximation_check import Reading, agreement
 from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.diagnosis import of_approximation, of_chains
 
@@ -31,7 +31,7 @@ _COMBINE: Any = {"lp": np.sum, "energy": np.sum, "log_weight": np.sum, "divergin
 
 @dataclass(eq=False)
 class Posterior:
-    """`fitted` holds the draws. It is a `Fitted` for a model of labels, and a `FamilyFit` for one of features."""
+    """`fitted` holds the draws. It is a `FittedModel` for a model of labels, and a `FamilyFit` for one of features."""
 
     fitted: Any
     training: Training

@@ -14,11 +14,12 @@ from mi_prob._support.per_bag import check_instance_classes, check_weights
 from mi_prob.bags import as_bags
 from mi_prob.batch import Dataset, Encoding, Fold, Schema
 from mi_prob.estimators.covariates import covariates_in_user_units
-from mi_prob.estimators.explaining import Draws, instance_scores
-from mi_prob.estimators.labels import LabelModel
-from mi_prob.inference.engine import Params, Problem
-from mi_prob.models.distributions import Ridge, check_positive_support
+from mi_prob.estimators.explain.fitted import Draws, instance_scores
+from mi_prob.estimators.numpyro_estimator import LabelModel
+from mi_prob.inference.problem import Problem
+from mi_prob.inference.sites import Params
 from mi_prob.models.linear import COVARIATE_RIDGE
+from mi_prob.models.priors.distributions import Ridge, check_positive_support
 from mi_prob.models.semi import MOST_VARYING, semi_mi
 from mi_prob.outcomes import InstanceClasses, Outcome
 from mi_prob.posterior import Axis, Effects, NamedDraws

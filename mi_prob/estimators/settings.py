@@ -4,7 +4,7 @@ from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 from mi_prob._support.checks import preview
-from mi_prob.inference.engine import resolve_inference
+from mi_prob.inference.methods import resolve_inference
 
 
 def settings_of(estimator: Any) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from mi_prob._support.checks import check_count, check_not_negative, preview
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.covariates import group_information, reference_levels
-from mi_prob.inference.engine import Solver
+from mi_prob.inference.solver.lanes import Solver
 from mi_prob.outcomes import Outcome
 
 
@@ -53,7 +53,7 @@ class Training:
         return fold._replace(learned=learned)
 
 
-class Result(NamedTuple):
+class FoldResult(NamedTuple):
     """What fitting one fold gave."""
 
     state: Any

@@ -1,7 +1,8 @@
 """Run one estimator over the folds: as one batch if it offers that, and otherwise through joblib.
 
-An estimator offers a batch with `_fit_folds(bags, y, train_sets, groups, report)`. That yields, per fold, a `Tested`
-of all bags, or None to have the model tested, and a function that returns the fitted model. It returns None to decline.
+An estimator offers a batch with `_fit_folds(bags, y, train_sets, groups, report)`. That yields, per fold, the
+predictions of all bags, or None to have the model tested, and a function that returns the fitted model. It returns None
+to decline.
 """
 
 from collections.abc import Callable, Iterator
@@ -19,9 +20,9 @@ from mi_prob._support.progress import Report, silent
 from mi_prob._support.routing import fit_with
 from mi_prob._support.splits import Split
 from mi_prob.evaluation.experiment import Experiment
-from mi_prob.outcomes import Outcome, Tested
+from mi_prob.outcomes import FoldPredictions, Outcome
 
-Scored = tuple[Tested, dict[str, float]]
+Scored = tuple[FoldPredictions, dict[str, float]]
 
 
 def run_folds(estimator: Any, experiment: Experiment, n_jobs: int | None, report: Report) -> Iterator[Scored]:
@@ -61,9 +62,11 @@ def _as_batch(experiment: Experiment, estimator: Any, splits: list[Split], repor
     )
 
 
-def _scored(of_all: Tested | None, model: Callable[[], Any], experiment: Experiment, test: np.ndarray) -> Scored:
+def _scored(
+    of_all: FoldPredictions | None, model: Callable[[], Any], experiment: Experiment, test: np.ndarray
+) -> Scored:
     if of_all is not None:
-        return Tested(*(part[test] for part in of_all)), _own_scores(model, experiment, test)
+        return FoldPredictions(*(part[test] for part in of_all)), _own_scores(model, experiment, test)
     with resampling():
         return experiment.outcome.test(model(), experiment.bags[test]), _own_scores(model, experiment, test)
 
@@ -82,7 +85,9 @@ def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarr
     return {name: scorer(model(), experiment.bags[test], experiment.y[test]) for name, scorer in scorers.items()}
 
 
-def named_scores(outcome: Outcome, experiment: Experiment, tested: Tested, test: np.ndarray) -> dict[str, float]:
+def named_scores(
+    outcome: Outcome, experiment: Experiment, tested: FoldPredictions, test: np.ndarray
+) -> dict[str, float]:
     """From the scorers given by name, which need only predictions. NaN for a single bag."""
     names = {name: scorer for name, scorer in experiment.scorers.items() if isinstance(scorer, str)}
     if not names or len(test) == 1:

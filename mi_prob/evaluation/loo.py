@@ -11,8 +11,8 @@ from scipy.special import logsumexp, softmax
 
 from mi_prob._support.progress import progress_bar
 from mi_prob.bags.stored import are_same
+from mi_prob.estimators.held_out import held_out
 from mi_prob.estimators.posterior import Posterior, need_posterior
-from mi_prob.estimators.refits import held_out
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 
 _FOLDS_IF_TUNED = 10

@@ -12,7 +12,7 @@ from mi_prob._support.progress import progress_bar
 from mi_prob._support.splits import Split, number_repeats
 from mi_prob.evaluation.experiment import FOLD_COLUMNS, Experiment, plan
 from mi_prob.evaluation.folds import named_scores, run_folds
-from mi_prob.outcomes import Tested
+from mi_prob.outcomes import FoldPredictions
 
 
 def cross_validate(
@@ -64,10 +64,10 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
     outcome, splits = experiment.outcome.as_seen_by(model), experiment.splits
     repeat_of = number_repeats(splits)
 
-    def standard(tested: Tested, test: np.ndarray) -> dict[str, float]:
+    def standard(tested: FoldPredictions, test: np.ndarray) -> dict[str, float]:
         return outcome.metrics(tested, experiment.truth_of(test))
 
-    def measure(tested: Tested, test: np.ndarray) -> dict[str, float]:
+    def measure(tested: FoldPredictions, test: np.ndarray) -> dict[str, float]:
         return standard(tested, test) | named_scores(outcome, experiment, tested, test)
 
     kept = np.full((repeat_of[-1] + 1, len(experiment.truth), *tested[0].kept.shape[1:]), np.nan)
@@ -103,6 +103,6 @@ def _of_pooled_folds(
     rows = []
     for repeat in range(repeat_of[-1] + 1):
         folds = np.flatnonzero(repeat_of == repeat)
-        pooled = Tested(*map(np.concatenate, zip(*(tested[k] for k in folds), strict=True)))
+        pooled = FoldPredictions(*map(np.concatenate, zip(*(tested[k] for k in folds), strict=True)))
         rows.append(measure(pooled, np.concatenate([splits[k][1] for k in folds])))
     return pd.DataFrame(rows)

@@ -12,7 +12,7 @@ from mi_prob.generative.classifier import GenerativeClassifier
 from mi_prob.generative.families import Family
 from mi_prob.generative.numerical import Numerical
 from mi_prob.generative.shrinking import ShrinkingFamily
-from mi_prob.inference.engine import MAP, resolve_inference
+from mi_prob.inference.methods import MAP, resolve_inference
 
 _CLOSED_FORMS = {
     "normal": conjugate.NormalNormal,

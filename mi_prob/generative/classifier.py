@@ -20,7 +20,7 @@ from mi_prob._support.progress import Report
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.base import BagEstimator
-from mi_prob.estimators.training import Result, Training, as_seed, refuse_covariates, solver_of
+from mi_prob.estimators.training import FoldResult, Training, as_seed, refuse_covariates, solver_of
 from mi_prob.generative.families import Family, FamilyFit
 from mi_prob.inference.sites import FEATURES
 from mi_prob.posterior import NamedDraws, spread_columns
@@ -88,7 +88,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     def _family(self) -> Family:
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_nominal_and_covariates(self, training.bags)
         if self.cut_point != "empirical" and not (isinstance(self.cut_point, Real) and math.isfinite(self.cut_point)):
             raise ValueError(f"cut_point must be 'empirical' or a number; got {self.cut_point!r}.")
@@ -101,7 +101,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         fits = family.fit(self._method(), solver, training.data, training.y, prepared, report)
         return [self._result(training, fitted) for fitted in fits]
 
-    def _result(self, training: Training, fitted: FamilyFit) -> Result:
+    def _result(self, training: Training, fitted: FamilyFit) -> FoldResult:
         used = fitted.fold.weights > 0
         weights, y = fitted.fold.weights[used], training.y[used]
         log_shares = np.log(np.bincount(y, weights) / weights.sum())
@@ -114,7 +114,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         gain = log_softmax(terms + log_shares[:, None, None], axis=0)[own] - log_shares[y, None]
         state = _BayesRule.of(fitted, training.outcome, log_shares, cut_point, weights @ gain / weights.sum())
         attributes = {"objective_": float(-weights @ terms[own].sum(axis=1))}
-        return Result(state, fitted.warning, attributes, caution=fitted.family.caution(fitted, training))
+        return FoldResult(state, fitted.warning, attributes, caution=fitted.family.caution(fitted, training))
 
     def _prior(self, training: Training, count: int, seed: int) -> _BayesRule:
         refuse_nominal_and_covariates(self, training.bags)

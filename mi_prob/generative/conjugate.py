@@ -9,8 +9,8 @@ from mi_prob.batch import Dataset, Moments, Scaling
 from mi_prob.estimators.training import Training
 from mi_prob.generative.families import Arrays, ClassMoments, FamilyFit, caution_of_single_instances
 from mi_prob.generative.shrinking import ShrinkingFamily
-from mi_prob.inference.separable import SeparableFold
-from mi_prob.models.conjugate import (
+from mi_prob.inference.per_feature.target import SeparableFold
+from mi_prob.models.features.conjugate import (
     SHAPE,
     WITHIN_VARIANCE,
     beta_binomial,

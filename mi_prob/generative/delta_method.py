@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 from numpyro.distributions import Distribution, biject_to
 
 from mi_prob.inference.compiling import compiled
-from mi_prob.models.quadrature import Hierarchy
+from mi_prob.models.features.quadrature import Hierarchy
 
 Delta = dict[str, Any]
 

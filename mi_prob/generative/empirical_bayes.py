@@ -31,7 +31,7 @@ from mi_prob.generative.measurements import Measurements
 from mi_prob.generative.population import Population, without_spread
 from mi_prob.generative.shrinking import ShrinkingFamily
 from mi_prob.inference.methods import MAP, resolve_inference
-from mi_prob.inference.separable import SeparableFold
+from mi_prob.inference.per_feature.target import SeparableFold
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Diagnosis
 

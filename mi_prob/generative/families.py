@@ -13,12 +13,12 @@ from mi_prob._support.checks import preview
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Moments, Scaling
 from mi_prob.estimators.training import Training
-from mi_prob.inference import separable
 from mi_prob.inference.density import Density, Method, Sampling
-from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold
+from mi_prob.inference.per_feature import target as per_feature
+from mi_prob.inference.per_feature.target import Problems, SeparableFit, SeparableFold
 from mi_prob.inference.sites import FEATURES
 from mi_prob.inference.solver.lanes import Solver
-from mi_prob.models.distributions import check_distribution, check_positive_support
+from mi_prob.models.priors.distributions import check_distribution, check_positive_support
 from mi_prob.posterior import Axis, NamedDraws
 
 Arrays = dict[str, np.ndarray]
@@ -81,7 +81,9 @@ class Family:
 
     def problems(self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], flat: bool) -> Problems:
         folds = [fold._replace(start=self._start_under_priors(dict(fold.start))) for fold in folds]
-        return separable.of_statistics(type(self).model, data.moments, y, folds, {"priors": self.priors, "flat": flat})
+        return per_feature.of_statistics(
+            type(self).model, data.moments, y, folds, {"priors": self.priors, "flat": flat}
+        )
 
     def _start_under_priors(self, start: Arrays) -> Arrays:
         """With a prior of the user's, the site is the parameter itself and not its logarithm, and may have bounds."""
@@ -122,7 +124,7 @@ class Family:
         """The model's named sites as (rows, bags, features) arrays, where the rows of `params` run over the classes."""
         rows = len(next(iter(params.values())))
         hyper = {name: np.resize(values, (rows, values.shape[1])) for name, values in fold.hyper.items()}
-        return separable.record(type(self).model, data.moments, fold.scaling, params, hyper, names)
+        return per_feature.record(type(self).model, data.moments, fold.scaling, params, hyper, names)
 
     def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
         """What the model's log-likelihood lacks, per bag and feature, to be that of the data in its own units."""

@@ -20,14 +20,22 @@ from mi_prob.batch import Dataset, Moments, Scaling
 from mi_prob.generative import delta_method
 from mi_prob.generative.families import Arrays, FamilyFit
 from mi_prob.generative.shrinking import ShrinkingFamily
-from mi_prob.inference.calls import Call, Varying, take
+from mi_prob.inference.calls import Call, PerProblem, take
 from mi_prob.inference.compiling import compiled, float64, meaning
-from mi_prob.inference.separable import Problems, SeparableFit, SeparableFold, as_fits
-from mi_prob.inference.solver.lanes import Curvature, Estimates, Solver, Task, maximise
+from mi_prob.inference.per_feature.target import Problems, SeparableFit, SeparableFold, as_fits
+from mi_prob.inference.solver.lanes import Curvature, Optima, Solver, Task, maximise
 from mi_prob.inference.solver.minimise import Status, Stopping
 from mi_prob.inference.tracing import find_space
-from mi_prob.models import quadrature
-from mi_prob.models.quadrature import NODES, Expectations, Hierarchy, Observations, log_prob_of, marginal, place_nodes
+from mi_prob.models.features import quadrature
+from mi_prob.models.features.quadrature import (
+    NODES,
+    Expectations,
+    Hierarchy,
+    Observations,
+    log_prob_of,
+    marginal,
+    place_nodes,
+)
 
 _CURVATURE = Curvature(memory=10)
 # By the dimension of θ: over how many draws of δ the bags' posteriors are mixed.
@@ -106,7 +114,7 @@ class Numerical(ShrinkingFamily):
         weights = np.array(
             [folds[f].weights * (y == c) * folds[f].scaling.inverse_scale[j] for f, c, j in np.ndindex(shape)]
         )
-        batch = _observations(data, Varying(data.features.T.astype(float), feature_of), Varying.each(weights))
+        batch = _observations(data, PerProblem(data.features.T.astype(float), feature_of), PerProblem.each(weights))
         with float64():
             priors = ({} if flat else {name: self._default_prior(name) for name in self.parameters}) | dict(self.priors)
             call = Call.of(marginal, batch, None, {"hierarchy": self._as_it_is_now(), "priors": priors})
@@ -128,7 +136,7 @@ class Numerical(ShrinkingFamily):
         fits = zip(as_fits(found, problems.shape), paths.sum(axis=1), strict=True)
         return [fit._replace(path=path) for fit, path in fits]
 
-    def _em(self, batch: Observations, max_iter: int, limit: float) -> tuple[Estimates, list[float]]:
+    def _em(self, batch: Observations, max_iter: int, limit: float) -> tuple[Optima, list[float]]:
         """It has converged when an M step finds nothing to do: the gradient there is the likelihood's own."""
         delta, path, status, hierarchy = self.init, [], Status.ITERATION_LIMIT, self._as_it_is_now()
         while True:
@@ -138,14 +146,14 @@ class Numerical(ShrinkingFamily):
                 break
             hyper = {"hierarchy": hierarchy, "priors": self.priors}
             call = Call.of(quadrature.expected_log_prior, Expectations(theta, shares, batch.weights), None, hyper)
-            stopping = Stopping(100, Varying.each(np.array([limit])), 1e-15)
+            stopping = Stopping(100, PerProblem.each(np.array([limit])), 1e-15)
             step = maximise(Task(call, delta, stopping), find_space(call), 1, 1, _CURVATURE)
             if not step.n_iter[0]:
                 status = Status(int(step.status[0]))
                 break
             delta = step.pick(0).params
         params = {name: values[None] for name, values in delta.items()}
-        return Estimates(params, np.array([-path[-1]]), np.array([status]), np.array([len(path) - 1])), path
+        return Optima(params, np.array([-path[-1]]), np.array([status]), np.array([len(path) - 1])), path
 
     def _on_feature(self, fold: SeparableFold, params: Arrays, data: Dataset, feature: int, each: Any) -> Any:
         """`each(batch, deltas)` for one feature, where the deltas are the rows of `params`."""

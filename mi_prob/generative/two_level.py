@@ -12,8 +12,8 @@ from mi_prob.batch import Dataset, Moments, Scaling
 from mi_prob.estimators.training import Training
 from mi_prob.generative.classifier import GenerativeClassifier
 from mi_prob.generative.families import Arrays, ClassMoments, Family, FamilyFit, caution_of_single_instances
-from mi_prob.inference.separable import SeparableFold
-from mi_prob.models.two_level import LARGEST_VARIANCE_RATIO, VARIANCE_FLOOR, two_level, two_level_simple
+from mi_prob.inference.per_feature.target import SeparableFold
+from mi_prob.models.features.two_level import LARGEST_VARIANCE_RATIO, VARIANCE_FLOOR, two_level, two_level_simple
 
 
 class TwoLevel(Family):

@@ -17,14 +17,14 @@ from mi_prob.inference.compiling import meaning
 
 
 @dataclass(frozen=True, eq=False)
-class Varying:
+class PerProblem:
     """An argument that differs between problems: problem i gets `values[index[i]]`. Any other argument is shared."""
 
     values: np.ndarray
     index: np.ndarray
 
     @classmethod
-    def each(cls, values: np.ndarray) -> Varying:
+    def each(cls, values: np.ndarray) -> PerProblem:
         return cls(values, np.arange(len(values)))
 
 
@@ -60,7 +60,7 @@ class Call:
     @classmethod
     def of(cls, model: Callable[..., Any], batch: Any, y: Any, hyper: dict[str, Any]) -> Call:
         parts, structure = jax.tree.flatten((model, hyper), is_leaf=lambda part: isinstance(part, Distribution))
-        is_traced = [isinstance(part, np.ndarray | jax.Array | Distribution | Varying) for part in parts]
+        is_traced = [isinstance(part, np.ndarray | jax.Array | Distribution | PerProblem) for part in parts]
         traced = [_as_floats(part) for part, flag in zip(parts, is_traced, strict=True) if flag]
         constants = tuple(None if flag else _Constant.of(part) for part, flag in zip(parts, is_traced, strict=True))
         call = cls(batch, y, traced, constants, structure)
@@ -125,18 +125,18 @@ def _as_floats(part: Any) -> Any:
     """Normal(0, 1), Normal(0.0, 1.0) and one made in float32 should all run the same float64 program."""
     if not isinstance(part, Distribution):
         return part
-    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, Varying | bool) else np.asarray(leaf, float), part)
+    return jax.tree.map(lambda leaf: leaf if isinstance(leaf, PerProblem | bool) else np.asarray(leaf, float), part)
 
 
 def varying_leaves(tree: Any) -> tuple[bool, ...]:
-    return tuple(isinstance(leaf, Varying) for leaf in jax.tree.leaves(tree))
+    return tuple(isinstance(leaf, PerProblem) for leaf in jax.tree.leaves(tree))
 
 
 def take(tree: Any, problems: Any) -> Any:
     """The arguments of the given problems: for an array of them, the varying leaves get a leading axis."""
 
     def taken(leaf: Any) -> Any:
-        return np.asarray(leaf.values)[leaf.index[problems]] if isinstance(leaf, Varying) else leaf
+        return np.asarray(leaf.values)[leaf.index[problems]] if isinstance(leaf, PerProblem) else leaf
 
     return jax.tree.map(taken, tree)
 
@@ -144,7 +144,7 @@ def take(tree: Any, problems: Any) -> Any:
 def narrow(tree: Any, problems: np.ndarray) -> Any:
     """A new set of problems, each one of the old ones."""
     return jax.tree.map(
-        lambda leaf: Varying(leaf.values, leaf.index[problems]) if isinstance(leaf, Varying) else leaf, tree
+        lambda leaf: PerProblem(leaf.values, leaf.index[problems]) if isinstance(leaf, PerProblem) else leaf, tree
     )
 
 

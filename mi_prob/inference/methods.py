@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from mi_prob._support.progress import Report
+from mi_prob.inference.approximate.laplace import Laplace
+from mi_prob.inference.approximate.svi import SVI
 from mi_prob.inference.density import Method, Target
-from mi_prob.inference.laplace import Laplace
-from mi_prob.inference.mcmc import MCMC
-from mi_prob.inference.nuts import NUTS
-from mi_prob.inference.svi import SVI
+from mi_prob.inference.mcmc.nuts import NUTS
+from mi_prob.inference.mcmc.sampler import MCMC
 
 
 class _Map(Method):

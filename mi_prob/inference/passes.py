@@ -16,7 +16,7 @@ from mi_prob._support.parallel import in_shares
 from mi_prob.batch import Dataset, Fold, Layout, Scaling
 from mi_prob.batch.batch import TOTAL_WEIGHT, Window
 from mi_prob.batch.blocks import Block, Values
-from mi_prob.inference.calls import Call, Varying
+from mi_prob.inference.calls import Call, PerProblem
 from mi_prob.inference.compiling import on_device
 from mi_prob.inference.problem import Problem
 
@@ -74,10 +74,10 @@ class Passes:
     def _calls(self) -> list[Call]:
         blocks, folds = self.data.blocks, self.folds
         scaling: tuple[Any, Any] = (
-            Varying.each(folds.features.mean - blocks.origin),
-            Varying.each(folds.features.inverse_scale),
+            PerProblem.each(folds.features.mean - blocks.origin),
+            PerProblem.each(folds.features.inverse_scale),
         )
-        learned = jax.tree.map(Varying.each, {**folds.learned, TOTAL_WEIGHT: folds.weights.sum(axis=1)})
+        learned = jax.tree.map(PerProblem.each, {**folds.learned, TOTAL_WEIGHT: folds.weights.sum(axis=1)})
         origins = (np.zeros(0), self.data.covariate_moments.origin())
 
         def arguments(block: Block) -> dict[str, Any]:
@@ -101,8 +101,8 @@ def _on_device_once(calls: list[Call]) -> list[Call]:
     moved: dict[int, Any] = {}
 
     def move(leaf: Any) -> Any:
-        if id(leaf) not in moved and isinstance(leaf, Varying):
-            moved[id(leaf)] = Varying.each(on_device(leaf.values[leaf.index]))
+        if id(leaf) not in moved and isinstance(leaf, PerProblem):
+            moved[id(leaf)] = PerProblem.each(on_device(leaf.values[leaf.index]))
         elif id(leaf) not in moved:
             is_stand_in = isinstance(leaf, np.ndarray) and not any(leaf.strides)
             moved[id(leaf)] = leaf if is_stand_in else on_device(leaf)

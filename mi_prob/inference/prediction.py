@@ -15,8 +15,8 @@ from mi_prob.inference.compiling import compiled
 from mi_prob.inference.density import stack
 from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import Fit, Problem, lanes_for, padding_for
-from mi_prob.inference.readouts import Expected, Readout, Recorded
 from mi_prob.inference.sites import Params, run
+from mi_prob.inference.trace_queries import Expected, Readout, Recorded
 
 _CELLS_PER_PASS = 2**21
 # Draws × instances that are held at once for quantiles.

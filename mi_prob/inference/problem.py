@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from mi_prob.batch import Batch, Dataset, Encoding, Fold, Layout
-from mi_prob.inference.calls import Call, Varying
+from mi_prob.inference.calls import Call, PerProblem
 from mi_prob.inference.compiling import on_device
 from mi_prob.inference.density import Sampling
 from mi_prob.inference.sites import Params
@@ -27,7 +27,7 @@ class Problem:
 
     model: Callable[..., Any]
     hyper: dict[str, Any]
-    """The model's keyword arguments. A `Varying` leaf has one value per fold."""
+    """The model's keyword arguments. A `PerProblem` leaf has one value per fold."""
     outcome: Outcome
 
     @property
@@ -69,10 +69,10 @@ class Problem:
         are_many = fold.weights.ndim > 1
         labels: Any = None
         if y is not None and are_many and fold.target is not None:
-            labels = Varying.each(np.stack([self.outcome.observations(layout, own) for own in fold.standardised(y)]))
+            labels = PerProblem.each(np.stack([self.outcome.observations(layout, own) for own in fold.standardised(y)]))
         elif y is not None:
             labels = self.outcome.observations(layout, fold.standardised(y))
-        return layout.batch(fold, Varying.each if are_many else np.asarray), labels
+        return layout.batch(fold, PerProblem.each if are_many else np.asarray), labels
 
     def starts(self, target: Any, folds: Sequence[Fold]) -> list[Params]:
         """Per fold, values of some sites with a leading axis of starts, from the bags of positive weight only."""

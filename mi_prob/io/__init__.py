@@ -1,6 +1,6 @@
 """Bags from files and DataFrames, and back."""
 
-from mi_prob.io.annotated import from_anndata
+from mi_prob.io.anndata import from_anndata
 from mi_prob.io.files import read_bags, write_bags
 from mi_prob.io.frames import from_frame
 from mi_prob.io.images import from_images

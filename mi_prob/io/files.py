@@ -17,9 +17,9 @@ from mi_prob._support.checks import check_count
 from mi_prob._support.per_bag import check_one_per_bag, has_several_per_bag, looks_measured, stated_order, with_order
 from mi_prob._support.times import as_time_table, check_times
 from mi_prob.bags import Bags, as_bags
-from mi_prob.io.annotated import read_h5ad, write_h5ad
-from mi_prob.io.arff import read_arff
-from mi_prob.io.arff_writer import format_arff
+from mi_prob.io.anndata import read_h5ad, write_h5ad
+from mi_prob.io.arff.reader import read_arff
+from mi_prob.io.arff.writer import format_arff
 from mi_prob.io.folders import read_folder
 from mi_prob.io.frames import ALL_OTHERS, Column, Columns
 from mi_prob.io.joining import read_joined

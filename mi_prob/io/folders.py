@@ -15,7 +15,7 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.bags.places import are_coordinates
+from mi_prob.bags.coordinates import are_coordinates
 from mi_prob.bags.stored import SUFFIXES, StoredRows, matrix_shape, opened
 
 _MOST_BYTES_BY_DEFAULT = 2 * 2**30

@@ -19,8 +19,8 @@ from mi_prob._support.times import time_table
 from mi_prob.bags import Bags
 from mi_prob.bags.columns import caution_of_spellings_in, columns_to_matrix, locate
 from mi_prob.bags.container import GROUP_COLUMN
-from mi_prob.bags.places import COORDINATE_COLUMNS
-from mi_prob.bags.stacking import refuse_anndata
+from mi_prob.bags.coordinates import COORDINATE_COLUMNS
+from mi_prob.bags.from_lists import refuse_anndata
 
 Column = str | int
 Columns = Column | Sequence[Column] | None

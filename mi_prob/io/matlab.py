@@ -9,7 +9,7 @@ import pandas as pd
 
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.bags.stacking import refuse_large_sparse
+from mi_prob.bags.from_lists import refuse_large_sparse
 from mi_prob.io.frames import USUAL_NAMES, from_frame
 
 # The last name of each is that of a PRTools data set, the form of the MIL toolbox.

@@ -9,7 +9,7 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.bags.container import GROUP_COLUMN
-from mi_prob.io.cells import MISSING, escape_formula
+from mi_prob.io.parsing import MISSING, escape_formula
 from mi_prob.io.tables import require
 
 

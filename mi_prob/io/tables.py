@@ -14,8 +14,8 @@ import numpy as np
 import pandas as pd
 
 from mi_prob.bags import Bags
-from mi_prob.io.cells import MISSING, clean_text, interpret
 from mi_prob.io.frames import USUAL_NAMES, MissingColumnError, Roles, assign_roles, from_frame, group_rows
+from mi_prob.io.parsing import MISSING, clean_text, interpret
 
 Labelled = tuple[Bags, np.ndarray | None]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from mi_prob._support.checks import preview
-from mi_prob.io.cells import clean_text, interpret
+from mi_prob.io.parsing import clean_text, interpret
 from mi_prob.io.tables import Labelled, column_names, group_named, require, roles_of_header
 
 _WIDEST_GAP = 100

@@ -2,15 +2,15 @@
 
 from mi_prob._support.logspace import log_complement, log_probabilities
 from mi_prob.batch import BagStatistics, Batch
-from mi_prob.models.attention import Attention
-from mi_prob.models.conjugate import beta_binomial, gamma_poisson, normal_normal
-from mi_prob.models.labels import diverse_density, logistic, observe_labels, regression, softmax
-from mi_prob.models.pooling import Learned, MostLikely, Pooling
-from mi_prob.models.probability_pooling import AtLeast
-from mi_prob.models.rules import arithmetic, geometric, noisy_or
+from mi_prob.models.features.conjugate import beta_binomial, gamma_poisson, normal_normal
+from mi_prob.models.features.two_level import two_level, two_level_hierarchy, two_level_simple
+from mi_prob.models.pooling.attention import Attention
+from mi_prob.models.pooling.base import Learned, MostLikely, Pooling
+from mi_prob.models.pooling.probabilities import AtLeast
+from mi_prob.models.pooling.rules import arithmetic, geometric, noisy_or
+from mi_prob.models.priors.shrinkage import HierarchicalNormal, Horseshoe
+from mi_prob.models.public import diverse_density, logistic, observe_labels, regression, softmax
 from mi_prob.models.semi import semi_mi
-from mi_prob.models.shrinkage import HierarchicalNormal, Horseshoe
-from mi_prob.models.two_level import two_level, two_level_hierarchy, two_level_simple
 
 # Models
 __all__ = ["diverse_density", "logistic", "regression", "semi_mi", "softmax"]

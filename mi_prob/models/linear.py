@@ -12,10 +12,10 @@ from numpyro import handlers
 from numpyro.distributions import Distribution
 
 from mi_prob.batch import Batch
-from mi_prob.models.distributions import Ridge, sample_array
 from mi_prob.models.groups import group_effect
-from mi_prob.models.pooling import Pooling
-from mi_prob.models.shrinkage import Shrinkage, sample_coefficients
+from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.priors.distributions import Ridge, sample_array
+from mi_prob.models.priors.shrinkage import Shrinkage, sample_coefficients
 from mi_prob.outcomes import Outcome
 
 INTERCEPT_PRIOR_SD = 5.0

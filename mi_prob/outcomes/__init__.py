@@ -7,7 +7,7 @@ from sklearn.base import is_regressor
 from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import is_per_instance, looks_measured
 from mi_prob._support.times import as_time_table
-from mi_prob.outcomes.base import Outcome, Tested
+from mi_prob.outcomes.base import FoldPredictions, Outcome
 from mi_prob.outcomes.classes import Classes, ClassesInOrder
 from mi_prob.outcomes.counts import Binomial, NegativeBinomial, Poisson
 from mi_prob.outcomes.instances import InstanceClasses

@@ -20,7 +20,7 @@ from mi_prob.batch import Batch, Fold, Layout
 from mi_prob.outcomes.results import CVFigures
 
 
-class Tested(NamedTuple):
+class FoldPredictions(NamedTuple):
     """One fold's predictions for its test cases. A case is what has a label: a bag, or an instance."""
 
     predicted: np.ndarray
@@ -262,18 +262,18 @@ class Outcome:
         """With the settings of one of the models under comparison."""
         return self
 
-    def tested(self, values: np.ndarray) -> Tested:
-        return Tested(values, values, values)
+    def tested(self, values: np.ndarray) -> FoldPredictions:
+        return FoldPredictions(values, values, values)
 
-    def test(self, model: Any, bags: Bags) -> Tested:
+    def test(self, model: Any, bags: Bags) -> FoldPredictions:
         """Through the public methods of any estimator."""
         return self.tested(np.asarray(model.predict(bags), float).reshape(len(bags)))
 
-    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
+    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> FoldPredictions:
         """What can be predicted without features. Of the test cases it reads only what is known before their labels."""
         return self.tested(np.full(len(test_truth), training_truth.mean()))
 
-    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         raise NotImplementedError
 
     def fold_losses(self, scores: pd.DataFrame) -> np.ndarray:
@@ -283,7 +283,7 @@ class Outcome:
     def check_scorer(self, scorer: Any) -> None:
         """Refuse one of scikit-learn's that does not apply."""
 
-    def replay(self, tested: Tested, truth: np.ndarray) -> tuple[Any, np.ndarray]:
+    def replay(self, tested: FoldPredictions, truth: np.ndarray) -> tuple[Any, np.ndarray]:
         """A stand-in for the fitted model, and the labels, for scikit-learn's named scorers."""
         return _Replay(tested), truth
 
@@ -327,7 +327,7 @@ class ScoredOnALink:
 
 
 class _Replay(RegressorMixin, BaseEstimator):
-    def __init__(self, tested: Tested) -> None:
+    def __init__(self, tested: FoldPredictions) -> None:
         self.tested = tested
 
     def predict(self, _: Any) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from mi_prob.bags import Bags
-from mi_prob.outcomes.base import Tested
+from mi_prob.outcomes.base import FoldPredictions
 
 
-def predictions_of(model: Any, bags: Bags, classes: np.ndarray, per_case: Any) -> Tested:
+def predictions_of(model: Any, bags: Bags, classes: np.ndarray, per_case: Any) -> FoldPredictions:
     """Indices into `classes`, probabilities or NaN, and a ranking: for the second of two classes, or for each."""
     predicted = per_case(model.predict(bags))
     if not np.isin(predicted, classes).all():
@@ -24,10 +24,10 @@ def predictions_of(model: Any, bags: Bags, classes: np.ndarray, per_case: Any) -
         ranking = per_case(model.decision_function(bags))
     else:
         ranking = probabilities[:, 1] if len(classes) == 2 else probabilities
-    return Tested(np.searchsorted(classes, predicted), probabilities, ranking)
+    return FoldPredictions(np.searchsorted(classes, predicted), probabilities, ranking)
 
 
-def metrics(tested: Tested, truth: np.ndarray) -> dict[str, float]:
+def metrics(tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
     if tested.ranking.ndim == 1:
         auc = _auc(tested.ranking, truth == 1)
     else:
@@ -49,7 +49,7 @@ def _auc(scores: np.ndarray, positive: np.ndarray) -> float:
 class Replay(ClassifierMixin, BaseEstimator):
     """A fold's predictions with the positive class as 1, which is what scikit-learn's named scorers assume."""
 
-    def __init__(self, tested: Tested, order: np.ndarray) -> None:
+    def __init__(self, tested: FoldPredictions, order: np.ndarray) -> None:
         self.tested, self.order, self.classes_ = tested, order, np.arange(len(order))
 
     def predict(self, _: Any) -> np.ndarray:

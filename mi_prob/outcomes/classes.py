@@ -25,7 +25,7 @@ from mi_prob._support.per_bag import check_classes, check_one_per_bag, stated_or
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold
 from mi_prob.outcomes import class_metrics
-from mi_prob.outcomes.base import Outcome, Tested
+from mi_prob.outcomes.base import FoldPredictions, Outcome
 from mi_prob.outcomes.results import CVResult, from_fields
 
 _SCORERS_OF_TWO = ("f1", "jaccard", "precision", "recall", "roc_auc")
@@ -221,22 +221,24 @@ class Classes(Outcome):
         chosen = [label for label in classes if label in given]
         return replace(self, pos_label=chosen[0] if chosen else (self.stated or classes)[-1])
 
-    def tested(self, values: np.ndarray) -> Tested:
+    def tested(self, values: np.ndarray) -> FoldPredictions:
         values = values[:, self.codes]
-        return Tested(values.argmax(axis=1), np.exp(values), values if self.shape else values[:, 1] - values[:, 0])
+        return FoldPredictions(
+            values.argmax(axis=1), np.exp(values), values if self.shape else values[:, 1] - values[:, 0]
+        )
 
-    def test(self, model: Any, bags: Bags) -> Tested:
+    def test(self, model: Any, bags: Bags) -> FoldPredictions:
         return class_metrics.predictions_of(model, bags, self.classes, np.asarray)
 
-    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
+    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> FoldPredictions:
         n_cases = len(test_truth)
         shares = np.bincount(training_truth, minlength=self.n_classes) / len(training_truth)
-        return Tested(np.full(n_cases, shares.argmax()), np.tile(shares, (n_cases, 1)), np.zeros(n_cases))
+        return FoldPredictions(np.full(n_cases, shares.argmax()), np.tile(shares, (n_cases, 1)), np.zeros(n_cases))
 
-    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         return class_metrics.metrics(tested, truth)
 
-    def replay(self, tested: Tested, truth: np.ndarray) -> tuple[Any, np.ndarray]:
+    def replay(self, tested: FoldPredictions, truth: np.ndarray) -> tuple[Any, np.ndarray]:
         order = np.arange(self.n_classes) if self.shape else self.order
         return class_metrics.Replay(tested, order), order[truth]
 

@@ -21,7 +21,7 @@ from mi_prob._support.per_bag import check_values
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold, Layout
 from mi_prob.batch.encoding import covariate
-from mi_prob.outcomes.base import Outcome, ScoredOnALink, Tested
+from mi_prob.outcomes.base import FoldPredictions, Outcome, ScoredOnALink
 
 BAG_SIZE = "size"
 _LARGEST_COUNT = 2**53
@@ -124,7 +124,7 @@ class Poisson(ScoredOnALink, Outcome):
     def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
         return self._explained(model.predict(bags), self.read(y, bags)[1], weights)
 
-    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
+    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> FoldPredictions:
         return self.tested(test_truth[:, 1] * np.divide(*training_truth.sum(axis=0)))
 
     def _deviances(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -136,7 +136,7 @@ class Poisson(ScoredOnALink, Outcome):
         own, plain = (np.average(self._deviances(each, truth), weights=weights) for each in (predicted, at_one_rate))
         return float(1 - own / plain) if plain > 1e-12 else np.nan
 
-    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         errors = tested.predicted - truth[:, 0]
         return {
             "deviance": float(self._deviances(tested.predicted, truth).mean()),
@@ -145,7 +145,7 @@ class Poisson(ScoredOnALink, Outcome):
             "mae": float(np.abs(errors).mean()),
         }
 
-    def replay(self, tested: Tested, truth: np.ndarray) -> tuple[Any, np.ndarray]:
+    def replay(self, tested: FoldPredictions, truth: np.ndarray) -> tuple[Any, np.ndarray]:
         return super().replay(tested, truth[:, 0])
 
     def scored(self, label: Any = None) -> tuple[str, Any]:

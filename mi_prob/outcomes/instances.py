@@ -10,7 +10,7 @@ from mi_prob._support.per_bag import check_instance_classes, one_array_per_bag, 
 from mi_prob.bags import Bags
 from mi_prob.batch import Layout
 from mi_prob.outcomes import class_metrics
-from mi_prob.outcomes.base import Tested
+from mi_prob.outcomes.base import FoldPredictions
 from mi_prob.outcomes.classes import Classes
 
 
@@ -82,7 +82,7 @@ class InstanceClasses(Classes):
     def cases(self, bags: Bags, positions: np.ndarray) -> np.ndarray:
         return bags._rows(positions)
 
-    def test(self, model: Any, bags: Bags) -> Tested:
+    def test(self, model: Any, bags: Bags) -> FoldPredictions:
         return class_metrics.predictions_of(model, bags, self.classes, np.concatenate)
 
     def bag_scores(self, model: Any, bags: Bags) -> None:

@@ -13,7 +13,7 @@ from numpyro.distributions import Distribution, constraints, transforms
 
 from mi_prob.batch import Batch, Fold, Moments
 from mi_prob.batch.outliers import wild_cells
-from mi_prob.outcomes.base import Outcome, Tested
+from mi_prob.outcomes.base import FoldPredictions, Outcome
 from mi_prob.outcomes.results import CVRegressionResult, from_fields
 
 # Without a floor, the density of labels that the model fits exactly has no maximum.
@@ -61,7 +61,7 @@ class Measured(Outcome):
     def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
         return {"df": 10.0} if self.noise == "student_t" else {}
 
-    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         errors = tested.predicted - truth
         squared = float(np.mean(errors**2))
         r2 = 1 - squared / truth.var() if np.ptp(truth) else np.nan

@@ -20,7 +20,7 @@ from mi_prob._support.per_bag import check_classes, stated_order
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold
 from mi_prob.outcomes import class_metrics
-from mi_prob.outcomes.base import Outcome, ScoredOnALink, Tested
+from mi_prob.outcomes.base import FoldPredictions, Outcome, ScoredOnALink
 from mi_prob.outcomes.classes import Classes, SeveralClasses, SeveralClassesInOrder
 from mi_prob.outcomes.results import CVFigures
 
@@ -121,11 +121,13 @@ class Ordered(ScoredOnALink, SeveralClassesInOrder):
     def as_seen_by(self, model: Any) -> Classes:
         return self
 
-    def tested(self, values: np.ndarray) -> Tested:
+    def tested(self, values: np.ndarray) -> FoldPredictions:
         values = values[:, self.codes]
-        return Tested(values.argmax(axis=1), np.exp(values), values if self.n_classes > 2 else values @ [-1, 1])
+        return FoldPredictions(
+            values.argmax(axis=1), np.exp(values), values if self.n_classes > 2 else values @ [-1, 1]
+        )
 
-    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         """The ranked probability score is the mean squared error of the cumulative probabilities."""
         grades, predicted = self.codes[truth], self.codes[tested.predicted]
         misses = tested.kept[:, self.order].cumsum(axis=1) - (grades[:, None] <= np.arange(self.n_classes))
@@ -143,7 +145,7 @@ class Ordered(ScoredOnALink, SeveralClassesInOrder):
         if self.n_classes > 2:
             super().check_scorer(scorer)
 
-    def replay(self, tested: Tested, truth: np.ndarray) -> tuple[Any, np.ndarray]:
+    def replay(self, tested: FoldPredictions, truth: np.ndarray) -> tuple[Any, np.ndarray]:
         order = np.arange(self.n_classes) if self.n_classes > 2 else self.order
         return class_metrics.Replay(tested, order), order[truth]
 

@@ -19,7 +19,7 @@ from mi_prob._support.times import check_times
 from mi_prob.bags import Bags
 from mi_prob.batch import Batch, Fold
 from mi_prob.outcomes import event_times
-from mi_prob.outcomes.base import Outcome, ScoredOnALink, Tested
+from mi_prob.outcomes.base import FoldPredictions, Outcome, ScoredOnALink
 from mi_prob.outcomes.event_times import N_KNOTS, EventTime, concordance
 
 LOG_SHAPE_PRIOR_SD, SHAPE_CHANGE_PRIOR_SD = 1.5, 0.5
@@ -132,10 +132,10 @@ class Survival(ScoredOnALink, Outcome):
                 "cannot give it. Use a few folds, such as cv=5."
             )
 
-    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> Tested:
+    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> FoldPredictions:
         return self.tested(np.zeros(len(test_truth)))
 
-    def metrics(self, tested: Tested, truth: np.ndarray) -> dict[str, float]:
+    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         return {"concordance": concordance(tested.predicted, truth[:, 0], truth[:, 1])}
 
     def check_scorer(self, scorer: Any) -> None:

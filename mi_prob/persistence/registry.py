@@ -9,7 +9,7 @@ from numpyro.distributions import constraints, transforms
 
 import mi_prob as mi
 from mi_prob import classic, estimators, generative, models, prototypes, stack
-from mi_prob.models.distributions import ClosedExponential, Ridge
+from mi_prob.models.priors.distributions import ClosedExponential, Ridge
 
 ESTIMATORS: dict[str, Any] = {
     name: getattr(package, name)

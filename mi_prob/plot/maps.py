@@ -13,7 +13,7 @@ from mi_prob._support.checks import check_positive, preview
 from mi_prob._support.per_bag import id_text
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags, as_bags
-from mi_prob.bags.places import name_rows, need_coordinates
+from mi_prob.bags.coordinates import name_rows, need_coordinates
 from mi_prob.plot import style
 
 # The middle is grey and not white, so that quiet tissue stands out from the background.

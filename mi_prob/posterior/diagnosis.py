@@ -9,8 +9,8 @@ import pandas as pd
 from mi_prob._support.checks import preview
 from mi_prob._support.html import card
 from mi_prob.inference import NUTS, Laplace
-from mi_prob.inference.convergence import MOST_R_HAT, convergence
 from mi_prob.inference.density import Sampling
+from mi_prob.inference.mcmc.convergence import MOST_R_HAT, convergence
 from mi_prob.posterior import arviz
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 from mi_prob.posterior.named import NamedDraws

@@ -14,14 +14,18 @@ from mi_prob._support.cautions import ONE_AT_A_TIME
 from mi_prob._support.checks import check_count, check_positive, preview
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
-from mi_prob.estimators.explaining import Draws, bag_scores, instance_scores
-from mi_prob.estimators.explanation import adding_up
-from mi_prob.estimators.fitted import Fitted, infer
-from mi_prob.estimators.labels import LabelModel
-from mi_prob.estimators.linear_problem import LinearProblem
-from mi_prob.estimators.linear_report import by_score
-from mi_prob.estimators.training import Result, Training, as_seed, need_a_varying_feature, solver_of
-from mi_prob.inference.engine import MAP, Curvature, LabelTarget, Params, Problem, Solver
+from mi_prob.estimators.explain.fitted import Draws, bag_scores, instance_scores
+from mi_prob.estimators.explain.request import adding_up
+from mi_prob.estimators.fitted import FittedModel, infer
+from mi_prob.estimators.linear.problem import LinearProblem
+from mi_prob.estimators.linear.summary import by_score
+from mi_prob.estimators.numpyro_estimator import LabelModel
+from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature, solver_of
+from mi_prob.inference.methods import MAP
+from mi_prob.inference.problem import Problem
+from mi_prob.inference.sites import Params
+from mi_prob.inference.solver.lanes import Curvature, Solver
+from mi_prob.inference.target import LabelTarget
 from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Effects, spread_columns
@@ -67,7 +71,7 @@ class PrototypeModel(LabelModel):
     def _linear(self, outcome: Outcome, scale: float, priors: Params) -> LinearProblem:
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         [fold], method, seed = folds, self._method(), as_seed(self.random_state)
         embedding, found, origins = self._embedding(training, fold)
         problem = self._on(embedding, training.outcome, found.scale, sampled=method is not MAP)
@@ -129,7 +133,7 @@ class PrototypeModel(LabelModel):
         count = len(data.features)
         return Dataset(data.features, np.zeros((count, data.covariates.shape[1])), np.ones(count, int))
 
-    def _share_out(self, fitted: Fitted, data: Dataset, column: Any, baseline: float) -> Draws:
+    def _share_out(self, fitted: FittedModel, data: Dataset, column: Any, baseline: float) -> Draws:
         coef = fitted.problem.linear.on_standardised_features(fitted.fit.params, fitted.fit.fold)["coef"]
         if self._outcome.shape:
             coef = coef[:, column] - np.delete(coef, column, axis=1).mean(axis=1)
@@ -137,7 +141,7 @@ class PrototypeModel(LabelModel):
         contributions = np.array([adding_up(own, totals - baseline, data) for own, totals in pairs])
         return {"score": instance_scores(fitted, self._scored_as(data), column), "contribution": contributions}
 
-    def _prior(self, training: Training, count: int, seed: int) -> Fitted:
+    def _prior(self, training: Training, count: int, seed: int) -> FittedModel:
         raise ValueError("The labels choose this model's prior. It is known only for the training bags of a posterior.")
 
     def _effects(self) -> Effects:

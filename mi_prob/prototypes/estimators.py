@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
-from mi_prob.estimators.linear_problem import LinearProblem
-from mi_prob.estimators.regression_problem import RegressionProblem
-from mi_prob.inference.engine import Params
+from mi_prob.estimators.linear.problem import LinearProblem
+from mi_prob.estimators.linear.regression_problem import RegressionProblem
+from mi_prob.inference.sites import Params
 from mi_prob.models import geometric
-from mi_prob.models.distributions import Ridge
+from mi_prob.models.priors.distributions import Ridge
 from mi_prob.outcomes import Measured, Outcome
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.base import PrototypeModel

@@ -9,7 +9,7 @@ from numpyro import handlers
 
 from mi_prob import models
 from mi_prob.bags import Bags
-from mi_prob.inference.engine import compiled
+from mi_prob.inference.compiling import compiled
 from mi_prob.simulate.common import Simulation, Sizes, draw_sizes, finite, together
 
 

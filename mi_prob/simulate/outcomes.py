@@ -11,8 +11,8 @@ from scipy.special import expit
 from mi_prob._support.checks import check_count, check_not_negative, check_positive
 from mi_prob.bags import Bags
 from mi_prob.models import Pooling
+from mi_prob.simulate.classification import regression
 from mi_prob.simulate.common import Simulation, Sizes, finite
-from mi_prob.simulate.labels import regression
 
 
 def ordinal(

@@ -9,8 +9,9 @@ from scipy.special import expit
 
 from mi_prob import models
 from mi_prob.bags import Bags
-from mi_prob.inference import readouts
-from mi_prob.inference.engine import Problem, Query, predict_unscaled
+from mi_prob.inference import trace_queries
+from mi_prob.inference.prediction import Query, predict_unscaled
+from mi_prob.inference.problem import Problem
 from mi_prob.outcomes import InstanceClasses
 from mi_prob.simulate.common import Simulation, Sizes, draw_sizes, finite
 
@@ -50,7 +51,7 @@ def semi_mi(
     problem = Problem(models.semi_mi, {}, InstanceClasses())
     run = partial(predict_unscaled, problem, params, instances, counts, seed=rng.integers(2**31))
     bags = Bags.from_flat(instances, counts)
-    both = (readouts.replicate, readouts.Recorded("instance_logit"))
+    both = (trace_queries.replicate, trace_queries.Recorded("instance_logit"))
     labels, logit = (run(Query(instances=each)).instances[0] for each in both)
     y = bags.split(labels)
     return Simulation(bags, y, params, instance_probabilities=bags.split(expit(logit)), instance_labels=y)

@@ -15,14 +15,14 @@ from mi_prob._support.routing import final_step
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.estimators.base import BagEstimator
-from mi_prob.estimators.explanation import Explanation, Question, adding_up
-from mi_prob.estimators.training import Result, Training, as_seed, need_a_varying_feature
+from mi_prob.estimators.explain.request import Explanation, Question, adding_up
+from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature
 from mi_prob.stack.cases import Cases
 from mi_prob.stack.combiner import Combiner
-from mi_prob.stack.described import DESCRIPTIONS, Described
+from mi_prob.stack.descriptor_members import DESCRIPTIONS, Described
+from mi_prob.stack.estimator_members import HeldOutMember, MemberSpec, ZooMember
 from mi_prob.stack.losses import Loss
 from mi_prob.stack.regressions import Targets, ridge
-from mi_prob.stack.zoo import Judged, Plan, ZooMember
 
 _ALL_BUILT_IN, _LONGEST_NAME = "default", 80
 
@@ -49,7 +49,7 @@ class StackModel(BagEstimator):
     _batches_folds = False
     _state: Stack
 
-    def _instance_models(self, training: Training, n_features: int) -> dict[str, Plan]:
+    def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         raise NotImplementedError
 
     def _loss(self, cases: Cases) -> Loss:
@@ -63,7 +63,7 @@ class StackModel(BagEstimator):
         """A user's estimator, checked."""
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[Result]:
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         seed, most = as_seed(self.random_state), check_count(self.max_prototypes, "max_prototypes")
         alike: dict[int, list[int]] = {}
         for k, fold in enumerate(folds):
@@ -90,7 +90,9 @@ class StackModel(BagEstimator):
         """Describing a bag is costly, so each fold is left to predict only its own test bags."""
         return [None] * len(states)
 
-    def _combine(self, plans: dict[str, Any], judged: dict[str, Judged], cases: Cases, most: int, seed: int) -> Result:
+    def _combine(
+        self, plans: dict[str, Any], judged: dict[str, HeldOutMember], cases: Cases, most: int, seed: int
+    ) -> FoldResult:
         fold = cases.fold
         loss, target = self._loss(cases), fold.target or Scaling(np.zeros(1), np.ones(1))
         shares = self._is_reference(loss).T * cases.weights
@@ -109,7 +111,7 @@ class StackModel(BagEstimator):
         assumptions = {name: (plan or DESCRIPTIONS[name]).assumption for name, plan in plans.items()}
         errors = combiner.predict(scores, cases.covariates) - loss.y
         learned = (fold.covariates, target, np.tensordot(shares, scores, 1), errors, cases.weights)
-        return Result(Stack(assumptions, described, zoo, combiner, *learned), "\n".join(warnings) or None)
+        return FoldResult(Stack(assumptions, described, zoo, combiner, *learned), "\n".join(warnings) or None)
 
     def _plans(self, training: Training, n_features: int) -> dict[str, Any]:
         """By name; None for a description."""
@@ -123,7 +125,7 @@ class StackModel(BagEstimator):
             if not isinstance(member, str):
                 is_named = isinstance(member, tuple) and len(member) == 2
                 name, estimator = member if is_named else (_one_line(member), member)
-                plans.append((str(name), Plan(_one_line(estimator), self._as_member(estimator, name))))
+                plans.append((str(name), MemberSpec(_one_line(estimator), self._as_member(estimator, name))))
             elif member == _ALL_BUILT_IN:
                 plans += built_in.items()
             elif member in built_in:
@@ -225,7 +227,7 @@ class StackModel(BagEstimator):
         return self._state
 
 
-def _fit_member(name: str, plan: Plan, training: Training, folds: Sequence[Cases]) -> list[Judged]:
+def _fit_member(name: str, plan: MemberSpec, training: Training, folds: Sequence[Cases]) -> list[HeldOutMember]:
     try:
         with resampling():
             judged = ZooMember.fit(plan, training, folds)

@@ -13,12 +13,12 @@ from mi_prob._support.routing import final_step, innermost
 from mi_prob.bags import as_bags
 from mi_prob.estimators import MILogistic, MIRegression
 from mi_prob.estimators.training import Training
-from mi_prob.models.attention import Attention, usual_gate_ridge
+from mi_prob.models.pooling.attention import Attention, usual_gate_ridge
 from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
 from mi_prob.stack.base import StackModel
 from mi_prob.stack.cases import Cases
+from mi_prob.stack.estimator_members import MemberSpec
 from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities
-from mi_prob.stack.zoo import Plan
 
 _ATTENTION = "Some instances count more than others"
 
@@ -83,13 +83,15 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     pos_label: Any = None
     random_state: Any = 0
 
-    def _instance_models(self, training: Training, n_features: int) -> dict[str, Plan]:
+    def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         outcome, noisy_or = training.outcome, MILogistic("noisy_or", tol=1e-4, max_iter=50)
-        plans = {"attention": Plan(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
+        plans = {"attention": MemberSpec(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
         if outcome.shape:
-            return plans | {"noisy_or": Plan("One instance gives the class", noisy_or, range(*outcome.shape), True)}
+            return plans | {
+                "noisy_or": MemberSpec("One instance gives the class", noisy_or, range(*outcome.shape), True)
+            }
         return plans | {
-            f"noisy_or_{label}": Plan(f"One instance gives the class {label}", noisy_or, [code], True)
+            f"noisy_or_{label}": MemberSpec(f"One instance gives the class {label}", noisy_or, [code], True)
             for code, label in enumerate(outcome.labels(np.arange(2)))
         }
 
@@ -166,11 +168,11 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
     def _kind_of_label(self) -> Outcome:
         return Measured()
 
-    def _instance_models(self, training: Training, n_features: int) -> dict[str, Plan]:
+    def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         settings = _attention(n_features)
         return {
-            "attention": Plan(_ATTENTION, MIRegression(**settings), is_rough=True),
-            "sum": Plan(
+            "attention": MemberSpec(_ATTENTION, MIRegression(**settings), is_rough=True),
+            "sum": MemberSpec(
                 "The instances' effects add up", MIRegression(**settings).set_params(pooling="sum"), is_rough=True
             ),
         }

@@ -37,7 +37,7 @@ class Linear(NamedTuple):
         return np.broadcast_to(self.coef @ direction, rows.shape)
 
 
-class Smooth(NamedTuple):
+class KernelRidge(NamedTuple):
     """A Gaussian process with the kernel exp(−distance / unit)."""
 
     landmarks: np.ndarray
@@ -82,7 +82,7 @@ def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
     return Linear(coef, -centre @ coef), values - residuals
 
 
-def smooth(rows: np.ndarray, targets: Targets, power: int = 1) -> tuple[Smooth, np.ndarray]:
+def smooth(rows: np.ndarray, targets: Targets, power: int = 1) -> tuple[KernelRidge, np.ndarray]:
     """The bags come in random order. Beyond so many, the first stand in for the others (Nyström's method)."""
     landmarks = rows[:_MOST_LANDMARKS].copy()
     distances = _distances(rows, landmarks, power)
@@ -92,7 +92,7 @@ def smooth(rows: np.ndarray, targets: Targets, power: int = 1) -> tuple[Smooth, 
     kept = variances > 1e-5
     whitening = axes[:, kept] / np.sqrt(variances[kept])
     linear, held_out = ridge(kernel @ whitening, targets)
-    return Smooth(landmarks, power, unit, whitening @ linear.coef, linear.intercept), held_out
+    return KernelRidge(landmarks, power, unit, whitening @ linear.coef, linear.intercept), held_out
 
 
 def one_of(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:

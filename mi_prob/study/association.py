@@ -21,7 +21,7 @@ from mi_prob.estimators.training import Training, as_seed
 from mi_prob.evaluation.experiment import shared_outcome
 from mi_prob.outcomes import Outcome
 from mi_prob.stack.cases import Cases
-from mi_prob.stack.described import DESCRIPTIONS, describe_cases
+from mi_prob.stack.descriptor_members import DESCRIPTIONS, describe_cases
 from mi_prob.stack.regressions import Targets, one_of, ridge
 from mi_prob.study.adjusting import Adjusted, Covariates, size_classes
 from mi_prob.study.statistics import Single, Spread, Statistic, evidence, log_tails, p_value

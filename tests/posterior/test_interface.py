@@ -226,7 +226,7 @@ def test_concepts_are_aligned_and_scales_have_one_sign():
 
 
 def test_swapped_concepts_are_put_back_even_where_one_feature_cannot_tell_them_apart():
-    from mi_prob.estimators.radial import _align_concepts
+    from mi_prob.estimators.diverse_density.problem import _align_concepts
 
     rng = np.random.default_rng(0)
     centers = rng.normal([[0, -2], [0, 2], [2, 0]], 0.3, (200, 3, 2))

@@ -30,7 +30,7 @@ _NO_HISTORY: Any = None
 
 
 class Task(NamedTuple):
-    """Problems to solve. Any leaf may be `Varying`."""
+    """Problems to solve. Any leaf may be `PerProblem`."""
 
     call: Call
     start: Params
@@ -83,7 +83,7 @@ class Solver(NamedTuple):
         return Status.SMALL_DECREASE if status == Status.LINE_SEARCH_FAILED and self.has_kinks else status
 
 
-class Estimates(NamedTuple):
+class Optima(NamedTuple):
     """Each array has a leading axis of problems."""
 
     params: dict[str, np.ndarray]
@@ -91,7 +91,7 @@ class Estimates(NamedTuple):
     status: np.ndarray
     n_iter: np.ndarray
 
-    def pick(self, problems: Any) -> Estimates:
+    def pick(self, problems: Any) -> Optima:
         return jax.tree.map(lambda values: values[problems], self)
 
 
@@ -104,7 +104,7 @@ def maximise(
     noise: Callable[[int], np.ndarray] | None = None,
     report: Report = silent,
     advance: Callable[..., tuple[State, Params]] | None = None,
-) -> Estimates:
+) -> Optima:
     """Solve every problem. `noise(problem)` starts the sites that the task leaves open; the default is 0.
 
     `advance(problems, state, fresh, noise, idle_limit)` may take the place of the compiled round, `_advance`.
@@ -121,7 +121,7 @@ def maximise(
     problem_of, offsets = np.zeros(lanes, int), np.zeros((lanes, space.size))
     busy = np.zeros(lanes, bool)
     n_started = 0
-    finished: list[tuple[np.ndarray, Estimates]] = []
+    finished: list[tuple[np.ndarray, Optima]] = []
     while n_started < n_problems or busy.any():
         fresh = ~busy & (np.cumsum(~busy) <= n_problems - n_started)
         problem_of[fresh] = n_started + np.arange(fresh.sum())
@@ -133,7 +133,7 @@ def maximise(
         idle_limit = max(1, lanes // 8) if n_started < n_problems else lanes
         state, params = advance(problem_of, state, fresh, offsets, idle_limit)
         if (done := busy & (np.asarray(state.status) != Status.RUNNING)).any():
-            found = Estimates(*jax.device_get((params, state.value, state.status, state.n_iter)))
+            found = Optima(*jax.device_get((params, state.value, state.status, state.n_iter)))
             finished.append((problem_of[done], found.pick(done)))
             busy &= ~done
             report(done.sum() / n_problems)

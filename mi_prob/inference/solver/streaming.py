@@ -14,13 +14,13 @@ from jax import Array
 
 from mi_prob._support.progress import Report
 from mi_prob.batch.blocks import is_large
-from mi_prob.inference.calls import Call, Varying, map_problems, take, varying_leaves
+from mi_prob.inference.calls import Call, PerProblem, map_problems, take, varying_leaves
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import lanes_for
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.solver import minimise
-from mi_prob.inference.solver.lanes import Curvature, Estimates, Task, begin, even_lanes, maximise
+from mi_prob.inference.solver.lanes import Curvature, Optima, Task, begin, even_lanes, maximise
 from mi_prob.inference.solver.minimise import State, Status
 
 # A pass costs far more than any step, so a long history pays even under bounds.
@@ -37,7 +37,7 @@ LEAST_SINGLE_TOLERANCE = 1e-6
 
 def maximise_in_passes(
     passes: Passes, fold_of: np.ndarray, task: Task, space: Space, curvature: Curvature, noise: Any, report: Report
-) -> Estimates:
+) -> Optima:
     """As `maximise`. The task's call only stands in for those of the blocks, whose problems are `fold_of`."""
     # On large data the likelihood outweighs the penalty, and steps that assume flat directions overshoot.
     flat_rest = curvature.flat_rest and not is_large(passes.data.features)
@@ -88,7 +88,7 @@ class Evaluator:
 
 def _of_block(call: Call, space: Space, problems: np.ndarray, points: np.ndarray) -> np.ndarray:
     leaves, structure = jax.tree.flatten(call)
-    varying = tuple(isinstance(leaf, Varying) for leaf in leaves)
+    varying = tuple(isinstance(leaf, PerProblem) for leaf in leaves)
     tables = [leaf.values if flag else leaf for leaf, flag in zip(leaves, varying, strict=True)]
     return np.vstack([_evaluate(space, structure, varying, tables, *own) for own in zip(problems, points, strict=True)])
 

@@ -1,0 +1,1 @@
+"""Diverse Density, whose instances are positive near a concept."""

@@ -1,0 +1,1 @@
+"""`explain`: each instance's score, and its part in its bag's prediction."""

@@ -1,0 +1,1 @@
+"""The estimators with a coefficient per feature, for every kind of label."""

@@ -1,0 +1,110 @@
+"""Multiple-instance linear regression."""
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpyro.distributions import Distribution
+from sklearn.base import BaseEstimator, RegressorMixin
+
+from mi_prob.batch import Encoding
+from mi_prob.estimators.linear.base import LinearModel
+from mi_prob.estimators.linear.problem import LinearProblem
+from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.priors.distributions import check_positive_support
+from mi_prob.models.priors.shrinkage import Shrinkage
+from mi_prob.outcomes import Measured, Outcome, outcome_of_numbers
+
+
+@dataclass(eq=False, repr=False)
+class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
+    """Linear scores for the instances, pooled into the bag's expected value or count.
+
+    With mean pooling and normal noise, the fit is ridge regression on the bags' means: it minimises the squared errors
+    plus ridge · ‖β‖² on standardised features. Priors refer to standardised features and a standardised y.
+
+    Parameters
+    ----------
+    pooling : "mean", "sum", "max", "learned", "attention", "none" or your own `mi.models.Pooling`
+        "max" is the smooth maximum (1/t) log mean exp(t z) at t = 200, or 20 for counts, or any t as `MostLikely(t)`.
+        "learned" fits t, so it ranges from the mean to the maximum.
+    noise : "normal", "student_t", or for counts "poisson", "negative_binomial" or "binomial"
+        Outlying labels disturb Student-t noise less; its degrees of freedom are fitted. The mean of a count is
+        exposure · exp(pooled score), and that of a binomial one trials · σ(pooled score).
+    exposure, trials : the name of a covariate, "size" for the bag's number of instances, or one number
+        That covariate gets no coefficient, and new bags need it too. The exposure is 1 by default.
+    ridge : a number, or "auto", which is the default unless `prior` is given
+        It is the prior Normal(0, noise/√ridge). "auto" chooses from 0.0001 to 10,000 by a 5-fold cross-validation
+        within the training bags, of the squared error or for Student-t noise the absolute one. For counts it is as
+        in `MILogistic`, and goes by the held-out likelihood.
+    noise_prior : NumPyro distribution of the noise's scale, default HalfNormal(1)
+    quadratic, prior, intercept_prior, covariate_prior, group_effects : as in `MILogistic`
+    inference, n_starts, max_iter, tol, random_state : as in `MILogistic`
+
+    Attributes
+    ----------
+    intercept_, coef_, quadratic_coef_ : an instance's score is `intercept_ + coef_ @ x + quadratic_coef_ @ x**2`
+    noise_scale_ : the noise's standard deviation, or the Student-t's scale, in the units of y
+    dispersion_ : of a negative binomial, whose variance is mean + dispersion · mean²
+    gate_coef_, gate_ridge_ : as in `MILogistic`
+    params_ : every fitted site; also "offset", which is added once to a sum, "t" and "df"
+    covariate_coef_, covariate_mean_, feature_importances_, ridge_, idata_, objective_, converged_ : as in `MILogistic`
+
+    Examples
+    --------
+    >>> import mi_prob as mi
+    >>> sim = mi.simulate.regression(500, coef=[1, -2], noise_scale=0.5, random_state=0)
+    >>> model = MIRegression(ridge=0).fit(sim.bags, sim.y)
+    >>> model.coef_.round(1).tolist(), round(model.noise_scale_, 1)
+    ([1.0, -2.0], 0.5)
+    """
+
+    pooling: str | Pooling = "mean"
+    _: KW_ONLY
+    noise: str = "normal"
+    exposure: str | float | None = None
+    trials: str | int | None = None
+    ridge: float | str | None = None
+    quadratic: bool = False
+    prior: Distribution | Shrinkage | str | None = None
+    intercept_prior: Distribution | None = None
+    covariate_prior: Distribution | None = None
+    noise_prior: Distribution | None = None
+    group_effects: Sequence[str] | str | None = None
+    inference: Any = "map"
+    n_starts: int = 1
+    max_iter: int = 3000
+    tol: float = 3e-7
+    random_state: Any = 0
+
+    _default_ridge = "auto"
+    _ridge_grid = np.concatenate([np.logspace(4, -1, 11), np.logspace(-2, -4, 3)])
+
+    def _kind_of_label(self) -> Outcome:
+        return outcome_of_numbers(self.noise, self.exposure, self.trials)
+
+    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> LinearProblem:
+        problem = super()._problem(outcome, encoding, sampled)
+        if self.noise_prior is None:
+            return problem
+        if not isinstance(outcome, Measured):
+            raise ValueError(f"noise_prior is for normal or Student-t noise; got {self.noise!r}.")
+        check_positive_support(self.noise_prior, "noise_prior")
+        return problem.with_hyper(noise_prior=self.noise_prior)
+
+    def _publish(self) -> None:
+        super()._publish()
+        for name in self.params_.keys() & {"noise_scale", "dispersion"}:
+            setattr(self, f"{name}_", float(self.params_[name]))
+
+    def predict_contributions(self, bags: Any) -> list[np.ndarray]:
+        """Each instance's part in its bag's prediction, as one array per bag.
+
+        A bag's parts add up to its prediction less the training bags' mean y, apart from what covariates add. Under a
+        smooth maximum, an instance's share is how much the prediction moves with its score. For counts, they add up to
+        the log rate or the log-odds less that of all training bags.
+        """
+        data, unit = self._dataset(bags), self._state.fit.fold.target_unit
+        fitted = replace(self._state, problem=self._state.problem.with_hyper(contributions=True))
+        return data.split(fitted.mean_of_site(data, "instance_contribution", lambda parts: parts * unit))

@@ -1,0 +1,121 @@
+"""A fitted linear model's coefficients, as a table and for a plot."""
+
+import numpy as np
+import pandas as pd
+
+from mi_prob.batch import Encoding
+from mi_prob.estimators.fitted import FittedModel
+from mi_prob.inference.sites import Params
+from mi_prob.outcomes import Outcome
+from mi_prob.posterior import Effects, flat_names, spread_columns
+
+_TERMS = {"coef": "linear", "quadratic_coef": "square", "gate_coef": "gate"}
+_KINDS = {
+    "intercept": "intercept",
+    "offset": "intercept",
+    "coef": "feature",
+    "quadratic_coef": "square",
+    "gate_coef": "gate",
+    "covariate_coef": "covariate",
+    "group_effect": "group",
+    "group_sd": "group",
+    "cutpoints": "cutpoint",
+    "global_scale": "prior",
+    "slab_variance": "prior",
+    "noise_scale": "noise",
+    "df": "noise",
+    "dispersion": "noise",
+    "log_shape": "baseline",
+    "shape_changes": "baseline",
+}
+
+
+def standardised_draws(fitted: FittedModel) -> Params:
+    """With 0 for a column that never varied, whatever the prior made of its coefficient."""
+    fold = fitted.fit.fold
+    scalings = dict.fromkeys(_TERMS, fold.features) | {"covariate_coef": fold.covariates}
+    return {
+        name: draws * (scalings[name].inverse_scale > 0 if name in scalings else 1)
+        for name, draws in fitted.problem.on_standardised_features(fitted.fit.params, fold).items()
+    }
+
+
+def importances(fitted: FittedModel, sites: tuple[str, ...] = ("coef", "quadratic_coef")) -> np.ndarray:
+    draws = standardised_draws(fitted)
+    size = np.linalg.norm(np.vstack([draws[site].mean(axis=0) for site in sites if site in draws]), axis=0)
+    return size / (size.max() or 1)
+
+
+def effects(fitted: FittedModel, encoding: Encoding) -> Effects:
+    params, outcome = standardised_draws(fitted), fitted.problem.outcome
+    terms = {site: term for site, term in _TERMS.items() if site in params}
+    terms |= {"coef": "effect"} if "gate_coef" in params else {}
+    series: Params = {}
+    for site, term in terms.items():
+        suffix = f", {term}" * (len(terms) > 1 and bool(outcome.shape))
+        series |= {name + suffix: draws for name, draws in by_score(outcome, params[site], term).items()}
+    return Effects("Feature", encoding.features.encoded_names, "Standardised coefficient", series)
+
+
+def by_score(outcome: Outcome, draws: np.ndarray, only: str) -> dict[str, np.ndarray]:
+    """The draws for each of an instance's scores, such as a class's. A single score is named `only`."""
+    named = {
+        f"{axis} {label}": draws[:, k] for axis, labels in outcome.coordinates.items() for k, label in enumerate(labels)
+    }
+    return named or {only: draws}
+
+
+def summary(fitted: FittedModel, encoding: Encoding, prob: float) -> pd.DataFrame:
+    features, problem = encoding.features.encoded_names, fitted.problem
+    names = {
+        "coef": features,
+        "quadratic_coef": [f"{name}^2" for name in features],
+        "gate_coef": [f"gate[{name}]" for name in features],
+        "covariate_coef": encoding.covariates.encoded_names,
+        "group_effect": encoding.group_names,
+        "group_sd": [f"sd[{name}]" for name in encoding.groups],
+        "cutpoints": problem.outcome.axes.get("cutpoint"),
+    }
+    importance = {"coef": importances(fitted)}
+    importance |= {"gate_coef": importances(fitted, ("gate_coef",))} if problem.pooling._gate_ridge else {}
+    reference = fitted.fit.fold.learned.get("reference", -1) == np.arange(len(encoding.covariates.encoded_names))
+    unused = [f"{name}={level}" for name, levels in encoding.covariates.unused.items() for level in levels]
+    is_unused = np.isin(encoding.covariates.encoded_names, unused)
+    kinds = _KINDS | {"covariate_coef": np.select([reference, is_unused], ["reference", "unused"], "covariate")}
+
+    def table(draws: Params, standardised: Params) -> pd.DataFrame:
+        return pd.concat(
+            pd.DataFrame(
+                {
+                    "kind": kinds.get(site, "pooling"),
+                    "estimate": np.ravel(draws[site].mean(axis=0)),
+                    **spread_columns(draws[site], prob),
+                    "standardised": np.ravel(standardised[site].mean(axis=0)),
+                    "importance": importance.get(site, np.nan),
+                },
+                index=pd.Index(names.get(site) or flat_names(site, draws[site].shape[1:]), name="parameter"),
+            )
+            for site in dict.fromkeys([*_KINDS, *draws])
+            if site in draws and not site.endswith("coef_local") and (site != "coef" or problem.pooling._reads_features)
+        )
+
+    both = (fitted.in_user_units(), standardised_draws(fitted))
+    if not problem.outcome.shape:
+        return _with_ratios(table(*both), problem.outcome.ratio_name)
+    [(axis, labels)], per_score = problem.outcome.coordinates.items(), problem.dims(both[0], encoding)
+    tables = {
+        label: table(
+            *({name: v[:, k] if axis in per_score.get(name, ()) else v for name, v in each.items()} for each in both)
+        )
+        for k, label in enumerate(labels.tolist())
+    }
+    return pd.concat(tables, names=[axis])
+
+
+def _with_ratios(table: pd.DataFrame, name: str | None) -> pd.DataFrame:
+    if name is None:
+        return table
+    is_slope = table.kind.isin(["feature", "covariate", "reference"])
+    columns = {"estimate": name, "lower": f"{name}_lower", "upper": f"{name}_upper"}
+    with np.errstate(over="ignore"):
+        return table.assign(**{new: np.exp(table[old].where(is_slope)) for old, new in columns.items() if old in table})

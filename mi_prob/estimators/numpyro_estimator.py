@@ -1,0 +1,144 @@
+"""Estimators whose NumPyro model gives the distribution of a bag's label."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from mi_prob._support.checks import preview
+from mi_prob._support.progress import Report
+from mi_prob.bags import Bags
+from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.estimators import approximation_check
+from mi_prob.estimators.base import BagEstimator, if_offered
+from mi_prob.estimators.explain.fitted import by_pooling, explain_fit
+from mi_prob.estimators.explain.request import Explanation, Question
+from mi_prob.estimators.fitted import FittedModel, infer, predict_folds, restore_fit
+from mi_prob.estimators.posterior import need_posterior
+from mi_prob.estimators.training import FoldResult, Training, as_seed, solver_of
+from mi_prob.inference.methods import MAP
+from mi_prob.inference.problem import Problem
+from mi_prob.inference.solver.lanes import Solver
+from mi_prob.inference.target import sample_prior
+from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.priors.distributions import Ridge, check_distribution
+from mi_prob.outcomes import Outcome
+from mi_prob.posterior import interval
+
+
+class LabelModel(BagEstimator):
+    """A subclass states its `Problem`, and the inference method does the rest."""
+
+    _state: FittedModel
+    _reports_covariates = True
+    _share_out = staticmethod(by_pooling)
+
+    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> Problem:
+        """It follows from the parameters alone. A problem that is to be `sampled` needs proper priors."""
+        raise NotImplementedError
+
+    def _solver(self, problem: Any, seed: int) -> Solver:
+        return solver_of(self, seed)
+
+    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+        method = self._method()
+        problem = self._problem(training.outcome, training.encoding, sampled=method is not MAP)
+        return infer(method, problem, self._solver(problem, as_seed(self.random_state)), training, folds, report)
+
+    def _priors(self, point_ridges: Mapping[str, float], sampled: bool) -> dict[str, Any]:
+        """The user's priors. One that is not given is the model's own if `sampled`, and otherwise a ridge."""
+        defaults = {name: None if sampled else Ridge(ridge) for name, ridge in point_ridges.items()}
+        given = {name: getattr(self, name, None) for name in defaults}
+        return defaults | {name: check_distribution(prior, name) for name, prior in given.items() if prior is not None}
+
+    def predict_instances(self, bags: Any) -> list[np.ndarray]:
+        """Each instance's score, as one array per bag. Covariates play no part.
+
+        It is the probability of `pos_label_`; with more classes, a column for each; and in regression, a value of y.
+        For counts it is a rate or a probability, for grades a latent score, and for survival a log hazard ratio.
+        For the prototype models it is the prediction for a bag of that one instance. `explain` says what each
+        instance adds to its own bag.
+        """
+        data = self._dataset(bags)
+        return data.split(self._state.instance_scores(self._scored_as(data)))
+
+    def predict_instance_intervals(self, bags: Any, prob: float = 0.9) -> list[np.ndarray]:
+        """The equal-tailed intervals of `predict_instances`, with their two ends on a further axis."""
+        need_posterior(self, "predict_instance_intervals")
+        data = self._dataset(bags)
+        return data.split(self._state.instance_intervals(self._scored_as(data), prob))
+
+    @if_offered
+    def predict_survival(self, bags: Any, times: ArrayLike) -> np.ndarray:
+        """(bags, times): the probability of no event up to each time; with a posterior, its mean.
+
+        Beyond the times of the training bags, the hazard follows its last piece.
+        """
+        data = self._dataset(bags)
+        return np.transpose([draws.mean(axis=0) for draws in self._outcome.curves(self._state, data, times)])
+
+    @if_offered
+    def predict_survival_interval(self, bags: Any, times: ArrayLike, prob: float = 0.9) -> np.ndarray:
+        """(bags, times, 2): the equal-tailed interval of `predict_survival` at each time. It needs a posterior."""
+        need_posterior(self, "predict_survival_interval")
+        curves = self._outcome.curves(self._state, self._dataset(bags), times)
+        return np.stack([interval(draws, prob) for draws in curves], axis=1)
+
+    def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
+        return explain_fit(self._state, data, question, self._share_out)
+
+    def _scored_as(self, data: Dataset) -> Dataset:
+        """The bags in which the instances get their scores."""
+        return data
+
+    def _publish(self) -> None:
+        self.objective_, self.n_iter_ = float(self._state.fit.objective), self._state.fit.n_iter
+        self.params_ = {name: draws.mean(axis=0) for name, draws in self._state.in_user_units().items()}
+        if self._reports_covariates:
+            coef = self.params_.get("covariate_coef", np.zeros((*self._outcome.shape, 0)))
+            self.covariate_coef_ = self._outcome.as_attribute(coef)
+            self.covariate_mean_ = self._state.fit.fold.covariates.mean
+
+    def _predict_folds(self, states: Sequence[FittedModel], data: Dataset) -> np.ndarray:
+        return predict_folds(states, data)
+
+    def _prior(self, training: Training, count: int, seed: int) -> FittedModel:
+        problem = self._problem(training.outcome, training.encoding, sampled=True)
+        fold = training.without_labels()
+        if hasattr(self, "_state"):
+            # The labels keep the units that they had in the fit.
+            known = self._state.fit.fold
+            of_labels = training.outcome.without_labels(fold._replace(learned={})).learned
+            learned = {name: (known if name in of_labels else fold).learned[name] for name in fold.learned}
+            fold = fold._replace(target=known.target, learned=learned)
+        return FittedModel(problem, Solver(), sample_prior(problem, training.data, training.y, fold, count, seed))
+
+    def _export_state(self) -> dict[str, Any]:
+        return self._state.export()
+
+    def _restore_state(self, saved: dict[str, Any]) -> FittedModel:
+        fit = restore_fit(saved)
+        problem = self._restored_problem(saved, fit.fold, sampled=fit.sampling is not None)
+        return FittedModel(problem, self._solver(problem, saved["seed"]), fit)
+
+    def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> Problem:
+        return self._problem(self._outcome, self._encoding, sampled)
+
+    def _readings(self, state: Any, training: Training) -> dict[str, Any]:
+        return super()._readings(state, training) | approximation_check.instance_scores(
+            state, training, self._scored_as
+        )
+
+    def _labels_chose_settings(self) -> bool:
+        """Whether the fit learned anything from the labels that its posterior takes as known."""
+        return False
+
+
+def check_bag_sizes(pooling: Pooling, training: Training) -> None:
+    """A positive bag must have room for the instances that the rule counts."""
+    if (r := pooling._positives_needed) and (too_small := (training.y == 1) & (training.data.sizes < r)).any():
+        raise ValueError(
+            f"Under {pooling}, a bag with fewer instances than r cannot be positive, but these are: "
+            f"{preview(training.bags.ids[too_small])}. Lower r, or check pos_label."
+        )

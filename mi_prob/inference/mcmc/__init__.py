@@ -1,0 +1,1 @@
+"""Markov chains: `MCMC`, whose chains run in lock step, and NumPyro's `NUTS`."""

@@ -1,0 +1,1 @@
+"""Models of the features, which run as one small problem per fold, class and feature."""

@@ -1,0 +1,1 @@
+"""Models of a bag's features, for the two-level distributions and empirical Bayes."""

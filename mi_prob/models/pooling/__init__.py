@@ -1,0 +1,1 @@
+"""Pooling rules: how the scores of a bag's instances make the bag's."""

@@ -1,0 +1,180 @@
+"""Pooling rules: how the scores of a bag's instances make the bag's. These work on the scores as they are.
+
+The rules are frozen dataclasses, so that equal rules share compiled code.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpyro
+from jax import Array
+from numpyro.distributions import Distribution
+
+from mi_prob._support.logspace import log_probabilities
+from mi_prob.batch import Batch, along_rows
+from mi_prob.models.priors.distributions import ClosedExponential
+
+
+class Pooling:
+    """Subclass this and write `pool` to get a rule for regression, two classes and several.
+
+    Two classes pool the instances' log-odds, and several their log probabilities. A rule may have `numpyro.sample`
+    sites of its own. Called as `rule(log_p, log_not_p, batch)`, any rule gives each bag's log P and log(1 − P).
+    """
+
+    needs_probabilities: ClassVar[bool] = False
+    needs_only_bag_means: ClassVar[bool] = False
+    treats_classes_alike: ClassVar[bool] = False
+    """Whether negated scores give the negated result, so that it does not matter which class is the positive one."""
+    averages_scores: ClassVar[bool] = False
+    """Whether one infinite score, as of an instance at a concept's centre, spoils the fit."""
+    adds_up: ClassVar[bool] = False
+    """Whether it grows with the bag's size. The model then gives the bag an intercept too, the site "offset"."""
+    bounded_sites: ClassVar[tuple[str, ...]] = ()
+    _reads_features: ClassVar[bool] = True
+    _gate_ridge: ClassVar[Any] = None
+    """For a rule with a coefficient per feature, the site "gate_coef": their ridge, or "auto"."""
+    _sites_per_unit_of_score: ClassVar[tuple[str, ...]] = ()
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        """From (instances, ...) to (bags, ...)."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method pool(self, scores, batch).")
+
+    def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
+        """Each bag's log P and log(1 − P), from its instances' log-odds."""
+        return log_probabilities(self.pool(logit, batch))
+
+    def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
+        return self.of_logits(log_p - log_not_p, batch)
+
+    def _products(self, batch: Batch, *coefs: Array) -> tuple[Array, Pooling]:
+        """`batch.dot(*coefs)`, and the rule to pool it. A rule that reads the features can share that pass."""
+        return batch.dot(*coefs), self
+
+    def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
+        """(bags, classes): log probabilities up to a constant per bag."""
+        return self.pool(log_p, batch)
+
+    @property
+    def _positives_needed(self) -> int | None:
+        """For a rule that counts positive instances, how many make a bag positive."""
+        return None
+
+    @property
+    def _has_kinks(self) -> bool:
+        return False
+
+    def _unsmoothed(self) -> Pooling:
+        """For a rule that is smoothed for fitting, what it stands for."""
+        return self
+
+    def _with_gate_ridge(self, ridge: Any) -> Pooling:
+        return self
+
+    def _relative_to(self, noise: Any) -> Pooling:
+        """With any ridge of its own measured against this noise."""
+        return self
+
+    def _vague_priors(self) -> dict[str, Any]:
+        """The arguments of the linear model under which the priors of the rule's own sites hardly count."""
+        return {"weight_of_rules_priors": 1e-3}
+
+    def _even_odds_logit(self, size: float) -> float:
+        """The log-odds at which a bag of `size` equal instances has P = ½."""
+        return 0.0
+
+
+@dataclass(frozen=True)
+class Geometric(Pooling):
+    """The mean score. For classes P = σ(mean z): the bag's odds are the geometric mean of its instances' odds."""
+
+    needs_only_bag_means = treats_classes_alike = averages_scores = True
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        return batch.segment_mean(scores)
+
+
+@dataclass(frozen=True)
+class NoInstances(Geometric):
+    """The scores are only the intercept, which leaves a model of the covariates."""
+
+    _reads_features = False
+
+
+@dataclass(frozen=True)
+class Sum(Pooling):
+    treats_classes_alike = averages_scores = adds_up = True
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        return batch.segment_sum(scores)
+
+
+@dataclass(frozen=True)
+class MostLikely(Pooling):
+    """P = max p.
+
+    Fitting uses the smooth maximum (1/k) log mean exp(k z) of the logits, with k = `sharpness`; it lies at most
+    log(n)/k below the true one. Prediction uses the true maximum, as `sharpness=math.inf` does.
+    """
+
+    sharpness: float = 20.0
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.sharpness, Real) or not self.sharpness > 0:
+            raise ValueError(f"sharpness must be a positive number; got {self.sharpness!r}.")
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        return batch.segment_max(scores) if self._has_kinks else _log_mean_exp(scores, self.sharpness, batch)
+
+    @property
+    def _has_kinks(self) -> bool:
+        return math.isinf(self.sharpness)
+
+    def _unsmoothed(self) -> Pooling:
+        return MostLikely(math.inf)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Learned(Pooling):
+    """P = σ((1/t) log mean exp(t z)), with a learned t ≥ 0: t = 0 is geometric and t → ∞ is most-likely.
+
+    `prior` is the distribution of t, by default Exponential(1).
+    """
+
+    prior: Distribution | None = None
+    averages_scores = True
+    bounded_sites = _sites_per_unit_of_score = ("t",)
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        t = numpyro.sample("t", ClosedExponential(1.0) if self.prior is None else self.prior)
+        t, mean = jnp.asarray(t, scores.dtype), batch.segment_mean(scores)
+        deviation = scores - batch.repeat(mean)
+        # Near t = 0 the formula is 0/0, and its series in the cumulants takes over.
+        near_zero = t < (1e-5 if scores.dtype == jnp.float64 else 3e-3)
+        series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
+        return mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
+
+    def _vague_priors(self) -> dict[str, Any]:
+        return {"pooling": Learned(ClosedExponential(1e-3))}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class SoftExtreme(Pooling):
+    """(1/t) log mean exp(t z): a smooth maximum, or for a negative t a smooth minimum."""
+
+    t: Any
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        return _log_mean_exp(scores, self.t, batch)
+
+
+def _log_mean_exp(values: Array, t: Any, batch: Batch) -> Array:
+    return (batch.segment_logsumexp(t * values) - along_rows(jnp.log(batch.sizes), values)) / t

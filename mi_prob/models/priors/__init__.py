@@ -1,0 +1,1 @@
+"""Priors of the coefficients, and the distributions that they need."""

@@ -1,0 +1,155 @@
+"""The members that are estimators of their own, and are held out by cross-validation."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import clone
+
+from mi_prob._support.progress import silent
+from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with
+from mi_prob.bags import Bags
+from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.numpyro_estimator import LabelModel
+from mi_prob.estimators.training import Training
+from mi_prob.inference.methods import MAP
+from mi_prob.outcomes import Outcome
+from mi_prob.stack.cases import Cases
+
+# A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
+_LEAST_PROBABILITY = 1e-4
+
+
+class MemberSpec(NamedTuple):
+    assumption: str
+    estimator: Any
+    against_rest: Sequence[int] = ()
+    """The codes of the classes that each get a copy of the estimator. Without any, one copy gets the labels."""
+    is_rough: bool = False
+    """Whether it stops early on purpose, so that its warnings say nothing."""
+
+
+class ZooMember(NamedTuple):
+    """The names of the fields are keys of the saved format."""
+
+    models: list[Any]
+    against_rest: list[int]
+
+    @classmethod
+    def fit(cls, plan: MemberSpec, training: Training, folds: Sequence[Cases]) -> list[HeldOutMember]:
+        """For each fold of the training bags."""
+        outcome, y, estimator = training.outcome, training.y, plan.estimator
+        labels = [y == code for code in plan.against_rest] or [outcome.as_given(y)]
+        is_batch = isinstance(estimator, BagEstimator) and estimator._batches_folds and estimator._has_usual_methods()
+        if is_batch and estimator._method() is MAP:
+            by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
+        else:
+            by_label = [[_one_by_one(estimator, cases, own[cases.used]) for cases in folds] for own in labels]
+        found = []
+        for cases, *fits in zip(folds, *by_label, strict=True):
+            models, values, warnings = zip(*fits, strict=True)
+            member = cls(list(models), list(plan.against_rest))
+            scores = member._as_scores(values, outcome)[cases.bags]
+            found.append(HeldOutMember(member, scores, None if plan.is_rough else warnings[0]))
+        return found
+
+    def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
+        """(bags, scores)"""
+        return self._as_scores([_values(model, bags) for model in self.models], outcome)
+
+    def _as_scores(self, values: Sequence[np.ndarray], outcome: Any) -> np.ndarray:
+        """From each model's predictions, or its log probabilities in the order of its `classes_`."""
+        if values[0].ndim == 1:
+            return values[0][:, None]
+        logits = np.zeros((len(values[0]), outcome.n_classes)) if self.against_rest else values[0][:, outcome.order]
+        for code, own in zip(self.against_rest, values, strict=False):
+            logits[:, code] = own[:, 1] - own[:, 0]
+        return logits - logits.mean(axis=1, keepdims=True) if outcome.shape else np.diff(logits, axis=1)
+
+    def contributions(self, bags: Bags, outcome: Any, score: int, baseline: float) -> np.ndarray | float:
+        """Each instance's, to that score's departure from the baseline; 0 if the member cannot tell."""
+        model, label, sign = self.models[0], None, 1
+        final = final_with_bags(model, None)[0]
+        if outcome.shape:
+            model, label = (self.models[score], None) if self.against_rest else (model, outcome.labels(score))
+        elif self.against_rest:
+            sign = 1 if self.against_rest[0] else -1
+        elif hasattr(final, "pos_label_"):
+            sign = 1 if final.pos_label_ == outcome.pos_label else -1
+        if not hasattr(final, "explain"):
+            return 0.0
+        final, seen = final_with_bags(model, _as_taken_by(model, bags))
+        table = final.explain(seen, label=label, baseline=sign * baseline)
+        return sign * table.contribution.to_numpy() if len(table) == bags.sizes.sum() else 0.0
+
+
+class HeldOutMember(NamedTuple):
+    member: ZooMember
+    held_out: np.ndarray
+    """The cases' scores."""
+    warning: str | None
+    """Of the fit to all the cases."""
+
+
+def _as_lanes(estimator: Any, given: Training, outer: Sequence[Cases], labels: Any) -> list[tuple[Any, ...]]:
+    """All inner folds and the fits to whole folds are one batch."""
+    training, folds, count = estimator._read(_as_taken_by(estimator, given.bags), labels, given.groups), [], len(labels)
+    data = training.data.sharing(given.data)
+    for cases in outer:
+        kept = [cases.among(count, cases.held_out_in != k) for k in range(cases.held_out_in.max() + 1)]
+        # An inner fold may lack a class that has one bag, so only the whole is checked.
+        whole = training.fold(cases.among(count, cases.fold.weights))
+        folds.append([*(training.within(whole, whole.weights * own) for own in kept), whole])
+    results = iter(estimator._fit_and_diagnose(training, list(chain.from_iterable(folds)), silent))
+    fits = [list(islice(results, len(own))) for own in folds]
+    inner = [each.state for own in fits for each in own[:-1]]
+    values, found = estimator._predict_folds(inner, data.at_mean_covariates().sharing(data)), []
+    for cases, (*parts, whole) in zip(outer, fits, strict=True):
+        held_out, values = _by_class(values[cases.held_out_in, cases.used], training.outcome), values[len(parts) :]
+        found.append((estimator._fitted_clone(training, whole), held_out, whole.warning))
+    return found
+
+
+def _one_by_one(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndarray, str | None]:
+    bags, groups = _as_taken_by(estimator, cases.training.bags), cases.training.groups
+    weights = None if (cases.fold.weights == 1).all() else cases.fold.weights
+    if weights is not None and not fit_keyword(estimator, "sample_weight"):
+        raise ValueError("It takes no sample_weight, but the bags or their classes have weights.")
+    whole, values = fit_with(clone(estimator), bags, labels, sample_weight=weights, groups=groups), []
+    for k in range(cases.held_out_in.max() + 1):
+        train, test = np.flatnonzero(cases.held_out_in != k), np.flatnonzero(cases.held_out_in == k)
+        per_bag = {
+            name: own[train] for name, own in (("sample_weight", weights), ("groups", groups)) if own is not None
+        }
+        model = fit_with(clone(estimator), bags[train], labels[train], **per_bag)
+        if len(getattr(model, "classes_", ())) < len(getattr(whole, "classes_", ())):
+            raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
+        values.append(_values(model, bags[test]))
+    return whole, np.concatenate(values)[np.argsort(np.argsort(cases.held_out_in, kind="stable"))], None
+
+
+def _values(model: Any, bags: Bags) -> np.ndarray:
+    bags = _as_taken_by(model, bags)
+    if isinstance(model, LabelModel):
+        return _by_class(model._predict(model._dataset(bags).at_mean_covariates()), model._outcome)
+    if not hasattr(model, "classes_"):
+        return np.asarray(model.predict(bags), float).reshape(len(bags))
+    if isinstance(model, BagEstimator):
+        return model.predict_log_proba(bags)
+    return np.log(np.maximum(model.predict_proba(bags), _LEAST_PROBABILITY))
+
+
+def _by_class(values: np.ndarray, outcome: Any) -> np.ndarray:
+    return values[:, outcome.codes] if values.ndim > 1 else values
+
+
+def _as_taken_by(model: Any, bags: Bags) -> Bags:
+    """The covariates' effects are the stack's to add. So a member gets them only if they can be taken out again."""
+    if isinstance(model, LabelModel) or bags.covariates is None:
+        return bags
+    plain = Bags(bags)
+    plain.covariates = None
+    return plain
