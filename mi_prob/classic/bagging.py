@@ -20,6 +20,7 @@ from mi_prob.classic.learners import parts_of, seeded
 from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.explain.request import Explanation, Question, log_odds_of, of_pooled_scores
 from mi_prob.estimators.linear.logistic import MILogistic
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed
 from mi_prob.outcomes import Classes, Outcome
 
@@ -86,7 +87,7 @@ class MIBagging(BagEstimator, ClassifierMixin, BaseEstimator):
         pos_label = next((label for label in given if label is not None), None)
         return Classes(pos_label=pos_label, class_weight=self.class_weight)
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         [fold], base, rng = folds, self._base(), np.random.default_rng(as_seed(self.random_state))
         if self.voting not in ("hard", "soft"):
             raise ValueError(f"voting must be 'hard' or 'soft'; got {self.voting!r}.")

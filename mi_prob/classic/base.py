@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, need_a_varying_feature, refuse_covariates
 
 
@@ -56,7 +57,7 @@ class PlainClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     def _fit_one(self, training: Training, fold: Fold) -> FoldResult:
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_covariates(self, training.bags)
         return [self._fit_one(training, fold) for fold in folds]
 

@@ -20,7 +20,7 @@ from mi_prob.classic.base import PlainClassifier, Sample, two_class_log_proba
 from mi_prob.classic.learners import View, fit_weighted, for_codes, seeded
 from mi_prob.classic.portable import as_portable, export_learner, restore_learner
 from mi_prob.estimators.explain.request import Explanation, Question, of_pooled_scores
-from mi_prob.estimators.linear.tuning import inner_weights
+from mi_prob.estimators.linear.inner_folds import inner_weights
 from mi_prob.estimators.training import FoldResult, Training, as_seed
 from mi_prob.models import geometric
 

@@ -19,6 +19,7 @@ from mi_prob.estimators.diverse_density.problem import RadialProblem, check_star
 from mi_prob.estimators.explain.fitted import by_pooling, explain_fit
 from mi_prob.estimators.explain.request import Explanation, Question
 from mi_prob.estimators.fitted import FittedModel, predict_folds, restore_fit
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, refuse_covariates
 from mi_prob.inference import prediction
 from mi_prob.inference.calls import PerProblem
@@ -80,7 +81,7 @@ class EMDD(BagEstimator, ClassifierMixin, BaseEstimator):
         hyper |= {} if self.scaled else {"scale": np.array(scale)}
         return RadialProblem(diverse_density, hyper, Classes(), scale, check_starts(self.starts))
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_covariates(self, training.bags)
         check_count(self.max_iter, "max_iter")
         check_not_negative(self.tol, "tol")

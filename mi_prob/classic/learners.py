@@ -14,6 +14,7 @@ from mi_prob._support.checks import preview
 from mi_prob._support.routing import fit_keyword, fit_with, with_group_folds
 from mi_prob.batch import Scaling
 from mi_prob.classic.base import Sample, standardised
+from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.training import Training
 
 
@@ -54,7 +55,7 @@ def parts_of(estimator: Any) -> list[Any]:
 
 
 def is_plain_classifier(learner: Any) -> bool:
-    return hasattr(learner, "__sklearn_tags__") and is_classifier(learner) and not hasattr(learner, "_fit_folds")
+    return hasattr(learner, "__sklearn_tags__") and is_classifier(learner) and not isinstance(learner, BagEstimator)
 
 
 def _instance_weights(sample: Sample, bag_weights: np.ndarray) -> np.ndarray:

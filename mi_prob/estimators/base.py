@@ -2,7 +2,7 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -18,19 +18,18 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count, check_names, check_probability, preview
 from mi_prob._support.per_bag import check_groups, check_weights
-from mi_prob._support.progress import Report, part_of, progress_bar, silent, watched
+from mi_prob._support.progress import Report, progress_bar, silent, watched
 from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.coordinates import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import approximation_check
 from mi_prob.estimators.explain.request import Explanation, Question
-from mi_prob.estimators.linear.tuning import WEIGHTS_PER_PASS
+from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
-from mi_prob.estimators.settings import settings_of, with_settings_replaced
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed
-from mi_prob.inference.density import Method
-from mi_prob.inference.methods import MAP, resolve_inference
+from mi_prob.inference.methods import resolve_inference
 from mi_prob.outcomes import Classes, Outcome
 from mi_prob.posterior import Diagnosis, Effects
 
@@ -66,7 +65,11 @@ class BagEstimator(BaseEstimator):
     def _kind_of_label(self) -> Outcome:
         return Classes(pos_label=self.pos_label, class_weight=self.class_weight)
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _settings(self, outcome: Outcome) -> Settings:
+        method = resolve_inference(getattr(self, "inference", "map"))
+        return Settings(outcome, method, self._two_classes_only, self._treats_classes_differently(outcome))
+
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         raise NotImplementedError
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
@@ -111,10 +114,11 @@ class BagEstimator(BaseEstimator):
         bags together in any cross-validation inside the fit; it may name a column, and defaults to `bags.groups`.
         """
         training = self._read(bags, y, groups)
+        settings = self._settings_for(training)
         fold = training.fold(check_weights(sample_weight, training.bags))
         caution_of_wild_values(training, fold.weights)
         with watched("fitting") as report:
-            [result] = self._fit_and_diagnose(training, [fold], report)
+            [result] = self._fit_and_diagnose(settings, training, [fold], report)
         if result.caution:
             caution(result.caution)
         if result.warning:
@@ -122,40 +126,48 @@ class BagEstimator(BaseEstimator):
         return self._adopt(training, result)
 
     def _read(self, bags: Any, y: Any, groups: Any) -> Training:
-        outcome, coded = self._kind_of_label().read(y, bags := as_bags(bags))
+        bags = as_bags(bags)
+        outcome, coded = self._kind_of_label().read(y, bags)
         training = Training.of(bags, self._encoding_of(bags, outcome), outcome, coded, check_groups(groups, bags))
         if warning := training.outcome.warning(training.y):
             caution(warning)
-        if self._two_classes_only and training.outcome.shape:
+        return training
+
+    def _settings_for(self, training: Training) -> Settings:
+        """The settings, checked against the labels."""
+        settings = self._settings(training.outcome)
+        if settings.two_classes_only and training.outcome.shape:
             name, [classes] = " ".join(repr(self).split()), training.outcome.coordinates.values()
             raise ValueError(
                 f"{name} takes two classes, but the labels have {len(classes)}: {preview(classes)}. "
                 f"Use {self._instead_of_two_classes}sklearn.multiclass.OneVsRestClassifier({name})."
             )
-        is_guessed = getattr(self, "pos_label", "") is None and self._treats_classes_differently(training.outcome)
+        is_guessed = getattr(self, "pos_label", "") is None and settings.treats_classes_differently
         if is_guessed and (doubt := training.outcome.doubt_about_positive()):
             caution(doubt)
-        return training
+        return settings
 
     def _encoding_of(self, bags: Bags, outcome: Outcome) -> Encoding:
         grouped, per_bag = (check_names(getattr(self, name, None), name) for name in ("group_effects", "per_bag"))
         return Encoding.of(bags, grouped, per_bag, outcome.reserved)
 
-    def _method(self) -> Method:
-        return resolve_inference(getattr(self, "inference", "map"))
+    def _fit_and_diagnose(
+        self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report
+    ) -> list[FoldResult]:
+        fit = self._sample if settings.is_sampled else self._fit
+        results = fit(settings, training, folds, report)
+        return [
+            result if training.varies_in(fold) else result._replace(caution=_NOTHING_VARIES)
+            for result, fold in zip(results, folds, strict=True)
+        ]
 
-    def _fit_and_diagnose(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
-        is_point = self._method() is MAP
-        results = self._fit(training, folds, report) if is_point else self._sample(training, folds, report)
-        varies = [fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() for fold in folds]
-        varies = np.logical_or(varies, bool(training.data.per_bag)).tolist()
-        return [own if ok else own._replace(caution=_NOTHING_VARIES) for own, ok in zip(results, varies, strict=True)]
-
-    def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
-        method = self._method()
+    def _sample(
+        self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report
+    ) -> list[FoldResult]:
+        method = settings.method
         # Inside a longer job, that job's bar shows the progress.
         with progress_bar(type(method).__name__, method.progress if report is silent else False) as own:
-            results = self._fit(training, folds, own if report is silent else report)
+            results = self._fit(settings, training, folds, own if report is silent else report)
         posteriors = [Posterior.of(result.state, training, result.warning, self._readings) for result in results]
         return [
             own._replace(warning=each.warning, posterior=each) for own, each in zip(results, posteriors, strict=True)
@@ -167,29 +179,22 @@ class BagEstimator(BaseEstimator):
     def _adopt(self, training: Training, result: FoldResult) -> Self:
         for stale in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, stale)
-        self._state, self._posterior, self._fitted_with = result.state, result.posterior, settings_of(self)
-        self._encoding, self._outcome = training.encoding, training.outcome
+        self._state = result.state
+        self._posterior = result.posterior
+        self._fitted_with = parameters_of(self)
+        self._encoding = training.encoding
+        self._outcome = training.outcome
         self.__dict__.update(training.outcome.attributes(), **result.attributes)
-        self.converged_, self.n_features_in_ = result.warning is None, training.bags.n_features
+        self.converged_ = result.warning is None
+        self.n_features_in_ = training.bags.n_features
         if training.bags.has_feature_names:
             self.feature_names_in_ = np.array(training.bags.feature_names, dtype=object)
         self.encoded_feature_names_ = np.array(training.encoding.features.encoded_names, dtype=object)
         self._publish()
         return self
 
-    def _screen(self, bags: Any, y: Any) -> None:
-        """Give the warnings about a whole data set, before fits to its parts."""
-        caution_of_wild_values(self._read(bags, y, None), np.ones(len(bags)))
-
-    def _fit_folds(
-        self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
-    ) -> Iterator[tuple[Any, Callable[[], Self]]] | None:
-        """Cross-validation's batched path; see `evaluation.folds`. A user's own `fit` or prediction rules it out."""
-        if not self._can_batch_folds(as_bags(bags)):
-            return None
-        return self._batched_folds(self._read(bags, y, groups), train_sets, report)
-
     def _can_batch_folds(self, bags: Bags) -> bool:
+        """Whether cross-validation may go through `fit_folds`. A user's own `fit` or prediction rules it out."""
         return self._batches_folds and self._has_usual_methods()
 
     def _has_usual_methods(self) -> bool:
@@ -199,30 +204,6 @@ class BagEstimator(BaseEstimator):
     def _spreads_passes(self, bags: Bags) -> bool:
         """Whether a fit shares out the files among a cluster's workers, so that its folds should stay together."""
         return False
-
-    def _batched_folds(
-        self, training: Training, train_sets: Sequence[np.ndarray], report: Report
-    ) -> Iterator[tuple[Any, Callable[[], Self]]]:
-        caution_of_wild_values(training, np.ones(len(training.y)))
-        by_cause: dict[str, list[str]] = {}
-        cautions: list[str] = []
-        per_pass = min(max(1, WEIGHTS_PER_PASS // len(training.y)), self._method()._folds_per_pass)
-        for first in range(0, len(train_sets), per_pass):
-            counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
-            folds = [training.fold(count.astype(float)) for count in counts]
-            results = self._fit_and_diagnose(training, folds, part_of(report, len(folds) / len(train_sets)))
-            for warning in filter(None, (result.warning for result in results)):
-                by_cause.setdefault(warning.splitlines()[0], []).append(warning)
-            cautions += filter(None, (result.caution for result in results))
-            predictions = self._predict_folds([result.state for result in results], training.data)
-            for result, values in zip(results, predictions, strict=True):
-                tested = None if values is None else training.outcome.tested(values)
-                yield tested, partial(self._fitted_clone, training, result)
-        if cautions:
-            caution(f"In {len(cautions)} of {len(train_sets)} folds, such as this one: {cautions[0]}")
-        for alike in by_cause.values():
-            example = alike[0].replace("\n", " In the first:\n", 1)
-            warnings.warn(f"In {len(alike)} of {len(train_sets)} folds: {example}", ConvergenceWarning, stacklevel=2)
 
     def _fitted_clone(self, training: Training, result: FoldResult) -> Self:
         return clone(self)._adopt(training, result)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from mi_prob.estimators.training import FoldResult, Training
 from mi_prob.inference import prediction, trace_queries
 from mi_prob.inference.density import Method, Sampling
 from mi_prob.inference.prediction import Query, usual
-from mi_prob.inference.problem import Fit, Problem
+from mi_prob.inference.problem import Fit, P, Problem
 from mi_prob.inference.sites import OBSERVATION, Params
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.solver.minimise import Status, has_converged
@@ -27,8 +27,8 @@ _BAGS_PER_PASS = 255
 
 
 @dataclass(frozen=True)
-class FittedModel:
-    problem: Any
+class FittedModel(Generic[P]):
+    problem: P
     solver: Solver
     fit: Fit
 

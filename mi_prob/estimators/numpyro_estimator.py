@@ -16,8 +16,8 @@ from mi_prob.estimators.explain.fitted import by_pooling, explain_fit
 from mi_prob.estimators.explain.request import Explanation, Question
 from mi_prob.estimators.fitted import FittedModel, infer, predict_folds, restore_fit
 from mi_prob.estimators.posterior import need_posterior
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, solver_of
-from mi_prob.inference.methods import MAP
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.target import sample_prior
@@ -30,7 +30,7 @@ from mi_prob.posterior import interval
 class LabelModel(BagEstimator):
     """A subclass states its `Problem`, and the inference method does the rest."""
 
-    _state: FittedModel
+    _state: FittedModel[Problem]
     _reports_covariates = True
     _share_out = staticmethod(by_pooling)
 
@@ -38,13 +38,13 @@ class LabelModel(BagEstimator):
         """It follows from the parameters alone. A problem that is to be `sampled` needs proper priors."""
         raise NotImplementedError
 
-    def _solver(self, problem: Any, seed: int) -> Solver:
+    def _solver(self, problem: Problem, seed: int, sampled: bool) -> Solver:
         return solver_of(self, seed)
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
-        method = self._method()
-        problem = self._problem(training.outcome, training.encoding, sampled=method is not MAP)
-        return infer(method, problem, self._solver(problem, as_seed(self.random_state)), training, folds, report)
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+        problem = self._problem(settings.outcome, training.encoding, settings.is_sampled)
+        solver = self._solver(problem, as_seed(self.random_state), settings.is_sampled)
+        return infer(settings.method, problem, solver, training, folds, report)
 
     def _priors(self, point_ridges: Mapping[str, float], sampled: bool) -> dict[str, Any]:
         """The user's priors. One that is not given is the model's own if `sampled`, and otherwise a ridge."""
@@ -119,10 +119,11 @@ class LabelModel(BagEstimator):
 
     def _restore_state(self, saved: dict[str, Any]) -> FittedModel:
         fit = restore_fit(saved)
-        problem = self._restored_problem(saved, fit.fold, sampled=fit.sampling is not None)
-        return FittedModel(problem, self._solver(problem, saved["seed"]), fit)
+        sampled = fit.sampling is not None
+        problem = self._restored_problem(saved, sampled)
+        return FittedModel(problem, self._solver(problem, saved["seed"], sampled), fit)
 
-    def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> Problem:
+    def _restored_problem(self, saved: dict[str, Any], sampled: bool) -> Problem:
         return self._problem(self._outcome, self._encoding, sampled)
 
     def _readings(self, state: Any, training: Training) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Logistic regression for labelled instances that come in bags."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,12 @@ from mi_prob.bags import as_bags
 from mi_prob.batch import Dataset, Encoding, Fold, Schema
 from mi_prob.estimators.covariates import covariates_in_user_units
 from mi_prob.estimators.explain.fitted import Draws, instance_scores
+from mi_prob.estimators.fitted import FittedModel
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.sites import Params
-from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.models.priors.distributions import Ridge, check_positive_support
+from mi_prob.models.priors.linear import COVARIATE_RIDGE
 from mi_prob.models.semi import MOST_VARYING, semi_mi
 from mi_prob.outcomes import InstanceClasses, Outcome
 from mi_prob.posterior import Axis, Effects, NamedDraws
@@ -78,6 +79,8 @@ class SemiMILogistic(LabelModel):
     max_iter: int = 1000
     tol: float = 1e-6
     random_state: Any = 0
+
+    _state: FittedModel["SemiProblem"] = field(init=False)
 
     def _kind_of_label(self) -> Outcome:
         return InstanceClasses(pos_label=self.pos_label)

@@ -16,6 +16,9 @@ from mi_prob.estimators.covariates import group_information, reference_levels
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.outcomes import Outcome
 
+WEIGHTS_PER_PASS = 2**21
+"""Bags × folds that are fitted side by side."""
+
 
 @dataclass(frozen=True)
 class Training:
@@ -41,6 +44,10 @@ class Training:
     def within(self, outer: Fold, weights: np.ndarray) -> Fold:
         """For comparing settings on parts of a fold: the labels keep the scale that they have in the whole of it."""
         return self._with_covariates(self.data.fold(weights)._replace(target=outer.target, learned=outer.learned))
+
+    def varies_in(self, fold: Fold) -> bool:
+        """Whether the fold's bags differ in anything that a model sees."""
+        return bool(fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() or self.data.per_bag)
 
     def without_labels(self) -> Fold:
         return self._with_covariates(self.outcome.without_labels(self.data.fold(np.ones(len(self.y)))), np.zeros(()))

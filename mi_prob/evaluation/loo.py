@@ -1,18 +1,23 @@
 """Compare posteriors by how well each predicts the label of a bag that is left out."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
 from scipy.special import logsumexp, softmax
+from sklearn.base import clone
 
-from mi_prob._support.progress import progress_bar
+from mi_prob._support.progress import Report, progress_bar
 from mi_prob.bags.stored import are_same
-from mi_prob.estimators.held_out import held_out
+from mi_prob.batch import Fold
+from mi_prob.estimators.held_out import fit_folds
+from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.posterior import Posterior, need_posterior
+from mi_prob.inference import MCMC, NUTS
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 
 _FOLDS_IF_TUNED = 10
@@ -77,7 +82,7 @@ def stacking_weights(elpd: np.ndarray) -> np.ndarray:
 
 
 def _posterior(name: str, model: Any) -> Posterior:
-    if not hasattr(model, "_labels_chose_settings"):
+    if not isinstance(model, LabelModel):
         raise ValueError(
             f"{name!r} is a {type(model).__name__}, which has no likelihood of the labels; a likelihood of features "
             "cannot be ranked against one. Use mi.compare, which takes any classifier."
@@ -131,7 +136,7 @@ def _assess(name: Any, model: Any, refit: bool, progress: bool | None) -> tuple[
     if parts:
         try:
             with progress_bar(f"Refitting {name}", progress) as report:
-                elpd[np.concatenate(parts)], warning = held_out(model, [posterior.used[own] for own in parts], report)
+                elpd[np.concatenate(parts)], warning = _refitted(model, [posterior.used[own] for own in parts], report)
         except ValueError as error:
             parts = []
             doubts.append(f"{name!r} cannot be fitted again with bags left out, so it is flattered ({error})")
@@ -148,6 +153,27 @@ def _assess(name: Any, model: Any, refit: bool, progress: bool | None) -> tuple[
     within_sample = logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood))
     counts = {"high_k": 0 if parts else len(high), "refits": sum(map(len, parts))}
     return elpd, {"p_loo": (within_sample - elpd).sum(), **counts, "reliable": not doubts}, doubts
+
+
+def _refitted(model: LabelModel, parts: Sequence[np.ndarray], report: Report) -> tuple[np.ndarray, str | None]:
+    """The log predictive density of each part's bags after a whole fit without them, and any warning."""
+    posterior = need_posterior(model, "compare_loo")
+    training, weights = posterior.training, posterior.fitted.weights
+    twin = clone(model).set_params(**model._fitted_with)
+    if isinstance(method := posterior.sampling.method, NUTS):
+        # Its refits could not run side by side.
+        twin.set_params(inference=MCMC(target_accept=method.target_accept))
+
+    def without(bags: np.ndarray) -> Fold:
+        return training.weighted(weights * ~np.isin(np.arange(len(weights)), bags))
+
+    runs = fit_folds(twin, twin._settings(training.outcome), training, parts, without, report)
+    densities, warning = [], None
+    for bags, result in zip(parts, chain.from_iterable(runs), strict=True):
+        log_likelihood = result.posterior.fitted.log_likelihood(training.data.select(bags), training.y[bags])
+        densities.append(logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood)))
+        warning = warning or result.warning
+    return np.concatenate(densities), warning
 
 
 def _folds(posterior: Posterior) -> list[np.ndarray]:

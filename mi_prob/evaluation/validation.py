@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from mi_prob._support.progress import progress_bar
 from mi_prob._support.splits import Split, number_repeats
 from mi_prob.evaluation.experiment import FOLD_COLUMNS, Experiment, plan
-from mi_prob.evaluation.folds import named_scores, run_folds
+from mi_prob.evaluation.folds import named_scores, predictions_and_scores, run_folds
 from mi_prob.outcomes import FoldPredictions
 
 
@@ -60,7 +60,7 @@ def cross_validate(
 def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: bool | None, title: str) -> Any:
     started = time.perf_counter()
     with progress_bar(title, progress) as report:
-        tested, further = zip(*run_folds(model, experiment, n_jobs, report), strict=True)
+        tested, further = zip(*run_folds(model, experiment, predictions_and_scores, n_jobs, report), strict=True)
     outcome, splits = experiment.outcome.as_seen_by(model), experiment.splits
     repeat_of = number_repeats(splits)
 

@@ -20,6 +20,7 @@ from mi_prob._support.progress import Report
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, refuse_covariates, solver_of
 from mi_prob.generative.families import Family, FamilyFit
 from mi_prob.inference.sites import FEATURES
@@ -88,7 +89,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     def _family(self) -> Family:
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_nominal_and_covariates(self, training.bags)
         if self.cut_point != "empirical" and not (isinstance(self.cut_point, Real) and math.isfinite(self.cut_point)):
             raise ValueError(f"cut_point must be 'empirical' or a number; got {self.cut_point!r}.")
@@ -98,7 +99,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         family.check(training.data)
         prepared = [family.fold(moments, training.y, fold.weights, fold.features) for fold in folds]
         solver = solver_of(self, as_seed(self.random_state))
-        fits = family.fit(self._method(), solver, training.data, training.y, prepared, report)
+        fits = family.fit(settings.method, solver, training.data, training.y, prepared, report)
         return [self._result(training, fitted) for fitted in fits]
 
     def _result(self, training: Training, fitted: FamilyFit) -> FoldResult:

@@ -19,9 +19,9 @@ from mi_prob._support.per_bag import check_weights
 from mi_prob._support.progress import progress_bar
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding
+from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
-from mi_prob.estimators.settings import settings_of, with_settings_replaced
 from mi_prob.estimators.training import Training, as_seed, solver_of
 from mi_prob.generative.bayes_classifier import resolve_family
 from mi_prob.generative.classifier import refuse_nominal_and_covariates
@@ -109,7 +109,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         converged = fitted.fit.converged | (fitted.fit.stalled & is_pooled)
         fitted = replace(fitted, fit=fitted.fit._replace(converged=converged))
         self._fitted: Any = fitted
-        self._encoding, self._fitted_with = training.encoding, settings_of(self)
+        self._encoding, self._fitted_with = training.encoding, parameters_of(self)
         self._posterior = None if method is MAP else Posterior.of(fitted, training, fitted.warning)
         if warning := (self._posterior or fitted).warning:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -52,7 +52,7 @@ class Problem:
     def with_hyper(self, **changes: Any) -> Self:
         return replace(self, hyper=self.hyper | changes)
 
-    def for_prediction(self) -> Problem:
+    def for_prediction(self) -> Self:
         return self
 
     def prepare(self, data: Dataset) -> Dataset:
@@ -102,6 +102,9 @@ class Problem:
             "feature": (encoding.features.encoded_names, fold.features.inverse_scale > 0),
             "covariate": (encoding.covariates.encoded_names, (fold.covariates.inverse_scale > 0) & ~is_reference),
         } | {name: (labels, slice(None)) for name, labels in self.outcome.axes.items()}
+
+
+P = TypeVar("P", bound=Problem, covariant=True)
 
 
 class Fit(NamedTuple):

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Generic
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from mi_prob.inference.calls import Call, PerProblem, narrow, take
 from mi_prob.inference.density import Density, from_prior, stack
 from mi_prob.inference.label_density import LabelDensity
 from mi_prob.inference.passes import Passes
-from mi_prob.inference.problem import Fit, Problem, lanes_for, padding_for
+from mi_prob.inference.problem import Fit, P, Problem, lanes_for, padding_for
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.solver.lanes import Optima, Screening, Solver, Task, maximise
 from mi_prob.inference.solver.minimise import Stopping
@@ -28,8 +28,8 @@ _SAME_MODE = 0.2
 
 
 @dataclass(frozen=True)
-class LabelTarget:
-    problem: Problem
+class LabelTarget(Generic[P]):
+    problem: P
     solver: Solver
     data: Dataset
     """As `Problem.prepare` gives it."""

@@ -13,14 +13,11 @@ from numpyro.distributions import Distribution
 
 from mi_prob.batch import Batch
 from mi_prob.models.groups import group_effect
-from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.pooling.base import Pooling, WithProducts
 from mi_prob.models.priors.distributions import Ridge, sample_array
+from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD, Priors
 from mi_prob.models.priors.shrinkage import Shrinkage, sample_coefficients
 from mi_prob.outcomes import Outcome
-
-INTERCEPT_PRIOR_SD = 5.0
-COVARIATE_PRIOR_SD = 2.5
-COVARIATE_RIDGE = 0.5 / COVARIATE_PRIOR_SD**2
 
 
 def linear(
@@ -29,27 +26,25 @@ def linear(
     *,
     outcome: Outcome,
     pooling: Pooling,
-    prior: Distribution | Shrinkage,
+    priors: Priors,
     quadratic: bool = False,
-    intercept_prior: Distribution | None = None,
-    covariate_prior: Distribution | None = None,
+    noise_scale: float | None = None,
     contributions: bool = False,
     bag_scores: bool = False,
-    weight_of_rules_priors: float = 1.0,
-    **of_outcome: Any,
 ) -> None:
     """y ~ outcome(pooling(intercept + coef·x [+ quadratic_coef·x²]) + covariate_coef·u)"""
-    scale = outcome.sample_scale(**of_outcome)
-    intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if intercept_prior is None else intercept_prior
+    scale = outcome.sample_scale(priors.noise, noise_scale)
+    intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if priors.intercept is None else priors.intercept
     intercept = sample_array("intercept", intercept_prior, *outcome.shape)
     scores = jnp.broadcast_to(intercept, (batch.n_instances, *outcome.shape))
-    pooling = pooling._relative_to(scale) if isinstance(prior, Ridge) else pooling
+    adds_up = pooling.adds_up
     if pooling._reads_features:
-        coefs = _coefficients(prior, scale, quadratic, batch, outcome.shape)
-        products, pooling = pooling._products(batch, *(coef.T for coef in coefs))
+        coefs = _coefficients(priors.coef, scale, quadratic, batch, outcome.shape)
+        of_rule = _coefficients_of_rule(pooling, priors, scale, batch, outcome.shape)
+        products, pooling = _products(batch, coefs, of_rule, pooling)
         scores = products + scores.astype(products.dtype)
-    offset = sample_array("offset", intercept_prior, *outcome.shape) if pooling.adds_up else None
-    with handlers.trace() as sites_of_rule, handlers.scale(scale=weight_of_rules_priors):
+    offset = sample_array("offset", intercept_prior, *outcome.shape) if adds_up else None
+    with handlers.trace() as sites_of_rule, handlers.scale(scale=priors.weight_of_rule):
         pooled, recorded = outcome.pool(pooling, scores, batch)
     if pooled.shape != (batch.n_bags, *outcome.shape):
         raise ValueError(f"pool must turn scores of shape {scores.shape} into one row per bag; it gave {pooled.shape}.")
@@ -61,7 +56,7 @@ def linear(
         again = handlers.block(handlers.replay(pooling.pool, sites_of_rule))
         slopes = jax.grad(lambda scores: again(scores, batch).sum())(scores)
         numpyro.deterministic("instance_contribution", _parts_of(pooled, scores, slopes, batch))
-    observe(batch, y, outcome, pooled, covariate_prior, scale)
+    observe(batch, y, outcome, pooled, priors.covariate, scale)
 
 
 def observe(
@@ -82,18 +77,45 @@ def covariate_effect(batch: Batch, prior: Distribution | None, *leading: int) ->
     return batch.covariates @ sample_array("covariate_coef", prior, *leading, batch.n_covariates).T
 
 
-def _coefficients(prior: Any, scale: Any, quadratic: bool, batch: Batch, leading: tuple[int, ...]) -> list[Array]:
+def _coefficients(
+    prior: Distribution | Shrinkage, scale: Any, quadratic: bool, batch: Batch, leading: tuple[int, ...]
+) -> list[Array]:
+    if scale is None or not isinstance(prior, Ridge):
+        return sample_coefficients(prior, quadratic, batch, *leading)
+    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
+    return [_relative_to_noise(name, prior, scale, *leading, batch.n_features) for name in names]
+
+
+def _coefficients_of_rule(
+    pooling: Pooling, priors: Priors, scale: Any, batch: Batch, leading: tuple[int, ...]
+) -> dict[str, Array]:
+    shape = (*leading, batch.n_features)
+    if priors.of_rule and scale is not None and isinstance(priors.coef, Ridge):
+        return {name: _relative_to_noise(f"{name}_coef", own, scale, *shape) for name, own in priors.of_rule.items()}
+    of_rule = priors.of_rule or pooling._usual_priors(jnp.maximum(batch.n_varying, 1))
+    return {name: sample_array(f"{name}_coef", prior, *shape) for name, prior in of_rule.items()}
+
+
+def _relative_to_noise(name: str, ridge: Ridge, scale: Any, *shape: int) -> Array:
     """A ridge is measured against any noise, so that the MAP estimate is ridge regression's.
 
     With raw sites, the noise's own MAP estimate is its marginal one, which stays sound with more features than bags.
     """
-    if scale is None or not isinstance(prior, Ridge):
-        return sample_coefficients(prior, quadratic, batch, *leading)
-    shape = (*leading, batch.n_features)
-    return [
-        numpyro.deterministic(name, math.sqrt(2) * scale * sample_array(f"{name}_raw", prior, *shape))
-        for name in ["coef", "quadratic_coef"][: 1 + quadratic]
-    ]
+    return numpyro.deterministic(name, math.sqrt(2) * scale * sample_array(f"{name}_raw", ridge, *shape))
+
+
+def _products(batch: Batch, coefs: list[Array], of_rule: dict[str, Array], pooling: Pooling) -> tuple[Array, Pooling]:
+    """The scores without their intercept, and the rule to pool them. Linear scores share one pass with the rule."""
+    if not of_rule:
+        return batch.dot(*(coef.T for coef in coefs)), pooling
+    if len(coefs) > 1:
+        scores = batch.dot(*(coef.T for coef in coefs))
+        others = [batch.dot(coef.T) for coef in of_rule.values()]
+    else:
+        together = batch.dot(jnp.column_stack([coef.T for coef in (*coefs, *of_rule.values())]))
+        parts = jnp.split(together, 1 + len(of_rule), axis=1)
+        scores, *others = (part.reshape(-1, *coefs[0].shape[:-1]) for part in parts)
+    return scores, WithProducts(pooling, dict(zip(of_rule, others, strict=True)))
 
 
 def _parts_of(pooled: Array, scores: Array, slopes: Array, batch: Batch) -> Array:

@@ -13,6 +13,7 @@ from mi_prob.batch import Batch
 from mi_prob.models.linear import linear, observe
 from mi_prob.models.pooling.rules import AnyPooling, resolve_pooling
 from mi_prob.models.priors.distributions import Ridge, sample_array
+from mi_prob.models.priors.linear import Priors
 from mi_prob.models.priors.shrinkage import Shrinkage
 from mi_prob.outcomes import Classes, Measured, Outcome
 from mi_prob.outcomes.classes import SeveralClasses
@@ -37,7 +38,8 @@ def logistic(
     The default priors are Normal(0, 0.5) on the coefficients, which is a ridge of 2, Normal(0, 5) on the intercept and
     Normal(0, 2.5) on the covariates' coefficients.
     """
-    _linear(batch, y, Classes(), pooling, quadratic, prior or dist.Normal(0.0, 0.5), intercept_prior, covariate_prior)
+    priors = Priors(prior or dist.Normal(0.0, 0.5), intercept_prior, covariate_prior)
+    _linear(batch, y, Classes(), pooling, priors=priors, quadratic=quadratic)
 
 
 def softmax(
@@ -59,8 +61,8 @@ def softmax(
     Any rule that does not count positive instances pools each class's probability, and the results are normalised.
     "instance_logit" holds each class's log-odds against all others.
     """
-    prior = prior or dist.Normal(0.0, 0.5)
-    _linear(batch, y, SeveralClasses(n_classes), pooling, quadratic, prior, intercept_prior, covariate_prior)
+    priors = Priors(prior or dist.Normal(0.0, 0.5), intercept_prior, covariate_prior)
+    _linear(batch, y, SeveralClasses(n_classes), pooling, priors=priors, quadratic=quadratic)
 
 
 def regression(
@@ -86,13 +88,13 @@ def regression(
     HalfNormal(1) on the noise, and Gamma(2, 0.1) on the Student-t's "df" less 1. It records "instance_score", which is
     z, and "instance_contribution", which adds up to pooling(z) in each bag. A given `noise_scale` is fixed.
     """
-    own = {"noise_prior": noise_prior, "noise_scale": noise_scale, "contributions": True}
-    _linear(batch, y, Measured(noise), pooling, quadratic, prior or Ridge(1.0), intercept_prior, covariate_prior, **own)
+    priors = Priors(prior or Ridge(1.0), intercept_prior, covariate_prior, noise_prior)
+    outcome = Measured(noise)
+    _linear(batch, y, outcome, pooling, priors=priors, quadratic=quadratic, noise_scale=noise_scale, contributions=True)
 
 
-def _linear(batch: Batch, y: Any, outcome: Outcome, pooling: Any, quadratic: bool, *priors: Any, **own: Any) -> None:
-    own |= dict(zip(("prior", "intercept_prior", "covariate_prior"), priors, strict=True))
-    linear(batch, y, outcome=outcome, pooling=resolve_pooling(pooling, outcome), quadratic=quadratic, **own)
+def _linear(batch: Batch, y: Array | None, outcome: Outcome, pooling: AnyPooling, **further: Any) -> None:
+    linear(batch, y, outcome=outcome, pooling=resolve_pooling(pooling, outcome), **further)
 
 
 def diverse_density(

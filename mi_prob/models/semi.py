@@ -13,8 +13,9 @@ from numpyro.distributions import Distribution, constraints
 from scipy.stats import qmc
 
 from mi_prob.batch import Batch
-from mi_prob.models.linear import INTERCEPT_PRIOR_SD, covariate_effect
+from mi_prob.models.linear import covariate_effect
 from mi_prob.models.priors.distributions import sample_array
+from mi_prob.models.priors.linear import INTERCEPT_PRIOR_SD
 from mi_prob.outcomes.classes import BagLabel
 
 MOST_VARYING = 15

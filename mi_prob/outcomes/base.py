@@ -54,6 +54,8 @@ class Outcome:
     """Whether an instance's score stands for a probability, as some pooling rules need."""
     sharpness_of_max: ClassVar[float] = 20.0
     """Of the smooth maximum that `pooling="max"` stands for, on the scale of the scores."""
+    has_noise_scale: ClassVar[bool] = False
+    """Whether `sample_scale` declares the site "noise_scale"."""
     ratio_name: ClassVar[str | None] = None
     """What the exponential of a coefficient is."""
     has_flat_priors: bool = field(default=False, kw_only=True)
@@ -156,11 +158,16 @@ class Outcome:
         """The first of `axes`: one for each axis of `shape`."""
         return dict(list(self.axes.items())[: len(self.shape)])
 
+    @property
+    def has_normal_noise(self) -> bool:
+        """Whether the fit under a ridge is that of least squares."""
+        return False
+
     def for_point_estimate(self) -> Outcome:
         return self
 
-    def sample_scale(self) -> Any:
-        """Any size of the noise, against which a ridge is measured. It takes the model's further keywords."""
+    def sample_scale(self, noise_prior: Distribution | None = None, noise_scale: float | None = None) -> Any:
+        """Any size of the noise, against which a ridge is measured. A given `noise_scale` is fixed."""
         return None
 
     def pool(self, rule: Any, scores: Array, batch: Batch) -> tuple[Array, Array]:

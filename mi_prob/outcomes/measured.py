@@ -28,6 +28,11 @@ class Measured(Outcome):
     kind = "measured labels"
     figures = ("rmse", "r2", "mae")
     sharpness_of_max = 200.0
+    has_noise_scale = True
+
+    @property
+    def has_normal_noise(self) -> bool:
+        return self.noise == "normal"
 
     def warning(self, y: np.ndarray) -> str | None:
         is_sensitive = self.noise == "normal" and self.is_standardised

@@ -20,13 +20,12 @@ from mi_prob.estimators.fitted import FittedModel, infer
 from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.summary import by_score
 from mi_prob.estimators.numpyro_estimator import LabelModel
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature, solver_of
-from mi_prob.inference.methods import MAP
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.sites import Params
 from mi_prob.inference.solver.lanes import Curvature, Solver
 from mi_prob.inference.target import LabelTarget
-from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Effects, spread_columns
 from mi_prob.prototypes import evidence
@@ -64,33 +63,37 @@ class PrototypeProblem(Problem):
 class PrototypeModel(LabelModel):
     """A subclass states the linear model and its evidence."""
 
+    _state: FittedModel[PrototypeProblem]
     _batches_folds = False
     _scales: tuple[float, ...]
     _evidence: Any
 
-    def _linear(self, outcome: Outcome, scale: float, priors: Params) -> LinearProblem:
+    def _linear(self, outcome: Outcome, scale: float) -> LinearProblem:
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
-        [fold], method, seed = folds, self._method(), as_seed(self.random_state)
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+        [fold] = folds
+        seed = as_seed(self.random_state)
         embedding, found, origins = self._embedding(training, fold)
-        problem = self._on(embedding, training.outcome, found.scale, sampled=method is not MAP)
-        [result] = infer(method, problem, self._solver(problem, seed), training, [embedding.fold(fold)], report)
+        problem = self._on(embedding, training.outcome, found.scale, settings.is_sampled)
+        solver = self._solver(problem, seed, settings.is_sampled)
+        [result] = infer(settings.method, problem, solver, training, [embedding.fold(fold)], report)
         chosen = {"gamma_": embedding.gamma, "pooling_": embedding.pooling, "prior_scale_": found.scale}
         return [result._replace(attributes=chosen | {"log_evidence_": found.log_evidence, **origins})]
 
     def _on(self, embedding: Embedding, outcome: Outcome, scale: float, sampled: bool) -> PrototypeProblem:
-        priors = self._priors({"intercept_prior": 0, "covariate_prior": COVARIATE_RIDGE}, sampled)
-        linear = self._linear(outcome, scale, priors)
+        linear = self._linear(outcome, scale)
+        if not sampled:
+            linear = linear.with_hyper(priors=linear.priors.for_point_estimate())
         return PrototypeProblem(linear.model, linear.hyper, outcome, embedding, linear)
 
-    def _solver(self, problem: Any, seed: int) -> Solver:
+    def _solver(self, problem: Problem, seed: int, sampled: bool) -> Solver:
         return solver_of(self, seed)._replace(spreads=(0, 0), curvature=Curvature(memory=30))
 
     def _export_state(self) -> dict[str, Any]:
         return super()._export_state() | self._state.problem.embedding.export() | {"names": self._prototype_names}
 
-    def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> Problem:
+    def _restored_problem(self, saved: dict[str, Any], sampled: bool) -> Problem:
         self._prototype_names = saved["names"]
         embedding = Embedding.restored(saved, self.gamma_, self.pooling_)
         return self._on(embedding, self._outcome, self.prior_scale_, sampled)
@@ -133,7 +136,7 @@ class PrototypeModel(LabelModel):
         count = len(data.features)
         return Dataset(data.features, np.zeros((count, data.covariates.shape[1])), np.ones(count, int))
 
-    def _share_out(self, fitted: FittedModel, data: Dataset, column: Any, baseline: float) -> Draws:
+    def _share_out(self, fitted: FittedModel[PrototypeProblem], data: Dataset, column: Any, baseline: float) -> Draws:
         coef = fitted.problem.linear.on_standardised_features(fitted.fit.params, fitted.fit.fold)["coef"]
         if self._outcome.shape:
             coef = coef[:, column] - np.delete(coef, column, axis=1).mean(axis=1)

@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.regression_problem import RegressionProblem
-from mi_prob.inference.sites import Params
 from mi_prob.models import geometric
 from mi_prob.models.priors.distributions import Ridge
+from mi_prob.models.priors.linear import Priors
 from mi_prob.outcomes import Measured, Outcome
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.base import PrototypeModel
@@ -65,8 +65,8 @@ class MIPrototypes(PrototypeModel, ClassifierMixin, BaseEstimator):
     _scales = tuple(2.0**power for power in range(-1, 7))
     _evidence = staticmethod(evidence.of_classes)
 
-    def _linear(self, outcome: Outcome, scale: float, priors: Params) -> LinearProblem:
-        return LinearProblem.of(outcome, geometric, prior=Ridge(0.5 / scale**2), **priors)
+    def _linear(self, outcome: Outcome, scale: float) -> LinearProblem:
+        return LinearProblem.of(outcome, geometric, Priors(Ridge(0.5 / scale**2)))
 
 
 @dataclass(eq=False, repr=False)
@@ -101,8 +101,8 @@ class MIPrototypesRegressor(PrototypeModel, RegressorMixin, BaseEstimator):
     def _kind_of_label(self) -> Outcome:
         return Measured(self.noise)
 
-    def _linear(self, outcome: Outcome, scale: float, priors: Params) -> LinearProblem:
-        return RegressionProblem.of(outcome, geometric, prior=Ridge(scale**-2.0), **priors)
+    def _linear(self, outcome: Outcome, scale: float) -> LinearProblem:
+        return RegressionProblem.of(outcome, geometric, Priors(Ridge(scale**-2.0)))
 
     def _publish(self) -> None:
         super()._publish()

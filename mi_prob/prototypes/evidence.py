@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
-from mi_prob.models.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
+from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 
 _MOST_NEWTON_STEPS = 50
 # A few dozen bags can often be fitted exactly by chance, and then the evidence alone favours far too large a scale.

@@ -165,7 +165,7 @@ def _pooling_params(rule: Pooling, t: float | None) -> dict[str, np.ndarray]:
 
 
 def _gate_params(rule: Pooling, gate: ArrayLike | None, coef: np.ndarray) -> dict[str, np.ndarray]:
-    if rule._gate_ridge is None:
+    if "gate" not in rule.ridges:
         if gate is not None:
             raise ValueError("gate needs pooling='attention'.")
         return {}

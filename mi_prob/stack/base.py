@@ -16,6 +16,7 @@ from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.explain.request import Explanation, Question, adding_up
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature
 from mi_prob.stack.cases import Cases
 from mi_prob.stack.combiner import Combiner
@@ -63,7 +64,7 @@ class StackModel(BagEstimator):
         """A user's estimator, checked."""
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         seed, most = as_seed(self.random_state), check_count(self.max_prototypes, "max_prototypes")
         alike: dict[int, list[int]] = {}
         for k, fold in enumerate(folds):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from mi_prob.models.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
+from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 from mi_prob.stack.losses import Loss
 
 _SLOPE_PRIOR_SD, _PRECISION_OF_WEIGHTS, _TEMPERING = 3.0, 5.0, 1.5

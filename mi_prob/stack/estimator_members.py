@@ -13,9 +13,10 @@ from mi_prob._support.progress import silent
 from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with
 from mi_prob.bags import Bags
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.held_out import fit_copy, fit_folds
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.training import Training
-from mi_prob.inference.methods import MAP
+from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.outcomes import Outcome
 from mi_prob.stack.cases import Cases
 
@@ -44,7 +45,7 @@ class ZooMember(NamedTuple):
         outcome, y, estimator = training.outcome, training.y, plan.estimator
         labels = [y == code for code in plan.against_rest] or [outcome.as_given(y)]
         is_batch = isinstance(estimator, BagEstimator) and estimator._batches_folds and estimator._has_usual_methods()
-        if is_batch and estimator._method() is MAP:
+        if is_batch and resolve_inference(getattr(estimator, "inference", "map")) is MAP:
             by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
         else:
             by_label = [[_one_by_one(estimator, cases, own[cases.used]) for cases in folds] for own in labels]
@@ -103,7 +104,8 @@ def _as_lanes(estimator: Any, given: Training, outer: Sequence[Cases], labels: A
         # An inner fold may lack a class that has one bag, so only the whole is checked.
         whole = training.fold(cases.among(count, cases.fold.weights))
         folds.append([*(training.within(whole, whole.weights * own) for own in kept), whole])
-    results = iter(estimator._fit_and_diagnose(training, list(chain.from_iterable(folds)), silent))
+    settings, every_fold = estimator._settings_for(training), list(chain.from_iterable(folds))
+    results = chain.from_iterable(fit_folds(estimator, settings, training, every_fold, lambda fold: fold, silent))
     fits = [list(islice(results, len(own))) for own in folds]
     inner = [each.state for own in fits for each in own[:-1]]
     values, found = estimator._predict_folds(inner, data.at_mean_covariates().sharing(data)), []
@@ -121,10 +123,7 @@ def _one_by_one(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndar
     whole, values = fit_with(clone(estimator), bags, labels, sample_weight=weights, groups=groups), []
     for k in range(cases.held_out_in.max() + 1):
         train, test = np.flatnonzero(cases.held_out_in != k), np.flatnonzero(cases.held_out_in == k)
-        per_bag = {
-            name: own[train] for name, own in (("sample_weight", weights), ("groups", groups)) if own is not None
-        }
-        model = fit_with(clone(estimator), bags[train], labels[train], **per_bag)
+        model = fit_copy(estimator, bags, labels, train, sample_weight=weights, groups=groups)
         if len(getattr(model, "classes_", ())) < len(getattr(whole, "classes_", ())):
             raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
         values.append(_values(model, bags[test]))

@@ -13,7 +13,7 @@ from mi_prob._support.routing import final_step, innermost
 from mi_prob.bags import as_bags
 from mi_prob.estimators import MILogistic, MIRegression
 from mi_prob.estimators.training import Training
-from mi_prob.models.pooling.attention import Attention, usual_gate_ridge
+from mi_prob.models.pooling.attention import Attention
 from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
 from mi_prob.stack.base import StackModel
 from mi_prob.stack.cases import Cases
@@ -25,7 +25,7 @@ _ATTENTION = "Some instances count more than others"
 
 def _attention(n_features: int) -> dict[str, Any]:
     """Its usual ridges. Tuning them would take ten times as long, and the combiner mends their scale."""
-    ridge = float(usual_gate_ridge(n_features))
+    ridge = float(Attention().usual_ridge(n_features))
     return {"pooling": Attention(ridge), "ridge": ridge / 4, "tol": 1e-3, "max_iter": 60}
 
 

@@ -1,6 +1,5 @@
 """Which instances mark the positive bags, at a stated false discovery rate?"""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,8 +13,8 @@ from mi_prob._support.progress import part_of, progress_bar
 from mi_prob._support.routing import final_with_bags, innermost
 from mi_prob.bags import Bags
 from mi_prob.estimators.training import as_seed
-from mi_prob.evaluation.experiment import plan
-from mi_prob.evaluation.folds import run_folds
+from mi_prob.evaluation.experiment import Experiment, plan
+from mi_prob.evaluation.folds import HeldOut, run_folds
 from mi_prob.study.adjusting import Covariates
 from mi_prob.study.association import associate, covariates_of
 from mi_prob.study.false_discoveries import q_values
@@ -76,8 +75,8 @@ def find_instances(
         labels = outcome.as_numbers(coded)
         given = (experiment.groups, _PERMUTATIONS, seed, part_of(report, 0.1))
         p_value = associate(model, bags, outcome, labels, *given).p_value
-        experiment = replace(experiment, scorers={_MARK: partial(_explained, label=label, seed=seed)})
-        tables: Any = [own[_MARK] for _, own in run_folds(model, experiment, n_jobs, part_of(report, 0.9))]
+        explained = partial(_explained, label=label, seed=seed)
+        tables = list(run_folds(model, experiment, explained, n_jobs, part_of(report, 0.9)))
     rows = np.concatenate([bags._rows(test) for _, test in experiment.splits])
     table = pd.concat(tables, ignore_index=True).iloc[np.argsort(rows)].reset_index(drop=True)
     weights = _like_the_positive(Covariates.of(covariates_of(bags, outcome)), positive)
@@ -100,14 +99,15 @@ def _caution_of_class(model: Any, outcome: Any) -> None:
         caution(
             f"It looks for the instances of the class {outcome.pos_label!r}, which sorts last. Pass label= to choose."
         )
-    elif not model._treats_classes_differently(outcome) and (doubt := outcome.doubt_about_positive()):
+    elif not model._settings(outcome).treats_classes_differently and (doubt := outcome.doubt_about_positive()):
         caution(doubt)
 
 
-def _explained(fitted: Any, bags: Bags, y: Any, *, label: Any, seed: int) -> pd.DataFrame:
+def _explained(experiment: Experiment, fold: HeldOut, *, label: Any, seed: int) -> pd.DataFrame:
     """With a further column by which the instances of all these bags can be compared."""
+    bags = experiment.bags[fold.test]
     with resampling():
-        model, seen = final_with_bags(fitted, bags)
+        model, seen = final_with_bags(fold.model(), bags)
         if not np.array_equal(seen.sizes, bags.sizes):
             raise ValueError("The pipeline changes the number of instances, so they cannot be named.")
         table = model.explain(seen, label=label)

@@ -94,7 +94,7 @@ def test_a_subclass_with_its_own_predictions_is_not_bypassed():
 
 def test_many_folds_in_several_passes(monkeypatch):
     whole = mi.cross_validate(MODEL, BAGS, Y, 4, 3)
-    monkeypatch.setattr("mi_prob.estimators.base.WEIGHTS_PER_PASS", 160)
+    monkeypatch.setattr("mi_prob.estimators.held_out.WEIGHTS_PER_PASS", 160)
     assert_allclose(mi.cross_validate(MODEL, BAGS, Y, 4, 3).probabilities, whole.probabilities, atol=1e-8)
 
 

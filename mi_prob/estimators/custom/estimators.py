@@ -15,6 +15,7 @@ from mi_prob.estimators.custom.problem import UserProblem
 from mi_prob.estimators.explain.fitted import by_proportion
 from mi_prob.estimators.fitted import infer
 from mi_prob.estimators.numpyro_estimator import LabelModel
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed
 from mi_prob.inference.methods import MAP
 from mi_prob.inference.problem import Problem
@@ -37,14 +38,14 @@ class _UserModel(LabelModel):
         outcome = outcome if sampled else outcome.for_point_estimate()
         return UserProblem.of(model, arguments, outcome, encoding, init, dict(self.dims or {}))
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         """A param has no prior and so no posterior. It keeps its point estimate while the other sites are sampled."""
-        problem, method = self._problem(training.outcome, training.encoding, sampled=False), self._method()
-        solver = self._solver(problem, as_seed(self.random_state))
+        problem, method = self._problem(training.outcome, training.encoding, sampled=False), settings.method
+        solver = self._solver(problem, as_seed(self.random_state), settings.is_sampled)
         if method is MAP:
             return infer(method, problem, solver, training, folds, report)
         if problem.param_names and len(folds) > 1:
-            return [self._fit(training, [fold], part_of(report, 1 / len(folds)))[0] for fold in folds]
+            return [self._fit(settings, training, [fold], part_of(report, 1 / len(folds)))[0] for fold in folds]
         fixed = {}
         if problem.param_names:
             params = infer(MAP, problem, solver, training, folds, silent)[0].state.fit.params
@@ -60,8 +61,8 @@ class _UserModel(LabelModel):
     def _export_state(self) -> dict[str, Any]:
         return super()._export_state() | {"fixed_params": self._state.problem.hyper["fixed"]}
 
-    def _restored_problem(self, saved: dict[str, Any], fold: Fold, sampled: bool) -> Problem:
-        return super()._restored_problem(saved, fold, sampled).with_hyper(fixed=saved.get("fixed_params", {}))
+    def _restored_problem(self, saved: dict[str, Any], sampled: bool) -> Problem:
+        return super()._restored_problem(saved, sampled).with_hyper(fixed=saved.get("fixed_params", {}))
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per entry of the fitted sites: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""

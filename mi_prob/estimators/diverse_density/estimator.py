@@ -1,7 +1,7 @@
 """Diverse Density: the radial instance model, fitted from many starts."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,14 @@ from mi_prob._support.checks import check_count, check_positive
 from mi_prob._support.progress import Report
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.diverse_density.problem import RadialProblem, check_starts
+from mi_prob.estimators.fitted import FittedModel
 from mi_prob.estimators.numpyro_estimator import LabelModel, check_bag_sizes
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, solver_of
-from mi_prob.inference.methods import MAP
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.solver.lanes import Screening, Solver
-from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.models.pooling.rules import AnyPooling, resolve_pooling
+from mi_prob.models.priors.linear import COVARIATE_RIDGE
 from mi_prob.models.public import diverse_density
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Effects, spread_columns
@@ -74,14 +75,15 @@ class DiverseDensity(LabelModel, ClassifierMixin, BaseEstimator):
     tol: float = 1e-5
     random_state: Any = 0
 
+    _state: FittedModel[RadialProblem] = field(init=False)
     _two_classes_only = True
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
         return True
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         check_bag_sizes(resolve_pooling(self.pooling, training.outcome), training)
-        return super()._fit(training, folds, report)
+        return super()._fit(settings, training, folds, report)
 
     def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> Problem:
         pooling = resolve_pooling(self.pooling, outcome)
@@ -93,11 +95,11 @@ class DiverseDensity(LabelModel, ClassifierMixin, BaseEstimator):
         hyper |= {} if self.scaled else {"scale": np.array(scale)}
         return RadialProblem(diverse_density, hyper, outcome, scale, check_starts(self.starts))
 
-    def _solver(self, problem: Any, seed: int) -> Solver:
+    def _solver(self, problem: Problem, seed: int, sampled: bool) -> Solver:
         return solver_of(self, seed)._replace(
             spreads=(0, 0),
             has_kinks=self.n_concepts > 1 or problem.hyper["pooling"].averages_scores,
-            screening=_SCREENING if self._method() is MAP else _SCREENING_FOR_CHAINS,
+            screening=_SCREENING_FOR_CHAINS if sampled else _SCREENING,
             target_accept=0.95,
         )
 

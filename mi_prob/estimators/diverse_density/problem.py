@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -26,7 +26,7 @@ class RadialProblem(Problem):
     initial_scale: float
     candidates: str | int
 
-    def for_prediction(self) -> Problem:
+    def for_prediction(self) -> Self:
         return self.with_hyper(pooling=self.hyper["pooling"]._unsmoothed())
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:

@@ -53,9 +53,12 @@ def by_pooling(fitted: FittedModel, data: Dataset, column: Any, baseline: float)
     """For a model that pools its instances' scores by the rule among its arguments."""
     rule, outcome = fitted.problem.for_prediction().hyper["pooling"], fitted.problem.outcome
     scores, further = instance_scores(fitted, data, column), {}
-    if rule._gate_ridge is not None:
+    if rule.records_attention:
         further["attention"] = fitted.recorded(data, attention.WEIGHTS)[:, :, column]
         shares = further["attention"] * (scores - baseline)
+    elif rule.ridges:
+        # Such a rule reads the features too, so it cannot be run on other scores alone.
+        return by_proportion(fitted, data, column, baseline)
     elif rule.adds_up and not outcome.shape:
         left = (fitted.fit.params["offset"][:, None] - baseline) / data.sizes
         shares = scores + np.repeat(left, data.sizes, axis=1)

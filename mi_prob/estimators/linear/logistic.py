@@ -10,12 +10,15 @@ from scipy.special import log_expit
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from mi_prob.estimators.linear.base import LinearModel
+from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.summary import standardised_draws
+from mi_prob.inference.calls import PerProblem
 from mi_prob.inference.prediction import predict_folds, usual
 from mi_prob.inference.problem import Fit
+from mi_prob.inference.target import LabelTarget
 from mi_prob.models.pooling.rules import AnyPooling
+from mi_prob.models.priors.linear import SCORES
 from mi_prob.models.priors.shrinkage import Shrinkage
-from mi_prob.outcomes import Outcome
 
 _PROBE_RIDGE = 1e-4
 _NO_MLE = (
@@ -104,9 +107,6 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     def _two_classes_only(self) -> bool:  # type: ignore[override]
         return self.pooling == "noisy_or" or bool(getattr(self.pooling, "_positives_needed", None))
 
-    def _treats_classes_differently(self, outcome: Outcome) -> bool:
-        return not self._rule().treats_classes_alike
-
     def _notes(self) -> tuple[str, ...]:
         if self.prior is not None or self.ridge_ is None:
             return ()
@@ -119,12 +119,14 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
             "prior standard deviations from 0, so the ridge may be holding it back. Try prior='hierarchical'.",
         )
 
-    def _warnings_without_ridge(self, target: Any, fits: list[Fit]) -> list[str | None]:
+    def _warnings_without_ridge(self, target: LabelTarget[LinearProblem], fits: list[Fit]) -> list[str | None]:
         """On separable bags the solver stops only because the gradient fades, and a tiny ridge pulls it far back.
 
         At a true maximum the log-odds hardly move. This also catches a level or a region that holds one class only.
         """
-        probe = target.problem.with_ridges(np.full(len(fits), _PROBE_RIDGE), self.covariate_prior is None)
+        probe = target.problem.with_ridges({SCORES: PerProblem.each(np.full(len(fits), _PROBE_RIDGE))})
+        if self.covariate_prior is None:
+            probe = probe.with_priors(covariate=probe.priors.coef)
         folds, problem = [fit.fold for fit in fits], target.problem.for_prediction()
         pulled = replace(target, problem=probe).maximise(folds, starts=[fit.params for fit in fits])
         ends, near = (predict_folds(problem, each, target.data, usual(problem, True)) for each in (fits, pulled))

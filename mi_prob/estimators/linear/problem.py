@@ -1,6 +1,6 @@
 """The linear model as a `Problem`: where its fit starts, and its parameters in the user's units."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,7 +9,7 @@ from numpyro.distributions import constraints
 
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.covariates import against_reference, covariates_in_user_units, with_group_effects
-from mi_prob.estimators.linear.gate_starts import gate_starts
+from mi_prob.estimators.linear.rule_starts import starts_of_rule
 from mi_prob.inference import trace_queries
 from mi_prob.inference.calls import PerProblem
 from mi_prob.inference.prediction import Query, predict_folds
@@ -19,24 +19,44 @@ from mi_prob.inference.target import LabelTarget
 from mi_prob.models.linear import linear
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.distributions import Ridge
+from mi_prob.models.priors.linear import Priors
+from mi_prob.models.priors.shrinkage import HierarchicalNormal, guess_information
 from mi_prob.outcomes import Outcome
 
-_PER_FEATURE = ("coef", "quadratic_coef", "gate_coef", "coef_local", "quadratic_coef_local")
+_PER_FEATURE = ("coef", "quadratic_coef", "coef_local", "quadratic_coef_local")
 
 
 @dataclass(frozen=True)
 class LinearProblem(Problem):
     @classmethod
-    def of(cls, outcome: Outcome, pooling: Pooling, **hyper: Any) -> Self:
-        return cls(linear, {"outcome": outcome, "pooling": pooling, **hyper}, outcome)
+    def of(cls, outcome: Outcome, pooling: Pooling, priors: Priors, quadratic: bool = False) -> Self:
+        return cls(linear, {"outcome": outcome, "pooling": pooling, "priors": priors, "quadratic": quadratic}, outcome)
 
     @property
     def pooling(self) -> Pooling:
         return self.hyper["pooling"]
 
     @property
+    def priors(self) -> Priors:
+        return self.hyper["priors"]
+
+    @property
+    def sites_of_rule(self) -> list[str]:
+        """Those of the pooling rule that have an entry per feature."""
+        return [f"{name}_coef" for name in self.pooling.ridges]
+
+    @property
+    def site_suffix(self) -> str:
+        """Of the coefficients' latent sites. A ridge is measured against any noise, through raw sites."""
+        return "_raw" if self.outcome.has_noise_scale and isinstance(self.priors.coef, Ridge) else ""
+
+    def n_coefficients(self, fold: Fold) -> int:
+        per_feature = (1 + self.hyper["quadratic"]) * self.pooling._reads_features
+        return per_feature * int(np.count_nonzero(fold.features.inverse_scale))
+
+    @property
     def needs_only_bag_means(self) -> bool:
-        return self.pooling.needs_only_bag_means and not self.hyper.get("quadratic")
+        return self.pooling.needs_only_bag_means and not self.hyper["quadratic"]
 
     @property
     def runs_in_blocks(self) -> bool:
@@ -46,13 +66,20 @@ class LinearProblem(Problem):
     def records_bag_scores(self) -> bool:
         return True
 
-    def with_ridges(self, ridges: np.ndarray, on_covariates: bool = False) -> Self:
-        """One ridge per fold."""
-        names = ["prior", "covariate_prior"] if on_covariates else ["prior"]
-        return self.with_hyper(**dict.fromkeys(names, Ridge(PerProblem.each(ridges))))
+    def with_priors(self, **changes: Any) -> Self:
+        return self.with_hyper(priors=replace(self.priors, **changes))
 
-    def with_gate_ridges(self, ridges: np.ndarray) -> Self:
-        return self.with_hyper(pooling=self.pooling._with_gate_ridge(PerProblem.each(ridges)))
+    def with_ridges(self, ridges: Mapping[str, Any]) -> Self:
+        """By name, each one number or a `PerProblem`."""
+        return self.with_hyper(priors=self.priors.with_ridges(ridges))
+
+    def for_fold(self, fold: Fold, ridges: Mapping[str, Any]) -> Self:
+        """With the fold's ridges, or with a hierarchical prior in the form that suits its data."""
+        problem = self.with_ridges(ridges)
+        if not isinstance(prior := self.priors.coef, HierarchicalNormal):
+            return problem
+        information = guess_information(fold.weights.sum(), self.n_coefficients(fold))
+        return problem.with_priors(coef=prior._with_information(information))
 
     def for_tuning(self, target: LabelTarget) -> LabelTarget:
         """Only the ranking of the ridges matters there, and that needs fewer digits."""
@@ -74,17 +101,17 @@ class LinearProblem(Problem):
     def caution(self, fit: Fit) -> str | None:
         return None
 
-    def for_prediction(self) -> Problem:
+    def for_prediction(self) -> Self:
         """A probability comes from the rule itself, and a value from the smooth form that it was calibrated to."""
         return self.with_hyper(pooling=self.pooling._unsmoothed()) if self.outcome.has_probabilities else self
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
-        if self.pooling._gate_ridge is None:
-            return self._plain_starts(target, folds)
-        return gate_starts(replace(target, problem=self), folds)
+        if self.pooling.ridges:
+            return starts_of_rule(replace(target, problem=self), folds)
+        return self._plain_starts(target, folds)
 
     def _plain_starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
-        prior = self.hyper["intercept_prior"]
+        prior = self.priors.intercept
         is_free = prior is None or prior.support is constraints.real
 
         def of_fold(fold: Fold) -> Params:
@@ -118,12 +145,26 @@ class LinearProblem(Problem):
             "intercept": params["intercept"] - plain @ mean + squared @ mean**2,
             "coef": plain - 2 * squared * mean,
             "quadratic_coef": squared,
-            "gate_coef": params.get("gate_coef", 0) * inverse_scale,
         }
+        converted |= {site: params[site] * inverse_scale for site in self.sites_of_rule}
         return covariates_in_user_units({name: converted.get(name, draws) for name, draws in params.items()}, fold)
 
     def dims(self, params: Params, encoding: Encoding) -> dict[str, list[str]]:
         leading = list(self.outcome.coordinates)
-        dims = {name: [*leading, "feature"] for name in _PER_FEATURE}
+        dims = {name: [*leading, "feature"] for name in (*_PER_FEATURE, *self.sites_of_rule)}
         dims |= {"group_sd": ["group"], "group_effect": [*leading, "level"], "cutpoints": ["cutpoint"]}
         return dims | {"intercept": leading, "offset": leading, "covariate_coef": [*leading, "covariate"]}
+
+
+def side_by_side(problems: Sequence[LinearProblem]) -> LinearProblem:
+    """The problems of several folds as one, whose priors have a value for each."""
+
+    def per_fold(values: Iterable[Any]) -> PerProblem:
+        return PerProblem.each(np.array(list(values), float))
+
+    first, priors = problems[0], [problem.priors for problem in problems]
+    joint = first.with_ridges({name: per_fold(own.ridges[name] for own in priors) for name in first.priors.ridges})
+    if not isinstance(prior := first.priors.coef, HierarchicalNormal):
+        return joint
+    information = per_fold(own.coef._information() for own in priors if isinstance(own.coef, HierarchicalNormal))
+    return joint.with_priors(coef=prior._with_information(information))

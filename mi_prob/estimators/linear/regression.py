@@ -8,13 +8,10 @@ import numpy as np
 from numpyro.distributions import Distribution
 from sklearn.base import BaseEstimator, RegressorMixin
 
-from mi_prob.batch import Encoding
 from mi_prob.estimators.linear.base import LinearModel
-from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.models.pooling.base import Pooling
-from mi_prob.models.priors.distributions import check_positive_support
 from mi_prob.models.priors.shrinkage import Shrinkage
-from mi_prob.outcomes import Measured, Outcome, outcome_of_numbers
+from mi_prob.outcomes import Outcome, outcome_of_numbers
 
 
 @dataclass(eq=False, repr=False)
@@ -83,15 +80,6 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
 
     def _kind_of_label(self) -> Outcome:
         return outcome_of_numbers(self.noise, self.exposure, self.trials)
-
-    def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> LinearProblem:
-        problem = super()._problem(outcome, encoding, sampled)
-        if self.noise_prior is None:
-            return problem
-        if not isinstance(outcome, Measured):
-            raise ValueError(f"noise_prior is for normal or Student-t noise; got {self.noise!r}.")
-        check_positive_support(self.noise_prior, "noise_prior")
-        return problem.with_hyper(noise_prior=self.noise_prior)
 
     def _publish(self) -> None:
         super()._publish()

@@ -13,7 +13,6 @@ from mi_prob.inference.prediction import predict_folds, usual
 from mi_prob.inference.problem import Fit
 from mi_prob.inference.sites import Params
 from mi_prob.inference.target import LabelTarget
-from mi_prob.models.linear import linear
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.outcomes import Measured
 from mi_prob.outcomes.measured import LEAST_NOISE
@@ -39,12 +38,13 @@ _NO_NOISE = (
 class RegressionProblem(LinearProblem):
     def least_squares(self) -> LinearProblem:
         """The noise is fixed at the spread of y. That weakens the data, so the other priors are weakened too."""
-        hyper = self.hyper | {"noise_scale": 1.0, "intercept_prior": Ridge(0), "covariate_prior": Ridge(1e-4)}
-        return LinearProblem(linear, hyper | {"outcome": Measured()} | self.pooling._vague_priors(), Measured())
+        pooling, weight = self.pooling._with_vague_priors()
+        priors = replace(self.priors, intercept=Ridge(0), covariate=Ridge(1e-4), weight_of_rule=weight)
+        return LinearProblem.of(Measured(), pooling, priors, self.hyper["quadratic"]).with_hyper(noise_scale=1.0)
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
         """With little noise, the raw coefficients and the noise lie in a long curved valley. This starts at its end."""
-        if not isinstance(self.hyper["prior"], Ridge) or target.solver.n_starts > 1:
+        if not isinstance(self.priors.coef, Ridge) or target.solver.n_starts > 1:
             return super().starts(target, folds)
         starts = self._plain_starts(target, folds)
         for start, fit in zip(starts, replace(target, problem=self.least_squares()).maximise(folds), strict=True):
@@ -55,7 +55,7 @@ class RegressionProblem(LinearProblem):
 
     def for_tuning(self, target: LabelTarget) -> LabelTarget:
         """Under normal noise and a ridge, the noise's size has no bearing on the fitted values, unless groups have."""
-        is_plain = self.outcome == Measured() and isinstance(self.hyper["prior"], Ridge)
+        is_plain = self.outcome.has_normal_noise and isinstance(self.priors.coef, Ridge)
         is_plain &= GROUP_CODES not in target.data.per_bag
         problem = self.least_squares() if is_plain else LinearProblem.of(**self.hyper)
         solver = target.solver._replace(max_iter=min(target.solver.max_iter, _MOST_TUNING_STEPS))
@@ -65,13 +65,13 @@ class RegressionProblem(LinearProblem):
         """A ridge that is too strong inflates the noise long before it harms the predictions, so that counts too."""
         predicted = predict_folds(target.problem, fits, target.data, usual(target.problem)).bags
         errors = np.array([fit.fold.in_target_units(own) for fit, own in zip(fits, predicted, strict=True)]) - target.y
-        if self.outcome != Measured():
+        if not self.outcome.has_normal_noise:
             return np.abs(errors)[None]
         claimed = np.array([[noise_variance(fit) * fit.fold.target_unit**2] for fit in fits])
         return np.array(np.broadcast_arrays(errors**2, claimed))
 
     def in_log_density(self, mean_loss: np.ndarray) -> np.ndarray:
-        return np.log(mean_loss + LEAST_NOISE**4) / (2 if self.outcome == Measured() else 1)
+        return np.log(mean_loss + LEAST_NOISE**4) / (2 if self.outcome.has_normal_noise else 1)
 
     def ridge_of(self, params: Params) -> np.ndarray:
         return (params["noise_scale"] / params["global_scale"]) ** 2

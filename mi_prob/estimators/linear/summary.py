@@ -1,21 +1,21 @@
 """A fitted linear model's coefficients, as a table and for a plot."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
 from mi_prob.batch import Encoding
 from mi_prob.estimators.fitted import FittedModel
+from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.inference.sites import Params
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Effects, flat_names, spread_columns
 
-_TERMS = {"coef": "linear", "quadratic_coef": "square", "gate_coef": "gate"}
+_TERMS = {"coef": "linear", "quadratic_coef": "square"}
 _KINDS = {
-    "intercept": "intercept",
-    "offset": "intercept",
     "coef": "feature",
     "quadratic_coef": "square",
-    "gate_coef": "gate",
     "covariate_coef": "covariate",
     "group_effect": "group",
     "group_sd": "group",
@@ -30,26 +30,31 @@ _KINDS = {
 }
 
 
-def standardised_draws(fitted: FittedModel) -> Params:
+def _terms(problem: LinearProblem) -> dict[str, str]:
+    """By site, what each set of coefficients of the features is."""
+    return _TERMS | {f"{name}_coef": name for name in problem.pooling.ridges}
+
+
+def standardised_draws(fitted: FittedModel[LinearProblem]) -> Params:
     """With 0 for a column that never varied, whatever the prior made of its coefficient."""
     fold = fitted.fit.fold
-    scalings = dict.fromkeys(_TERMS, fold.features) | {"covariate_coef": fold.covariates}
+    scalings = dict.fromkeys(_terms(fitted.problem), fold.features) | {"covariate_coef": fold.covariates}
     return {
         name: draws * (scalings[name].inverse_scale > 0 if name in scalings else 1)
         for name, draws in fitted.problem.on_standardised_features(fitted.fit.params, fold).items()
     }
 
 
-def importances(fitted: FittedModel, sites: tuple[str, ...] = ("coef", "quadratic_coef")) -> np.ndarray:
+def importances(fitted: FittedModel[LinearProblem], sites: tuple[str, ...] = ("coef", "quadratic_coef")) -> np.ndarray:
     draws = standardised_draws(fitted)
     size = np.linalg.norm(np.vstack([draws[site].mean(axis=0) for site in sites if site in draws]), axis=0)
     return size / (size.max() or 1)
 
 
-def effects(fitted: FittedModel, encoding: Encoding) -> Effects:
+def effects(fitted: FittedModel[LinearProblem], encoding: Encoding) -> Effects:
     params, outcome = standardised_draws(fitted), fitted.problem.outcome
-    terms = {site: term for site, term in _TERMS.items() if site in params}
-    terms |= {"coef": "effect"} if "gate_coef" in params else {}
+    terms = {site: term for site, term in _terms(fitted.problem).items() if site in params}
+    terms |= {"coef": "effect"} if fitted.problem.sites_of_rule else {}
     series: Params = {}
     for site, term in terms.items():
         suffix = f", {term}" * (len(terms) > 1 and bool(outcome.shape))
@@ -65,23 +70,24 @@ def by_score(outcome: Outcome, draws: np.ndarray, only: str) -> dict[str, np.nda
     return named or {only: draws}
 
 
-def summary(fitted: FittedModel, encoding: Encoding, prob: float) -> pd.DataFrame:
+def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float) -> pd.DataFrame:
     features, problem = encoding.features.encoded_names, fitted.problem
     names = {
         "coef": features,
         "quadratic_coef": [f"{name}^2" for name in features],
-        "gate_coef": [f"gate[{name}]" for name in features],
+        **{f"{own}_coef": [f"{own}[{name}]" for name in features] for own in problem.pooling.ridges},
         "covariate_coef": encoding.covariates.encoded_names,
         "group_effect": encoding.group_names,
         "group_sd": [f"sd[{name}]" for name in encoding.groups],
         "cutpoints": problem.outcome.axes.get("cutpoint"),
     }
     importance = {"coef": importances(fitted)}
-    importance |= {"gate_coef": importances(fitted, ("gate_coef",))} if problem.pooling._gate_ridge else {}
+    importance |= {site: importances(fitted, (site,)) for site in problem.sites_of_rule}
     reference = fitted.fit.fold.learned.get("reference", -1) == np.arange(len(encoding.covariates.encoded_names))
     unused = [f"{name}={level}" for name, levels in encoding.covariates.unused.items() for level in levels]
     is_unused = np.isin(encoding.covariates.encoded_names, unused)
-    kinds = _KINDS | {"covariate_coef": np.select([reference, is_unused], ["reference", "unused"], "covariate")}
+    kinds: dict[str, Any] = {"intercept": "intercept", "offset": "intercept"} | _terms(problem) | _KINDS
+    kinds |= {"covariate_coef": np.select([reference, is_unused], ["reference", "unused"], "covariate")}
 
     def table(draws: Params, standardised: Params) -> pd.DataFrame:
         return pd.concat(
@@ -95,7 +101,7 @@ def summary(fitted: FittedModel, encoding: Encoding, prob: float) -> pd.DataFram
                 },
                 index=pd.Index(names.get(site) or flat_names(site, draws[site].shape[1:]), name="parameter"),
             )
-            for site in dict.fromkeys([*_KINDS, *draws])
+            for site in dict.fromkeys([*kinds, *draws])
             if site in draws and not site.endswith("coef_local") and (site != "coef" or problem.pooling._reads_features)
         )
 

@@ -2,73 +2,53 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from mi_prob._support.progress import Report, part_of
-from mi_prob._support.splits import stratified_splits
 from mi_prob.batch import Fold
+from mi_prob.estimators.linear.climbing import climb
+from mi_prob.estimators.linear.inner_folds import InnerFolds, in_passes
+from mi_prob.estimators.linear.problem import LinearProblem
+from mi_prob.estimators.linear.settings import LinearSettings
 from mi_prob.estimators.training import Training
+from mi_prob.inference.calls import PerProblem
+from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.target import LabelTarget
+from mi_prob.models.priors.linear import SCORES
+from mi_prob.models.priors.shrinkage import Shrinkage
 
-_INNER_FOLDS = 5
-WEIGHTS_PER_PASS = 2**21
+
+def tune(
+    settings: LinearSettings,
+    grid: np.ndarray,
+    solver: Solver,
+    training: Training,
+    folds: Sequence[Fold],
+    report: Report,
+) -> list[dict[str, float]]:
+    """For each fold, the ridges that `settings.tuned` names."""
+    problem = settings.problem(training.encoding, sampled=False)
+    if isinstance(problem.priors.coef, Shrinkage):
+        problem = problem.with_ridges({SCORES: 2.0})
+    target = LabelTarget(problem, solver, training.data, training.y)
+    if settings.pooling.ridges:
+        best = climb(target, settings.tuned, training, folds, report)
+    else:
+        best = _best_of_grid(target, grid, training, folds, report)[:, None]
+    return [dict(zip(settings.tuned, own, strict=True)) for own in best]
 
 
-def best_ridges(
-    problem: Any, target: LabelTarget, grid: np.ndarray, training: Training, folds: Sequence[Fold], report: Report
+def _best_of_grid(
+    target: LabelTarget[LinearProblem], grid: np.ndarray, training: Training, folds: Sequence[Fold], report: Report
 ) -> np.ndarray:
-    """For each fold, the first ridge of `grid` with the least held-out loss."""
-    rough, losses = problem.for_tuning(target), []
+    """For each fold, the first ridge with the least held-out loss."""
+    rough = target.problem.for_tuning(target)
+    losses = []
     for outer in in_passes(folds, len(training.y) * len(grid)):
         inner = InnerFolds.of(training, outer, rough.solver.seed)
-        each = replace(rough, problem=rough.problem.with_ridges(np.tile(grid, len(inner.folds))))
+        ridges = PerProblem.each(np.tile(grid, len(inner.folds)))
+        each = replace(rough, problem=rough.problem.with_ridges({SCORES: ridges}))
         fits = each.maximise([fold for fold in inner.folds for _ in grid], part_of(report, len(outer) / len(folds)))
-        losses.append(inner.mean_losses(problem.held_out_losses(each, fits)))
+        losses.append(inner.mean_losses(target.problem.held_out_losses(each, fits)))
     return grid[np.concatenate(losses).argmin(axis=1)]
-
-
-def in_passes(folds: Sequence[Fold], weights_per_fold: int) -> list[Sequence[Fold]]:
-    step = max(1, WEIGHTS_PER_PASS // (weights_per_fold * _INNER_FOLDS))
-    return [folds[first : first + step] for first in range(0, len(folds), step)]
-
-
-class InnerFolds(NamedTuple):
-    outer: Sequence[Fold]
-    folds: list[Fold]
-    owner: np.ndarray
-    """Each inner fold's place among the outer ones."""
-
-    @classmethod
-    def of(cls, training: Training, outer: Sequence[Fold], seed: int) -> "InnerFolds":
-        parts = [[training.within(fold, own) for own in inner_weights(training, fold.weights, seed)] for fold in outer]
-        return cls(outer, list(chain.from_iterable(parts)), np.repeat(np.arange(len(outer)), list(map(len, parts))))
-
-    def mean_losses(self, losses: np.ndarray) -> np.ndarray:
-        """From (criteria, inner folds × settings, bags) to (outer folds, settings). The worst criterion counts."""
-        totals = [0.0] * len(self.outer)
-        for k, fold, values in zip(self.owner, self.folds, np.split(losses, len(self.folds), axis=1), strict=True):
-            weights = self.outer[k].weights
-            held_out = weights > fold.weights
-            totals[k] += values[..., held_out] @ (weights[held_out] / weights.sum())
-        return np.nan_to_num(np.max(totals, axis=1), nan=np.inf, posinf=np.inf)
-
-
-def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np.ndarray]:
-    """The weights of each inner fold's training bags."""
-    members = np.flatnonzero(weights)
-    groups = None if training.groups is None else training.groups[members]
-    classes = training.outcome.strata(training.y)
-    strata = np.zeros(len(members), int) if classes is None else classes.codes[members]
-    counts = pd.Series(members if groups is None else groups).groupby(strata).nunique()
-    fewest = counts.min()
-    least, unit = 3 if classes is None else 2, "bags" if groups is None else "groups"
-    if fewest < least:
-        needed = f"three {unit}" if classes is None else f"two {unit} of each class"
-        rarest = "" if classes is None else f", and {classes.categories.tolist()[counts.idxmin()]!r} has one"
-        raise ValueError(f"Choosing a ridge by cross-validation needs at least {needed}{rarest}. Give a fixed ridge.")
-    splits = stratified_splits(strata, groups, min(_INNER_FOLDS, fewest), 1, seed)
-    return [weights * np.isin(np.arange(len(weights)), members[train]) for train, _ in splits]

@@ -6,19 +6,21 @@ The rules are frozen dataclasses, so that equal rules share compiled code.
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 from jax import Array
 from numpyro.distributions import Distribution
 
 from mi_prob._support.logspace import log_probabilities
 from mi_prob.batch import Batch, along_rows
-from mi_prob.models.priors.distributions import ClosedExponential
+from mi_prob.models.priors.distributions import ClosedExponential, Ridge, sample_array
 
 
 class Pooling:
@@ -26,6 +28,9 @@ class Pooling:
 
     Two classes pool the instances' log-odds, and several their log probabilities. A rule may have `numpyro.sample`
     sites of its own. Called as `rule(log_p, log_not_p, batch)`, any rule gives each bag's log P and log(1 − P).
+
+    A rule that has coefficients of its own for the features names them in `ridges`, and writes `pool_with` in place of
+    `pool`. The estimators fit, tune and report them.
     """
 
     needs_probabilities: ClassVar[bool] = False
@@ -37,14 +42,45 @@ class Pooling:
     adds_up: ClassVar[bool] = False
     """Whether it grows with the bag's size. The model then gives the bag an intercept too, the site "offset"."""
     bounded_sites: ClassVar[tuple[str, ...]] = ()
+    records_attention: ClassVar[bool] = False
+    """Whether it is a weighted mean of the scores, and records the weights as the site "instance_attention"."""
     _reads_features: ClassVar[bool] = True
-    _gate_ridge: ClassVar[Any] = None
-    """For a rule with a coefficient per feature, the site "gate_coef": their ridge, or "auto"."""
     _sites_per_unit_of_score: ClassVar[tuple[str, ...]] = ()
+
+    @property
+    def ridges(self) -> Mapping[str, float | str]:
+        """For each set of the rule's own coefficients, its name and its ridge or "auto".
+
+        The set "gate" is the site "gate_coef", and a fitted estimator has `gate_coef_` and `gate_ridge_`.
+        """
+        return {}
+
+    def usual_ridge(self, n_features: Any) -> Any:
+        """Where the search for an "auto" ridge begins. By default, the products then have a variance of about 2."""
+        return n_features / 4
+
+    def start(self, coef: np.ndarray, sign: float) -> Mapping[str, np.ndarray]:
+        """Where the rule's own coefficients start, by name. The default is 0.
+
+        `coef` has the scores' coefficients from a first fit, under a smooth maximum if `sign` is 1 and under a smooth
+        minimum if it is −1.
+        """
+        return dict.fromkeys(self.ridges, np.zeros_like(coef))
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         """From (instances, ...) to (bags, ...)."""
-        raise NotImplementedError(f"{type(self).__name__} needs a method pool(self, scores, batch).")
+        if not self.ridges:
+            raise NotImplementedError(f"{type(self).__name__} needs a method pool(self, scores, batch).")
+        shape = (*scores.shape[1:], batch.n_features)
+        products = {
+            name: batch.dot(sample_array(f"{name}_coef", prior, *shape).T)
+            for name, prior in self._usual_priors(jnp.maximum(batch.n_varying, 1)).items()
+        }
+        return self.pool_with(scores, products, batch)
+
+    def pool_with(self, scores: Array, products: Mapping[str, Array], batch: Batch) -> Array:
+        """`pool` for a rule with `ridges`. `products` has the features times each set, in the shape of `scores`."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method pool_with(self, scores, products, batch).")
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         """Each bag's log P and log(1 − P), from its instances' log-odds."""
@@ -53,9 +89,12 @@ class Pooling:
     def __call__(self, log_p: Array, log_not_p: Array, batch: Batch) -> tuple[Array, Array]:
         return self.of_logits(log_p - log_not_p, batch)
 
-    def _products(self, batch: Batch, *coefs: Array) -> tuple[Array, Pooling]:
-        """`batch.dot(*coefs)`, and the rule to pool it. A rule that reads the features can share that pass."""
-        return batch.dot(*coefs), self
+    def _usual_priors(self, n_features: Any) -> dict[str, Ridge]:
+        """Of the rule's own coefficients, where nothing tunes them."""
+        return {
+            name: Ridge(self.usual_ridge(n_features) if ridge == "auto" else ridge)
+            for name, ridge in self.ridges.items()
+        }
 
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         """(bags, classes): log probabilities up to a constant per bag."""
@@ -74,16 +113,9 @@ class Pooling:
         """For a rule that is smoothed for fitting, what it stands for."""
         return self
 
-    def _with_gate_ridge(self, ridge: Any) -> Pooling:
-        return self
-
-    def _relative_to(self, noise: Any) -> Pooling:
-        """With any ridge of its own measured against this noise."""
-        return self
-
-    def _vague_priors(self) -> dict[str, Any]:
-        """The arguments of the linear model under which the priors of the rule's own sites hardly count."""
-        return {"weight_of_rules_priors": 1e-3}
+    def _with_vague_priors(self) -> tuple[Pooling, float]:
+        """The rule and a weight for its sites' priors, under which those hardly count."""
+        return self, 1e-3
 
     def _even_odds_logit(self, size: float) -> float:
         """The log-odds at which a bag of `size` equal instances has P = ½."""
@@ -161,8 +193,8 @@ class Learned(Pooling):
         series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
         return mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
 
-    def _vague_priors(self) -> dict[str, Any]:
-        return {"pooling": Learned(ClosedExponential(1e-3))}
+    def _with_vague_priors(self) -> tuple[Pooling, float]:
+        return Learned(ClosedExponential(1e-3)), 1.0
 
 
 @jax.tree_util.register_dataclass
@@ -174,6 +206,17 @@ class SoftExtreme(Pooling):
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         return _log_mean_exp(scores, self.t, batch)
+
+
+@dataclass(frozen=True)
+class WithProducts(Pooling):
+    """A rule with coefficients of its own, once the model has multiplied them by the features."""
+
+    rule: Pooling
+    products: Mapping[str, Array]
+
+    def pool(self, scores: Array, batch: Batch) -> Array:
+        return self.rule.pool_with(scores, self.products, batch)
 
 
 def _log_mean_exp(values: Array, t: Any, batch: Batch) -> Array:

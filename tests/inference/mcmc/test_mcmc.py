@@ -132,7 +132,7 @@ def test_a_divergence_starts_the_sampling_again_with_smaller_steps(monkeypatch):
 def test_progress_adds_up_and_an_interrupt_leaves_the_model_unfitted(monkeypatch):
     shares, model = [], mi.MILogistic("noisy_or", inference="mcmc")
     training = model._read(BAGS, Y, None)
-    model._fit(training, [training.fold(np.ones(40))], shares.append)
+    model._fit(model._settings_for(training), training, [training.fold(np.ones(40))], shares.append)
     assert sum(shares) == pytest.approx(1)
     assert len(shares) > 10
     assert min(shares) >= 0

@@ -1,0 +1,116 @@
+"""A linear estimator's parameters, checked and resolved into the parts of its model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from numpyro.distributions import Distribution
+
+from mi_prob._support.checks import check_not_negative
+from mi_prob.batch import Encoding
+from mi_prob.estimators.linear.problem import LinearProblem
+from mi_prob.estimators.linear.regression_problem import RegressionProblem
+from mi_prob.estimators.settings import Settings
+from mi_prob.estimators.training import solver_of
+from mi_prob.inference.methods import resolve_inference
+from mi_prob.inference.solver.lanes import Curvature, Solver
+from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.pooling.rules import resolve_pooling
+from mi_prob.models.priors.distributions import Ridge, check_distribution, check_positive_support
+from mi_prob.models.priors.linear import SCORES, Priors
+from mi_prob.models.priors.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
+from mi_prob.outcomes import Outcome
+
+_SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
+_TARGET_ACCEPT = {HierarchicalNormal: 0.95, Horseshoe: 0.99}
+_BEFORE_TUNING = Ridge(1.0)
+# These belong to the linear model, so a rule's coefficients cannot take them.
+_TAKEN_NAMES = {SCORES, "quadratic", "covariate"}
+
+
+@dataclass(frozen=True)
+class LinearSettings(Settings):
+    pooling: Pooling
+    quadratic: bool
+    priors: Priors
+    """As the user gave them, without the rule's."""
+    tuned: tuple[str, ...]
+    """The names of the ridges that the labels choose."""
+    solver: Solver
+
+    @classmethod
+    def of(cls, parameters: Any, outcome: Outcome, default_ridge: float | str) -> LinearSettings:
+        """`parameters` is the estimator. It may lack those that have no bearing on its kind of label."""
+        pooling = resolve_pooling(parameters.pooling, outcome)
+        if taken := _TAKEN_NAMES & set(pooling.ridges):
+            raise ValueError(f"A pooling rule cannot name its coefficients {taken.pop()!r}; the model uses that name.")
+        if parameters.quadratic not in (True, False):
+            raise ValueError(f"quadratic must be True or False; got {parameters.quadratic!r}.")
+        coef = _coef_prior(parameters.ridge, parameters.prior, "auto" if pooling.ridges else default_ridge)
+        tuned = [SCORES] if coef is _BEFORE_TUNING and pooling._reads_features else []
+        tuned += [name for name, ridge in pooling.ridges.items() if ridge == "auto"]
+        return cls(
+            outcome=outcome,
+            method=resolve_inference(parameters.inference),
+            two_classes_only=bool(pooling._positives_needed),
+            treats_classes_differently=not pooling.treats_classes_alike,
+            pooling=pooling,
+            quadratic=bool(parameters.quadratic),
+            priors=Priors(
+                coef,
+                _given(parameters, "intercept_prior"),
+                _given(parameters, "covariate_prior"),
+                _noise_prior(parameters, outcome),
+            ),
+            tuned=tuple(tuned),
+            solver=solver_of(parameters, seed=0)._replace(
+                spreads=(0, 1),
+                # A bounded step costs the cube of the memory.
+                curvature=Curvature(memory=10 if pooling.bounded_sites else 30, flat_rest=True),
+                has_kinks=pooling._has_kinks,
+                target_accept=_TARGET_ACCEPT.get(type(coef), 0.8),
+            ),
+        )
+
+    @property
+    def is_unpenalised(self) -> bool:
+        return self.priors.ridges.get(SCORES) == 0
+
+    def problem(self, encoding: Encoding, sampled: bool) -> LinearProblem:
+        """A ridge that is to be tuned has a usual value here."""
+        if sampled and self.is_unpenalised:
+            raise ValueError("ridge=0 is a flat prior, under which a posterior may not exist. Use a ridge above 0.")
+        priors = replace(self.priors, of_rule=self.pooling._usual_priors(len(encoding.features.encoded_names)))
+        kind = RegressionProblem if self.outcome.has_noise_scale else LinearProblem
+        if sampled:
+            return kind.of(self.outcome, self.pooling, priors, self.quadratic)
+        return kind.of(self.outcome.for_point_estimate(), self.pooling, priors.for_point_estimate(), self.quadratic)
+
+
+def _coef_prior(ridge: Any, prior: Any, default_ridge: float | str) -> Distribution | Shrinkage:
+    if prior is None:
+        ridge = default_ridge if ridge is None else ridge
+        is_auto = isinstance(ridge, str) and ridge == "auto"
+        return _BEFORE_TUNING if is_auto else Ridge(check_not_negative(ridge, "ridge, unless 'auto',"))
+    if ridge is not None:
+        raise ValueError("Give ridge or prior, not both: a ridge is a normal prior.")
+    prior = _SHRINKAGE.get(prior, prior) if isinstance(prior, str) else prior
+    if not isinstance(prior, Shrinkage):
+        return check_distribution(prior, "prior, unless 'hierarchical' or 'horseshoe',")
+    prior.check()
+    return prior
+
+
+def _given(parameters: Any, name: str) -> Distribution | None:
+    prior = getattr(parameters, name, None)
+    return None if prior is None else check_distribution(prior, name)
+
+
+def _noise_prior(parameters: Any, outcome: Outcome) -> Distribution | None:
+    if (prior := getattr(parameters, "noise_prior", None)) is None:
+        return None
+    if not outcome.has_noise_scale:
+        raise ValueError(f"noise_prior is for normal or Student-t noise; got {parameters.noise!r}.")
+    check_positive_support(prior, "noise_prior")
+    return prior
