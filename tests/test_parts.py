@@ -17,7 +17,7 @@ from sklearn.metrics import mean_poisson_deviance
 
 import mi_prob as mi
 from mi_prob.estimators.linear.base import LinearModel
-from mi_prob.outcomes import Outcome
+from mi_prob.outcomes import Metrics, Outcome
 from tests.support import standardise, toy_bags
 
 
@@ -33,21 +33,25 @@ class Soft(mi.models.Pooling):
         return batch.segment_logsumexp(scores)
 
 
+class Deviance(Metrics):
+    figures = ("deviance",)
+
+    def measure(self, tested, truth):
+        return {"deviance": mean_poisson_deviance(truth, tested.predicted)}
+
+
 @dataclass(frozen=True)
 class Counts(Outcome):
     """Poisson counts over an exposure, which here is in the bags' ids."""
 
     kind = "counts"
-    figures = ("deviance",)
+    metrics = Deviance()
 
     def further_data(self, bags):
         return {"hours": bags.ids}, {}
 
     def likelihood(self, predictor, scale, batch):
         return dist.Poisson(batch.per_bag("hours") * jnp.exp(predictor))
-
-    def metrics(self, tested, truth):
-        return {"deviance": mean_poisson_deviance(truth, tested.predicted)}
 
 
 @dataclass(eq=False, repr=False)

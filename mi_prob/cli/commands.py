@@ -75,14 +75,15 @@ def compare(options: Namespace) -> str:
     repeats = 1 if options.cv == "loo" else options.repeats
     table = mi.compare(models, bags, y, options.cv, repeats, None, options.scoring, options.seed)
     outcome, _ = shared_outcome(list(models.values())).read(y, bags)
-    loss, classes = outcome.figures[0], outcome.attributes().get("classes_", ())
+    loss = outcome.metrics.figures[0]
+    classes = outcome.attributes().get("classes_", ())
     pos_label = outcome.attributes().get("pos_label_")
     baseline = table.pop(f"baseline_{loss}").iloc[0]
     if options.json:
         settings = {"data": options.data, "cv": options.cv, "repeats": repeats, "seed": options.seed}
         settings |= {"pos_label": pos_label} if len(classes) else {}
         return as_json(settings | {f"baseline_{loss}": baseline, "models": as_records(table)})
-    table.loc[f"({outcome.baseline_name})", loss] = baseline
+    table.loc[f"({outcome.metrics.baseline_name})", loss] = baseline
     cells = table.apply(lambda column: column.map(_FORMATS.get(column.name, "{:.3f}").format, na_action="ignore"))
     cells = cells.dropna(axis=1, how="all").fillna("").rename(columns=_HEADINGS | {f"{loss}_sd": "sd"})
     facts = [f"{len(bags):,} bags", "leave-one-out" if options.cv == "loo" else f"{repeats} x {options.cv} folds"]

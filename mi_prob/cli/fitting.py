@@ -94,8 +94,8 @@ def _has_posterior(model: Any) -> bool:
 
 def _of_bags(model: Any, bags: Any, ids: np.ndarray, prob: float) -> pd.DataFrame:
     has_intervals = _has_posterior(model) if hasattr(model, "inference") else hasattr(model, "predict_interval")
-    outcome, ends = fitted_outcome(model), model.predict_interval(bags, prob) if has_intervals else None
-    return pd.DataFrame({"bag": ids} | outcome.bag_columns(model, bags, ends))
+    ends = model.predict_interval(bags, prob) if has_intervals else None
+    return pd.DataFrame({"bag": ids} | fitted_outcome(model).columns.of_bags(model, bags, ends))
 
 
 def _survival(model: Any, bags: Any, options: Namespace) -> dict[str, np.ndarray]:
@@ -117,4 +117,4 @@ def _of_instances(model: Any, bags: Bags, prob: float) -> pd.DataFrame:
         columns["prediction"] = np.concatenate(model.predict(bags))
     scores = np.concatenate(model.predict_instances(bags))
     ends = np.concatenate(model.predict_instance_intervals(bags, prob)) if _has_posterior(model) else None
-    return pd.DataFrame(columns | fitted_outcome(model).columns(scores, ends))
+    return pd.DataFrame(columns | fitted_outcome(model).columns.of_instances(scores, ends))

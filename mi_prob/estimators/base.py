@@ -216,7 +216,7 @@ class BagEstimator(BaseEstimator):
             cautions += filter(None, (result.caution for result in results))
             predictions = self._predict_folds([result.state for result in results], training.data)
             for result, values in zip(results, predictions, strict=True):
-                tested = None if values is None else training.outcome.tested(values)
+                tested = None if values is None else training.outcome.metrics.tested(values)
                 yield tested, partial(self._fitted_clone, training, result)
         if cautions:
             caution(f"In {len(cautions)} of {len(train_sets)} folds, such as this one: {cautions[0]}")
@@ -236,7 +236,7 @@ class BagEstimator(BaseEstimator):
         check_is_fitted(self)
         bags = as_bags(X)
         weights = None if sample_weight is None else check_weights(sample_weight, bags)
-        return self._outcome.score(self, bags, y, weights)
+        return self._outcome.metrics.score(self, bags, y, weights)
 
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)
@@ -245,9 +245,10 @@ class BagEstimator(BaseEstimator):
 
     def predict(self, bags: Any) -> Any:
         """Each bag's most probable class, its expected y, or for survival its risk: a log hazard ratio."""
-        has_classes = "predict_log_proba" in self._kind_of_label().methods
-        values = self.predict_log_proba(bags) if has_classes else self._predict(self._dataset(bags))
-        return self._outcome.predict(values)
+        if "predict_log_proba" not in self._kind_of_label().methods:
+            return self._predict(self._dataset(bags))
+        most_probable = self.predict_log_proba(bags).argmax(axis=1)
+        return self._outcome.classes[most_probable]
 
     @if_offered
     def predict_log_proba(self, bags: Any) -> np.ndarray:

@@ -42,21 +42,22 @@ def compare(
         raise ValueError("compare takes a dict from names to estimators, such as {'a': MILogistic()}.")
     experiment = plan(models.values(), bags, y, cv, repeats, groups, scoring, random_state)
     results = {name: evaluate(model, experiment, n_jobs, progress, str(name)) for name, model in models.items()}
-    loss, *columns = experiment.outcome.figures
+    metrics = experiment.metrics
+    loss, *columns = metrics.figures
 
     def rank(name: str) -> tuple[float, float]:
         # Rounded, since equal error counts can differ in the last bit.
         first = float(f"{getattr(results[name], loss):.12g}")
-        first *= -1 if experiment.outcome.higher_is_better else 1
-        return first, np.nan_to_num(getattr(results[name], experiment.outcome.figures[-1]), nan=np.inf)
+        first *= -1 if metrics.higher_is_better else 1
+        return first, np.nan_to_num(getattr(results[name], metrics.figures[-1]), nan=np.inf)
 
     ranked = sorted(results, key=rank)
-    best, losses = results[ranked[0]].scores, experiment.outcome.fold_losses
+    best = results[ranked[0]].scores
     test_to_train = best.n_test.sum() / best.n_train.sum()
     rows: list[dict[str, float]] = []
     for name in ranked:
         result = results[name]
-        differences = losses(result.scores) - losses(best)
+        differences = metrics.fold_losses(result.scores) - metrics.fold_losses(best)
         differences = differences[np.isfinite(differences)]  # A fold may have no pair of times to rank.
         rows.append(
             {column: getattr(result, column) for column in (loss, f"{loss}_sd", *columns)}

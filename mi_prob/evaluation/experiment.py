@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 
 from mi_prob._support.per_bag import check_groups
 from mi_prob._support.routing import innermost
 from mi_prob._support.splits import Split, make_splits
 from mi_prob.bags import Bags, as_bags
-from mi_prob.outcomes import Outcome, declared_outcome
+from mi_prob.outcomes import DeclaresOutcome, Metrics, Outcome, declared_outcome
 
 Scorers = dict[str, str | Callable[..., float]]
 
@@ -31,45 +32,63 @@ class Experiment:
     splits: list[Split]
     scorers: Scorers
 
+    @property
+    def metrics(self) -> Metrics:
+        return self.outcome.metrics
+
     def truth_of(self, bags: np.ndarray) -> np.ndarray:
-        return self.truth[self.outcome.cases(self.bags, bags)]
+        return self.truth[self.metrics.cases(self.bags, bags)]
 
 
 def plan(
-    models: Iterable[Any], bags: Any, y: Any, cv: Any, repeats: int, groups: Any, scoring: Any, random_state: Any
+    models: Iterable[BaseEstimator],
+    bags: Any,
+    y: Any,
+    cv: Any,
+    repeats: int,
+    groups: Any,
+    scoring: Any,
+    random_state: Any,
 ) -> Experiment:
     bags = as_bags(bags)
     outcome, coded = shared_outcome(list(models)).read(y, bags)
-    labels, balanced = outcome.as_given(coded), outcome.strata(coded)
+    labels = outcome.as_given(coded)
+    balanced = outcome.strata(coded)
     strata = None if balanced is None else np.asarray(balanced)
     groups = check_groups(groups, bags)
-    scorers = _check_scoring(scoring, outcome)
+    scorers = _check_scoring(scoring, outcome.metrics)
     splits = make_splits(cv, repeats, bags, labels, strata, groups, random_state)
-    experiment = Experiment(bags, labels, outcome, outcome.truth(coded), strata, groups, splits, scorers)
-    outcome.check_folds(experiment.truth_of(test) for _, test in splits)
+    experiment = Experiment(bags, labels, outcome, outcome.metrics.truth(coded), strata, groups, splits, scorers)
+    outcome.metrics.check_folds(experiment.truth_of(test) for _, test in splits)
     return experiment
 
 
-def shared_outcome(models: list[Any]) -> Outcome:
+def shared_outcome(models: list[BaseEstimator]) -> Outcome:
     """That of the first model whose metrics apply to all."""
     for model in models:
         if isinstance(model, type) or not hasattr(model, "fit"):
             raise ValueError(f"Expected an estimator, such as MILogistic(); got {model!r}.")
-    finals = sorted(map(innermost, models), key=lambda final: not hasattr(final, "_kind_of_label"))
-
-    def can_judge(outcome: Outcome, final: Any) -> bool:
-        is_ours = hasattr(final, "_kind_of_label")
-        return outcome.can_judge(declared_outcome(final)) if is_ours else outcome.can_judge_foreign(final)
-
+    finals = sorted(map(innermost, models), key=lambda final: not isinstance(final, DeclaresOutcome))
     for outcome in map(declared_outcome, finals):
-        if all(can_judge(outcome, final) for final in finals):
+        if all(_can_judge_model(outcome, final) for final in finals):
             return outcome
     first = declared_outcome(finals[0])
-    other = next(declared_outcome(final) for final in finals if not can_judge(first, final))
+    other = next(declared_outcome(final) for final in finals if not _can_judge_model(first, final))
     raise ValueError(f"Models of {first.kind} and of {other.kind} cannot be ranked together; compare each on its own.")
 
 
-def _check_scoring(scoring: Any, outcome: Outcome) -> Scorers:
+def can_judge(outcome: Outcome, other: Outcome) -> bool:
+    """Whether the first outcome's metrics apply to the predictions of a model of the other."""
+    return other.kind in (outcome.kind, *outcome.metrics.other_kinds)
+
+
+def _can_judge_model(outcome: Outcome, model: BaseEstimator) -> bool:
+    if isinstance(model, DeclaresOutcome):
+        return can_judge(outcome, declared_outcome(model))
+    return outcome.metrics.can_judge_foreign(model)
+
+
+def _check_scoring(scoring: Any, metrics: Metrics) -> Scorers:
     if isinstance(scoring, Mapping):
         scorers = dict(scoring)
     else:
@@ -78,11 +97,11 @@ def _check_scoring(scoring: Any, outcome: Outcome) -> Scorers:
         scorers = {scorer if isinstance(scorer, str) else "score": scorer for scorer in listed}
         if len(scorers) < len(listed):
             raise ValueError("Give several scorers distinct names, as a dict.")
-    loss = outcome.figures[0]
-    reserved = {*FOLD_COLUMNS, *outcome.figures, f"{loss}_sd", f"baseline_{loss}", "p_value", "seconds"}
+    loss = metrics.figures[0]
+    reserved = {*FOLD_COLUMNS, *metrics.figures, f"{loss}_sd", f"baseline_{loss}", "p_value", "seconds"}
     for name, scorer in scorers.items():
         get_scorer(scorer)
-        outcome.check_scorer(scorer)
+        metrics.check_scorer(scorer)
         # A scorer under its own name, such as "r2", means just what the standard column does.
         if name in reserved and name != scorer:
             raise ValueError(f"The name {name!r} is taken by a standard column; give that scorer another.")

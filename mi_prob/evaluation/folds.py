@@ -20,7 +20,7 @@ from mi_prob._support.progress import Report, silent
 from mi_prob._support.routing import fit_with
 from mi_prob._support.splits import Split
 from mi_prob.evaluation.experiment import Experiment
-from mi_prob.outcomes import FoldPredictions, Outcome
+from mi_prob.outcomes import FoldPredictions, Metrics
 
 Scored = tuple[FoldPredictions, dict[str, float]]
 
@@ -68,7 +68,7 @@ def _scored(
     if of_all is not None:
         return FoldPredictions(*(part[test] for part in of_all)), _own_scores(model, experiment, test)
     with resampling():
-        return experiment.outcome.test(model(), experiment.bags[test]), _own_scores(model, experiment, test)
+        return experiment.metrics.test(model(), experiment.bags[test]), _own_scores(model, experiment, test)
 
 
 def _run_fold(estimator: Any, experiment: Experiment, split: Split) -> Scored:
@@ -86,11 +86,11 @@ def _own_scores(model: Callable[[], Any], experiment: Experiment, test: np.ndarr
 
 
 def named_scores(
-    outcome: Outcome, experiment: Experiment, tested: FoldPredictions, test: np.ndarray
+    metrics: Metrics, experiment: Experiment, tested: FoldPredictions, test: np.ndarray
 ) -> dict[str, float]:
     """From the scorers given by name, which need only predictions. NaN for a single bag."""
     names = {name: scorer for name, scorer in experiment.scorers.items() if isinstance(scorer, str)}
     if not names or len(test) == 1:
         return dict.fromkeys(names, np.nan)
-    replay, labels = outcome.replay(tested, experiment.truth_of(test))
+    replay, labels = metrics.replay(tested, experiment.truth_of(test))
     return {name: get_scorer(scorer)(replay, labels, labels) for name, scorer in names.items()}

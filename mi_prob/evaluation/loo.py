@@ -10,9 +10,13 @@ from scipy import optimize
 from scipy.special import logsumexp, softmax
 
 from mi_prob._support.progress import progress_bar
+from mi_prob.bags import Bags
 from mi_prob.bags.stored import are_same
 from mi_prob.estimators.held_out import held_out
+from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.posterior import Posterior, need_posterior
+from mi_prob.evaluation.experiment import can_judge
+from mi_prob.outcomes import ClassOutcome
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 
 _FOLDS_IF_TUNED = 10
@@ -77,7 +81,7 @@ def stacking_weights(elpd: np.ndarray) -> np.ndarray:
 
 
 def _posterior(name: str, model: Any) -> Posterior:
-    if not hasattr(model, "_labels_chose_settings"):
+    if not isinstance(model, LabelModel):
         raise ValueError(
             f"{name!r} is a {type(model).__name__}, which has no likelihood of the labels; a likelihood of features "
             "cannot be ranked against one. Use mi.compare, which takes any classifier."
@@ -95,17 +99,25 @@ def _difference(*posteriors: Posterior) -> str | None:
     """Models may use different columns of the same bags, but the features that they share must agree."""
     one, other = (each.training.bags[each.used] for each in posteriors)
     first, second = (each.training.outcome for each in posteriors)
-    labels = [each.training.outcome.labels(each.training.y[each.used]) for each in posteriors]
+    labels, other_labels = (each.training.outcome.labels(each.training.y[each.used]) for each in posteriors)
     if not np.array_equal(one.sizes, other.sizes):
         return "the number, order or sizes of the bags"
     if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
         return "the bags' ids"
-    if not (first.can_judge(second) or second.can_judge(first)):
+    if not (can_judge(first, second) or can_judge(second, first)):
         return f"the kinds of label, {first.kind} and {second.kind},"
-    return _feature_difference(one, other) if first.are_same(*labels) else "the labels"
+    agree = _are_same_classes if isinstance(first, ClassOutcome) else np.array_equal
+    return _feature_difference(one, other) if agree(labels, other_labels) else "the labels"
 
 
-def _feature_difference(one: Any, other: Any) -> str | None:
+def _are_same_classes(first: np.ndarray, second: np.ndarray) -> bool:
+    """Classes may go by other names, but not by each other's."""
+    pairs = set(zip(np.hstack(list(first)).tolist(), np.hstack(list(second)).tolist(), strict=True))
+    ours, theirs = map(set, zip(*pairs, strict=True))
+    return len(pairs) == len(ours) == len(theirs) and not (ours == theirs and any(a != b for a, b in pairs))
+
+
+def _feature_difference(one: Bags, other: Bags) -> str | None:
     def agree(first: int, second: int) -> bool:
         return np.array_equal(one.instances[:, first], other.instances[:, second], equal_nan=True)
 

@@ -61,23 +61,24 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
     started = time.perf_counter()
     with progress_bar(title, progress) as report:
         tested, further = zip(*run_folds(model, experiment, n_jobs, report), strict=True)
-    outcome, splits = experiment.outcome.as_seen_by(model), experiment.splits
+    metrics = experiment.metrics.as_seen_by(model)
+    splits = experiment.splits
     repeat_of = number_repeats(splits)
 
     def standard(tested: FoldPredictions, test: np.ndarray) -> dict[str, float]:
-        return outcome.metrics(tested, experiment.truth_of(test))
+        return metrics.measure(tested, experiment.truth_of(test))
 
     def measure(tested: FoldPredictions, test: np.ndarray) -> dict[str, float]:
-        return standard(tested, test) | named_scores(outcome, experiment, tested, test)
+        return standard(tested, test) | named_scores(metrics, experiment, tested, test)
 
     kept = np.full((repeat_of[-1] + 1, len(experiment.truth), *tested[0].kept.shape[1:]), np.nan)
     rows, featureless = [], []
     for number, (repeat, (train, test)) in enumerate(zip(repeat_of, splits, strict=True)):
-        kept[repeat, outcome.cases(experiment.bags, test)] = tested[number].kept
+        kept[repeat, metrics.cases(experiment.bags, test)] = tested[number].kept
         place = (repeat, number - np.searchsorted(repeat_of, repeat), len(train), len(test))
         rows.append(dict(zip(FOLD_COLUMNS, place, strict=True)) | measure(tested[number], test) | further[number])
-        featureless.append(outcome.baseline(experiment.truth_of(train), experiment.truth_of(test)))
-    per_repeat = _of_pooled_folds if outcome.pools_folds else _mean_of_folds
+        featureless.append(metrics.baseline(experiment.truth_of(train), experiment.truth_of(test)))
+    per_repeat = _of_pooled_folds if metrics.pools_folds else _mean_of_folds
     pooled, scores = per_repeat(measure, tested, splits, repeat_of), pd.DataFrame(rows)
     baseline = per_repeat(standard, featureless, splits, repeat_of)
     figures = pd.concat([pooled.mean(), pooled.std().add_suffix("_sd"), baseline.mean().add_prefix("baseline_")])
@@ -87,7 +88,7 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
         "splits": splits,
         "seconds": time.perf_counter() - started,
     }
-    return outcome.result(figures.to_dict() | shared, kept, experiment.truth)
+    return metrics.result(figures.to_dict() | shared, kept, experiment.truth)
 
 
 def _mean_of_folds(

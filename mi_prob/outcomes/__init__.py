@@ -1,45 +1,58 @@
-"""The kinds of label. Each is an `Outcome` in a file of its own."""
+"""The kinds of label. Each is an `Outcome` in a file of its own, with its `metrics/` and its columns in `tables.py`."""
 
-from typing import Any
+from typing import Protocol, runtime_checkable
 
-from sklearn.base import is_regressor
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator
 
 from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import is_per_instance, looks_measured
 from mi_prob._support.times import as_time_table
-from mi_prob.outcomes.base import FoldPredictions, Outcome
+from mi_prob.outcomes.base import Outcome
+from mi_prob.outcomes.class_coding import ClassOutcome
 from mi_prob.outcomes.classes import Classes, ClassesInOrder
 from mi_prob.outcomes.counts import Binomial, NegativeBinomial, Poisson
 from mi_prob.outcomes.instances import InstanceClasses
 from mi_prob.outcomes.measured import Measured
+from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics, says_it_is_a_regressor
 from mi_prob.outcomes.ordered import Ordered
 from mi_prob.outcomes.survival import Survival
 
 
-def declared_outcome(model: Any) -> Outcome:
+@runtime_checkable
+class DeclaresOutcome(Protocol):
+    """A supervised estimator of this library."""
+
+    def _kind_of_label(self) -> Outcome: ...
+
+
+def declared_outcome(model: BaseEstimator) -> Outcome:
     """What an estimator takes as labels. One of another library is a regressor or a classifier."""
-    if hasattr(model, "_kind_of_label"):
+    if isinstance(model, DeclaresOutcome):
         return model._kind_of_label()
-    return Measured() if hasattr(model, "__sklearn_tags__") and is_regressor(model) else Classes()
+    return Measured() if says_it_is_a_regressor(model) else Classes()
 
 
-def fitted_outcome(model: Any) -> Outcome:
+def fitted_outcome(model: BaseEstimator) -> Outcome:
     return getattr(model, "_outcome", None) or declared_outcome(model).of_fitted(model)
 
 
-def guessed_outcome(y: Any) -> Outcome:
+def guessed_outcome(y: ArrayLike) -> Outcome:
     """For where no model says what the labels are."""
     if as_time_table(y) is not None:
         return Survival()
     return InstanceClasses() if is_per_instance(y) else Measured() if looks_measured(y) else Classes()
 
 
-def outcome_of_numbers(name: Any, exposure: Any, trials: Any, option: str = "noise") -> Outcome:
+def outcome_of_numbers(
+    name: str, exposure: str | float | None, trials: str | float | None, option: str = "noise"
+) -> Outcome:
     """By the name of its noise."""
     counts = {"poisson": Poisson, "negative_binomial": NegativeBinomial, "binomial": Binomial}
     if name not in (known := ["normal", "student_t", *counts]):
         raise ValueError(f"{option} must be one of {preview(known)}; got {name!r}.")
-    given, role = {"exposure": exposure, "trials": trials}, counts[name].role if name in counts else None
+    given = {"exposure": exposure, "trials": trials}
+    role = counts[name].role if name in counts else None
     if unused := [each for each, value in given.items() if value is not None and each != role]:
         kinds = "'binomial'" if unused[0] == "trials" else "'poisson' or 'negative_binomial'"
         raise ValueError(f"{unused[0]} needs {option}={kinds}; got {name!r}.")

@@ -1,55 +1,57 @@
-"""All that depends on the kind of label. The defaults suit a label that is one number per bag."""
+"""The likelihood of a kind of label, with the coding of the labels. The defaults suit one number per bag."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple
+from types import EllipsisType
+from typing import Any, ClassVar, Protocol
 
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
-from sklearn.base import BaseEstimator, RegressorMixin, is_regressor
-from sklearn.metrics import r2_score
+from sklearn.base import BaseEstimator
 
-from mi_prob._support.per_bag import check_one_per_bag, check_values
+from mi_prob._support.per_bag import check_values
 from mi_prob.bags import Bags
-from mi_prob.batch import Batch, Fold, Layout
-from mi_prob.outcomes.results import CVFigures
+from mi_prob.batch import Batch, Dataset, Fold, Layout
+from mi_prob.outcomes.metrics import Metrics
+from mi_prob.outcomes.tables import Columns
+
+Column = int | EllipsisType
+"""The index into one instance's scores: `...`, or with several classes a position among the sorted classes."""
 
 
-class FoldPredictions(NamedTuple):
-    """One fold's predictions for its test cases. A case is what has a label: a bag, or an instance."""
+class Predictive(Protocol):
+    """A fitted model, as far as an outcome needs it to simulate labels."""
 
-    predicted: np.ndarray
-    kept: np.ndarray
-    """What the result of cross-validation holds, such as probabilities."""
-    ranking: np.ndarray
+    def draws(self, data: Dataset) -> np.ndarray: ...
+
+    def replicates(self, data: Dataset, seed: int, per_instance: bool = False) -> np.ndarray: ...
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """A new kind of label needs `likelihood`, `figures` and `metrics`, and overrides whatever else differs.
+    """A new kind of label needs `likelihood` and `metrics`, and overrides whatever else differs.
 
     Equal outcomes share compiled code, so a field that the likelihood does not read needs `compare=False`.
     """
 
     kind: ClassVar[str] = "numbers"
     """Models can be compared if this is the same."""
-    figures: ClassVar[tuple[str, ...]]
-    """The names of `metrics`. The first ranks models, and the last settles ties."""
-    higher_is_better: ClassVar[bool] = False
-    pools_folds: ClassVar[bool] = True
-    """Whether a figure is of all folds' predictions together, or the mean of the folds' own."""
-    baseline_name: ClassVar[str] = "mean"
     methods: ClassVar[tuple[str, ...]] = ("predict_draws", "predict_interval")
     """The estimator's methods that make sense, beside `predict`."""
     intervals_hold_noise: ClassVar[bool] = True
     """Whether `predict_interval` is for a new label, or for the expectation that `predict_draws` gives."""
     instance_site: ClassVar[str] = "instance_score"
     labels_instances: ClassVar[bool] = False
+    is_classification: ClassVar[bool] = False
+    """Whether the labels are classes, of which an instance's score is for one. Grades are not."""
+    is_multiclass: ClassVar[bool] = False
+    """Whether it is a classification with more than two classes, so that an instance has a score for each."""
     has_probabilities: ClassVar[bool] = False
     """Whether an instance's score stands for a probability, as some pooling rules need."""
     sharpness_of_max: ClassVar[float] = 20.0
@@ -61,7 +63,7 @@ class Outcome:
 
     # Labels. Below, `y` is the labels as `read` coded them.
 
-    def read(self, y: Any, bags: Bags) -> tuple[Outcome, np.ndarray]:
+    def read(self, y: ArrayLike, bags: Bags) -> tuple[Outcome, np.ndarray]:
         """Check a user's labels. Returns the outcome with what they showed, such as the classes, and y."""
         return self, check_values(y, bags)
 
@@ -80,7 +82,7 @@ class Outcome:
         """Back in the user's own terms."""
         return y
 
-    def as_given(self, y: np.ndarray) -> Any:
+    def as_given(self, y: np.ndarray) -> np.ndarray | pd.Categorical:
         """In a form from which another estimator reads all that this did, such as the classes' order."""
         return self.labels(y)
 
@@ -88,7 +90,7 @@ class Outcome:
         """A fitted estimator's attributes that describe its labels."""
         return {}
 
-    def of_fitted(self, model: Any) -> Outcome:
+    def of_fitted(self, model: BaseEstimator) -> Outcome:
         """What `read` gave, again from those attributes."""
         return self
 
@@ -108,20 +110,19 @@ class Outcome:
         """A stand-in for `scaled`, to simulate from the prior."""
         return fold
 
-    def information(self, y: np.ndarray, fold: Fold) -> Any:
+    def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         """Roughly the curvature of a bag's log-likelihood in its score, for a noise of 1."""
         return 1.0
 
     def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(bags, *shape): roughly how much higher each bag's score would be than one that all share, in any units."""
-        values = np.eye(self.shape[0])[y] if self.shape else y
-        return values - np.average(values, axis=0, weights=weights)
+        return y - np.average(y, axis=0, weights=weights)
 
     def as_numbers(self, y: np.ndarray) -> np.ndarray:
         """(bags, columns), for tests of association: what a bag with a higher score has more of, on average."""
         return self.residuals(y, np.ones(len(y))).reshape(len(y), -1)
 
-    def is_positive(self, y: np.ndarray, label: Any = None) -> np.ndarray:
+    def is_positive(self, y: np.ndarray, label: Hashable = None) -> np.ndarray:
         """The bags in which to look for the instances that raise the score that `label` chooses."""
         values = self.as_numbers(y)
         return (values - values.mean(axis=0))[:, 0] > 0
@@ -131,7 +132,7 @@ class Outcome:
         """The covariates that `further_data` reads, and that get no coefficient."""
         return ()
 
-    def further_data(self, bags: Bags) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    def further_data(self, bags: Bags) -> tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]:
         """What the model reads through `batch.per_bag` and `batch.per_instance`, in training and in prediction."""
         return {}, {}
 
@@ -159,7 +160,7 @@ class Outcome:
     def for_point_estimate(self) -> Outcome:
         return self
 
-    def sample_scale(self) -> Any:
+    def sample_scale(self) -> Array | float | None:
         """Any size of the noise, against which a ridge is measured. It takes the model's further keywords."""
         return None
 
@@ -167,7 +168,7 @@ class Outcome:
         """The bags' pooled scores, and the value of `instance_site`."""
         return rule.pool(scores, batch), scores
 
-    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         """Each bag's distribution of y, from its pooled scores plus the covariates' effect. It may have sites."""
         raise NotImplementedError
 
@@ -189,7 +190,7 @@ class Outcome:
         """With the likelihood's own sites in the form that a user reads."""
         return params
 
-    def level(self, fold: Fold) -> Any:
+    def level(self, fold: Fold) -> np.ndarray | float:
         """What the likelihood adds to every bag's score, so that the intercept's prior suits any units."""
         return 0.0
 
@@ -197,7 +198,7 @@ class Outcome:
         """In the shape that scikit-learn gives them."""
         return coefficients[()]
 
-    # Predictions. `fitted` is the estimator's fitted model, and `values` are in the form of `expectation`.
+    # Predictions. `values` are in the form of `expectation`.
 
     def expectation(self, label: Distribution) -> Array:
         try:
@@ -209,9 +210,6 @@ class Outcome:
         """Over all draws, which come a few at a time."""
         return np.asarray(sum(values.sum(axis=0) for values in passes)) / n_draws
 
-    def predict(self, values: np.ndarray) -> np.ndarray:
-        return values
-
     def predict_draws(self, values: np.ndarray) -> np.ndarray:
         return values
 
@@ -220,14 +218,14 @@ class Outcome:
         """The score that says nothing either way, before any `level`."""
         return 0.0
 
-    def as_score(self, values: np.ndarray, column: Any) -> np.ndarray:
+    def as_score(self, values: np.ndarray, column: Column) -> np.ndarray:
         """One number per bag, on the scale of the instances' scores as far as the values tell it."""
         return values
 
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return fold.in_target_units(recorded)
 
-    def simulate(self, fitted: Any, data: Any, seed: int) -> tuple[Any, np.ndarray]:
+    def simulate(self, fitted: Predictive, data: Dataset, seed: int) -> tuple[Any, np.ndarray]:
         """A label per draw: as the user gets them, and as the (draws, bags) counterpart of `observed`."""
         drawn = fitted.replicates(data, seed)
         return self.labels(drawn), drawn
@@ -236,99 +234,18 @@ class Outcome:
         """For ArviZ."""
         return {"y": y}
 
-    # Evaluation. `truth` has an entry per case.
-
-    def truth(self, y: np.ndarray) -> np.ndarray:
-        return y
-
-    def cases(self, bags: Bags, positions: np.ndarray) -> np.ndarray:
-        return positions
-
-    def can_judge(self, other: Outcome) -> bool:
-        """Whether these metrics apply to the predictions of a model of the other outcome."""
-        return other.kind == self.kind
-
-    def can_judge_foreign(self, model: Any) -> bool:
-        """An estimator of another library says only whether it is a regressor."""
-        return hasattr(model, "__sklearn_tags__") and is_regressor(model)
-
-    def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
-        return r2_score(check_one_per_bag(y, bags, "labels"), model.predict(bags), sample_weight=weights)
-
-    def check_folds(self, truths: Iterable[np.ndarray]) -> None:
-        """Refuse folds whose test cases cannot be scored."""
-
-    def as_seen_by(self, model: Any) -> Outcome:
-        """With the settings of one of the models under comparison."""
-        return self
-
-    def tested(self, values: np.ndarray) -> FoldPredictions:
-        return FoldPredictions(values, values, values)
-
-    def test(self, model: Any, bags: Bags) -> FoldPredictions:
-        """Through the public methods of any estimator."""
-        return self.tested(np.asarray(model.predict(bags), float).reshape(len(bags)))
-
-    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> FoldPredictions:
-        """What can be predicted without features. Of the test cases it reads only what is known before their labels."""
-        return self.tested(np.full(len(test_truth), training_truth.mean()))
-
-    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
-        raise NotImplementedError
-
-    def fold_losses(self, scores: pd.DataFrame) -> np.ndarray:
-        """What the test of a difference between models compares."""
-        return scores[self.figures[0]].to_numpy()
-
-    def check_scorer(self, scorer: Any) -> None:
-        """Refuse one of scikit-learn's that does not apply."""
-
-    def replay(self, tested: FoldPredictions, truth: np.ndarray) -> tuple[Any, np.ndarray]:
-        """A stand-in for the fitted model, and the labels, for scikit-learn's named scorers."""
-        return _Replay(tested), truth
-
-    def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> Any:
-        """`fields` has each figure, also with "_sd" and "baseline_", and what all kinds of result share."""
-        return CVFigures(self.figures, self.baseline_name, **fields, predictions=kept)
-
-    def are_same(self, first: np.ndarray, second: np.ndarray) -> bool:
-        """Whether likelihoods of these two users' labels can be ranked."""
-        return np.array_equal(first, second)
-
-    # Plots and the command
-
-    def scored(self, label: Any = None) -> tuple[str, Any]:
+    def scored(self, label: Hashable = None) -> tuple[str, Column]:
         """What the instances' scores are, and the index into one instance's scores that `label` chooses."""
         if label is not None:
             raise ValueError("label= chooses among three or more classes.")
         return "Predicted y", ...
 
-    def bag_scores(self, model: Any, bags: Bags) -> np.ndarray | None:
-        """In the form of `predict_instances`."""
-        return model.predict(bags)
+    # The other two things that depend on the kind of label
 
-    def bag_columns(self, model: Any, bags: Bags, ends: np.ndarray | None) -> dict[str, Any]:
-        """For a table of the bags' predictions, and perhaps their intervals."""
-        return {"prediction": model.predict(bags)} | self.columns(self.bag_scores(model, bags), ends, "prediction")
+    @property
+    def metrics(self) -> Metrics:
+        raise NotImplementedError
 
-    def columns(self, scores: np.ndarray | None, ends: np.ndarray | None, name: str = "score") -> dict[str, Any]:
-        """For a table of scores, and perhaps their intervals."""
-        return {name: scores} | ({} if ends is None else {"lower": ends[:, 0], "upper": ends[:, 1]})
-
-
-class ScoredOnALink:
-    """For an outcome whose instances' scores are not in the units of its predictions."""
-
-    def bag_scores(self, model: Any, bags: Bags) -> np.ndarray | None:
-        return model._bag_scores(bags) if hasattr(model, "_bag_scores") else None
-
-    def bag_columns(self: Any, model: Any, bags: Bags, ends: np.ndarray | None) -> dict[str, Any]:
-        return self.columns(model.predict(bags), ends, "prediction")
-
-
-class _Replay(RegressorMixin, BaseEstimator):
-    def __init__(self, tested: FoldPredictions) -> None:
-        self.tested = tested
-
-    def predict(self, _: Any) -> np.ndarray:
-        return self.tested.predicted
+    @property
+    def columns(self) -> Columns:
+        return Columns()

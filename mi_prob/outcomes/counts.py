@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,39 +13,45 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import gammaln
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution, constraints
 from scipy import special
 
 from mi_prob._support.logspace import log_probabilities, log_rising
 from mi_prob._support.per_bag import check_values
 from mi_prob.bags import Bags
-from mi_prob.batch import Batch, Fold, Layout
+from mi_prob.batch import Batch, Dataset, Fold, Layout
 from mi_prob.batch.encoding import covariate
-from mi_prob.outcomes.base import FoldPredictions, Outcome, ScoredOnALink
+from mi_prob.outcomes.base import Column, Outcome, Predictive
+from mi_prob.outcomes.metrics.counts import CountMetrics, binomial_deviances, poisson_deviances
+from mi_prob.outcomes.tables import LinkColumns
 
 BAG_SIZE = "size"
 _LARGEST_COUNT = 2**53
 
 
 @dataclass(frozen=True)
-class Poisson(ScoredOnALink, Outcome):
+class Poisson(Outcome):
     """The mean is exposure · exp(score)."""
 
-    size: Any = field(default=None, compare=False)
+    size: str | float | None = field(default=None, compare=False)
     """A covariate's name, "size" for the number of instances, or one number."""
 
     kind = "counts"
-    figures = ("deviance", "d2", "rmse", "mae")
-    baseline_name = "overall rate"
+    columns = LinkColumns()
     ratio_name = "rate_ratio"
     role: ClassVar[str] = "exposure"
 
-    def read(self, y: Any, bags: Bags) -> tuple[Outcome, np.ndarray]:
-        counts, sizes = check_values(y, bags), self.sizes(bags)
+    def read(self, y: ArrayLike, bags: Bags) -> tuple[Outcome, np.ndarray]:
+        return self, self._with_sizes(y, bags)
+
+    def _with_sizes(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        counts = check_values(y, bags)
+        sizes = self.sizes(bags)
         _refuse(bags, counts < 0, "has the count {:g}, which is negative", counts)
         _refuse(bags, counts % 1 > 0, "has the count {:g}, which is not a whole number", counts)
         _refuse(bags, counts > _LARGEST_COUNT, "has the count {:g}, which is too large to count exactly", counts)
-        return self, np.column_stack([counts, sizes])
+        return np.column_stack([counts, sizes])
 
     def sizes(self, bags: Bags) -> np.ndarray:
         if isinstance(self.size, str):
@@ -68,7 +74,7 @@ class Poisson(ScoredOnALink, Outcome):
     def reserved(self) -> tuple[str, ...]:
         return (self.size,) if isinstance(self.size, str) else ()
 
-    def further_data(self, bags: Bags) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    def further_data(self, bags: Bags) -> tuple[Mapping[str, np.ndarray], Mapping[str, np.ndarray]]:
         return {self.role: self.sizes(bags)}, {}
 
     def unlabelled(self, bags: Bags) -> np.ndarray:
@@ -93,13 +99,13 @@ class Poisson(ScoredOnALink, Outcome):
     def without_labels(self, fold: Fold) -> Fold:
         return fold._replace(learned={"level": np.zeros(())})
 
-    def level(self, fold: Fold) -> Any:
+    def level(self, fold: Fold) -> np.ndarray | float:
         return fold.learned["level"]
 
-    def _link(self, rate: Any) -> Any:
+    def _link(self, rate: float) -> float:
         return np.log(rate) if rate else -np.inf
 
-    def information(self, y: np.ndarray, fold: Fold) -> Any:
+    def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         return y[:, 1] * np.exp(self.level(fold))
 
     def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -112,44 +118,21 @@ class Poisson(ScoredOnALink, Outcome):
     def _log_mean(self, predictor: Array, batch: Batch) -> Array:
         return predictor + batch.learned["level"] + jnp.log(batch.per_bag(self.role))
 
-    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         return _Poisson(jnp.exp(self._log_mean(predictor, batch)), validate_args=False)
 
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return np.exp(recorded)
 
-    def simulate(self, fitted: Any, data: Any, seed: int) -> tuple[Any, np.ndarray]:
+    def simulate(self, fitted: Predictive, data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
         return (drawn := fitted.replicates(data, seed)), drawn
 
-    def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
-        return self._explained(model.predict(bags), self.read(y, bags)[1], weights)
-
-    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> FoldPredictions:
-        return self.tested(test_truth[:, 1] * np.divide(*training_truth.sum(axis=0)))
-
-    def _deviances(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        return 2 * special.kl_div(truth[:, 0], predicted)
-
-    def _explained(self, predicted: np.ndarray, truth: np.ndarray, weights: np.ndarray | None = None) -> float:
-        """The share of the deviance of one rate for all bags."""
-        at_one_rate = truth[:, 1] * np.divide(*np.average(truth, axis=0, weights=weights))
-        own, plain = (np.average(self._deviances(each, truth), weights=weights) for each in (predicted, at_one_rate))
-        return float(1 - own / plain) if plain > 1e-12 else np.nan
-
-    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
-        errors = tested.predicted - truth[:, 0]
-        return {
-            "deviance": float(self._deviances(tested.predicted, truth).mean()),
-            "d2": self._explained(tested.predicted, truth),
-            "rmse": float(np.sqrt(np.mean(errors**2))),
-            "mae": float(np.abs(errors).mean()),
-        }
-
-    def replay(self, tested: FoldPredictions, truth: np.ndarray) -> tuple[Any, np.ndarray]:
-        return super().replay(tested, truth[:, 0])
-
-    def scored(self, label: Any = None) -> tuple[str, Any]:
+    def scored(self, label: Hashable = None) -> tuple[str, Column]:
         return "Rate per unit of exposure", super().scored(label)[1]
+
+    @property
+    def metrics(self) -> CountMetrics:
+        return CountMetrics(poisson_deviances, self._with_sizes)
 
 
 @dataclass(frozen=True)
@@ -159,12 +142,12 @@ class NegativeBinomial(Poisson):
     def for_point_estimate(self) -> Outcome:
         return replace(self, has_flat_priors=True)
 
-    def information(self, y: np.ndarray, fold: Fold) -> Any:
+    def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         means = super().information(y, fold)
         dispersion = max(0, np.average(((y[:, 0] - means) ** 2 - means) / means**2, weights=fold.weights))
         return means / (1 + dispersion * means)
 
-    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         # The root of the dispersion, which is the bags' further coefficient of variation, is HalfNormal(1).
         prior = dist.ImproperUniform(constraints.positive, (), ()) if self.has_flat_priors else dist.Gamma(0.5, 0.5)
         concentration = 1 / numpyro.sample("dispersion", prior)
@@ -180,10 +163,10 @@ class Binomial(Poisson):
     ratio_name = "odds_ratio"
     role = "trials"
 
-    def read(self, y: Any, bags: Bags) -> tuple[Outcome, np.ndarray]:
-        _, coded = super().read(y, bags)
+    def _with_sizes(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        coded = super()._with_sizes(y, bags)
         _refuse(bags, coded[:, 0] > coded[:, 1], "has {:g} successes, which is more than its {:g} trials", *coded.T)
-        return self, coded
+        return coded
 
     def sizes(self, bags: Bags) -> np.ndarray:
         if self.size is None:
@@ -192,24 +175,24 @@ class Binomial(Poisson):
         _refuse(bags, sizes % 1 > 0, "has {:g} trials, which is not a whole number", sizes)
         return sizes
 
-    def _link(self, rate: Any) -> Any:
+    def _link(self, rate: float) -> float:
         return special.logit(rate)
 
-    def information(self, y: np.ndarray, fold: Fold) -> Any:
+    def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         return y[:, 1] * special.expit(self.level(fold)) * special.expit(-self.level(fold))
 
-    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         return _Binomial(predictor + batch.learned["level"], batch.per_bag(self.role).astype(int), validate_args=False)
 
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return special.expit(recorded)
 
-    def _deviances(self, predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
-        successes, trials = truth.T
-        return 2 * (special.kl_div(successes, predicted) + special.kl_div(trials - successes, trials - predicted))
-
-    def scored(self, label: Any = None) -> tuple[str, Any]:
+    def scored(self, label: Hashable = None) -> tuple[str, Column]:
         return "Probability of a success", super().scored(label)[1]
+
+    @property
+    def metrics(self) -> CountMetrics:
+        return CountMetrics(binomial_deviances, self._with_sizes)
 
 
 def _refuse(bags: Bags, is_wrong: np.ndarray, fault: str, *values: np.ndarray) -> None:

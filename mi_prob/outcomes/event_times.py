@@ -1,10 +1,11 @@
-"""The distribution of a right-censored time under proportional hazards, and the statistics of such times.
+"""The distribution of a right-censored time under proportional hazards.
 
 The log cumulative hazard is a linear spline in log time (Royston and Parmar 2002) plus the bag's score, so each piece
 is a Weibull. Unlike Cox's partial likelihood it is a sum over bags, which lets a fold be a vector of weights.
 """
 
 from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -12,10 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from numpyro.distributions import Distribution, constraints
-from sklearn.utils import gen_batches
 
 N_KNOTS = 4
-_PAIRS_PER_PASS = 2**22
 
 
 def spline_of(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> dict[str, np.ndarray]:
@@ -37,13 +36,13 @@ def spline_of(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> dic
     return {"knots": knots, "anchor": np.log(when[middle]), "log_hazard": level, "least_time": np.asarray(least)}
 
 
-def log_slopes(log_shape: Any, changes: Any, xp: Any) -> Any:
+def log_slopes(log_shape: Any, changes: Any, xp: ModuleType) -> Any:
     """(..., pieces)"""
     steps = xp.concatenate([0 * changes[..., :1], xp.cumsum(changes, axis=-1)], axis=-1)
     return log_shape[..., None] + steps - steps.mean(axis=-1, keepdims=True)
 
 
-def log_baseline(log_times: Any, slopes: Any, spline: Mapping[str, Any], xp: Any) -> Any:
+def log_baseline(log_times: Any, slopes: Any, spline: Mapping[str, Any], xp: ModuleType) -> Any:
     """(times, ...) log cumulative hazards at a score of 0, for (pieces, ...) slopes."""
     edges = xp.concatenate([xp.array([-xp.inf]), spline["knots"], xp.array([xp.inf])])
     lengths = xp.clip(log_times[..., None], edges[:-1], edges[1:]) - xp.clip(spline["anchor"], edges[:-1], edges[1:])
@@ -85,17 +84,3 @@ def risk_table(times: np.ndarray, events: np.ndarray, weights: np.ndarray) -> tu
     when, time_of = np.unique(times, return_inverse=True)
     at_risk, dying = np.cumsum(np.bincount(time_of, weights)[::-1])[::-1], np.bincount(time_of, weights * events)
     return when[dying > 0], at_risk[dying > 0], dying[dying > 0]
-
-
-def concordance(risks: np.ndarray, times: np.ndarray, events: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Harrell's C: of the pairs whose order is known, the share in which the earlier event has the higher risk.
-
-    Tied risks count half. A bag censored at the time of an event outlived it. NaN without any such pair.
-    """
-    weights, earlier = np.ones(len(risks)) if weights is None else weights, np.flatnonzero(events)
-    right = pairs = 0.0
-    for part in gen_batches(len(earlier), max(1, _PAIRS_PER_PASS // len(risks))) if len(earlier) else ():
-        own = earlier[part, None]
-        known = weights[own] * weights * ((times > times[own]) | ((times == times[own]) & (events == 0)))
-        right, pairs = right + np.sum(known * (np.sign(risks[own] - risks) + 1)) / 2, pairs + known.sum()
-    return float(right / pairs) if pairs else np.nan

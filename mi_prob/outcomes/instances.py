@@ -1,17 +1,20 @@
 """Each instance has a class of its own. y is an array with one array of codes per bag."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import check_instance_classes, one_array_per_bag, stated_order, with_order
 from mi_prob.bags import Bags
-from mi_prob.batch import Layout
-from mi_prob.outcomes import class_metrics
-from mi_prob.outcomes.base import FoldPredictions
+from mi_prob.batch import Dataset, Layout
+from mi_prob.outcomes.base import Predictive
 from mi_prob.outcomes.classes import Classes
+from mi_prob.outcomes.metrics.classes import InstanceMetrics
+from mi_prob.outcomes.tables import InstanceClassColumns
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class InstanceClasses(Classes):
     methods = ()
     labels_instances = True
 
-    def read(self, y: Any, bags: Bags) -> tuple[Classes, np.ndarray]:
+    def read(self, y: ArrayLike, bags: Bags) -> tuple[Classes, np.ndarray]:
         _, classes, indices = check_instance_classes(y, bags)
         outcome = self._of(classes, self.pos_label, stated_order(y))
         return outcome, one_array_per_bag(bags.split(outcome.order[indices]))
@@ -39,7 +42,7 @@ class InstanceClasses(Classes):
     def labels(self, y: Any) -> np.ndarray:
         return one_array_per_bag([Classes.labels(self, codes) for codes in y])
 
-    def as_given(self, y: np.ndarray) -> Any:
+    def as_given(self, y: np.ndarray) -> np.ndarray:
         return one_array_per_bag([with_order(own, self.stated) for own in self.labels(y)])
 
     def strata(self, y: np.ndarray) -> None:
@@ -55,7 +58,7 @@ class InstanceClasses(Classes):
     def as_numbers(self, y: np.ndarray) -> np.ndarray:
         return np.array([[codes.mean()] for codes in y])
 
-    def is_positive(self, y: np.ndarray, label: Any = None) -> np.ndarray:
+    def is_positive(self, y: np.ndarray, label: Hashable = None) -> np.ndarray:
         return self.as_numbers(y)[:, 0] > 0
 
     def observations(self, layout: Layout, y: np.ndarray) -> np.ndarray:
@@ -68,7 +71,7 @@ class InstanceClasses(Classes):
     def check_site(self, n_values: int | None) -> None:
         """The site holds all of a bag's labels."""
 
-    def simulate(self, fitted: Any, data: Any, seed: int) -> tuple[Any, np.ndarray]:
+    def simulate(self, fitted: Predictive, data: Dataset, seed: int) -> tuple[Any, np.ndarray]:
         """The labels are one (draws, instances) array per bag."""
         codes = fitted.replicates(data, seed, per_instance=True).T
         return list(self.labels(own.T for own in data.split(codes))), data.sum_per_bag(codes).T
@@ -76,14 +79,10 @@ class InstanceClasses(Classes):
     def observed(self, y: np.ndarray) -> dict[str, np.ndarray]:
         return {"positives": np.array([codes.sum() for codes in y])}
 
-    def truth(self, y: np.ndarray) -> np.ndarray:
-        return self.order[np.concatenate(list(y))]
+    @property
+    def metrics(self) -> InstanceMetrics:
+        return InstanceMetrics(self.classes, self.order, self.pos_label, self.stated)
 
-    def cases(self, bags: Bags, positions: np.ndarray) -> np.ndarray:
-        return bags._rows(positions)
-
-    def test(self, model: Any, bags: Bags) -> FoldPredictions:
-        return class_metrics.predictions_of(model, bags, self.classes, np.concatenate)
-
-    def bag_scores(self, model: Any, bags: Bags) -> None:
-        return None
+    @property
+    def columns(self) -> InstanceClassColumns:
+        return InstanceClassColumns(self.classes, self.pos_label)

@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
-import pandas as pd
 from jax import Array
 from numpyro.distributions import Distribution, constraints, transforms
 
 from mi_prob.batch import Batch, Fold, Moments
 from mi_prob.batch.outliers import wild_cells
-from mi_prob.outcomes.base import FoldPredictions, Outcome
-from mi_prob.outcomes.results import CVRegressionResult, from_fields
+from mi_prob.outcomes.base import Outcome
+from mi_prob.outcomes.metrics.measured import MeasuredMetrics
 
 # Without a floor, the density of labels that the model fits exactly has no maximum.
 LEAST_NOISE = 1e-5
@@ -26,7 +25,7 @@ class Measured(Outcome):
     is_standardised: bool = field(default=True, compare=False)
 
     kind = "measured labels"
-    figures = ("rmse", "r2", "mae")
+    metrics = MeasuredMetrics()
     sharpness_of_max = 200.0
 
     def warning(self, y: np.ndarray) -> str | None:
@@ -46,10 +45,10 @@ class Measured(Outcome):
             raise ValueError(f"Every training bag has the label {target.mean.item():g}, so there is nothing to learn.")
         return fold._replace(target=target)
 
-    def sample_scale(self, noise_prior: Distribution | None = None, noise_scale: float | None = None) -> Any:
+    def sample_scale(self, noise_prior: Distribution | None = None, noise_scale: float | None = None) -> Array | float:
         return noise_scale or jnp.hypot(numpyro.sample("noise_scale", noise_prior or dist.HalfNormal(1.0)), LEAST_NOISE)
 
-    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         if self.noise == "normal":
             return dist.Normal(predictor, scale, validate_args=False)
         if self.noise != "student_t":
@@ -60,15 +59,3 @@ class Measured(Outcome):
 
     def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
         return {"df": 10.0} if self.noise == "student_t" else {}
-
-    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
-        errors = tested.predicted - truth
-        squared = float(np.mean(errors**2))
-        r2 = 1 - squared / truth.var() if np.ptp(truth) else np.nan
-        return {"rmse": squared**0.5, "r2": r2, "mae": float(np.abs(errors).mean())}
-
-    def fold_losses(self, scores: pd.DataFrame) -> np.ndarray:
-        return scores.rmse.to_numpy() ** 2
-
-    def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> CVRegressionResult:
-        return from_fields(CVRegressionResult, fields | {"predictions": kept})

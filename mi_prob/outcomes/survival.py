@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +12,17 @@ import numpyro
 import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
+from numpy.typing import ArrayLike
 from numpyro.distributions import Distribution
-from sklearn.base import is_classifier
 
 from mi_prob._support.times import check_times
 from mi_prob.bags import Bags
-from mi_prob.batch import Batch, Fold
+from mi_prob.batch import Batch, Dataset, Fold
 from mi_prob.outcomes import event_times
-from mi_prob.outcomes.base import FoldPredictions, Outcome, ScoredOnALink
-from mi_prob.outcomes.event_times import N_KNOTS, EventTime, concordance
+from mi_prob.outcomes.base import Column, Outcome, Predictive
+from mi_prob.outcomes.event_times import N_KNOTS, EventTime
+from mi_prob.outcomes.metrics.survival import SurvivalMetrics
+from mi_prob.outcomes.tables import LinkColumns
 
 LOG_SHAPE_PRIOR_SD, SHAPE_CHANGE_PRIOR_SD = 1.5, 0.5
 # With fewer censored bags, folds need not balance them.
@@ -29,20 +31,17 @@ _MANY_TIES, _SHARE_OF_TIES = 8, 0.2
 
 
 @dataclass(frozen=True)
-class Survival(ScoredOnALink, Outcome):
+class Survival(Outcome):
     """The score is a log hazard ratio, and the prediction: higher is sooner."""
 
     kind = "survival times"
-    figures = ("concordance",)
-    higher_is_better = True
-    # Each fit measures risks against a baseline of its own, which moves against the bags that it left out.
-    pools_folds = False
-    baseline_name = "chance"
+    metrics = SurvivalMetrics()
+    columns = LinkColumns("risk")
     methods = (*Outcome.methods, "predict_survival", "predict_survival_interval")
     intervals_hold_noise = False
     ratio_name = "hazard_ratio"
 
-    def read(self, y: Any, bags: Bags) -> tuple[Outcome, np.ndarray]:
+    def read(self, y: ArrayLike, bags: Bags) -> tuple[Outcome, np.ndarray]:
         coded = check_times(y, bags)
         if not coded[:, 1].any():
             raise ValueError(f"All {len(coded)} bags are censored. Without any event there is nothing to learn.")
@@ -77,7 +76,7 @@ class Survival(ScoredOnALink, Outcome):
         times = np.log2(1 / np.linspace(0.01, 0.99, 99))
         return fold._replace(learned=event_times.spline_of(times, np.ones(99), np.ones(99)))
 
-    def information(self, y: np.ndarray, fold: Fold) -> Any:
+    def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         return np.average(y[:, 1], weights=fold.weights)
 
     def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -90,7 +89,7 @@ class Survival(ScoredOnALink, Outcome):
         hazards = np.bincount(places, y[:, 1]) / counts[::-1].cumsum()[::-1]
         return (y[:, 1] - hazards.cumsum()[places])[:, None]
 
-    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         log_shape = numpyro.sample("log_shape", dist.Normal(0.0, LOG_SHAPE_PRIOR_SD))
         changes = numpyro.sample("shape_changes", dist.Normal(0.0, SHAPE_CHANGE_PRIOR_SD).expand([N_KNOTS]).to_event(1))
         return EventTime(predictor, event_times.log_slopes(log_shape, changes, jnp), batch.learned)
@@ -100,7 +99,7 @@ class Survival(ScoredOnALink, Outcome):
             raise ValueError('A model of survival must return each bag\'s score, and leave the site "y" undeclared.')
         return label.risk
 
-    def curves(self, fitted: Any, data: Any, times: Any) -> Iterator[np.ndarray]:
+    def curves(self, fitted: Any, data: Dataset, times: ArrayLike) -> Iterator[np.ndarray]:
         """For each time, the (draws, bags) probabilities of no event until then."""
         times = np.asarray(times, float)
         if times.ndim > 1 or not times.size or not (times >= 0).all():
@@ -111,39 +110,12 @@ class Survival(ScoredOnALink, Outcome):
             baseline = event_times.log_baseline(np.log(times.ravel()), slopes, fitted.fit.fold.learned, np)
         return (np.exp(-np.exp(np.minimum(risks + own[:, None], 700))) for own in baseline)
 
-    def simulate(self, fitted: Any, data: Any, seed: int) -> tuple[Any, np.ndarray]:
+    def simulate(self, fitted: Predictive, data: Dataset, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """Times of events, without censoring."""
         return (times := fitted.replicates(data, seed)[..., 0]), times
 
     def observed(self, y: np.ndarray) -> dict[str, np.ndarray]:
         return {"y": y[:, 0], "event": y[:, 1].astype(int)}
 
-    def can_judge_foreign(self, model: Any) -> bool:
-        return not (hasattr(model, "__sklearn_tags__") and is_classifier(model))
-
-    def score(self, model: Any, bags: Bags, y: Any, weights: np.ndarray | None) -> float:
-        times, events = check_times(y, bags).T
-        return concordance(model.predict(bags), times, events, weights)
-
-    def check_folds(self, truths: Iterable[np.ndarray]) -> None:
-        if all(np.isnan(concordance(np.zeros(len(truth)), truth[:, 0], truth[:, 1])) for truth in truths):
-            raise ValueError(
-                "The concordance ranks the bags of one fold, and no fold has two whose order is known. Leave-one-out "
-                "cannot give it. Use a few folds, such as cv=5."
-            )
-
-    def baseline(self, training_truth: np.ndarray, test_truth: np.ndarray) -> FoldPredictions:
-        return self.tested(np.zeros(len(test_truth)))
-
-    def metrics(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
-        return {"concordance": concordance(tested.predicted, truth[:, 0], truth[:, 1])}
-
-    def check_scorer(self, scorer: Any) -> None:
-        if isinstance(scorer, str):
-            raise ValueError(f"The scorer {scorer!r} does not know of censoring. Give a function(model, bags, y).")
-
-    def scored(self, label: Any = None) -> tuple[str, Any]:
+    def scored(self, label: Hashable = None) -> tuple[str, Column]:
         return "Log hazard ratio", super().scored(label)[1]
-
-    def bag_columns(self, model: Any, bags: Bags, ends: np.ndarray | None) -> dict[str, Any]:
-        return self.columns(model.predict(bags), ends, "risk")

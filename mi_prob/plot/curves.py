@@ -94,7 +94,7 @@ def learning_curve(
     rng = np.random.default_rng(random_state)
     orders = [(_in_even_order(experiment, train, rng), test) for train, test in experiment.splits]
     smaller = [replace(experiment, splits=[(np.sort(train[:n]), test) for train, test in orders]) for n in counts]
-    figure = experiment.outcome.figures[0]
+    figure = experiment.metrics.figures[0]
     results = {name: [evaluate(model, each, None, False, "") for each in smaller] for name, model in named.items()}
     ax = _over_bags(ax, f"Cross-validated {style.figure_name(figure)}", counts)
     for position, (name, own) in enumerate(results.items()):

@@ -105,7 +105,7 @@ def _boundary(ax: Axes, model: Any, data: Bags, plane: _Plane) -> list[tuple[str
         points, np.ones(len(points), int), feature_names=names, levels=data.levels, covariates=unknown
     )
     line: dict[str, Any] = {"color": "black", "linewidth": 1.2}
-    if not declared_outcome(model).has_probabilities:
+    if not declared_outcome(model).is_classification:
         lines = ax.contour(across, up, model.predict(singles).reshape(up.shape), 7, colors=style.GREY, linewidths=0.8)
         ax.clabel(lines, fontsize="x-small")
         return [("predicted y", {"color": style.GREY, "linewidth": 0.8})]

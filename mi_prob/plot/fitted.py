@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from mi_prob._support.checks import check_count
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import as_bags
+from mi_prob.estimators.linear.base import LinearModel
 from mi_prob.outcomes import fitted_outcome
 from mi_prob.plot import style
 from mi_prob.posterior import interval
@@ -32,7 +33,10 @@ def instance_scores(
     model, data = final_with_bags(model, as_bags(bags))
     style.need(model, "predict_instances", "instance_scores", "MIPrototypes")
     outcome = fitted_outcome(model)
-    (what, column), of_bags = outcome.scored(label), outcome.bag_scores(model, data)
+    what, column = outcome.scored(label)
+    of_bags = outcome.columns.bag_scores(model, data)
+    if of_bags is None and isinstance(model, LinearModel):
+        of_bags = model._bag_scores(data)
     of_bags = None if of_bags is None else of_bags[:, column]
     ranking = [-own.mean() for own in model.predict_instances(data)] if of_bags is None else -of_bags
     order = np.argsort(ranking, kind="stable")[style.spread_over(len(data), check_count(max_bags, "max_bags"))]

@@ -10,7 +10,8 @@ from scipy import integrate, stats
 from statsmodels.duration.hazard_regression import PHReg
 
 import mi_prob as mi
-from mi_prob.outcomes.event_times import EventTime, concordance, spline_of
+from mi_prob.outcomes.event_times import EventTime, spline_of
+from mi_prob.outcomes.metrics.survival import concordance
 from tests.support import bag_means
 
 SIM = mi.simulate.survival(120, coef=[0.4, -0.3], sizes=(1, 4), random_state=0)

@@ -1,7 +1,7 @@
 """What cross-validation returns."""
 
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -104,10 +104,14 @@ class CVFigures:
         return _card(self, self._values(), self._baseline, self._values("baseline_"))
 
 
-def from_fields(result: Any, known: dict[str, Any]) -> Any:
+Result = CVResult | CVRegressionResult | CVFigures
+_Fixed = TypeVar("_Fixed", CVResult, CVRegressionResult)
+
+
+def from_fields(result: type[_Fixed], known: dict[str, Any]) -> _Fixed:
     return result(**{each.name: known[each.name] for each in fields(result)})
 
 
-def _card(result: Any, own: dict[str, float], name: str, baseline: dict[str, float]) -> str:
+def _card(result: Result, own: dict[str, float], name: str, baseline: dict[str, float]) -> str:
     table = pd.DataFrame([own | result.further, baseline], ["model", name])
     return card(f"Cross-validation: {len(result.splits)} folds in {result.seconds:.1f} s", table)

@@ -1,0 +1,25 @@
+"""The errors of predicted measurements."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics
+from mi_prob.outcomes.metrics.results import CVRegressionResult, from_fields
+
+
+class MeasuredMetrics(Metrics):
+    figures = ("rmse", "r2", "mae")
+
+    def measure(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
+        errors = tested.predicted - truth
+        squared = float(np.mean(errors**2))
+        r2 = 1 - squared / truth.var() if np.ptp(truth) else np.nan
+        return {"rmse": squared**0.5, "r2": r2, "mae": float(np.abs(errors).mean())}
+
+    def fold_losses(self, scores: pd.DataFrame) -> np.ndarray:
+        return scores.rmse.to_numpy() ** 2
+
+    def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> CVRegressionResult:
+        return from_fields(CVRegressionResult, fields | {"predictions": kept})
