@@ -148,7 +148,7 @@ class BagEstimator(BaseEstimator):
         is_point = self._method() is MAP
         results = self._fit(training, folds, report) if is_point else self._sample(training, folds, report)
         varies = [fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() for fold in folds]
-        varies = np.logical_or(varies, bool(training.data.per_bag)).tolist()
+        varies = np.logical_or(varies, bool(training.encoding.per_bag or training.encoding.groups)).tolist()
         return [own if ok else own._replace(caution=_NOTHING_VARIES) for own, ok in zip(results, varies, strict=True)]
 
     def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:

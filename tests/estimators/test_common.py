@@ -25,6 +25,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier
 
 import mi_prob as mi
+from mi_prob.outcomes import declared_outcome
 from tests.support import toy_bags
 
 
@@ -79,6 +80,9 @@ ESTIMATORS = {
     "attention": Case(mi.MILogistic(mi.Attention(2.0), ridge=2.0), OF_ANY_CLASSES),
     "prototype regression": Case(mi.MIPrototypesRegressor(max_prototypes=200), OF_ANY_CLASSES),
     "semi-MI": Case(mi.SemiMILogistic("intercept", tol=1e-7), OF_ANY_CLASSES),
+    "grades": Case(mi.MIOrdinal(ridge=1), OF_ANY_CLASSES),
+    "counts": Case(mi.MIRegression(noise="negative_binomial", exposure=2.0, ridge=1), OF_ANY_CLASSES),
+    "survival": Case(mi.MISurvival(ridge=1), OF_ANY_CLASSES),
 }
 
 
@@ -87,6 +91,7 @@ ESTIMATORS = {
 LIKE_ANOTHER = {"arithmetic", "geometric", "user's regression"}
 # These have code of their own only for starts or folds.
 SAME_ENGINE = LIKE_ANOTHER | {"user's model", "TLDSimple", "empirical Bayes", "naive Bayes", "EM-DD", "bagging"}
+SAME_ENGINE |= {"grades", "counts", "survival"}
 
 
 def having(trait=None, kind=lambda estimator: True, without=()):
@@ -95,12 +100,33 @@ def having(trait=None, kind=lambda estimator: True, without=()):
     return pytest.mark.parametrize("estimator", [ESTIMATORS[name].estimator for name in names], ids=names)
 
 
-every, classifiers = having(), having(kind=is_classifier)
+def takes_classes(estimator):
+    """Grades have no positive class, and text needs an order to be read as grades."""
+    return is_classifier(estimator) and not has_own_labels(estimator)
+
+
+def has_own_labels(estimator):
+    return declared_outcome(estimator).kind in OWN_LABELS
+
+
 BAGS, Y = toy_bags()
 NEW = toy_bags(seed=1)[0]
+SEVERITY = 1.5 * Y + np.random.default_rng(3).normal(size=40)
+OWN_LABELS = {
+    "ordered classes": np.digitize(SEVERITY, [0, 1, 2]),
+    "counts": np.exp(SEVERITY).round(),
+    "survival times": np.rec.fromarrays([np.arange(40) % 4 > 0, np.exp(-SEVERITY)], names=["event", "time"]),
+}
+every = having()
+classifiers = having(kind=takes_classes)
 
 
-def probabilities(estimator, bags=BAGS, y=Y, new=NEW, **options):
+def y_of(estimator):
+    """A label for each of `BAGS`."""
+    return OWN_LABELS.get(declared_outcome(estimator).kind, Y)
+
+
+def probabilities(estimator, bags=BAGS, y=None, new=NEW, **options):
     return predictions(fitted(estimator, bags, y, **options), new)
 
 
@@ -110,19 +136,20 @@ def usual(estimator):
     return probabilities(estimator)
 
 
-def labels_for(estimator, bags, y):
-    """A regressor takes the classes as numbers, and semi-MI gives each instance its bag's."""
-    if is_classifier(estimator) or is_regressor(estimator):
+def labels_for(estimator, bags, y=None):
+    """A measured label is the class as a number, and semi-MI gives each instance its bag's."""
+    y = y_of(estimator) if y is None else y
+    if not declared_outcome(estimator).labels_instances:
         return y
     return [np.full(bag.shape[0], label) for bag, label in zip(bags, y, strict=True)]
 
 
-def fitted(estimator, bags=BAGS, y=Y, **options):
+def fitted(estimator, bags=BAGS, y=None, **options):
     return clone(estimator).fit(bags, labels_for(estimator, bags, y), **options)
 
 
 def predictions(model, bags):
-    return model.predict(bags) if is_regressor(model) else np.vstack(model.predict_proba(bags))
+    return np.vstack(model.predict_proba(bags)) if hasattr(model, "predict_proba") else model.predict(bags)
 
 
 def assert_same(first, second):
@@ -191,7 +218,7 @@ def test_bad_classes(estimator, bags, y, message):
 
 @having(kind=is_regressor)
 def test_bad_values(estimator):
-    cases = {"nothing to learn": np.ones(40), "137 labels": np.zeros(137), "needs numbers": ["a", "b"] * 20}
+    cases = {"nothing to learn": np.zeros(40), "137 labels": np.zeros(137), "needs numbers": ["a", "b"] * 20}
     cases |= {"missing": np.where(Y, 1, np.nan), "must be finite": np.where(Y, 1, np.inf)}
     for message, y in cases.items():
         with pytest.raises(ValueError, match=message):
@@ -270,10 +297,12 @@ def test_a_weight_counts_repeats_and_zero_leaves_a_bag_out(estimator):
     weights = np.arange(40) % 3
     repeated = np.repeat(np.arange(40), weights)
     wild = [bag if weight else bag * 1e100 for bag, weight in zip(BAGS, weights, strict=True)]
-    expected = probabilities(estimator, [BAGS[index] for index in repeated], Y[repeated])
+    expected = probabilities(estimator, [BAGS[index] for index in repeated], y_of(estimator)[repeated])
     assert_same(probabilities(estimator, wild, sample_weight=weights), expected)
-    with pytest.raises(ValueError, match=r"No bag of class 0|nothing to learn|are of class 1"):
-        probabilities(estimator, sample_weight=Y)
+    y = y_of(estimator)
+    is_alike = ~y["event"] if y.dtype.names else y == 0
+    with pytest.raises(ValueError, match=r"No bag of class 1|nothing to learn|are of class 0"):
+        probabilities(estimator, sample_weight=is_alike.astype(int))
     with pytest.raises(ValueError, match="not negative"):
         probabilities(estimator, sample_weight=weights - 1)
 
@@ -300,7 +329,7 @@ def test_units_do_not_matter(estimator, factor, shift):
 
 @having("order")
 def test_order_does_not_matter(estimator):
-    assert_same(probabilities(estimator, [bag[::-1] for bag in BAGS[::-1]], Y[::-1]), usual(estimator))
+    assert_same(probabilities(estimator, [bag[::-1] for bag in BAGS[::-1]], y_of(estimator)[::-1]), usual(estimator))
 
 
 @pytest.mark.parametrize(
@@ -323,8 +352,10 @@ def test_random_choices_and_ties_do_not_follow_the_order_of_the_rows(estimator):
 @every
 def test_labels_weights_and_scores_follow_the_ids(estimator):
     bags, shuffled = mi.Bags(BAGS, ids=[f"{k:03}" for k in range(40)]), np.random.default_rng(0).permutation(40)
-    labels = labels_for(estimator, BAGS, Y)
-    y, weights = (pd.Series(list(each), pd.Index(bags.ids, name="slide")).iloc[shuffled] for each in (labels, [1] * 40))
+    labels = labels_for(estimator, BAGS)
+    index = pd.Index(bags.ids, name="slide")
+    y = (pd.DataFrame(labels, index) if y_of(estimator).dtype.names else pd.Series(list(labels), index)).iloc[shuffled]
+    weights = pd.Series(1, index).iloc[shuffled]
     model = clone(estimator).fit(bags, y, weights)
     assert_same(predictions(model, NEW), usual(estimator))
     assert model.score(bags, y, weights * (weights.index < "020")) == pytest.approx(model.score(BAGS[:20], labels[:20]))
@@ -370,10 +401,10 @@ def test_sparse_bags(estimator):
     assert_same(probabilities(estimator, [sparse.csr_matrix(bag) for bag in BAGS]), usual(estimator))
 
 
-@having(kind=lambda estimator: not is_classifier(estimator))
+@having(kind=lambda estimator: not takes_classes(estimator))
 def test_search_and_pickle_without_classes(estimator):
     search = GridSearchCV(estimator, {"random_state": [0, 0]}, cv=2, error_score="raise")
-    search.fit(mi.Bags(BAGS), labels_for(estimator, BAGS, Y))
+    search.fit(mi.Bags(BAGS), labels_for(estimator, BAGS))
     assert_array_equal(predictions(pickle.loads(pickle.dumps(search)), NEW), usual(estimator))
 
 
@@ -389,7 +420,7 @@ def test_scikit_learn_tools_and_pickle(estimator):
 
 @having("instances")
 def test_predict_instances_points_at_the_positive_instance(estimator):
-    if is_regressor(estimator):
+    if not hasattr(estimator, "pos_label"):
         model = fitted(estimator)
     else:
         model = fitted(clone(estimator).set_params(pos_label="a"), y=np.where(Y, "a", "b"))
@@ -417,20 +448,22 @@ def awkward_frames(nominal):
 def test_batched_folds_equal_separate_fits_and_do_not_leak(name):
     estimator, traits = ESTIMATORS[name]
     tables = awkward_frames("nominal" in traits)
-    owners = np.arange(40).repeat([np.size(own) for own in labels_for(estimator, tables, Y)])
+    y = y_of(estimator).copy()
+    owners = np.arange(40).repeat([np.size(own) for own in labels_for(estimator, tables)])
 
     def held_out(result, bags):
-        return (result.predictions if is_regressor(estimator) else result.probabilities)[0, np.isin(owners, bags)]
+        kept = result.probabilities if hasattr(estimator, "predict_proba") else result.predictions
+        return kept[0, np.isin(owners, bags)]
 
-    result = mi.cross_validate(estimator, tables, labels_for(estimator, tables, Y), cv=4, repeats=1)
+    result = mi.cross_validate(estimator, tables, labels_for(estimator, tables), cv=4, repeats=1)
     for train, test in result.splits:
-        separate = probabilities(estimator, [tables[i] for i in train], Y[train], [tables[i] for i in test])
+        separate = probabilities(estimator, [tables[i] for i in train], y[train], [tables[i] for i in test])
         assert_same(held_out(result, test), separate)
 
     changed, *others = result.splits[0][1]
     tables[changed][["a", "b", "rare"]] = [1e12, np.nan, -1e9]
-    y = labels_for(estimator, tables, np.where(np.arange(40) == changed, 1 - Y, Y))
-    again = mi.cross_validate(estimator, tables, y, cv=result.splits[:1] * 4)
+    y[changed] = y[np.argmax(y != y[changed])]
+    again = mi.cross_validate(estimator, tables, labels_for(estimator, tables, y), cv=result.splits[:1] * 4)
     assert_allclose(held_out(again, others), held_out(result, others), atol=1e-6, equal_nan=False)
 
 

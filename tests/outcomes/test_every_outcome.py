@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.special import logit, logsumexp, softmax
 from sklearn.base import clone, is_classifier
 
 import mi_prob as mi
@@ -118,8 +119,43 @@ def test_posteriors_surround_the_point_estimate_and_are_compared(kind, inference
         assert ((ends[..., 0] < curves) & (curves < ends[..., 1]))[curves > 0.01].all()
 
 
+def log_mean_exp(scores, t):
+    return (logsumexp(t * scores) - np.log(len(scores))) / t if t > 1e-6 else scores.mean()
+
+
+RULES = {
+    "mean": lambda scores, bag, params: scores.mean(),
+    "sum": lambda scores, bag, params: params["offset"] + scores.sum(),
+    "max": lambda scores, bag, params: log_mean_exp(scores, 20),
+    "learned": lambda scores, bag, params: log_mean_exp(scores, params["t"]),
+    "attention": lambda scores, bag, params: softmax(bag @ params["gate_coef"]) @ scores,
+}
+
+
+def predicted_scores(kind, model, bags):
+    """The predictions, taken back through the outcome's link."""
+    if kind == "ordinal":
+        return model.cutpoints_[0] - logit(model.predict_proba(bags)[:, 0])
+    if kind == "binomial":
+        return logit(model.predict(bags) / bags.covariates.trials)
+    return model.predict(bags) if kind == "survival" else np.log(model.predict(bags) / bags.covariates.exposure)
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("pooling", RULES)
+@every
+def test_every_rule_is_fitted_and_predicts_by_its_formula(kind, pooling):
+    sim = KINDS[kind][1](200, coef=[0.5, -0.3], sizes=(1, 4), random_state=0)
+    model = model_of(kind, pooling=mi.Attention(2.0) if pooling == "attention" else pooling).fit(sim.bags, sim.y)
+    params = model.params_
+    expected = [RULES[pooling](params["intercept"] + bag @ params["coef"], bag, params) for bag in sim.bags]
+    assert_allclose(predicted_scores(kind, model, sim.bags), expected, atol=1e-6)
+    # The labels follow the mean, so under the other rules only the direction of the coefficients is known.
+    assert params["coef"] @ [0.5, -0.3] > 0.9 * np.linalg.norm(params["coef"]) * np.hypot(0.5, 0.3)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("pooling", ["mean", "sum", "max", "learned", "attention"])
+@pytest.mark.parametrize("pooling", RULES)
 @every
 def test_every_rule_beats_the_covariates_alone_with_its_defaults(kind, pooling):
     bags, y = data_of(kind)

@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.exceptions import NotFittedError
 
 import mi_prob as mi
-from tests.estimators.test_common import NEW, fitted, having
+from tests.estimators.test_common import NEW, fitted, has_own_labels, having
 from tests.support import toy_bags
 
 ARRAYS, Y = toy_bags()
@@ -24,7 +24,7 @@ def totals(table):
     return table.groupby("bag", sort=False).contribution.sum().to_numpy() + table.attrs["baseline"]
 
 
-@having(kind=lambda estimator: hasattr(estimator, "explain") and hasattr(estimator, "decision_function"))
+@having(kind=lambda estimator: all(hasattr(estimator, name) for name in ("explain", "decision_function", "pos_label")))
 def test_contributions_add_up_to_the_log_odds_of_the_positive_class(estimator):
     model = fitted(clone(estimator).set_params(pos_label="a"), y=np.where(Y, "a", "b"))
     for baseline in (None, -1.5):
@@ -35,7 +35,7 @@ def test_contributions_add_up_to_the_log_odds_of_the_positive_class(estimator):
     assert table.score.corr(table.contribution, "spearman") > 0.5
 
 
-@having(kind=lambda estimator: not is_classifier(estimator))
+@having(kind=lambda estimator: not (is_classifier(estimator) or has_own_labels(estimator)))
 @pytest.mark.thorough
 def test_contributions_add_up_to_a_measured_label(estimator):
     model = fitted(estimator, y=Y if isinstance(estimator, mi.SemiMILogistic) else VALUES)
@@ -119,16 +119,35 @@ def test_a_posterior_adds_intervals(model):
     )
 
 
+THREE_CLASSES = np.array(["c", "a", "b"])[np.digitize(VALUES, np.quantile(VALUES, [0.33, 0.67]))]
+
+
 @pytest.mark.parametrize("model", [mi.MILogistic(), mi.MIPrototypes(max_prototypes=200), mi.MIWrapper()], ids=repr)
 @pytest.mark.thorough
 def test_one_of_several_classes(model):
-    y = np.array(["c", "a", "b"])[np.digitize(VALUES, np.quantile(VALUES, [0.33, 0.67]))]
-    table = model.fit(BAGS, y).explain(NEW, label="a")
+    table = model.fit(BAGS, THREE_CLASSES).explain(NEW, label="a")
     assert_allclose(expit(totals(table)), model.predict_proba(NEW)[:, 0])
     assert_allclose(expit(table.score), np.concatenate(model.predict_instances(NEW))[:, 0], atol=1e-8)
     assert expit(table.attrs["baseline"]) == pytest.approx(1 / 3)
+    # The totals are forced, so only the differences within a bag show whether the right instances get the credit.
+    values = table[["score", "contribution"]]
+    within_bags = values - values.groupby(table.bag).transform("mean")
+    assert within_bags.score.corr(within_bags.contribution) > 0.5
     with pytest.raises(ValueError, match="label='d' is not among"):
         model.explain(NEW, label="d")
+
+
+@pytest.mark.parametrize("model", [mi.MILogistic(), mi.MIWrapper()], ids=repr)
+@pytest.mark.thorough
+def test_under_a_mean_of_probabilities_the_only_witness_of_a_class_gets_what_it_alone_adds(model):
+    scores = [own[:, 0] for own in model.fit(BAGS, THREE_CLASSES).predict_instances(NEW)]
+    contributions = mi.Bags(NEW).split(model.explain(NEW, label="a").contribution.to_numpy())
+    with_one = [k for k, p in enumerate(scores) if np.sum(p > 1 / 3) == 1]
+    for k in with_one:
+        with_others_at_baseline = np.maximum(scores[k], 1 / 3).mean()
+        expected = logit(with_others_at_baseline) - logit(1 / 3)
+        assert contributions[k][scores[k].argmax()] == pytest.approx(expected, abs=1e-6)
+    assert len(with_one) > 3
 
 
 def own_scores(batch, y=None):
