@@ -81,7 +81,9 @@ def evaluate(model: Any, experiment: Experiment, n_jobs: int | None, progress: b
     per_repeat = _of_pooled_folds if metrics.pools_folds else _mean_of_folds
     pooled, scores = per_repeat(measure, tested, splits, repeat_of), pd.DataFrame(rows)
     baseline = per_repeat(standard, featureless, splits, repeat_of)
-    figures = pd.concat([pooled.mean(), pooled.std().add_suffix("_sd"), baseline.mean().add_prefix("baseline_")])
+    with np.errstate(invalid="ignore"):  # A count that overflows has an infinite deviance, which has no spread.
+        spread = pooled.std()
+    figures = pd.concat([pooled.mean(), spread.add_suffix("_sd"), baseline.mean().add_prefix("baseline_")])
     shared = {
         "further": {name: float((pooled if name in pooled else scores)[name].mean()) for name in experiment.scorers},
         "scores": scores,
