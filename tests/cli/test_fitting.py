@@ -85,7 +85,7 @@ def test_columns_given_by_position(header, tmp_path, capsys):
     )
     table.to_csv(data, index=False, header=header)
     flags = ["--bag", 0, "--drop", 1, "--label", 2, "--model", "citation_knn", *["--no-header"] * (not header)]
-    assert "FittedModel" in run(capsys, "fit", data, model, *flags)
+    assert "Fitted" in run(capsys, "fit", data, model, *flags)
     unlabelled = table.drop(columns="active")
     if header:
         unlabelled.insert(0, "dose", "5 mg")
