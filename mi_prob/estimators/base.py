@@ -217,7 +217,7 @@ class BagEstimator(BaseEstimator):
         check_is_fitted(self)
         bags = as_bags(X)
         weights = None if sample_weight is None else check_weights(sample_weight, bags)
-        return self._outcome.score(self, bags, y, weights)
+        return self._outcome.metrics.score(self, bags, y, weights)
 
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)
@@ -226,9 +226,10 @@ class BagEstimator(BaseEstimator):
 
     def predict(self, bags: Any) -> Any:
         """Each bag's most probable class, its expected y, or for survival its risk: a log hazard ratio."""
-        has_classes = "predict_log_proba" in self._kind_of_label().methods
-        values = self.predict_log_proba(bags) if has_classes else self._predict(self._dataset(bags))
-        return self._outcome.predict(values)
+        if "predict_log_proba" not in self._kind_of_label().methods:
+            return self._predict(self._dataset(bags))
+        most_probable = self.predict_log_proba(bags).argmax(axis=1)
+        return self._outcome.classes[most_probable]
 
     @if_offered
     def predict_log_proba(self, bags: Any) -> np.ndarray:

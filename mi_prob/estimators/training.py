@@ -47,7 +47,8 @@ class Training:
 
     def varies_in(self, fold: Fold) -> bool:
         """Whether the fold's bags differ in anything that a model sees."""
-        return bool(fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() or self.data.per_bag)
+        has_further_data = bool(self.encoding.per_bag or self.encoding.groups)
+        return bool(fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any()) or has_further_data
 
     def without_labels(self) -> Fold:
         return self._with_covariates(self.outcome.without_labels(self.data.fold(np.ones(len(self.y)))), np.zeros(()))

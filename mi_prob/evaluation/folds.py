@@ -21,7 +21,7 @@ from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import Training
 from mi_prob.evaluation.experiment import Experiment
-from mi_prob.outcomes import FoldPredictions, Outcome
+from mi_prob.outcomes import FoldPredictions, Metrics
 
 Reading = TypeVar("Reading")
 
@@ -104,7 +104,7 @@ def _side_by_side(
         failures += filter(None, (result.warning for result in results))
         predictions = estimator._predict_folds([result.state for result in results], training.data)
         for result, values in zip(results, predictions, strict=True):
-            of_all_bags = None if values is None else training.outcome.tested(values)
+            of_all_bags = None if values is None else training.outcome.metrics.tested(values)
             yield HeldOut(next(tests), cache(partial(estimator._fitted_clone, training, result)), of_all_bags)
     _warn_once(cautions, failures, len(splits))
 
@@ -125,7 +125,7 @@ def predictions_and_scores(experiment: Experiment, fold: HeldOut) -> tuple[FoldP
     if fold.of_all_bags is not None:
         return FoldPredictions(*(part[fold.test] for part in fold.of_all_bags)), _own_scores(experiment, fold)
     with resampling():
-        return experiment.outcome.test(fold.model(), experiment.bags[fold.test]), _own_scores(experiment, fold)
+        return experiment.metrics.test(fold.model(), experiment.bags[fold.test]), _own_scores(experiment, fold)
 
 
 def _own_scores(experiment: Experiment, fold: HeldOut) -> dict[str, float]:
@@ -137,11 +137,11 @@ def _own_scores(experiment: Experiment, fold: HeldOut) -> dict[str, float]:
 
 
 def named_scores(
-    outcome: Outcome, experiment: Experiment, tested: FoldPredictions, test: np.ndarray
+    metrics: Metrics, experiment: Experiment, tested: FoldPredictions, test: np.ndarray
 ) -> dict[str, float]:
     """From the scorers given by name, which need only predictions. NaN for a single bag."""
     names = {name: scorer for name, scorer in experiment.scorers.items() if isinstance(scorer, str)}
     if not names or len(test) == 1:
         return dict.fromkeys(names, np.nan)
-    replay, labels = outcome.replay(tested, experiment.truth_of(test))
+    replay, labels = metrics.replay(tested, experiment.truth_of(test))
     return {name: get_scorer(scorer)(replay, labels, labels) for name, scorer in names.items()}
