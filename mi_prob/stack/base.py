@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,26 +21,12 @@ from mi_prob.stack.cases import Cases
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DESCRIPTIONS, Described
 from mi_prob.stack.estimator_members import HeldOutMember, MemberSpec, ZooMember
+from mi_prob.stack.fitted import Stack
 from mi_prob.stack.losses import Loss
 from mi_prob.stack.regressions import Targets, ridge
+from mi_prob.stack.saving import export_stack, restore_stack
 
 _ALL_BUILT_IN, _LONGEST_NAME = "default", 80
-
-
-class Stack(NamedTuple):
-    assumptions: dict[str, str]
-    """By member, in the order of the combiner."""
-    described: Described | None
-    zoo: dict[str, ZooMember]
-    combiner: Combiner
-    covariates: Scaling
-    target: Scaling
-    """Of a measured label, which the combiner sees standardised."""
-    references: np.ndarray
-    """(scores, scores, members): for each score, the members' mean scores in the bags that it is measured against."""
-    held_out: np.ndarray
-    """(cases, scores): the combined scores less the labels."""
-    weights: np.ndarray
 
 
 class StackModel(BagEstimator):
@@ -213,16 +199,10 @@ class StackModel(BagEstimator):
     _not_saved = ("estimators_",)
 
     def _export_state(self) -> dict[str, Any]:
-        stack = self._state
-        parts = {"described": stack.described and stack.described.export(), "combiner": stack.combiner._asdict()}
-        return stack._asdict() | parts | {"zoo": {name: own._asdict() for name, own in stack.zoo.items()}}
+        return export_stack(self._state)
 
     def _restore_state(self, saved: dict[str, Any]) -> Stack:
-        parts = {name: saved[name] for name in Stack._fields}
-        parts["described"] = saved["described"] and Described.restored(saved["described"])
-        parts["zoo"] = {name: ZooMember(**own) for name, own in saved["zoo"].items()}
-        parts["combiner"] = Combiner(**saved["combiner"])
-        self._state = Stack(**parts)
+        self._state = restore_stack(saved)
         self._publish()
         return self._state
 

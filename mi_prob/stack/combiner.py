@@ -19,8 +19,6 @@ _SLOPE_PRIOR_SD, _PRECISION_OF_WEIGHTS, _TEMPERING = 3.0, 5.0, 1.5
 
 
 class Combiner(NamedTuple):
-    """The names of the fields are keys of the saved format."""
-
     centres: np.ndarray
     """(members, scores)"""
     coef: np.ndarray

@@ -129,17 +129,6 @@ class Described(NamedTuple):
                 found.append(sum(np.einsum("ij,ij->i", share, slope[owners]) for share, slope in pairs))
         return np.concatenate(found) if names else np.zeros(len(data.features))
 
-    def export(self) -> dict[str, Any]:
-        members = {name: own._asdict() | {"predictor": own.predictor._asdict()} for name, own in self.members.items()}
-        return {"viewer": self.viewer._asdict(), "members": members}
-
-    @classmethod
-    def restored(cls, saved: dict[str, Any]) -> Described:
-        def member(factors: np.ndarray, predictor: dict[str, Any], references: np.ndarray) -> Member:
-            return Member(factors, (KernelRidge if "landmarks" in predictor else Linear)(**predictor), references)
-
-        return cls(Viewer(**saved["viewer"]), {name: member(**own) for name, own in saved["members"].items()})
-
 
 def describe_cases(names: Sequence[str], cases: Cases, most: int, seed: int) -> tuple[Viewer, dict[str, np.ndarray]]:
     """Each description of all the training bags. The labels play no part."""

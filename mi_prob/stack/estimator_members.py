@@ -33,8 +33,6 @@ class MemberSpec(NamedTuple):
 
 
 class ZooMember(NamedTuple):
-    """The names of the fields are keys of the saved format."""
-
     models: list[Any]
     against_rest: list[int]
 

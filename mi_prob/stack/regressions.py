@@ -1,7 +1,6 @@
 """Regressions on a description of the bags, whose held-out predictions cost little more than one fit.
 
-Each returns a predictor and the (bags, scores) held-out predictions. The names of a predictor's fields are keys of the
-saved format.
+Each returns a predictor and the (bags, scores) held-out predictions.
 """
 
 from typing import NamedTuple

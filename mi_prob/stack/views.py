@@ -22,8 +22,6 @@ _SPARSE_SHARE = 0.9
 
 
 class Viewer(NamedTuple):
-    """The names of the fields are keys of the saved format."""
-
     columns: np.ndarray
     """The features that count."""
     scaling: Scaling
