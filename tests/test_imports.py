@@ -20,6 +20,7 @@ LAYERS = [
     "plot persistence study",
     "evaluation stack",
     "classic generative prototypes",
+    "descriptors",
     "estimators simulate",
     "models posterior",
     "inference",
@@ -67,6 +68,12 @@ def test_imports_point_down():
         and LEVELS[parts[0]] >= LEVELS[parts[1]]
     }
     assert not upward
+
+
+def test_the_study_and_the_stack_share_descriptors_and_not_each_others_insides():
+    pairs = {(source.split(".")[0], target.split(".")[0]) for source, target, _ in imports()}
+    assert pairs >= {("study", "descriptors"), ("stack", "descriptors"), ("prototypes", "descriptors")}
+    assert not pairs & {("study", "stack"), ("study", "prototypes"), ("stack", "prototypes")}
 
 
 def test_one_module_compiles():

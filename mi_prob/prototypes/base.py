@@ -14,6 +14,8 @@ from mi_prob._support.cautions import ONE_AT_A_TIME
 from mi_prob._support.checks import check_count, check_positive, preview
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.descriptors.distinct_bags import find_copies
+from mi_prob.descriptors.sampling import subset_by_weight
 from mi_prob.estimators.explain.fitted import Draws, bag_scores, instance_scores
 from mi_prob.estimators.explain.request import adding_up
 from mi_prob.estimators.fitted import FittedModel, infer
@@ -30,7 +32,7 @@ from mi_prob.models.linear import COVARIATE_RIDGE
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Effects, spread_columns
 from mi_prob.prototypes import evidence
-from mi_prob.prototypes.closeness import Prototypes, sample_by_weight
+from mi_prob.prototypes.closeness import Prototypes
 from mi_prob.prototypes.embedding import POOLINGS, Embedding, best_embedding
 
 _GAMMAS = tuple(2.0**power for power in range(-2, 7))
@@ -188,11 +190,11 @@ def _bags_for_settings(
     # A rare class keeps its few bags.
     strata = training.outcome.strata(training.y)
     chance = np.ones(len(bags)) if strata is None else 1 / np.bincount(strata.codes[bags])[strata.codes[bags]]
-    bags = bags[sample_by_weight(chance, _MOST_BAGS_FOR_SETTINGS, rng)]
+    bags = bags[subset_by_weight(chance, _MOST_BAGS_FOR_SETTINGS, rng)]
     data = training.data.subset(bags)
-    keys = np.column_stack([data.kinds(), training.y[bags], np.nan_to_num(data.covariates)])
-    _, first, kind_of = np.unique(keys, axis=0, return_index=True, return_inverse=True)
-    weights, order = np.bincount(kind_of.ravel(), fold.weights[bags]), np.argsort(first)
+    first, copy_of = find_copies(data.kinds(), training.y[bags], data.covariates)
+    weights = np.bincount(copy_of, fold.weights[bags])
+    order = np.argsort(first)
     return bags[first[order]], np.minimum(weights[order] / np.median(weights), 1), float(weights.mean())
 
 

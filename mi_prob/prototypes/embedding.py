@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mi_prob.batch import Dataset, Fold, Scaling, size_class
+from mi_prob.descriptors.pooled import MAXIMUM, MEAN, Part, describe, shares
+from mi_prob.descriptors.spaces import floored_spread
 from mi_prob.prototypes.closeness import Prototypes
 from mi_prob.prototypes.evidence import Evidence
-from mi_prob.prototypes.pooled import MAXIMUM, MEAN, Part, describe, shares
 
 POOLINGS = {"both": ("max", "mean"), "max": ("max",), "mean": ("mean",)}
 
 _ROWS_PER_BLOCK = 1024
 _MOST_AXES = 511
-_LEAST_SHARE_OF_SPREAD = 0.3
 
 
 class Embedding(NamedTuple):
@@ -59,12 +59,12 @@ class Embedding(NamedTuple):
     def shares(self, data: Dataset, coef: np.ndarray) -> np.ndarray:
         """(draws, instances): each one's share of what its bag's closeness adds to an average training bag's score."""
 
-        def views(features: np.ndarray) -> dict[str, np.ndarray]:
+        def measure(features: np.ndarray) -> dict[str, np.ndarray]:
             return {"near": self.prototypes.near(features, self.gamma)}
 
         parts = [Part("near", {"max": MAXIMUM, "mean": MEAN}[name]) for name in POOLINGS[self.pooling]]
         slopes = self.scaling.inverse_scale[:, None] * (self.axes @ coef[:, : self.axes.shape[1]].T)
-        found = shares(views, parts, data, describe(views, parts, data), np.split(self.scaling.mean, len(parts)))
+        found = shares(measure, parts, data, describe(measure, parts, data), np.split(self.scaling.mean, len(parts)))
         return np.concatenate([np.hstack(own) @ slopes for _, own in found]).T
 
     def export(self) -> dict[str, Any]:
@@ -116,11 +116,8 @@ def _parts(pooling: str, largest: np.ndarray, mean: np.ndarray) -> list[np.ndarr
 
 def _scaling(features: np.ndarray, share: np.ndarray) -> Scaling:
     """Every prototype gets about the same variance, and a typical bag about the length 1."""
-    mean = share @ features
-    spread = np.sqrt(share @ (features - mean) ** 2)
-    # A closeness that hardly varies in training would otherwise be enormous in a new bag.
-    spread = np.hypot(spread, _LEAST_SHARE_OF_SPREAD * spread.mean() + 1e-9)
-    return Scaling(mean, 1 / spread / np.sqrt(len(mean)))
+    spread = floored_spread(features, share, least=1e-9)
+    return Scaling(share @ features, 1 / spread / np.sqrt(len(spread)))
 
 
 def _gram(features: np.ndarray, share: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import linalg
 from scipy.special import expit
 
+from mi_prob.descriptors.evidence import ridge_log_evidence
 from mi_prob.models.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 
 _MOST_NEWTON_STEPS = 50
@@ -94,7 +95,7 @@ def of_values(gram: np.ndarray, labels: Labels, scales: Sequence[float]) -> Evid
     inflation = 1 + np.square(scales)[:, None] * np.maximum(variances, 0)
     errors = np.sum((axes.T @ residual(root[:, 0] * y)) ** 2 / inflation, axis=1)
     count = max(weights.sum() - fixed.shape[1], 1)
-    values = -(count * np.log(errors / count + 1e-300) + np.log(inflation).sum(axis=1)) / 2
+    values = ridge_log_evidence(errors, inflation, count)
     return max(Evidence(value + _log_prior(s), value, s) for value, s in zip(values.tolist(), scales, strict=True))
 
 

@@ -15,7 +15,9 @@ from scipy import optimize, special
 from mi_prob.models.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 from mi_prob.stack.losses import Loss
 
-_SLOPE_PRIOR_SD, _PRECISION_OF_WEIGHTS, _TEMPERING = 3.0, 5.0, 1.5
+_SLOPE_PRIOR_SD = 3.0
+_PRECISION_OF_WEIGHTS = 5.0
+_TEMPERING = 1.5
 
 
 class Combiner(NamedTuple):
@@ -33,7 +35,7 @@ class Combiner(NamedTuple):
 
     @classmethod
     def fit(cls, scores: np.ndarray, covariates: np.ndarray, loss: Loss) -> Combiner:
-        """`scores` are the held-out (cases, scores, members)."""
+        """`scores` are the held-out (bags, scores, members)."""
         count, n_members = loss.weights.sum(), scores.shape[2]
         centres = np.average(scores, axis=0, weights=loss.weights)
         fixed, scores = _design(scores[..., :0], covariates), scores - centres

@@ -2,109 +2,73 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mi_prob._support.parallel import one_thread
 from mi_prob.batch import Dataset
-from mi_prob.prototypes import pooled
-from mi_prob.prototypes.pooled import MAXIMUM, MEAN, MINIMUM, ROOT_OF_MEAN, Part
-from mi_prob.stack.cases import Cases
-from mi_prob.stack.regressions import KernelRidge, Linear, Targets, one_of, ridge, smooth
-from mi_prob.stack.views import Viewer
+from mi_prob.descriptors import pooled
+from mi_prob.descriptors.descriptions import DESCRIPTIONS, describe, describe_training_bags, measure_and_parts
+from mi_prob.descriptors.distinct_bags import DistinctBags
+from mi_prob.descriptors.instance_features import InstanceFeatures
+from mi_prob.descriptors.regressions import Predictor, Responses
 
-_SAMPLE, _ROWS_PER_BLOCK = 10_000, 2048
-# Each description of the training bags holds bags × prototypes numbers.
-_MOST_CELLS, _FEWEST_PROTOTYPES = 4_000_000, 400
-_LEAST_SHARE_OF_SPREAD = 0.3
+_ROWS_PER_BLOCK = 2048
 
 
-class Description(NamedTuple):
-    assumption: str
-    parts: tuple[Part, ...]
-    regression: Callable[[np.ndarray, Targets], Any]
-    is_standardised: bool = False
-
-    def factors(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        if not self.is_standardised:
-            return np.ones(rows.shape[1])
-        spread = np.sqrt(weights @ (rows - weights @ rows / len(rows)) ** 2 / len(rows))
-        # A value that hardly varies in training would otherwise be enormous in a new bag.
-        return 1 / np.hypot(spread, _LEAST_SHARE_OF_SPREAD * spread.mean() + 1e-6)
-
-
-def _in(space: str, power: int) -> dict[str, Description]:
-    broad, narrow, extremes = f"{space} broad", f"{space} narrow", (Part(space, MINIMUM), Part(space, MAXIMUM))
-    found = {
-        "presence": Description("Which kinds of instance occur", (Part(broad, MAXIMUM),), ridge, True),
-        "broad_shares": Description(
-            "How common broad kinds of instance are", (Part(broad, ROOT_OF_MEAN),), ridge, True
-        ),
-        "narrow_shares": Description(
-            "How common narrow kinds of instance are", (Part(narrow, ROOT_OF_MEAN),), ridge, True
-        ),
-        "reach": Description(
-            "How far the instances reach in each direction", (Part(f"{space} product", MAXIMUM),), ridge
-        ),
-        "one_cluster": Description(
-            "How common one cluster of instances is", (Part(f"{space} membership", ROOT_OF_MEAN),), one_of, True
-        ),
-        "mean": Description("The mean of each feature", (Part(space, MEAN),), partial(smooth, power=power)),
-        "range": Description("The least and greatest value of each feature", extremes, partial(smooth, power=power)),
-    }
-    return {f"{name}_{space}": description for name, description in found.items()}
-
-
-_DISTANCES = tuple(Part("distance", each) for each in (MAXIMUM, MEAN, MINIMUM))
-DESCRIPTIONS = {
-    **_in("squashed", 2),
-    # Nothing bounds the features there, and a few large ones would decide a Euclidean distance.
-    **_in("common", 1),
-    "outliers": Description("How far the instances lie from a typical one", _DISTANCES, ridge, True),
-}
-"""A saved file names them, so one that changes needs a new name."""
-
-
-class Member(NamedTuple):
+class DescriptorMember(NamedTuple):
     factors: np.ndarray
     """By which the description is multiplied."""
-    predictor: Linear | KernelRidge
+    predictor: Predictor
     references: np.ndarray
     """For each score, the mean description of the bags that it is measured against."""
 
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return self.predictor.predict(rows * self.factors)
 
-class Described(NamedTuple):
+    def slopes(self, rows: np.ndarray, score: int, direction: np.ndarray) -> np.ndarray:
+        """As the predictor's, for the description as it is."""
+        reference = self.references[score] * self.factors
+        return self.factors * self.predictor.slopes(rows * self.factors, reference, direction)
+
+
+class DescriptorMembers(NamedTuple):
     """All such members of a stack. They share their passes over the instances."""
 
-    viewer: Viewer
-    members: dict[str, Member]
+    features: InstanceFeatures
+    members: dict[str, DescriptorMember]
 
     @classmethod
     def fit(
-        cls, names: Sequence[str], cases: Cases, values: np.ndarray, references: np.ndarray, most: int, seed: int
-    ) -> tuple[Described, dict[str, np.ndarray]]:
-        """`references` has each score's weights of the cases. Also returns the members' held-out scores."""
-        targets, members, held_out = Targets(values, cases.weights, cases.blocks), {}, {}
+        cls,
+        names: Sequence[str],
+        distinct: DistinctBags,
+        values: np.ndarray,
+        reference_shares: np.ndarray,
+        max_prototypes: int,
+        seed: int,
+    ) -> tuple[DescriptorMembers, dict[str, np.ndarray]]:
+        """`reference_shares` has each score's weights of the bags. Also returns the members' held-out scores."""
+        responses = Responses(values, distinct.weights, distinct.groups)
+        members = {}
+        held_out = {}
         with one_thread():
-            viewer, described = describe_cases(names, cases, most, seed)
+            features, described = describe_training_bags(names, distinct, max_prototypes, seed)
             for name in names:
-                rows, own = described.pop(name)[cases.bags], DESCRIPTIONS[name]
-                factors = own.factors(rows, cases.weights)
-                predictor, held_out[name] = own.regression(rows * factors, targets)
-                members[name] = Member(factors, predictor, references @ rows)
-        return cls(viewer, members), held_out
+                rows = described.pop(name)[distinct.positions]
+                factors = DESCRIPTIONS[name].factors(rows, distinct.weights)
+                predictor, held_out[name] = DESCRIPTIONS[name].regression(rows * factors, responses)
+                members[name] = DescriptorMember(factors, predictor, reference_shares @ rows)
+        return cls(features, members), held_out
 
     def scores(self, data: Dataset) -> dict[str, np.ndarray]:
         """(bags, scores) by member."""
 
         def of_block(block: Dataset) -> np.ndarray:
-            described = _describe(self.viewer, list(self.members), block)
-            return np.stack(
-                [own.predictor.predict(described[name] * own.factors) for name, own in self.members.items()]
-            )
+            described = describe(self.features, list(self.members), block)
+            return np.stack([member.predict(described[name]) for name, member in self.members.items()])
 
         found = np.hstack([of_block(block) for _, block in data.in_blocks(_ROWS_PER_BLOCK)])
         return dict(zip(self.members, found, strict=True))
@@ -113,36 +77,26 @@ class Described(NamedTuple):
         self, data: Dataset, weights: Mapping[str, float], score: int, direction: np.ndarray
     ) -> np.ndarray:
         """Each instance's, to the weighted sum of the members' departures from their references."""
-        names = [name for name in self.members if weights[name]]
-        views, parts = _views(self.viewer, names)
-        found = []
-        for _, block in data.in_blocks(_ROWS_PER_BLOCK) if names else ():
-            described, slopes, rows, references = _describe(self.viewer, names, block), [], [], []
-            for name in names:
-                (factors, predictor, usual), count = self.members[name], len(DESCRIPTIONS[name].parts)
-                own = predictor.slopes(described[name] * factors, usual[score] * factors, direction)
-                slopes += np.split(weights[name] * factors * own, count, axis=1)
-                rows += np.split(described[name], count, axis=1)
-                references += np.split(usual[score], count)
-            for owners, shares in pooled.shares(views, parts, block, rows, references):
-                pairs = zip(shares, slopes, strict=True)
-                found.append(sum(np.einsum("ij,ij->i", share, slope[owners]) for share, slope in pairs))
-        return np.concatenate(found) if names else np.zeros(len(data.features))
+        used = {name: weights[name] for name in self.members if weights[name]}
+        if not used:
+            return np.zeros(len(data.features))
+        blocks = (block for _, block in data.in_blocks(_ROWS_PER_BLOCK))
+        return np.concatenate([part for block in blocks for part in self._share_out(block, used, score, direction)])
 
-
-def describe_cases(names: Sequence[str], cases: Cases, most: int, seed: int) -> tuple[Viewer, dict[str, np.ndarray]]:
-    """Each description of all the training bags. The labels play no part."""
-    count = min(most, max(_FEWEST_PROTOTYPES, _MOST_CELLS // len(cases.bags)))
-    sample = cases.sample(max(_SAMPLE, count), np.random.default_rng([seed, 1]))
-    viewer = Viewer.of(*sample, cases.fold.features, count, seed)
-    return viewer, _describe(viewer, names, cases.training.data)
-
-
-def _views(viewer: Viewer, names: Sequence[str]) -> tuple[pooled.Views, list[Part]]:
-    parts = [part for name in names for part in DESCRIPTIONS[name].parts]
-    return partial(viewer.views, {part.view for part in parts}), parts
-
-
-def _describe(viewer: Viewer, names: Sequence[str], data: Dataset) -> dict[str, np.ndarray]:
-    found = pooled.describe(*_views(viewer, names), data)
-    return {name: np.hstack([found.pop(0) for _ in DESCRIPTIONS[name].parts]) for name in names}
+    def _share_out(
+        self, block: Dataset, weights: Mapping[str, float], score: int, direction: np.ndarray
+    ) -> Iterator[np.ndarray]:
+        """The contributions of a few rows at a time."""
+        slopes = []
+        rows = []
+        references = []
+        for name, described in describe(self.features, list(weights), block).items():
+            member = self.members[name]
+            n_parts = len(DESCRIPTIONS[name].parts)
+            slopes += np.split(weights[name] * member.slopes(described, score, direction), n_parts, axis=1)
+            rows += np.split(described, n_parts, axis=1)
+            references += np.split(member.references[score], n_parts)
+        measure, parts = measure_and_parts(self.features, list(weights))
+        for owners, shares in pooled.shares(measure, parts, block, rows, references):
+            pairs = zip(shares, slopes, strict=True)
+            yield np.sum([np.einsum("ij,ij->i", share, slope[owners]) for share, slope in pairs], axis=0)

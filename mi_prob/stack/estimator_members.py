@@ -7,17 +7,17 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from mi_prob._support.progress import silent
 from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with
 from mi_prob.bags import Bags
+from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.training import Training
 from mi_prob.inference.methods import MAP
 from mi_prob.outcomes import Outcome
-from mi_prob.stack.cases import Cases
 
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
 _LEAST_PROBABILITY = 1e-4
@@ -25,33 +25,35 @@ _LEAST_PROBABILITY = 1e-4
 
 class MemberSpec(NamedTuple):
     assumption: str
-    estimator: Any
+    estimator: BaseEstimator
     against_rest: Sequence[int] = ()
     """The codes of the classes that each get a copy of the estimator. Without any, one copy gets the labels."""
     is_rough: bool = False
     """Whether it stops early on purpose, so that its warnings say nothing."""
 
 
-class ZooMember(NamedTuple):
-    models: list[Any]
+class EstimatorMember(NamedTuple):
+    models: list[BaseEstimator]
     against_rest: list[int]
 
     @classmethod
-    def fit(cls, plan: MemberSpec, training: Training, folds: Sequence[Cases]) -> list[HeldOutMember]:
+    def fit(cls, spec: MemberSpec, training: Training, folds: Sequence[DistinctBags]) -> list[HeldOutMember]:
         """For each fold of the training bags."""
-        outcome, y, estimator = training.outcome, training.y, plan.estimator
-        labels = [y == code for code in plan.against_rest] or [outcome.as_given(y)]
+        outcome = training.outcome
+        y = training.y
+        estimator = spec.estimator
+        labels = [y == code for code in spec.against_rest] or [outcome.as_given(y)]
         is_batch = isinstance(estimator, BagEstimator) and estimator._batches_folds and estimator._has_usual_methods()
         if is_batch and estimator._method() is MAP:
             by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
         else:
-            by_label = [[_one_by_one(estimator, cases, own[cases.used]) for cases in folds] for own in labels]
+            by_label = [[_one_by_one(estimator, distinct, own[distinct.used]) for distinct in folds] for own in labels]
         found = []
-        for cases, *fits in zip(folds, *by_label, strict=True):
+        for distinct, *fits in zip(folds, *by_label, strict=True):
             models, values, warnings = zip(*fits, strict=True)
-            member = cls(list(models), list(plan.against_rest))
-            scores = member._as_scores(values, outcome)[cases.bags]
-            found.append(HeldOutMember(member, scores, None if plan.is_rough else warnings[0]))
+            member = cls(list(models), list(spec.against_rest))
+            scores = member._as_scores(values, outcome)[distinct.positions]
+            found.append(HeldOutMember(member, scores, None if spec.is_rough else warnings[0]))
         return found
 
     def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
@@ -69,10 +71,14 @@ class ZooMember(NamedTuple):
 
     def contributions(self, bags: Bags, outcome: Any, score: int, baseline: float) -> np.ndarray | float:
         """Each instance's, to that score's departure from the baseline; 0 if the member cannot tell."""
-        model, label, sign = self.models[0], None, 1
+        model = self.models[0]
+        label = None
+        sign = 1
         final = final_with_bags(model, None)[0]
-        if outcome.shape:
-            model, label = (self.models[score], None) if self.against_rest else (model, outcome.labels(score))
+        if outcome.shape and self.against_rest:
+            model = self.models[score]
+        elif outcome.shape:
+            label = outcome.labels(score)
         elif self.against_rest:
             sign = 1 if self.against_rest[0] else -1
         elif hasattr(final, "pos_label_"):
@@ -85,40 +91,43 @@ class ZooMember(NamedTuple):
 
 
 class HeldOutMember(NamedTuple):
-    member: ZooMember
+    member: EstimatorMember
     held_out: np.ndarray
-    """The cases' scores."""
+    """The distinct bags' scores."""
     warning: str | None
-    """Of the fit to all the cases."""
+    """Of the fit to all the bags."""
 
 
-def _as_lanes(estimator: Any, given: Training, outer: Sequence[Cases], labels: Any) -> list[tuple[Any, ...]]:
+def _as_lanes(estimator: Any, given: Training, outer: Sequence[DistinctBags], labels: Any) -> list[tuple[Any, ...]]:
     """All inner folds and the fits to whole folds are one batch."""
     training, folds, count = estimator._read(_as_taken_by(estimator, given.bags), labels, given.groups), [], len(labels)
     data = training.data.sharing(given.data)
-    for cases in outer:
-        kept = [cases.among(count, cases.held_out_in != k) for k in range(cases.held_out_in.max() + 1)]
+    for distinct in outer:
+        kept = [distinct.among(count, distinct.held_out_in != k) for k in range(distinct.held_out_in.max() + 1)]
         # An inner fold may lack a class that has one bag, so only the whole is checked.
-        whole = training.fold(cases.among(count, cases.fold.weights))
+        whole = training.fold(distinct.among(count, distinct.fold.weights))
         folds.append([*(training.within(whole, whole.weights * own) for own in kept), whole])
     results = iter(estimator._fit_and_diagnose(training, list(chain.from_iterable(folds)), silent))
     fits = [list(islice(results, len(own))) for own in folds]
     inner = [each.state for own in fits for each in own[:-1]]
     values, found = estimator._predict_folds(inner, data.at_mean_covariates().sharing(data)), []
-    for cases, (*parts, whole) in zip(outer, fits, strict=True):
-        held_out, values = _by_class(values[cases.held_out_in, cases.used], training.outcome), values[len(parts) :]
+    for distinct, (*parts, whole) in zip(outer, fits, strict=True):
+        held_out, values = (
+            _by_class(values[distinct.held_out_in, distinct.used], training.outcome),
+            values[len(parts) :],
+        )
         found.append((estimator._fitted_clone(training, whole), held_out, whole.warning))
     return found
 
 
-def _one_by_one(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndarray, str | None]:
-    bags, groups = _as_taken_by(estimator, cases.training.bags), cases.training.groups
-    weights = None if (cases.fold.weights == 1).all() else cases.fold.weights
+def _one_by_one(estimator: Any, distinct: DistinctBags, labels: Any) -> tuple[Any, np.ndarray, str | None]:
+    bags, groups = _as_taken_by(estimator, distinct.training.bags), distinct.training.groups
+    weights = None if (distinct.fold.weights == 1).all() else distinct.fold.weights
     if weights is not None and not fit_keyword(estimator, "sample_weight"):
         raise ValueError("It takes no sample_weight, but the bags or their classes have weights.")
     whole, values = fit_with(clone(estimator), bags, labels, sample_weight=weights, groups=groups), []
-    for k in range(cases.held_out_in.max() + 1):
-        train, test = np.flatnonzero(cases.held_out_in != k), np.flatnonzero(cases.held_out_in == k)
+    for k in range(distinct.held_out_in.max() + 1):
+        train, test = np.flatnonzero(distinct.held_out_in != k), np.flatnonzero(distinct.held_out_in == k)
         per_bag = {
             name: own[train] for name, own in (("sample_weight", weights), ("groups", groups)) if own is not None
         }
@@ -126,10 +135,10 @@ def _one_by_one(estimator: Any, cases: Cases, labels: Any) -> tuple[Any, np.ndar
         if len(getattr(model, "classes_", ())) < len(getattr(whole, "classes_", ())):
             raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
         values.append(_values(model, bags[test]))
-    return whole, np.concatenate(values)[np.argsort(np.argsort(cases.held_out_in, kind="stable"))], None
+    return whole, np.concatenate(values)[np.argsort(np.argsort(distinct.held_out_in, kind="stable"))], None
 
 
-def _values(model: Any, bags: Bags) -> np.ndarray:
+def _values(model: BaseEstimator, bags: Bags) -> np.ndarray:
     bags = _as_taken_by(model, bags)
     if isinstance(model, LabelModel):
         return _by_class(model._predict(model._dataset(bags).at_mean_covariates()), model._outcome)
@@ -144,7 +153,7 @@ def _by_class(values: np.ndarray, outcome: Any) -> np.ndarray:
     return values[:, outcome.codes] if values.ndim > 1 else values
 
 
-def _as_taken_by(model: Any, bags: Bags) -> Bags:
+def _as_taken_by(model: BaseEstimator, bags: Bags) -> Bags:
     """The covariates' effects are the stack's to add. So a member gets them only if they can be taken out again."""
     if isinstance(model, LabelModel) or bags.covariates is None:
         return bags

@@ -11,12 +11,12 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_probability
 from mi_prob._support.routing import final_step, innermost
 from mi_prob.bags import as_bags
+from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators import MILogistic, MIRegression
 from mi_prob.estimators.training import Training
 from mi_prob.models.pooling.attention import Attention, usual_gate_ridge
 from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
 from mi_prob.stack.base import StackModel
-from mi_prob.stack.cases import Cases
 from mi_prob.stack.estimator_members import MemberSpec
 from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities
 
@@ -29,7 +29,7 @@ def _attention(n_features: int) -> dict[str, Any]:
     return {"pooling": Attention(ridge), "ridge": ridge / 4, "tol": 1e-3, "max_iter": 60}
 
 
-def _checked(estimator: Any, name: str, outcome: Outcome, method: str) -> Any:
+def _checked(estimator: BaseEstimator, name: str, outcome: Outcome, method: str) -> BaseEstimator:
     if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
         raise ValueError(f"A member must be an estimator, or in a list a built-in member's name; got {estimator!r}.")
     if declared_outcome(innermost(estimator)).kind != outcome.kind or not hasattr(estimator, method):
@@ -84,26 +84,27 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     random_state: Any = 0
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
-        outcome, noisy_or = training.outcome, MILogistic("noisy_or", tol=1e-4, max_iter=50)
-        plans = {"attention": MemberSpec(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
+        outcome = training.outcome
+        noisy_or = MILogistic("noisy_or", tol=1e-4, max_iter=50)
+        specs = {"attention": MemberSpec(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
         if outcome.shape:
-            return plans | {
+            return specs | {
                 "noisy_or": MemberSpec("One instance gives the class", noisy_or, range(*outcome.shape), True)
             }
-        return plans | {
+        return specs | {
             f"noisy_or_{label}": MemberSpec(f"One instance gives the class {label}", noisy_or, [code], True)
             for code, label in enumerate(outcome.labels(np.arange(2)))
         }
 
-    def _as_member(self, estimator: Any, name: str) -> Any:
+    def _as_member(self, estimator: BaseEstimator, name: str) -> BaseEstimator:
         member = _checked(estimator, name, Classes(), "predict_proba")
         if getattr(final_step(member), "pos_label", "") is None:
             final_step(member).set_params(pos_label=self.pos_label)
         return member
 
-    def _loss(self, cases: Cases) -> Loss:
-        y = np.eye(cases.training.y.max() + 1)[cases.training.y[cases.bags]]
-        return OfClasses(y if cases.training.outcome.shape else y[:, 1:], cases.weights)
+    def _loss(self, distinct: DistinctBags) -> Loss:
+        y = np.eye(distinct.training.y.max() + 1)[distinct.training.y[distinct.positions]]
+        return OfClasses(y if distinct.training.outcome.shape else y[:, 1:], distinct.weights)
 
     def _is_reference(self, loss: Loss) -> np.ndarray:
         return loss.y == 0
@@ -127,7 +128,8 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
         training bags there were to weigh and calibrate the members, and is wider where they disagree. It leaves out
         whatever all members miss about this bag.
         """
-        inputs, z = self._inputs(bags), special.ndtri((1 + check_probability(prob, "prob")) / 2)
+        inputs = self._inputs(bags)
+        z = special.ndtri((1 + check_probability(prob, "prob")) / 2)
         log_p = log_probabilities(self._state.combiner.predict(*inputs))
         own = np.eye(log_p.shape[1], dtype=bool)
         others = np.where(own, -np.inf, log_p[:, None])
@@ -177,17 +179,17 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
             ),
         }
 
-    def _as_member(self, estimator: Any, name: str) -> Any:
+    def _as_member(self, estimator: BaseEstimator, name: str) -> BaseEstimator:
         return _checked(estimator, name, Measured(), "predict")
 
-    def _loss(self, cases: Cases) -> Loss:
-        return OfValues(cases.fold.standardised(cases.training.y[cases.bags])[:, None], cases.weights)
+    def _loss(self, distinct: DistinctBags) -> Loss:
+        return OfValues(distinct.fold.standardised(distinct.training.y[distinct.positions])[:, None], distinct.weights)
 
     def _is_reference(self, loss: Loss) -> np.ndarray:
         return np.ones(loss.y.shape)
 
     def _as_score(self, combined: np.ndarray, column: Any = ...) -> np.ndarray:
-        return self._state.target.mean + combined[:, 0] / self._state.target.inverse_scale
+        return self._state.label_scaling.mean + combined[:, 0] / self._state.label_scaling.inverse_scale
 
     def _scores_start_at(self, predictions: np.ndarray, usual: float) -> np.ndarray:
         return np.full(len(predictions), usual)
@@ -203,14 +205,16 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
         It holds about that share of new bags' labels, whatever the shape of the noise. That is an average over bags:
         the interval has one width for all, so it is too narrow for a bag unlike those of training.
         """
-        middle, stack = self.predict(bags), self._state
-        errors, count = np.abs(stack.held_out[:, 0]), len(stack.weights)
+        middle = self.predict(bags)
+        stack = self._state
+        errors = np.abs(stack.held_out_errors[:, 0])
+        count = len(errors)
         if (level := check_probability(prob, "prob") * (count + 1) / count) > 1:
             caution(f"{count} bags are too few for prob={prob}; this interval holds about {count / (count + 1):.0%}.")
-        width = np.quantile(errors, min(level, 1), weights=stack.weights, method="inverted_cdf")
+        width = np.quantile(errors, min(level, 1), weights=stack.bag_weights, method="inverted_cdf")
         # The combiner was fitted to these errors, which makes them a little smaller than those of new bags.
         fitted = min(int(np.count_nonzero(stack.combiner.coef)), count / 2)
-        width *= np.sqrt((count + fitted) / (count - fitted)) / stack.target.inverse_scale.item()
+        width *= np.sqrt((count + fitted) / (count - fitted)) / stack.label_scaling.inverse_scale.item()
         return middle[:, None] + [-width, width]
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:

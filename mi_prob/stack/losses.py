@@ -1,4 +1,4 @@
-"""The negative log-likelihood of the cases' labels, as a function of their (cases, scores) combined scores."""
+"""The negative log-likelihood of the bags' labels, as a function of their (bags, scores) combined scores."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ class Loss:
         raise NotImplementedError
 
     def curvature(self, scores: np.ndarray) -> np.ndarray:
-        """(cases, scores, scores)"""
+        """(bags, scores, scores)"""
         raise NotImplementedError
 
 

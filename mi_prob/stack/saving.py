@@ -2,41 +2,41 @@
 
 from typing import Any
 
+from mi_prob.descriptors.instance_features import Clustering, InstanceFeatures, Space
+from mi_prob.descriptors.regressions import KernelRidge, Linear, Predictor
 from mi_prob.stack.combiner import Combiner
-from mi_prob.stack.descriptor_members import Described, Member
-from mi_prob.stack.estimator_members import ZooMember
-from mi_prob.stack.fitted import Stack
-from mi_prob.stack.regressions import KernelRidge, Linear
-from mi_prob.stack.views import Viewer
+from mi_prob.stack.descriptor_members import DescriptorMember, DescriptorMembers
+from mi_prob.stack.estimator_members import EstimatorMember
+from mi_prob.stack.fitted import FittedStack
 
 Saved = dict[str, Any]
 
 
-def export_stack(stack: Stack) -> Saved:
+def export_stack(stack: FittedStack) -> Saved:
     return {
         "assumptions": stack.assumptions,
-        "described": stack.described and _export_described(stack.described),
-        "zoo": {name: _export_estimator(member) for name, member in stack.zoo.items()},
+        "described": stack.descriptors and _export_descriptors(stack.descriptors),
+        "zoo": {name: _export_estimator(member) for name, member in stack.estimators.items()},
         "combiner": _export_combiner(stack.combiner),
-        "covariates": stack.covariates,
-        "target": stack.target,
+        "covariates": stack.covariate_scaling,
+        "target": stack.label_scaling,
         "references": stack.references,
-        "held_out": stack.held_out,
-        "weights": stack.weights,
+        "held_out": stack.held_out_errors,
+        "weights": stack.bag_weights,
     }
 
 
-def restore_stack(saved: Saved) -> Stack:
-    return Stack(
+def restore_stack(saved: Saved) -> FittedStack:
+    return FittedStack(
         assumptions=saved["assumptions"],
-        described=saved["described"] and _restore_described(saved["described"]),
-        zoo={name: _restore_estimator(member) for name, member in saved["zoo"].items()},
+        descriptors=saved["described"] and _restore_descriptors(saved["described"]),
+        estimators={name: _restore_estimator(member) for name, member in saved["zoo"].items()},
         combiner=_restore_combiner(saved["combiner"]),
-        covariates=saved["covariates"],
-        target=saved["target"],
+        covariate_scaling=saved["covariates"],
+        label_scaling=saved["target"],
         references=saved["references"],
-        held_out=saved["held_out"],
-        weights=saved["weights"],
+        held_out_errors=saved["held_out"],
+        bag_weights=saved["weights"],
     )
 
 
@@ -62,63 +62,67 @@ def _restore_combiner(saved: Saved) -> Combiner:
     )
 
 
-def _export_estimator(member: ZooMember) -> Saved:
+def _export_estimator(member: EstimatorMember) -> Saved:
     return {
         "models": member.models,
         "against_rest": member.against_rest,
     }
 
 
-def _restore_estimator(saved: Saved) -> ZooMember:
-    return ZooMember(
+def _restore_estimator(saved: Saved) -> EstimatorMember:
+    return EstimatorMember(
         models=saved["models"],
         against_rest=saved["against_rest"],
     )
 
 
-def _export_described(described: Described) -> Saved:
+def _export_descriptors(descriptors: DescriptorMembers) -> Saved:
     return {
-        "viewer": _export_viewer(described.viewer),
-        "members": {name: _export_member(member) for name, member in described.members.items()},
+        "viewer": _export_features(descriptors.features),
+        "members": {name: _export_member(member) for name, member in descriptors.members.items()},
     }
 
 
-def _restore_described(saved: Saved) -> Described:
-    return Described(
-        viewer=_restore_viewer(saved["viewer"]),
+def _restore_descriptors(saved: Saved) -> DescriptorMembers:
+    return DescriptorMembers(
+        features=_restore_features(saved["viewer"]),
         members={name: _restore_member(member) for name, member in saved["members"].items()},
     )
 
 
-def _export_viewer(viewer: Viewer) -> Saved:
+def _export_features(features: InstanceFeatures) -> Saved:
     return {
-        "columns": viewer.columns,
-        "scaling": viewer.scaling,
-        "squashed": viewer.squashed,
-        "common": viewer.common,
-        "squashed_prototypes": viewer.squashed_prototypes,
-        "common_prototypes": viewer.common_prototypes,
-        "middle": viewer.middle,
-        "usual_distance": viewer.usual_distance,
-        "clusterings": viewer.clusterings,
+        "columns": features.columns,
+        "scaling": features.scaling,
+        "squashed": features.squashed.scaling,
+        "common": features.common.scaling,
+        "squashed_prototypes": features.squashed.prototypes,
+        "common_prototypes": features.common.prototypes,
+        "middle": features.median,
+        "usual_distance": features.usual_distance,
+        "clusterings": {
+            "squashed": [(centres, rate) for centres, rate in features.squashed.clusterings],
+            "common": [(centres, rate) for centres, rate in features.common.clusterings],
+        },
     }
 
 
-def _restore_viewer(saved: Saved) -> Viewer:
-    return Viewer(
+def _restore_features(saved: Saved) -> InstanceFeatures:
+    def space(key: str) -> Space:
+        clusterings = [Clustering(centres, rate) for centres, rate in saved["clusterings"][key]]
+        return Space(saved[key], saved[f"{key}_prototypes"], clusterings)
+
+    return InstanceFeatures(
         columns=saved["columns"],
         scaling=saved["scaling"],
-        squashed=saved["squashed"],
-        common=saved["common"],
-        squashed_prototypes=saved["squashed_prototypes"],
-        common_prototypes=saved["common_prototypes"],
-        middle=saved["middle"],
+        squashed=space("squashed"),
+        common=space("common"),
+        median=saved["middle"],
         usual_distance=saved["usual_distance"],
-        clusterings=saved["clusterings"],
     )
 
 
-def _export_member(member: Member) -> Saved:
+def _export_member(member: DescriptorMember) -> Saved:
     return {
         "factors": member.factors,
         "predictor": _export_predictor(member.predictor),
@@ -126,22 +130,22 @@ def _export_member(member: Member) -> Saved:
     }
 
 
-def _restore_member(saved: Saved) -> Member:
-    return Member(
+def _restore_member(saved: Saved) -> DescriptorMember:
+    return DescriptorMember(
         factors=saved["factors"],
         predictor=_restore_predictor(saved["predictor"]),
         references=saved["references"],
     )
 
 
-def _export_predictor(predictor: Linear | KernelRidge) -> Saved:
+def _export_predictor(predictor: Predictor) -> Saved:
     linear = {"coef": predictor.coef, "intercept": predictor.intercept}
     if isinstance(predictor, Linear):
         return linear
     return {"landmarks": predictor.landmarks, "power": predictor.power, "unit": predictor.unit} | linear
 
 
-def _restore_predictor(saved: Saved) -> Linear | KernelRidge:
+def _restore_predictor(saved: Saved) -> Predictor:
     if "landmarks" not in saved:
         return Linear(saved["coef"], saved["intercept"])
     return KernelRidge(saved["landmarks"], saved["power"], saved["unit"], saved["coef"], saved["intercept"])

@@ -9,7 +9,7 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 
 import mi_prob as mi
-from mi_prob.stack.descriptor_members import DESCRIPTIONS
+from mi_prob.descriptors.descriptions import DESCRIPTIONS
 from tests.support import toy_bags
 
 BAGS, Y = toy_bags()

@@ -9,18 +9,21 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import softmax
 
+from mi_prob.descriptors.evidence import ridge_log_evidence
+
 _RIDGES = 2.0 ** np.arange(-9, 6.5, 0.5)
 # A few dozen bags can often be fitted exactly by chance, and then the evidence alone favours far too weak a ridge.
-_USUAL_RIDGE, _SD_OF_LOG_RIDGE = 0.25, 2.0
+_USUAL_RIDGE = 0.25
+_SD_OF_LOG_RIDGE = 2.0
 _MOST_LANDMARKS = 1000
 _RIDGE_OF_ONE = 4.0
 
 
-class Targets(NamedTuple):
+class Responses(NamedTuple):
     values: np.ndarray
     """(bags, scores), with a weighted mean of 0."""
     weights: np.ndarray
-    blocks: np.ndarray
+    groups: np.ndarray
     """0, 1, ...: bags with the same number are held out together."""
 
 
@@ -60,28 +63,31 @@ class KernelRidge(NamedTuple):
         return np.divide(changes, rows - reference, out=np.zeros_like(rows), where=np.abs(rows - reference) > 1e-9)
 
 
-def ridge(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
+Predictor = Linear | KernelRidge
+
+
+def ridge(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
     """Ridge regression, with the ridge that has the most evidence."""
-    values, weights, blocks = targets
-    centre, root = weights @ rows / len(rows), np.sqrt(weights)[:, None]
+    values, weights, groups = responses
+    centre = weights @ rows / len(rows)
+    root = np.sqrt(weights)[:, None]
     scaled = root * (rows - centre)
     basis, variances = principal_components(scaled)
     unit = variances.sum() / len(rows) or 1.0
     along = basis.T @ (root * values)
     shrunk = variances / (variances + unit * _RIDGES[:, None])
     errors = weights @ np.sum(values**2, axis=1) - shrunk @ np.sum(along**2, axis=1)
-    evidence = (np.log1p(-shrunk).sum(axis=1) - (len(rows) - 1) * np.log(np.maximum(errors, 1e-12))) / 2
-    best = np.argmax(
-        evidence * max(1, values.shape[1] - 1) - (np.log(_RIDGES / _USUAL_RIDGE) / _SD_OF_LOG_RIDGE) ** 2 / 2
-    )
+    evidence = ridge_log_evidence(np.maximum(errors, 1e-12), 1 / (1 - shrunk), len(rows) - 1)
+    log_prior = -((np.log(_RIDGES / _USUAL_RIDGE) / _SD_OF_LOG_RIDGE) ** 2) / 2
+    best = np.argmax(evidence * max(1, values.shape[1] - 1) + log_prior)
     penalty = unit * _RIDGES[best]
     coef = scaled.T @ (basis @ (along / (variances + penalty)[:, None]))
     hat_root = np.column_stack([basis * np.sqrt(shrunk[best]), root / np.sqrt(len(rows))])
-    residuals = _held_out_residuals(hat_root, root * (values - (rows - centre) @ coef), blocks) / root
+    residuals = _held_out_residuals(hat_root, root * (values - (rows - centre) @ coef), groups) / root
     return Linear(coef, -centre @ coef), values - residuals
 
 
-def smooth(rows: np.ndarray, targets: Targets, power: int = 1) -> tuple[KernelRidge, np.ndarray]:
+def kernel_ridge(rows: np.ndarray, responses: Responses, power: int = 1) -> tuple[KernelRidge, np.ndarray]:
     """The bags come in random order. Beyond so many, the first stand in for the others (Nyström's method)."""
     landmarks = rows[:_MOST_LANDMARKS].copy()
     distances = _distances(rows, landmarks, power)
@@ -90,31 +96,33 @@ def smooth(rows: np.ndarray, targets: Targets, power: int = 1) -> tuple[KernelRi
     variances, axes = np.linalg.eigh(kernel[: len(landmarks)])
     kept = variances > 1e-5
     whitening = axes[:, kept] / np.sqrt(variances[kept])
-    linear, held_out = ridge(kernel @ whitening, targets)
+    linear, held_out = ridge(kernel @ whitening, responses)
     return KernelRidge(landmarks, power, unit, whitening @ linear.coef, linear.intercept), held_out
 
 
-def one_of(rows: np.ndarray, targets: Targets) -> tuple[Linear, np.ndarray]:
+def one_of(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
     """For each score just one column matters. The regressions on each column are averaged by their evidence."""
-    values, weights, blocks = targets
+    values, weights, groups = responses
     centre = weights @ rows / len(rows)
     rows = rows - centre
 
     def others(terms: np.ndarray) -> np.ndarray:
-        """The weighted sum over the bags outside each block, and last over all."""
-        sums = np.zeros((blocks.max() + 2, terms.shape[1]))
-        np.add.at(sums, blocks, weights[:, None] * terms)
+        """The weighted sum over the bags outside each group, and last over all."""
+        sums = np.zeros((groups.max() + 2, terms.shape[1]))
+        np.add.at(sums, groups, weights[:, None] * terms)
         return sums.sum(axis=0) - sums
 
-    count, coef, held_out = others(np.ones((len(rows), 1))), [], []
+    count = others(np.ones((len(rows), 1)))
     mean = others(rows) / count
     squares = others(rows**2) - count * mean**2 + _RIDGE_OF_ONE
+    coef = []
+    held_out = []
     for y in values.T[..., None]:
         level = others(y) / count
         products = others(rows * y) - count * mean * level
         errors = np.maximum(others(y**2) - count * level**2 - products**2 / squares, 1e-12)
         slopes = products / squares * softmax(-((count - 1) * np.log(errors) + np.log(squares)) / 2, axis=1)
-        held_out.append(level[blocks, 0] + np.sum(slopes[blocks] * (rows - mean[blocks]), axis=1))
+        held_out.append(level[groups, 0] + np.sum(slopes[groups] * (rows - mean[groups]), axis=1))
         coef.append(slopes[-1])
     return Linear(np.transpose(coef), -centre @ np.transpose(coef)), np.transpose(held_out)
 
@@ -127,15 +135,16 @@ def principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return axes[:, kept] if is_wide else rows @ (axes[:, kept] / np.sqrt(variances[kept])), variances[kept]
 
 
-def _held_out_residuals(hat_root: np.ndarray, residuals: np.ndarray, blocks: np.ndarray) -> np.ndarray:
-    """(I − H)⁻¹ times the residuals within each block, where the hat matrix H is `hat_root` times its transpose."""
+def _held_out_residuals(hat_root: np.ndarray, residuals: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(I − H)⁻¹ times the residuals within each group, where the hat matrix H is `hat_root` times its transpose."""
     found = residuals / np.maximum(1 - np.sum(hat_root**2, axis=1, keepdims=True), 1e-9)
-    for block in np.flatnonzero(np.bincount(blocks) > 1):
-        root, own = hat_root[blocks == block], residuals[blocks == block]
+    for group in np.flatnonzero(np.bincount(groups) > 1):
+        root = hat_root[groups == group]
+        own = residuals[groups == group]
         if len(root) <= root.shape[1]:
-            found[blocks == block] = np.linalg.solve(np.eye(len(root)) - root @ root.T, own)
+            found[groups == group] = np.linalg.solve(np.eye(len(root)) - root @ root.T, own)
         else:
-            found[blocks == block] = own + root @ np.linalg.solve(np.eye(root.shape[1]) - root.T @ root, root.T @ own)
+            found[groups == group] = own + root @ np.linalg.solve(np.eye(root.shape[1]) - root.T @ root, root.T @ own)
     return found
 
 

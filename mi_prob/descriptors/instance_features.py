@@ -1,0 +1,125 @@
+"""What is measured of each instance, in two feature spaces. Nothing here sees a label.
+
+In the squashed space every feature counts alike and no value can lie far out. The common space keeps the features'
+relative sizes, as text, embeddings and principal components need.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+from sklearn.cluster import KMeans
+
+from mi_prob.batch import Scaling
+from mi_prob.descriptors.spaces import squared_distances, squash, typical_distance
+
+# Of exp(−gamma·d²), where two typical instances are 1 apart. The narrow closeness is its fourth power.
+_BROAD_GAMMA = 4.0
+_CLUSTER_COUNTS = (16, 32, 64)
+_CLUSTER_STEPS = 15
+_CLUSTER_SHARPNESS = 32.0
+_SPARSE_SHARE = 0.9
+
+
+class Clustering(NamedTuple):
+    centres: np.ndarray
+    rate: float
+    """How fast membership falls with the squared distance."""
+
+    def memberships(self, rows: np.ndarray) -> np.ndarray:
+        """(clusters, rows)"""
+        return softmax(-self.rate * squared_distances(self.centres, rows), axis=0)
+
+
+class Space(NamedTuple):
+    scaling: Scaling
+    """After it, two typical instances are 1 apart."""
+    prototypes: np.ndarray
+    clusterings: list[Clustering]
+
+    @classmethod
+    def of(cls, centred: np.ndarray, centre: np.ndarray, shares: np.ndarray, n_prototypes: int, seed: int) -> Space:
+        """A wide sample is large, so this overwrites `centred` in place of a copy."""
+        factor = 1 / typical_distance(centred, shares)
+        centred *= factor
+        prototypes = centred[:n_prototypes].copy()
+        # Rounded, so that the features' units cannot settle a tie between clusters.
+        clusterings = _clusterings(centred.round(9, out=centred), seed)
+        return cls(Scaling(centre, np.full(len(centre), factor)), prototypes, clusterings)
+
+    def compare(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Scaled rows with the prototypes and the clusters, as (values, rows) arrays."""
+        products = self.prototypes @ rows.T
+        broad = squared_distances(self.prototypes, rows, products)
+        broad *= -_BROAD_GAMMA
+        np.exp(broad, out=broad)
+        narrow = np.square(broad)
+        np.square(narrow, out=narrow)
+        membership = np.vstack([clustering.memberships(rows) for clustering in self.clusterings])
+        return {"product": products, "broad": broad, "narrow": narrow, "membership": membership}
+
+
+class InstanceFeatures(NamedTuple):
+    columns: np.ndarray
+    """The features that count."""
+    scaling: Scaling
+    """Standardises them before they are squashed."""
+    squashed: Space
+    common: Space
+    median: np.ndarray
+    """The median instance in the common space."""
+    usual_distance: float
+    """From that median."""
+
+    @classmethod
+    def of(
+        cls, sample: np.ndarray, shares: np.ndarray, scaling: Scaling, n_prototypes: int, seed: int
+    ) -> InstanceFeatures:
+        """The first instances of the weighted `sample` become the prototypes."""
+        is_used = scaling.inverse_scale > 0
+        if np.mean(sample[:, is_used] == 0) > _SPARSE_SHARE:
+            # In sparse data, a feature that is always 0 in training is a rare word and not a constant.
+            is_used |= scaling.mean == 0
+        columns = np.flatnonzero(is_used)
+        scaling = Scaling(scaling.mean[columns], scaling.inverse_scale[columns])
+        sample = sample if is_used.all() else sample[:, columns]
+        squashed = _squashed_space(sample, shares, scaling, n_prototypes, seed)
+        centred = Scaling(scaling.mean, np.ones(len(columns))).apply(sample)
+        common = Space.of(centred, scaling.mean, shares, n_prototypes, seed)
+        median = np.median(common.prototypes, axis=0)
+        distances = np.linalg.norm(common.prototypes - median, axis=1)
+        away = distances[distances > 1e-9]
+        return cls(columns, scaling, squashed, common, median, float(np.median(away)) if away.size else 1.0)
+
+    def measure(self, names: Collection[str], features: np.ndarray) -> dict[str, np.ndarray]:
+        """(values, rows) arrays, at least those that are named."""
+        features = features[:, self.columns]
+        squashed = self.squashed.scaling.apply(squash(features, self.scaling))
+        common = self.common.scaling.apply(features)
+        distance = np.linalg.norm(common - self.median, axis=1) / self.usual_distance
+        found = {"squashed": squashed.T, "common": common.T, "distance": np.arcsinh(distance)[None]}
+        for prefix, space, rows in (("squashed ", self.squashed, squashed), ("common ", self.common, common)):
+            if any(name.startswith(prefix) for name in names):
+                found |= {prefix + name: values for name, values in space.compare(rows).items()}
+        return found
+
+
+def _squashed_space(sample: np.ndarray, shares: np.ndarray, scaling: Scaling, n_prototypes: int, seed: int) -> Space:
+    squashed = squash(sample, scaling)
+    centre = shares @ squashed
+    squashed -= centre
+    return Space.of(squashed, centre, shares, n_prototypes, seed)
+
+
+def _clusterings(points: np.ndarray, seed: int) -> list[Clustering]:
+    """A rare state gets a cluster of its own at some resolution, so there are several."""
+    distinct = len(np.unique(points @ np.cos(np.arange(points.shape[1]) + 1)))
+    counts = sorted({max(1, min(count, distinct // 2)) for count in _CLUSTER_COUNTS})
+    fits = [KMeans(count, n_init=1, max_iter=_CLUSTER_STEPS, tol=0, random_state=seed).fit(points) for count in counts]
+    return [
+        Clustering(fit.cluster_centers_, float(_CLUSTER_SHARPNESS / (fit.inertia_ / len(points) + 1e-6)))
+        for fit in fits
+    ]
