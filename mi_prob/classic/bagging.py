@@ -120,7 +120,7 @@ class MIBagging(BagEstimator, ClassifierMixin, BaseEstimator):
 
     def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
         scores = log_odds_of(np.concatenate(self.predict_instances(bags))[:, question.column])
-        log_proba = self.predict_log_proba(bags)[:, self._outcome.order]
+        log_proba = self.predict_log_proba(bags)[:, self._classes.order]
         return of_pooled_scores(scores, None, log_proba, data, self._outcome, question)
 
     def _export_state(self) -> dict[str, Any]:

@@ -137,7 +137,7 @@ class MIAdaBoost(PlainClassifier):
     def staged_decision_function(self, bags: Any) -> Iterator[np.ndarray]:
         """`decision_function` after each round."""
         data = self._dataset(bags)
-        sign = 1 if self._outcome.order[1] else -1
+        sign = 1 if self._classes.order[1] else -1
         return (sign * data.sum_per_bag(stage) / data.sizes for stage in islice(self._state.stages(data), 1, None))
 
     def staged_predict_proba(self, bags: Any) -> Iterator[np.ndarray]:

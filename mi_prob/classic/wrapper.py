@@ -120,7 +120,7 @@ class MIWrapper(PlainClassifier):
         return ("estimator_",) if self._state.view.is_standardised else ()
 
     def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
-        p = self._instance_probabilities(data)[:, question.column if self._outcome.shape else 1]
+        p = self._instance_probabilities(data)[:, question.column if self._outcome.is_multiclass else 1]
         scores = log_odds_of(np.clip(p, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY))
         return of_pooled_scores(scores, self._state.pooling, self._predict(data), data, self._outcome, question)
 

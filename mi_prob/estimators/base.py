@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -24,13 +24,15 @@ from mi_prob.bags.coordinates import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import approximation_check
 from mi_prob.estimators.explain.request import Explanation, Question
+from mi_prob.estimators.fitted import FittedModel
 from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import Settings
+from mi_prob.estimators.state import BayesianState, Predictor
 from mi_prob.estimators.training import FoldResult, Training, as_seed
 from mi_prob.inference.methods import resolve_inference
-from mi_prob.outcomes import Classes, Outcome
+from mi_prob.outcomes import Classes, ClassOutcome, Outcome
 from mi_prob.posterior import Diagnosis, Effects
 
 _NOTHING_VARIES = "Nothing varies among the training bags, so the model knows only the labels' distribution."
@@ -59,8 +61,9 @@ class BagEstimator(BaseEstimator):
     _two_classes_only = False
     _instead_of_two_classes = ""
     _posterior: Posterior | None = None
-    _state: Any
-    _outcome: Any
+    _state: object
+    """A subclass narrows this to its own type."""
+    _outcome: Outcome
 
     def _kind_of_label(self) -> Outcome:
         return Classes(pos_label=self.pos_label, class_weight=self.class_weight)
@@ -81,7 +84,7 @@ class BagEstimator(BaseEstimator):
 
     def _predict(self, data: Dataset) -> np.ndarray:
         """In the form of `Outcome.expectation`: for classes, the log probability of each code."""
-        return self._state.mean(data)
+        return cast(Predictor, self._state).mean(data)
 
     def _predict_folds(self, states: Sequence[Any], data: Dataset) -> np.ndarray:
         return np.stack([state.mean(data) for state in states])
@@ -94,7 +97,7 @@ class BagEstimator(BaseEstimator):
         """Whether an instance's score says how much it marks a class, whatever bag it is in."""
         return False
 
-    def _prior(self, training: Training, count: int, seed: int) -> Any:
+    def _prior(self, training: Training, count: int, seed: int) -> BayesianState:
         """A state with draws from the prior, for bags without labels."""
         raise NotImplementedError
 
@@ -102,7 +105,7 @@ class BagEstimator(BaseEstimator):
         """What a saved file needs beside the public parameters and attributes. Its keys are part of the format."""
         raise NotImplementedError
 
-    def _restore_state(self, saved: dict[str, Any]) -> Any:
+    def _restore_state(self, saved: dict[str, Any]) -> object:
         raise NotImplementedError
 
     def fit(
@@ -136,7 +139,7 @@ class BagEstimator(BaseEstimator):
     def _settings_for(self, training: Training) -> Settings:
         """The settings, checked against the labels."""
         settings = self._settings(training.outcome)
-        if settings.two_classes_only and training.outcome.shape:
+        if settings.two_classes_only and training.outcome.is_multiclass:
             name, [classes] = " ".join(repr(self).split()), training.outcome.coordinates.values()
             raise ValueError(
                 f"{name} takes two classes, but the labels have {len(classes)}: {preview(classes)}. "
@@ -219,6 +222,11 @@ class BagEstimator(BaseEstimator):
         weights = None if sample_weight is None else check_weights(sample_weight, bags)
         return self._outcome.metrics.score(self, bags, y, weights)
 
+    @property
+    def _classes(self) -> ClassOutcome:
+        """The outcome of a fitted estimator of classes or grades."""
+        return cast(ClassOutcome, self._outcome)
+
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)
         bags = as_bags(bags)
@@ -229,12 +237,12 @@ class BagEstimator(BaseEstimator):
         if "predict_log_proba" not in self._kind_of_label().methods:
             return self._predict(self._dataset(bags))
         most_probable = self.predict_log_proba(bags).argmax(axis=1)
-        return self._outcome.classes[most_probable]
+        return self._classes.classes[most_probable]
 
     @if_offered
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays exact where that rounds to 0 or 1."""
-        return self._predict(self._dataset(bags))[:, self._outcome.codes]
+        return self._predict(self._dataset(bags))[:, self._classes.codes]
 
     @if_offered
     def predict_proba(self, bags: Any) -> np.ndarray:
@@ -268,7 +276,7 @@ class BagEstimator(BaseEstimator):
         found = self._explain(bags, data, Question(self._outcome.scored(label)[1], baseline, prob))
         table = name_rows(bags).assign(**found.columns)
         table.attrs["baseline"] = float(found.baseline)
-        if self._outcome.has_probabilities and hasattr(self, "pos_label_"):
+        if self._outcome.is_classification and hasattr(self, "pos_label_"):
             table.attrs["label"] = self.pos_label_ if label is None else label
         return table
 
@@ -290,7 +298,7 @@ class BagEstimator(BaseEstimator):
         """
         data = self._dataset(bags)
         if self._outcome.intervals_hold_noise:
-            return self._state.label_interval(data, prob)
+            return cast(FittedModel, self._state).label_interval(data, prob)
         return need_posterior(self, "predict_interval").interval(data, prob)
 
     @property
@@ -314,7 +322,7 @@ class BagEstimator(BaseEstimator):
         """
         posterior = need_posterior(self, "sample_posterior_predictive")
         data = posterior.training.data if bags is None else self._dataset(bags)
-        labels, observed = self._outcome.simulate(self._state, data, as_seed(random_state, self))
+        labels, observed = self._outcome.simulate(posterior.fitted, data, as_seed(random_state, self))
         posterior.record_predictive(data, observed)
         return labels
 
@@ -335,7 +343,7 @@ class BagEstimator(BaseEstimator):
                 return outcome.simulate(self._prior(given, count, seed), given.data, seed)[0]
         if not posterior:
             raise ValueError("Give the bags to simulate labels for; only a posterior keeps its training bags.")
-        state = self._state.from_prior(posterior.training, count, seed)
+        state = posterior.fitted.from_prior(posterior.training, count, seed)
         labels, observed = outcome.simulate(state, posterior.training.data, seed)
         posterior.record_predictive(posterior.training.data, observed, state.named_draws(self._encoding))
         return labels
@@ -354,7 +362,8 @@ class BagEstimator(BaseEstimator):
         self._encoding, self._outcome = saved["encoding"], self._kind_of_label().of_fitted(self)
         self._state = self._restore_state(saved)
         drawn = saved["posterior"]
-        self._posterior = drawn and Posterior.restored(self._state, self._encoding, self._outcome, drawn)
+        state = cast(BayesianState, self._state)
+        self._posterior = drawn and Posterior.restored(state, self._encoding, self._outcome, drawn)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

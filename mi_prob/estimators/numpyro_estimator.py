@@ -1,7 +1,7 @@
 """Estimators whose NumPyro model gives the distribution of a bag's label."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,7 +23,7 @@ from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.target import sample_prior
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.distributions import Ridge, check_distribution
-from mi_prob.outcomes import Outcome
+from mi_prob.outcomes import Outcome, Survival
 from mi_prob.posterior import interval
 
 
@@ -76,13 +76,15 @@ class LabelModel(BagEstimator):
         Beyond the times of the training bags, the hazard follows its last piece.
         """
         data = self._dataset(bags)
-        return np.transpose([draws.mean(axis=0) for draws in self._outcome.curves(self._state, data, times)])
+        return np.transpose(
+            [draws.mean(axis=0) for draws in cast(Survival, self._outcome).curves(self._state, data, times)]
+        )
 
     @if_offered
     def predict_survival_interval(self, bags: Any, times: ArrayLike, prob: float = 0.9) -> np.ndarray:
         """(bags, times, 2): the equal-tailed interval of `predict_survival` at each time. It needs a posterior."""
         need_posterior(self, "predict_survival_interval")
-        curves = self._outcome.curves(self._state, self._dataset(bags), times)
+        curves = cast(Survival, self._outcome).curves(self._state, self._dataset(bags), times)
         return np.stack([interval(draws, prob) for draws in curves], axis=1)
 
     def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:

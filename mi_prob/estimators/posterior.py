@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob.bags.stored import are_same
 from mi_prob.batch import Dataset, Encoding
+from mi_prob.estimators.state import BayesianState
 from mi_prob.estimators.training import Training
 from mi_prob.inference import NUTS
 from mi_prob.inference.density import Sampling
@@ -33,12 +34,12 @@ _COMBINE: Any = {"lp": np.sum, "energy": np.sum, "log_weight": np.sum, "divergin
 class Posterior:
     """`fitted` holds the draws. It is a `FittedModel` for a model of labels, and a `FamilyFit` for one of features."""
 
-    fitted: Any
+    fitted: BayesianState
     training: Training
     diagnosis: Diagnosis
 
     @classmethod
-    def of(cls, fitted: Any, training: Training, warning: str | None = None, read: Any = None) -> Posterior:
+    def of(cls, fitted: BayesianState, training: Training, warning: str | None = None, read: Any = None) -> Posterior:
         """`read(fitted, training)` gives the `Reading`s, beside the parameters, by which to judge an approximation."""
 
         def readings(each: Any) -> dict[str, Reading]:
@@ -47,7 +48,7 @@ class Posterior:
 
         sampling = fitted.fit.sampling
         if check := sampling.check:
-            table = agreement(readings(fitted), readings(replace(fitted, fit=check.fit)), check.chains)
+            table = agreement(readings(fitted), readings(replace(cast(Any, fitted), fit=check.fit)), check.chains)
             is_large = training.bags.on_disk or training.data.sizes.sum() > _MOST_INSTANCES_FOR_CHAINS
             is_cheap = not hasattr(fitted, "problem") or fitted.problem.needs_only_bag_means
             found = of_approximation(sampling, table, is_large and not is_cheap)
@@ -61,7 +62,7 @@ class Posterior:
         return given | {"precision": training.data.precision, "diagnosis": self.diagnosis}
 
     @classmethod
-    def restored(cls, fitted: Any, encoding: Encoding, outcome: Outcome, saved: dict[str, Any]) -> Posterior:
+    def restored(cls, fitted: BayesianState, encoding: Encoding, outcome: Outcome, saved: dict[str, Any]) -> Posterior:
         training = Training.of(saved["bags"], encoding, outcome, saved["y"], saved["groups"])
         training = replace(training, data=replace(training.data, precision=saved["precision"]))
         return cls(fitted, training, saved["diagnosis"])

@@ -117,7 +117,7 @@ class SemiMILogistic(LabelModel):
 
     def predict_proba(self, bags: Any) -> list[np.ndarray]:
         """One (instances, 2) array per bag, in the order of `classes_`."""
-        return [np.column_stack([1 - p, p])[:, self._outcome.order] for p in self.predict_instances(bags)]
+        return [np.column_stack([1 - p, p])[:, self._classes.order] for p in self.predict_instances(bags)]
 
     def predict(self, bags: Any) -> list[np.ndarray]:
         """Each instance's more probable class, as one array per bag."""

@@ -141,7 +141,7 @@ def _assess(name: Any, model: Any, refit: bool, progress: bool | None) -> tuple[
     posterior, is_tuned = model._posterior, model._labels_chose_settings()
     elpd, pareto_k = posterior.leave_one_out(log_likelihood := posterior.log_likelihood(posterior.used))
     high, doubts = np.flatnonzero(pareto_k > HIGH_PARETO_K), []
-    parts = (_folds(posterior) if is_tuned else list(high[:, None])) if refit else []
+    parts = (_folds(posterior, model._state.solver.seed) if is_tuned else list(high[:, None])) if refit else []
     if not posterior.diagnosis.ok:
         doubts.append(f"the posterior of {name!r} failed its diagnostics")
     if parts:
@@ -187,10 +187,10 @@ def _refitted(model: LabelModel, parts: Sequence[np.ndarray], report: Report) ->
     return np.concatenate(densities), warning
 
 
-def _folds(posterior: Posterior) -> list[np.ndarray]:
+def _folds(posterior: Posterior, seed: int) -> list[np.ndarray]:
     """Places among the bags in use, with each class dealt out in turn."""
     training, count = posterior.training, len(posterior.used)
-    order = np.random.default_rng(posterior.fitted.solver.seed).permutation(count)
+    order = np.random.default_rng(seed).permutation(count)
     if (strata := training.outcome.strata(training.y)) is not None:
         order = order[np.argsort(strata.codes[posterior.used][order], kind="stable")]
     return [order[first::_FOLDS_IF_TUNED] for first in range(min(_FOLDS_IF_TUNED, count))]

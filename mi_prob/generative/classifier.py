@@ -24,6 +24,7 @@ from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, refuse_covariates, solver_of
 from mi_prob.generative.families import Family, FamilyFit
 from mi_prob.inference.sites import FEATURES
+from mi_prob.outcomes import ClassOutcome
 from mi_prob.posterior import NamedDraws, spread_columns
 
 
@@ -85,6 +86,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     """A subclass names its `Family`."""
 
     _state: _BayesRule
+    _outcome: ClassOutcome
 
     def _family(self) -> Family:
         raise NotImplementedError
@@ -117,7 +119,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         attributes = {"objective_": float(-weights @ terms[own].sum(axis=1))}
         return FoldResult(state, fitted.warning, attributes, caution=fitted.family.caution(fitted, training))
 
-    def _prior(self, training: Training, count: int, seed: int) -> _BayesRule:
+    def _prior(self, training: Training, count: int, seed: int) -> _BayesRule:  # type: ignore[override]
         refuse_nominal_and_covariates(self, training.bags)
         if len(training.y) < (n_classes := len(training.outcome.axes["class"])):
             raise ValueError(f"Simulating from this prior needs at least {n_classes} bags, to scale the features.")

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import reduce
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -110,7 +110,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         fitted = replace(fitted, fit=fitted.fit._replace(converged=converged))
         self._fitted: Any = fitted
         self._encoding, self._fitted_with = training.encoding, parameters_of(self)
-        self._posterior = None if method is MAP else Posterior.of(fitted, training, fitted.warning)
+        self._posterior = None if method is MAP else Posterior.of(cast(Any, fitted), training, fitted.warning)
         if warning := (self._posterior or fitted).warning:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
         if remark := family.caution(fitted, training):

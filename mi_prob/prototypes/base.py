@@ -140,7 +140,7 @@ class PrototypeModel(LabelModel):
 
     def _share_out(self, fitted: FittedModel[PrototypeProblem], data: Dataset, column: Any, baseline: float) -> Draws:
         coef = fitted.problem.linear.on_standardised_features(fitted.fit.params, fitted.fit.fold)["coef"]
-        if self._outcome.shape:
+        if self._outcome.is_multiclass:
             coef = coef[:, column] - np.delete(coef, column, axis=1).mean(axis=1)
         pairs = zip(fitted.problem.embedding.shares(data, coef), bag_scores(fitted, data, column), strict=True)
         contributions = np.array([adding_up(own, totals - baseline, data) for own, totals in pairs])

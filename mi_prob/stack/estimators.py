@@ -119,7 +119,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         inputs = self._inputs(bags)
-        return log_probabilities(self._state.combiner.predict(*inputs))[:, self._outcome.codes]
+        return log_probabilities(self._state.combiner.predict(*inputs))[:, self._classes.codes]
 
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): an interval for the probability of `pos_label_`; with more classes, (bags, classes, 2).

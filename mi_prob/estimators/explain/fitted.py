@@ -26,7 +26,7 @@ def explain_fit(
     origin, unit = float(np.squeeze(fold.in_target_units(fitted.problem.level(fold)))), fold.target_unit
     # A sum has its level in the bag's own intercept, and a score of 0 adds nothing to that.
     adds_up = getattr(fitted.problem.hyper.get("pooling"), "adds_up", False)
-    usual = fitted.fit.params["offset"].mean() if adds_up and not outcome.shape else outcome.neutral_score
+    usual = fitted.fit.params["offset"].mean() if adds_up and not outcome.is_multiclass else outcome.neutral_score
     baseline = usual if question.baseline is None else (question.baseline - origin) / unit
     step = -(-fitted.fit.n_draws // _MOST_DRAWS)
     fitted = replace(fitted, fit=fitted.fit._replace(params={k: v[::step] for k, v in fitted.fit.params.items()}))
@@ -59,13 +59,13 @@ def by_pooling(fitted: FittedModel, data: Dataset, column: Any, baseline: float)
     elif rule.ridges:
         # Such a rule reads the features too, so it cannot be run on other scores alone.
         return by_proportion(fitted, data, column, baseline)
-    elif rule.adds_up and not outcome.shape:
+    elif rule.adds_up and not outcome.is_multiclass:
         left = (fitted.fit.params["offset"][:, None] - baseline) / data.sizes
         shares = scores + np.repeat(left, data.sizes, axis=1)
     else:
         sites = ({name: values[k] for name, values in fitted.fit.params.items()} for k in range(len(scores)))
         shares = np.array([by_rule(rule, own, data, baseline, each) for own, each in zip(scores, sites, strict=True)])
-    if outcome.shape:
+    if outcome.is_multiclass:
         # The classes are pooled jointly, so pooling one against the rest comes only close.
         departures = bag_scores(fitted, data, column) - baseline
         shares = np.array([adding_up(own, total, data) for own, total in zip(shares, departures, strict=True)])
@@ -88,6 +88,6 @@ def instance_scores(fitted: FittedModel, data: Dataset, column: Any) -> np.ndarr
 def bag_scores(fitted: FittedModel, data: Dataset, column: Any) -> np.ndarray:
     """(draws, bags), on the scale of the instances' scores."""
     outcome = fitted.problem.outcome
-    if not outcome.shape and fitted.problem.records_bag_scores:
+    if not outcome.is_multiclass and fitted.problem.records_bag_scores:
         return fitted.bag_scores(data)
     return outcome.as_score(fitted.fit.fold.standardised(fitted.draws(data)), column)

@@ -130,7 +130,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
         folds, problem = [fit.fold for fit in fits], target.problem.for_prediction()
         pulled = replace(target, problem=probe).maximise(folds, starts=[fit.params for fit in fits])
         ends, near = (predict_folds(problem, each, target.data, usual(problem, True)) for each in (fits, pulled))
-        if problem.outcome.shape:
+        if problem.outcome.is_multiclass:
             of_instances = np.ptp(log_expit(ends.instances) - log_expit(near.instances), axis=2)
         else:
             of_instances = np.abs(ends.instances - near.instances)

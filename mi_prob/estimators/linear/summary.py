@@ -57,7 +57,7 @@ def effects(fitted: FittedModel[LinearProblem], encoding: Encoding) -> Effects:
     terms |= {"coef": "effect"} if fitted.problem.sites_of_rule else {}
     series: Params = {}
     for site, term in terms.items():
-        suffix = f", {term}" * (len(terms) > 1 and bool(outcome.shape))
+        suffix = f", {term}" * (len(terms) > 1 and outcome.is_multiclass)
         series |= {name + suffix: draws for name, draws in by_score(outcome, params[site], term).items()}
     return Effects("Feature", encoding.features.encoded_names, "Standardised coefficient", series)
 
@@ -106,7 +106,7 @@ def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float)
         )
 
     both = (fitted.in_user_units(), standardised_draws(fitted))
-    if not problem.outcome.shape:
+    if not problem.outcome.is_multiclass:
         return _with_ratios(table(*both), problem.outcome.ratio_name)
     [(axis, labels)], per_score = problem.outcome.coordinates.items(), problem.dims(both[0], encoding)
     tables = {
