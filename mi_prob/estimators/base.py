@@ -23,15 +23,15 @@ from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.coordinates import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import approximation_check
+from mi_prob.estimators.effective_weights import with_effective_weights
 from mi_prob.estimators.explain.request import Explanation, Question
-from mi_prob.estimators.fitted import FittedModel
 from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.state import BayesianState, Predictor
 from mi_prob.estimators.training import FoldResult, Training, as_seed
-from mi_prob.inference.methods import resolve_inference
+from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.outcomes import Classes, ClassOutcome, Outcome
 from mi_prob.posterior import Diagnosis, Effects
 
@@ -58,6 +58,7 @@ class BagEstimator(BaseEstimator):
     """
 
     _batches_folds = True
+    _models_the_labels = False
     _two_classes_only = False
     _instead_of_two_classes = ""
     _posterior: Posterior | None = None
@@ -70,7 +71,13 @@ class BagEstimator(BaseEstimator):
 
     def _settings(self, outcome: Outcome) -> Settings:
         method = resolve_inference(getattr(self, "inference", "map"))
-        return Settings(outcome, method, self._two_classes_only, self._treats_classes_differently(outcome))
+        return Settings(
+            outcome=outcome,
+            method=method,
+            two_classes_only=self._two_classes_only,
+            treats_classes_differently=self._treats_classes_differently(outcome),
+            needs_effective_weights=self._models_the_labels and method is not MAP,
+        )
 
     def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         raise NotImplementedError
@@ -157,6 +164,8 @@ class BagEstimator(BaseEstimator):
     def _fit_and_diagnose(
         self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report
     ) -> list[FoldResult]:
+        if settings.needs_effective_weights:
+            folds = [with_effective_weights(training, fold) for fold in folds]
         fit = self._sample if settings.is_sampled else self._fit
         results = fit(settings, training, folds, report)
         return [
@@ -284,21 +293,28 @@ class BagEstimator(BaseEstimator):
     def predict_draws(self, bags: Any) -> np.ndarray:
         """(draws, bags): each posterior draw's probability of `pos_label_`, or its expected y without the noise.
 
-        With more than two classes, a last axis follows `classes_`. The mean is `predict_proba` or `predict`.
+        With more than two classes, a last axis follows `classes_`. The mean is `predict_proba` or `predict`, except
+        that each draw gives a new level of `group_effects` an effect from the population.
         """
-        return need_posterior(self, "predict_draws").predict(self._dataset(bags))
+        need_posterior(self, "predict_draws")
+        state, data = self._drawn_for(self._dataset(bags))
+        return self._outcome.predict_draws(state.draws(data))
+
+    def _drawn_for(self, data: Dataset) -> tuple[BayesianState, Dataset]:
+        """The state and the bags, with anything that must be drawn anew for these bags."""
+        return cast(BayesianState, self._state), data
 
     @_if_offered_and_bayesian
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): an equal-tailed interval; with more than two classes, (bags, classes, 2).
 
-        For classes it is that of `predict_draws`. For a measured label it is that of a new measurement, noise included,
-        from 8,000 simulated values unless the model is a point estimate with normal noise. A point estimate takes its
-        parameters as known, so unless bags far outnumber features its interval is too narrow.
+        For classes it is that of the probability, and for survival of the risk. For a measured label or a count it is
+        that of a new one, noise included, from 8,000 simulated values. It includes the parameters' uncertainty, which
+        a point estimate takes from Laplace's approximation.
         """
-        data = self._dataset(bags)
-        if self._outcome.intervals_hold_noise:
-            return cast(FittedModel, self._state).label_interval(data, prob)
+        return self._interval(self._dataset(bags), check_probability(prob, "prob"))
+
+    def _interval(self, data: Dataset, prob: float) -> np.ndarray:
         return need_posterior(self, "predict_interval").interval(data, prob)
 
     @property
@@ -322,7 +338,7 @@ class BagEstimator(BaseEstimator):
         """
         posterior = need_posterior(self, "sample_posterior_predictive")
         data = posterior.training.data if bags is None else self._dataset(bags)
-        labels, observed = self._outcome.simulate(posterior.fitted, data, as_seed(random_state, self))
+        labels, observed = self._outcome.simulate(*self._drawn_for(data), as_seed(random_state, self))
         posterior.record_predictive(data, observed)
         return labels
 

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import numpy as np
 
 from mi_prob._support.progress import Report
 from mi_prob.bags.stored import blocks
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.batch.encoding import GROUP_CODES
 from mi_prob.estimators.training import FoldResult, Training
+from mi_prob.estimators.uncertainty import Recipe, Uncertainty
 from mi_prob.inference import prediction, trace_queries
 from mi_prob.inference.density import Method, Sampling
 from mi_prob.inference.prediction import Query, usual
@@ -31,10 +33,32 @@ class FittedModel(Generic[P]):
     problem: P
     solver: Solver
     fit: Fit
+    uncertainty: Uncertainty | None = None
+    """Of a point estimate."""
 
     @property
     def weights(self) -> np.ndarray:
         return self.fit.fold.weights
+
+    def with_params(self, params: Params) -> Self:
+        return replace(self, fit=self.fit._replace(params=params))
+
+    def with_new_levels(self, data: Dataset) -> tuple[Self, Dataset]:
+        """Where a bag's level of a group is new or missing, each draw gives it an effect from the population."""
+        codes = data.per_bag.get(GROUP_CODES)
+        if codes is None or (codes >= 0).all():
+            return self, data
+        fold, known = self.fit.fold, self.fit.params["group_effect_free"]
+        n_groups = codes.shape[1]
+        learned = {
+            "group_information": np.append(fold.learned["group_information"], np.zeros(n_groups)),
+            "group_of_level": np.append(fold.learned["group_of_level"], np.arange(n_groups)),
+        }
+        drawn = np.random.default_rng([self.solver.seed, 5]).normal(size=(*known.shape[:-1], n_groups))
+        params = self.fit.params | {"group_effect_free": np.concatenate([known, drawn], axis=-1)}
+        fit = self.fit._replace(params=params, fold=fold._replace(learned={**fold.learned, **learned}))
+        codes = np.where(codes >= 0, codes, known.shape[-1] + np.arange(n_groups)).astype(codes.dtype)
+        return replace(self, fit=fit), replace(data, per_bag=data.per_bag | {GROUP_CODES: codes})
 
     def in_user_units(self) -> Params:
         return self.problem.in_user_units(self.fit.params, self.fit.fold)
@@ -90,12 +114,6 @@ class FittedModel(Generic[P]):
     def instance_draws(self, data: Dataset) -> np.ndarray:
         return self._as_scores(self.recorded(data, self.problem.outcome.instance_site))
 
-    def instance_intervals(self, data: Dataset, prob: float) -> np.ndarray:
-        problem, site = self.problem.for_prediction(), trace_queries.Recorded(self.problem.outcome.instance_site)
-        return prediction.summarise_instances(
-            problem, self.fit, data, site, lambda values: interval(self._as_scores(values), prob)
-        )
-
     def log_likelihood(self, data: Dataset, y: np.ndarray) -> np.ndarray:
         """In the labels' own units. Importance sampling needs the very likelihood that was sampled."""
         found = prediction.predict(self.problem, self.fit, data, Query(trace_queries.log_density), y)
@@ -117,7 +135,12 @@ class FittedModel(Generic[P]):
         """The draws are of the model's sites, which refer to standardised data."""
         fit, fold = self.fit, self.fit.fold
         saved = {"feature_scaling": fold.features, "covariate_scaling": fold.covariates, "label_scaling": fold.target}
-        saved_fit = {"draws": fit.params, "sampling": fit.sampling and fit.sampling.export(), "seed": self.solver.seed}
+        saved_fit: dict[str, Any] = {
+            "draws": fit.params,
+            "sampling": fit.sampling and fit.sampling.export(),
+            "seed": self.solver.seed,
+        }
+        saved_fit["uncertainty"] = self.uncertainty and self.uncertainty.export()
         return saved | saved_fit | {"weights": fold.weights, "learned": dict(fold.learned)}
 
 
@@ -131,7 +154,8 @@ def infer(
     method: Method, problem: Problem, solver: Solver, training: Training, folds: Sequence[Fold], report: Report
 ) -> list[FoldResult]:
     fits = method._infer(LabelTarget(problem, solver, problem.prepare(training.data), training.y), folds, report)
-    return [FoldResult(FittedModel(problem, solver, fit), solver_warning(fit.status)) for fit in fits]
+    states = [FittedModel(problem, solver, fit, Uncertainty.of(Recipe(training, solver, fit, problem))) for fit in fits]
+    return [FoldResult(state, solver_warning(state.fit.status)) for state in states]
 
 
 def predict_folds(states: Sequence[FittedModel], data: Dataset) -> np.ndarray:

@@ -15,9 +15,11 @@ from mi_prob.estimators.base import BagEstimator, if_offered
 from mi_prob.estimators.explain.fitted import by_pooling, explain_fit
 from mi_prob.estimators.explain.request import Explanation, Question
 from mi_prob.estimators.fitted import FittedModel, infer, predict_folds, restore_fit
-from mi_prob.estimators.posterior import need_posterior
+from mi_prob.estimators.intervals import Spread, of_new_labels
 from mi_prob.estimators.settings import Settings
+from mi_prob.estimators.state import BayesianState
 from mi_prob.estimators.training import FoldResult, Training, as_seed, solver_of
+from mi_prob.estimators.uncertainty import Uncertainty
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.target import sample_prior
@@ -31,6 +33,7 @@ class LabelModel(BagEstimator):
     """A subclass states its `Problem`, and the inference method does the rest."""
 
     _state: FittedModel[Problem]
+    _models_the_labels = True
     _reports_covariates = True
     _share_out = staticmethod(by_pooling)
 
@@ -65,9 +68,9 @@ class LabelModel(BagEstimator):
 
     def predict_instance_intervals(self, bags: Any, prob: float = 0.9) -> list[np.ndarray]:
         """The equal-tailed intervals of `predict_instances`, with their two ends on a further axis."""
-        need_posterior(self, "predict_instance_intervals")
         data = self._dataset(bags)
-        return data.split(self._state.instance_intervals(self._scored_as(data), prob))
+        spread = Spread.needed(self._state, "predict_instance_intervals")
+        return data.split(spread.of_instances(self._scored_as(data), prob))
 
     @if_offered
     def predict_survival(self, bags: Any, times: ArrayLike) -> np.ndarray:
@@ -82,10 +85,19 @@ class LabelModel(BagEstimator):
 
     @if_offered
     def predict_survival_interval(self, bags: Any, times: ArrayLike, prob: float = 0.9) -> np.ndarray:
-        """(bags, times, 2): the equal-tailed interval of `predict_survival` at each time. It needs a posterior."""
-        need_posterior(self, "predict_survival_interval")
-        curves = cast(Survival, self._outcome).curves(self._state, self._dataset(bags), times)
+        """(bags, times, 2): the equal-tailed interval of `predict_survival` at each time."""
+        data = self._dataset(bags)
+        drawn, data = Spread.needed(self._state, "predict_survival_interval").drawn.with_new_levels(data)
+        curves = cast(Survival, self._outcome).curves(drawn, data, times)
         return np.stack([interval(draws, prob) for draws in curves], axis=1)
+
+    def _interval(self, data: Dataset, prob: float) -> np.ndarray:
+        if self._outcome.intervals_hold_noise:
+            return of_new_labels(self._state, data, prob)
+        return Spread.needed(self._state, "predict_interval").of_expectations(data, prob)
+
+    def _drawn_for(self, data: Dataset) -> tuple[BayesianState, Dataset]:
+        return self._state.with_new_levels(data)
 
     def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
         return explain_fit(self._state, data, question, self._share_out)
@@ -106,8 +118,8 @@ class LabelModel(BagEstimator):
         return predict_folds(states, data)
 
     def _prior(self, training: Training, count: int, seed: int) -> FittedModel:
-        problem = self._problem(training.outcome, training.encoding, sampled=True)
         fold = training.without_labels()
+        problem = self._prior_problem(training, fold)
         if hasattr(self, "_state"):
             # The labels keep the units that they had in the fit.
             known = self._state.fit.fold
@@ -116,14 +128,18 @@ class LabelModel(BagEstimator):
             fold = fold._replace(target=known.target, learned=learned)
         return FittedModel(problem, Solver(), sample_prior(problem, training.data, training.y, fold, count, seed))
 
+    def _prior_problem(self, training: Training, fold: Fold) -> Problem:
+        return self._problem(training.outcome, training.encoding, sampled=True)
+
     def _export_state(self) -> dict[str, Any]:
         return self._state.export()
 
     def _restore_state(self, saved: dict[str, Any]) -> FittedModel:
         fit = restore_fit(saved)
         sampled = fit.sampling is not None
+        uncertainty = Uncertainty.restored(saved.get("uncertainty"))
         problem = self._restored_problem(saved, sampled)
-        return FittedModel(problem, self._solver(problem, saved["seed"], sampled), fit)
+        return FittedModel(problem, self._solver(problem, saved["seed"], sampled), fit, uncertainty)
 
     def _restored_problem(self, saved: dict[str, Any], sampled: bool) -> Problem:
         return self._problem(self._outcome, self._encoding, sampled)

@@ -8,7 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
-from scipy.special import softmax
+from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob.bags.stored import are_same
@@ -95,17 +95,42 @@ class Posterior:
         return np.concatenate([interval(self.predict(data.select(part)), prob) for part in parts])
 
     def diagnose(self, notes: tuple[str, ...] = ()) -> Diagnosis:
-        parts = [self.leave_one_out(self.log_likelihood(part)).pareto_k for part in self._in_blocks(self.used)]
         bags = pd.Index(self.training.bags.ids[self.used], name="bag")
-        pareto_k = pd.Series(np.concatenate(parts), bags, name="pareto_k")
+        pareto_k = pd.Series(self.leave_one_out().pareto_k, bags, name="pareto_k")
         return replace(self.diagnosis, pareto_k=pareto_k, notes=self.diagnosis.notes + notes)
+
+    @property
+    def units(self) -> np.ndarray:
+        """For each bag in use, the number of what is left out as one: its group, or itself."""
+        groups = self.training.groups
+        return np.arange(len(self.used)) if groups is None else pd.factorize(groups[self.used])[0]
+
+    def leave_one_out(self) -> LeaveOneOut:
+        """For each bag in use: its log predictive density without its unit, and that unit's Pareto k."""
+        units, used = self.units, self.used
+        elpd, pareto_k = np.empty((2, len(used)))
+        n_blocks = len(self._in_blocks(used))
+        for block in np.array_split(np.arange(units.max() + 1), min(n_blocks, units.max() + 1)):
+            members = np.flatnonzero((units >= block[0]) & (units <= block[-1]))
+            elpd[members], pareto_k[members] = self._without_units(used[members], units[members] - block[0])
+        return LeaveOneOut(elpd, pareto_k)
+
+    def _without_units(self, bags: np.ndarray, units: np.ndarray) -> LeaveOneOut:
+        own = self.fitted.log_likelihood(self.training.data.select(bags), self.training.y[bags])
+        removed = pd.DataFrame((own * self.fitted.weights[bags]).T).groupby(units).sum().to_numpy().T
+        found = self._importance_sampled(removed)
+        if removed.shape == own.shape:
+            return found
+        # Each bag is predicted on its own, under weights that are truncated as by Ionides (2008).
+        log_weights = np.minimum(log_softmax(-removed, axis=0), -np.log(len(own)) / 2)
+        return LeaveOneOut(logsumexp(log_softmax(log_weights, axis=0)[:, units] + own, axis=0), found.pareto_k[units])
 
     def log_likelihood(self, bags: np.ndarray) -> np.ndarray:
         """(draws, bags): each training bag's whole part in the density, which is what leaving it out removes."""
         training = self.training
         return self.fitted.log_likelihood(training.data.select(bags), training.y[bags]) * self.fitted.weights[bags]
 
-    def leave_one_out(self, log_likelihood: np.ndarray) -> LeaveOneOut:
+    def _importance_sampled(self, log_likelihood: np.ndarray) -> LeaveOneOut:
         table = self.diagnosis.parameters
         efficiency = 1.0 if table is None else table.ess_bulk.mean() / len(log_likelihood)
         elpd, pareto_k = arviz.leave_one_out(log_likelihood, float(np.clip(efficiency, 0.05, 1)))

@@ -16,6 +16,7 @@ from mi_prob.batch import Dataset, Encoding, Fold, Schema
 from mi_prob.estimators.covariates import covariates_in_user_units
 from mi_prob.estimators.explain.fitted import Draws, instance_scores
 from mi_prob.estimators.fitted import FittedModel
+from mi_prob.estimators.intervals import Spread
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.sites import Params
@@ -145,12 +146,16 @@ class SemiMILogistic(LabelModel):
         return Effects("Feature", list(self.encoded_feature_names_), "Standardised coefficient", series)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row per parameter, in the data's units: the `estimate`, and with a posterior `sd`, `lower`, `upper`."""
+        """One row per parameter, in the data's units: the `estimate`, its `sd`, and `lower` and `upper`."""
         check_is_fitted(self)
         labels = {"feature": self.encoded_feature_names_, "term": self.terms_}
         labels["covariate"] = np.array(self._encoding.covariates.encoded_names)
         axes = {name: Axis(values) for name, values in labels.items()}
-        return NamedDraws.of(self._state.in_user_units(), _DIMS, axes).summary(prob)
+        table = NamedDraws.of(self._state.in_user_units(), _DIMS, axes).summary(prob)
+        if (spread := Spread.of(self._state)) is None:
+            return table
+        draws = NamedDraws.of(spread.drawn.in_user_units(), _DIMS, axes).entries()[table.index]
+        return table.assign(**spread.columns(draws.to_numpy(), prob))
 
 
 @dataclass(frozen=True)

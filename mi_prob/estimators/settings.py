@@ -14,6 +14,8 @@ class Settings:
     two_classes_only: bool
     treats_classes_differently: bool
     """Whether swapping two classes would give another model, as it does when one instance decides."""
+    needs_effective_weights: bool
+    """Whether the fit reads from the weights how much the labels tell, as a posterior or an inferred prior does."""
 
     @property
     def is_sampled(self) -> bool:

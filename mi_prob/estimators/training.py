@@ -18,6 +18,8 @@ from mi_prob.outcomes import Outcome
 
 WEIGHTS_PER_PASS = 2**21
 """Bags × folds that are fitted side by side."""
+CLASS_WEIGHT_WORTH = "class_weight_worth"
+"""In a fold's `learned`: the factor under which its class weights add no information."""
 
 
 @dataclass(frozen=True)
@@ -36,14 +38,31 @@ class Training:
 
     def fold(self, weights: np.ndarray) -> Fold:
         """From the user's weights, to which any class weights apply."""
-        return self.weighted(self.outcome.weights(self.y, weights))
+        final = self.outcome.weights(self.y, weights)
+        fold = self.weighted(final)
+        if getattr(self.outcome, "class_weight", None) is None:
+            return fold
+        # Kish's effective sample size, over the sum of the weights.
+        worth = final.sum() / np.sum(final**2 / np.where(weights > 0, weights, 1))
+        return fold._replace(learned={**fold.learned, CLASS_WEIGHT_WORTH: np.array(worth)})
 
     def weighted(self, weights: np.ndarray) -> Fold:
         return self._with_covariates(self.outcome.scaled(self.data.fold(weights), self.y))
 
+    def reweighted(self, fold: Fold, weights: np.ndarray) -> Fold:
+        """The same bags and scales, with another weight in the likelihood."""
+        return self._with_covariates(fold._replace(weights=weights))
+
     def within(self, outer: Fold, weights: np.ndarray) -> Fold:
         """For comparing settings on parts of a fold: the labels keep the scale that they have in the whole of it."""
         return self._with_covariates(self.data.fold(weights)._replace(target=outer.target, learned=outer.learned))
+
+    def standardised_moments(self, fold: Fold, bags: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """These bags' (bags, features) means and variances, as the fold's model sees them."""
+        count, mean, variance = (part[bags] for part in self.data.moments)
+        observed = count / self.data.sizes[bags, None]
+        means = (mean - fold.features.mean) * fold.features.inverse_scale * observed
+        return means, variance * fold.features.inverse_scale**2 * observed
 
     def varies_in(self, fold: Fold) -> bool:
         """Whether the fold's bags differ in anything that a model sees."""

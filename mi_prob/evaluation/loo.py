@@ -15,6 +15,7 @@ from mi_prob._support.progress import Report, progress_bar
 from mi_prob.bags import Bags
 from mi_prob.bags.stored import are_same
 from mi_prob.batch import Fold
+from mi_prob.estimators.effective_weights import with_effective_weights
 from mi_prob.estimators.held_out import fit_folds
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.posterior import Posterior, need_posterior
@@ -30,8 +31,9 @@ def compare_loo(models: Mapping[str, Any], *, refit: bool = True, progress: bool
     """Rank a dict of named posteriors, fitted to the same bags, by leave-one-out predictive density of the labels.
 
     The estimate is by Pareto-smoothed importance sampling, which fails for a bag with a Pareto k above 0.7. The model
-    is fitted again without each such bag. If the labels chose any of its settings, as with `ridge="auto"`, the whole
-    fit is repeated in 10 folds instead. `refit=False` saves that time, and marks such a model as unreliable.
+    is fitted again without each such bag. If the labels chose any of its settings, as in the prototype models, the
+    whole fit is repeated in 10 folds instead. `refit=False` saves that time, and marks such a model as unreliable.
+    Bags that were fitted with `groups` are left out a whole group at a time, and the standard errors allow for that.
 
     Returns one row per name, best first, with the columns
 
@@ -54,12 +56,13 @@ def compare_loo(models: Mapping[str, Any], *, refit: bool = True, progress: bool
         pointwise[name], rows[name], doubts[name] = _assess(name, each, refit, progress)
     names = sorted(models, key=lambda name: -pointwise[name].sum())
     elpd = np.array([pointwise[name] for name in names])
+    units = posteriors[names[0]].units
     table = pd.DataFrame(
         {
             "elpd": elpd.sum(axis=1),
-            "se": _standard_error(elpd),
+            "se": _standard_error(elpd, units),
             "elpd_diff": (elpd[0] - elpd).sum(axis=1),
-            "diff_se": _standard_error(elpd[0] - elpd),
+            "diff_se": _standard_error(elpd[0] - elpd, units),
             "weight": stacking_weights(elpd),
         }
         | {column: [rows[name][column] for name in names] for column in rows[names[0]]},
@@ -94,7 +97,9 @@ def _posterior(name: str, model: Any) -> Posterior:
         posterior = need_posterior(model, "compare_loo")
     except ValueError as error:
         raise type(error)(f"{name!r}: {error}") from None
-    if (posterior.fitted.weights[posterior.used] != 1).any():
+    training, weights = posterior.training, posterior.fitted.weights
+    unweighted = with_effective_weights(training, training.weighted(1.0 * (weights > 0)))
+    if not np.allclose(weights, unweighted.weights) and (weights[posterior.used] != 1).any():
         raise ValueError(f"{name!r} was fitted with sample or class weights, so its posterior is not of these labels.")
     return posterior
 
@@ -106,6 +111,8 @@ def _difference(*posteriors: Posterior) -> str | None:
     labels, other_labels = (each.training.outcome.labels(each.training.y[each.used]) for each in posteriors)
     if not np.array_equal(one.sizes, other.sizes):
         return "the number, order or sizes of the bags"
+    if not np.array_equal(posteriors[0].units, posteriors[1].units):
+        return "the groups"
     if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
         return "the bags' ids"
     if not (can_judge(first, second) or can_judge(second, first)):
@@ -139,9 +146,19 @@ def _feature_difference(one: Bags, other: Bags) -> str | None:
 
 def _assess(name: Any, model: Any, refit: bool, progress: bool | None) -> tuple[np.ndarray, dict[str, Any], list[str]]:
     posterior, is_tuned = model._posterior, model._labels_chose_settings()
-    elpd, pareto_k = posterior.leave_one_out(log_likelihood := posterior.log_likelihood(posterior.used))
+    elpd, pareto_k = posterior.leave_one_out()
+    training, used, units = posterior.training, posterior.used, posterior.units
+    log_likelihood = posterior.fitted.log_likelihood(training.data.select(used), training.y[used])
     high, doubts = np.flatnonzero(pareto_k > HIGH_PARETO_K), []
-    parts = (_folds(posterior, model._state.solver.seed) if is_tuned else list(high[:, None])) if refit else []
+    parts = (
+        (
+            _folds(posterior, model._state.solver.seed)
+            if is_tuned
+            else [np.flatnonzero(units == unit) for unit in np.unique(units[high])]
+        )
+        if refit
+        else []
+    )
     if not posterior.diagnosis.ok:
         doubts.append(f"the posterior of {name!r} failed its diagnostics")
     if parts:
@@ -176,7 +193,7 @@ def _refitted(model: LabelModel, parts: Sequence[np.ndarray], report: Report) ->
         twin.set_params(inference=MCMC(target_accept=method.target_accept))
 
     def without(bags: np.ndarray) -> Fold:
-        return training.weighted(weights * ~np.isin(np.arange(len(weights)), bags))
+        return training.weighted(1.0 * (weights > 0) * ~np.isin(np.arange(len(weights)), bags))
 
     runs = fit_folds(twin, twin._settings(training.outcome), training, parts, without, report)
     densities, warning = [], None
@@ -188,13 +205,16 @@ def _refitted(model: LabelModel, parts: Sequence[np.ndarray], report: Report) ->
 
 
 def _folds(posterior: Posterior, seed: int) -> list[np.ndarray]:
-    """Places among the bags in use, with each class dealt out in turn."""
-    training, count = posterior.training, len(posterior.used)
-    order = np.random.default_rng(seed).permutation(count)
+    """Places among the bags in use. Whole units are dealt out, each class in turn."""
+    training, units = posterior.training, posterior.units
+    first_bags = posterior.used[np.unique(units, return_index=True)[1]]
+    order = np.random.default_rng(seed).permutation(len(first_bags))
     if (strata := training.outcome.strata(training.y)) is not None:
-        order = order[np.argsort(strata.codes[posterior.used][order], kind="stable")]
-    return [order[first::_FOLDS_IF_TUNED] for first in range(min(_FOLDS_IF_TUNED, count))]
+        order = order[np.argsort(strata.codes[first_bags][order], kind="stable")]
+    fold_of = np.argsort(order)[units] % _FOLDS_IF_TUNED
+    return [np.flatnonzero(fold_of == fold) for fold in np.unique(fold_of)]
 
 
-def _standard_error(pointwise: np.ndarray) -> np.ndarray:
-    return np.sqrt(pointwise.shape[1] * pointwise.var(axis=1))
+def _standard_error(pointwise: np.ndarray, units: np.ndarray) -> np.ndarray:
+    deviations = pointwise - pointwise.mean(axis=1, keepdims=True)
+    return np.array([np.linalg.norm(np.bincount(units, own)) for own in deviations])

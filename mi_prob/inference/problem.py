@@ -55,6 +55,10 @@ class Problem:
     def for_prediction(self) -> Self:
         return self
 
+    def with_plain_sites(self) -> Self:
+        """For draws that hold the derived sites too: the same predictions, under any priors."""
+        return self
+
     def prepare(self, data: Dataset) -> Dataset:
         """The bags as the model sees them."""
         return data

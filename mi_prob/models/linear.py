@@ -1,7 +1,7 @@
 """The linear model of a label: instance scores, a pooling rule and an outcome, in any combination."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,12 @@ from numpyro import handlers
 from numpyro.distributions import Distribution
 
 from mi_prob.batch import Batch
+from mi_prob.inference.sites import KEEPS_A_MODE
 from mi_prob.models.groups import group_effect
 from mi_prob.models.pooling.base import Pooling, WithProducts
+from mi_prob.models.priors.default import DefaultPrior
 from mi_prob.models.priors.distributions import Ridge, sample_array
-from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD, Priors
+from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD, SCORES, Priors, scale_site
 from mi_prob.models.priors.shrinkage import Shrinkage, sample_coefficients
 from mi_prob.outcomes import Outcome
 
@@ -35,14 +37,18 @@ def linear(
     """y ~ outcome(pooling(intercept + coef·x [+ quadratic_coef·x²]) + covariate_coef·u)"""
     scale = outcome.sample_scale(priors.noise, noise_scale)
     intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if priors.intercept is None else priors.intercept
-    intercept = sample_array("intercept", intercept_prior, *outcome.shape)
-    scores = jnp.broadcast_to(intercept, (batch.n_instances, *outcome.shape))
+    follows_scores = isinstance(priors.coef, DefaultPrior) and priors.intercept is None and pooling._picks_the_highest
+    if not follows_scores:
+        intercept = sample_array("intercept", intercept_prior, *outcome.shape)
     adds_up = pooling.adds_up
+    products = jnp.zeros((batch.n_instances, *outcome.shape))
     if pooling._reads_features:
         coefs = _coefficients(priors.coef, scale, quadratic, batch, outcome.shape)
+        if follows_scores:
+            intercept = _intercept_at_even_odds(cast(DefaultPrior, priors.coef), coefs[0], pooling)
         of_rule = _coefficients_of_rule(pooling, priors, scale, batch, outcome.shape)
         products, pooling = _products(batch, coefs, of_rule, pooling)
-        scores = products + scores.astype(products.dtype)
+    scores = products + jnp.asarray(intercept, products.dtype)
     offset = sample_array("offset", intercept_prior, *outcome.shape) if adds_up else None
     with handlers.trace() as sites_of_rule, handlers.scale(scale=priors.weight_of_rule):
         pooled, recorded = outcome.pool(pooling, scores, batch)
@@ -77,12 +83,21 @@ def covariate_effect(batch: Batch, prior: Distribution | None, *leading: int) ->
     return batch.covariates @ sample_array("covariate_coef", prior, *leading, batch.n_covariates).T
 
 
+def _intercept_at_even_odds(prior: DefaultPrior, coef: Array, pooling: Pooling) -> Array:
+    """The highest of many scores lies far above their mean, so an intercept near 0 would make every bag positive."""
+    centre = -pooling._lift(coef**2 @ prior.within, prior.size)
+    around_centre = dist.StudentT(3.0, centre, INTERCEPT_PRIOR_SD / 2).to_event(centre.ndim)
+    return numpyro.sample("intercept", around_centre, infer={KEEPS_A_MODE: True})
+
+
 def _coefficients(
-    prior: Distribution | Shrinkage, scale: Any, quadratic: bool, batch: Batch, leading: tuple[int, ...]
+    prior: Distribution | Shrinkage | DefaultPrior, scale: Any, quadratic: bool, batch: Batch, leading: tuple[int, ...]
 ) -> list[Array]:
+    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
+    if isinstance(prior, DefaultPrior):
+        return prior.sample(names, scale_site(SCORES), scale, *leading)
     if scale is None or not isinstance(prior, Ridge):
         return sample_coefficients(prior, quadratic, batch, *leading)
-    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
     return [_relative_to_noise(name, prior, scale, *leading, batch.n_features) for name in names]
 
 
@@ -90,10 +105,16 @@ def _coefficients_of_rule(
     pooling: Pooling, priors: Priors, scale: Any, batch: Batch, leading: tuple[int, ...]
 ) -> dict[str, Array]:
     shape = (*leading, batch.n_features)
-    if priors.of_rule and scale is not None and isinstance(priors.coef, Ridge):
-        return {name: _relative_to_noise(f"{name}_coef", own, scale, *shape) for name, own in priors.of_rule.items()}
+    is_relative = bool(priors.of_rule) and scale is not None and isinstance(priors.coef, Ridge)
+
+    def sample(name: str, prior: Any) -> Array:
+        site = f"{name}_coef"
+        if isinstance(prior, DefaultPrior):
+            return prior.sample([site], scale_site(name), None, *leading)[0]
+        return _relative_to_noise(site, prior, scale, *shape) if is_relative else sample_array(site, prior, *shape)
+
     of_rule = priors.of_rule or pooling._usual_priors(jnp.maximum(batch.n_varying, 1))
-    return {name: sample_array(f"{name}_coef", prior, *shape) for name, prior in of_rule.items()}
+    return {name: sample(name, prior) for name, prior in of_rule.items()}
 
 
 def _relative_to_noise(name: str, ridge: Ridge, scale: Any, *shape: int) -> Array:

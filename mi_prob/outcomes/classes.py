@@ -46,6 +46,7 @@ class Classes(ClassOutcome):
 
     kind = "classes"
     instance_site = "instance_logit"
+    ratio_name = "odds_ratio"
     is_classification = True
     has_probabilities = True
 

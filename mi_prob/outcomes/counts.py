@@ -25,6 +25,7 @@ from mi_prob.batch.encoding import covariate
 from mi_prob.outcomes.base import Column, Outcome, Predictive
 from mi_prob.outcomes.metrics.counts import CountMetrics, binomial_deviances, poisson_deviances
 from mi_prob.outcomes.tables import LinkColumns
+from mi_prob.outcomes.wild import warning_of_wild
 
 BAG_SIZE = "size"
 _LARGEST_COUNT = 2**53
@@ -52,6 +53,11 @@ class Poisson(Outcome):
         _refuse(bags, counts % 1 > 0, "has the count {:g}, which is not a whole number", counts)
         _refuse(bags, counts > _LARGEST_COUNT, "has the count {:g}, which is too large to count exactly", counts)
         return np.column_stack([counts, sizes])
+
+    def warning(self, y: np.ndarray) -> str | None:
+        """Both the count and its rate must stand out, since a large or a tiny exposure explains either alone."""
+        counts = y[:, 0]
+        return warning_of_wild(counts / y[:, 1], counts, "count") and warning_of_wild(counts, counts, "count")
 
     def sizes(self, bags: Bags) -> np.ndarray:
         if isinstance(self.size, str):

@@ -11,9 +11,9 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints, transforms
 
 from mi_prob.batch import Batch, Fold, Moments
-from mi_prob.batch.outliers import wild_cells
 from mi_prob.outcomes.base import Outcome
 from mi_prob.outcomes.metrics.measured import MeasuredMetrics
+from mi_prob.outcomes.wild import warning_of_wild
 
 # Without a floor, the density of labels that the model fits exactly has no maximum.
 LEAST_NOISE = 1e-5
@@ -35,12 +35,7 @@ class Measured(Outcome):
 
     def warning(self, y: np.ndarray) -> str | None:
         is_sensitive = self.noise == "normal" and self.is_standardised
-        if not (is_sensitive and (wild := wild_cells(Moments.of(y[:, None], np.ones(len(y), int))))):
-            return None
-        return (
-            f"The label at position {wild[0][0]} is {y[wild[0][0]]:g}, so far beyond the others that it decides the "
-            "fit. If it is a mistake or a code for a missing value, correct it or leave the bag out."
-        )
+        return warning_of_wild(y, y, "label") if is_sensitive else None
 
     def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
         if not self.is_standardised:

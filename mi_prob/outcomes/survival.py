@@ -23,6 +23,7 @@ from mi_prob.outcomes.base import Column, Outcome, Predictive
 from mi_prob.outcomes.event_times import N_KNOTS, EventTime
 from mi_prob.outcomes.metrics.survival import SurvivalMetrics
 from mi_prob.outcomes.tables import LinkColumns
+from mi_prob.outcomes.wild import warning_of_wild
 
 LOG_SHAPE_PRIOR_SD, SHAPE_CHANGE_PRIOR_SD = 1.5, 0.5
 # With fewer censored bags, folds need not balance them.
@@ -48,6 +49,8 @@ class Survival(Outcome):
         return self, coded
 
     def warning(self, y: np.ndarray) -> str | None:
+        if wild := warning_of_wild(y[:, 0], y[:, 0], "time"):
+            return wild
         times, counts = np.unique(y[y[:, 1] > 0, 0], return_counts=True)
         if len(times) < 2 or counts.max() < max(_MANY_TIES, _SHARE_OF_TIES * counts.sum()):
             return None

@@ -19,6 +19,7 @@ from mi_prob.descriptors.sampling import subset_by_weight
 from mi_prob.estimators.explain.fitted import Draws, bag_scores, instance_scores
 from mi_prob.estimators.explain.request import adding_up
 from mi_prob.estimators.fitted import FittedModel, infer
+from mi_prob.estimators.intervals import Spread
 from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.summary import by_score
 from mi_prob.estimators.numpyro_estimator import LabelModel
@@ -29,7 +30,7 @@ from mi_prob.inference.sites import Params
 from mi_prob.inference.solver.lanes import Curvature, Solver
 from mi_prob.inference.target import LabelTarget
 from mi_prob.outcomes import Outcome
-from mi_prob.posterior import Effects, spread_columns
+from mi_prob.posterior import Effects
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.closeness import Prototypes
 from mi_prob.prototypes.embedding import POOLINGS, Embedding, best_embedding
@@ -150,12 +151,15 @@ class PrototypeModel(LabelModel):
         raise ValueError("The labels choose this model's prior. It is known only for the training bags of a posterior.")
 
     def _effects(self) -> Effects:
+        return self._effects_of(self._state)
+
+    def _effects_of(self, fitted: FittedModel) -> Effects:
         axes, count = self._state.problem.embedding.axes, len(self.prototypes_)
         # One sd more closeness to a prototype, in each of the poolings.
         steps = np.tile(np.eye(count), len(axes) // count) / np.sqrt(len(axes))
         per_prototype = steps @ axes
         outside = np.linalg.norm(steps - per_prototype @ axes.T, axis=1)
-        coef = self._state.in_user_units()["coef"]
+        coef = fitted.in_user_units()["coef"]
         # Outside the axes an effect has only its prior, as the last coefficient does.
         draws = coef[..., : axes.shape[1]] @ per_prototype.T + (coef[..., -1:] - coef[..., -1:].mean(axis=0)) * outside
         names = [f"{bag}: {name}" for bag, name in zip(self.prototype_bags_, self._prototype_names, strict=True)]
@@ -167,14 +171,17 @@ class PrototypeModel(LabelModel):
 
         `row` is its position in that bag. `effect` is what a standard deviation more of closeness to it adds to the
         log-odds of `pos_label_`, or to y; with more classes there is one such column for each. `importance` is the
-        effect's size over the largest. Similar prototypes share an effect, so each one's is small. A posterior
-        adds an `sd` and an equal-tailed interval. The covariates' effects are in `covariate_coef_`.
+        effect's size over the largest. Similar prototypes share an effect, so each one's is small. Each has
+        an `sd` and an equal-tailed interval. The covariates' effects are in `covariate_coef_`.
         """
         check_is_fitted(self)
         series, columns = list(self._effects().draws.values()), {"row": self.prototype_rows_}
+        spread = Spread.of(self._state)
+        drawn = list(self._effects_of(spread.drawn).draws.values()) if spread else []
         for k, draws in enumerate(series):
             name = "effect" if len(series) == 1 else f"effect_{self.classes_[k]}"
-            columns |= {name: draws.mean(axis=0), **spread_columns(draws, prob, f"{name}_" * (len(series) > 1))}
+            columns[name] = draws.mean(axis=0)
+            columns |= spread.columns(drawn[k], prob, f"{name}_" * (len(series) > 1)) if spread else {}
         size = np.linalg.norm([draws.mean(axis=0) for draws in series], axis=0)
         index = pd.MultiIndex.from_arrays([self.prototype_bags_, self._prototype_names], names=["bag", "instance"])
         table = pd.DataFrame(columns | {"importance": size / (size.max() or 1)}, index)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
+from mi_prob.batch import Dataset
+from mi_prob.estimators.intervals import Spread
 from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.regression_problem import RegressionProblem
 from mi_prob.models import geometric
@@ -47,7 +49,7 @@ class MIPrototypes(PrototypeModel, ClassifierMixin, BaseEstimator):
     >>> bags, y = mi.datasets.load_musk1()
     >>> model = MIPrototypes().fit(bags, y)
     >>> model.summary().columns.tolist(), len(model.prototypes_)
-    (['row', 'effect', 'importance'], 476)
+    (['row', 'effect', 'sd', 'lower', 'upper', 'importance'], 476)
     """
 
     pooling: str = "auto"
@@ -108,16 +110,13 @@ class MIPrototypesRegressor(PrototypeModel, RegressorMixin, BaseEstimator):
         super()._publish()
         self.noise_scale_ = float(self.params_["noise_scale"])
 
-    def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
-        """(bags, 2): the equal-tailed interval of a new measurement of y, noise included.
-
-        A point estimate widens the noise's interval by the coefficients' uncertainty, as for normal noise.
-        """
-        ends = super().predict_interval(bags, prob)
-        if self._posterior is not None:
+    def _interval(self, data: Dataset, prob: float) -> np.ndarray:
+        """A point estimate that was saved without its uncertainty has that of the coefficients in closed form."""
+        ends = super()._interval(data, prob)
+        if Spread.of(self._state):
             return ends
         embedding, total = self._state.problem.embedding, self._state.weights.sum()
         # The axes are uncorrelated in training, so each coefficient's variance, over the noise's, is its own.
         variances = 1 / (self.prior_scale_**-2 + total * embedding.variances)
-        rows, middle = embedding.embed(self._dataset(bags)).features, ends.mean(axis=1, keepdims=True)
+        rows, middle = embedding.embed(data).features, ends.mean(axis=1, keepdims=True)
         return middle + (ends - middle) * np.sqrt(1 + rows**2 @ variances + 1 / total)[:, None]

@@ -9,19 +9,15 @@ import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.progress import Report, part_of, silent
-from mi_prob.batch import Encoding, Fold
+from mi_prob.batch import Encoding
 from mi_prob.estimators.custom.problem import UserProblem
 from mi_prob.estimators.explain.fitted import by_proportion
-from mi_prob.estimators.fitted import infer
+from mi_prob.estimators.intervals import parameter_columns
 from mi_prob.estimators.numpyro_estimator import LabelModel
-from mi_prob.estimators.settings import Settings
-from mi_prob.estimators.training import FoldResult, Training, as_seed
-from mi_prob.inference.methods import MAP
 from mi_prob.inference.problem import Problem
 from mi_prob.models import logistic, regression
 from mi_prob.outcomes import ClassesInOrder, Measured, Ordered, Outcome, Survival, outcome_of_numbers
-from mi_prob.posterior import flat_names, spread_columns
+from mi_prob.posterior import flat_names
 
 
 class _UserModel(LabelModel):
@@ -38,24 +34,8 @@ class _UserModel(LabelModel):
         outcome = outcome if sampled else outcome.for_point_estimate()
         return UserProblem.of(model, arguments, outcome, encoding, init, dict(self.dims or {}))
 
-    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
-        """A param has no prior and so no posterior. It keeps its point estimate while the other sites are sampled."""
-        problem, method = self._problem(training.outcome, training.encoding, sampled=False), settings.method
-        solver = self._solver(problem, as_seed(self.random_state), settings.is_sampled)
-        if method is MAP:
-            return infer(method, problem, solver, training, folds, report)
-        if problem.param_names and len(folds) > 1:
-            return [self._fit(settings, training, [fold], part_of(report, 1 / len(folds)))[0] for fold in folds]
-        fixed = {}
-        if problem.param_names:
-            params = infer(MAP, problem, solver, training, folds, silent)[0].state.fit.params
-            if len(params) == len(problem.param_names):
-                raise ValueError("A posterior is of sample sites, and this model has only params. Give some a prior.")
-            fixed = {name: params[name][0] for name in problem.param_names}
-        sampled = self._problem(training.outcome, training.encoding, sampled=True).with_hyper(fixed=fixed)
-        return infer(method, sampled, solver, training, folds, report)
-
     def _labels_chose_settings(self) -> bool:
+        """A file from an earlier release may hold a posterior whose params were fixed."""
         return bool(self._state.problem.hyper["fixed"])
 
     def _export_state(self) -> dict[str, Any]:
@@ -65,11 +45,11 @@ class _UserModel(LabelModel):
         return super()._restored_problem(saved, sampled).with_hyper(fixed=saved.get("fixed_params", {}))
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row per entry of the fitted sites: the `estimate`, and with a posterior `sd`, `lower` and `upper`."""
+        """One row per entry of the fitted sites: the `estimate`, its `sd`, and `lower` and `upper`."""
         check_is_fitted(self)
-        tables = []
+        tables, spread_of = [], parameter_columns(self._state, prob)
         for name, draws in self._state.in_user_units().items():
-            columns = {"estimate": draws.mean(axis=0).ravel(), **spread_columns(draws, prob)}
+            columns = {"estimate": draws.mean(axis=0).ravel(), **spread_of(name)}
             tables.append(pd.DataFrame(columns, flat_names(name, draws.shape[1:])))
         return pd.concat(tables).rename_axis("parameter")
 
@@ -93,7 +73,7 @@ class BagClassifier(_UserModel, ClassifierMixin, BaseEstimator):
     init : dict of starting values by site name
         A param starts at its initial value, and other sites near 0 on an unconstrained scale.
     n_starts : how many random starts to try; the best objective wins
-    inference : as in `MILogistic`; under a posterior, params keep their point estimates
+    inference : as in `MILogistic`; a posterior samples the params too, under any `numpyro.factor` on them
     dims : dict from site name to the names of its axes in `idata_`
         "feature", "covariate" and "class" get their labels. By default, a site's first axis whose length the model
         takes from `batch.n_features` is "feature".

@@ -33,15 +33,14 @@ class UserProblem(Problem):
     def starts(self, target: Any, folds: Sequence[Fold]) -> list[Params]:
         """Each start has its own seed for the params."""
         starts, solver = [self.init] * target.solver.n_starts, target.solver
-        if self.param_names and not self.hyper["fixed"]:
+        if self.param_names:
             seeds = np.random.default_rng(solver.seed).integers(2**31, size=solver.n_starts)
             calls = (
                 _looking_at(initial_params, self.hyper["model"], self.hyper["arguments"], self.blank, seed)
                 for seed in seeds
             )
             starts = [site_values(call) | self.init for call in calls]
-        names = [name for name in starts[0] if name not in self.hyper["fixed"]]
-        return [{name: np.stack([start[name] for start in starts]) for name in names}] * len(folds)
+        return [{name: np.stack([start[name] for start in starts]) for name in starts[0]}] * len(folds)
 
     def in_user_units(self, params: Params, fold: Fold) -> Params:
         n_draws = len(next(iter(params.values())))

@@ -15,6 +15,7 @@ from mi_prob._support.progress import Report
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.diverse_density.problem import RadialProblem, check_starts
 from mi_prob.estimators.fitted import FittedModel
+from mi_prob.estimators.intervals import parameter_columns
 from mi_prob.estimators.numpyro_estimator import LabelModel, check_bag_sizes
 from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, solver_of
@@ -24,7 +25,7 @@ from mi_prob.models.pooling.rules import AnyPooling, resolve_pooling
 from mi_prob.models.priors.linear import COVARIATE_RIDGE
 from mi_prob.models.public import diverse_density
 from mi_prob.outcomes import Outcome
-from mi_prob.posterior import Effects, spread_columns
+from mi_prob.posterior import Effects
 
 _SCREENING = Screening(steps=10, survivors=4)
 _SCREENING_FOR_CHAINS = Screening(steps=10, survivors=16, distinct=True)
@@ -122,14 +123,14 @@ class DiverseDensity(LabelModel, ClassifierMixin, BaseEstimator):
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per concept and feature: `center` and `scale` in the data's units, and the scale's `importance`.
 
-        With a posterior, both also have a standard deviation and an equal-tailed interval.
+        Both also have a standard deviation and an equal-tailed interval.
         """
         check_is_fitted(self)
         index = pd.MultiIndex.from_product(
             [range(len(self.centers_)), self.encoded_feature_names_], names=["concept", "feature"]
         )
-        draws = self._state.in_user_units()
+        spread_of = parameter_columns(self._state, prob)
         columns: dict[str, np.ndarray] = {}
         for name in ("center", "scale"):
-            columns |= {name: self.params_[name].ravel(), **spread_columns(draws[name], prob, f"{name}_")}
+            columns |= {name: self.params_[name].ravel(), **spread_of(name, f"{name}_")}
         return pd.DataFrame(columns | {"importance": self._importances().ravel()}, index=index)

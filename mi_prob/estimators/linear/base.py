@@ -1,6 +1,7 @@
 """What the estimators with a coefficient per feature share, whatever their outcome: the ridge or prior, and the fit."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,26 @@ from mi_prob.bags import Bags
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.fitted import FittedModel, restore_fit, solver_warning
 from mi_prob.estimators.linear import summary
+from mi_prob.estimators.linear.default_priors import default_priors
 from mi_prob.estimators.linear.problem import LinearProblem, side_by_side
+from mi_prob.estimators.linear.sampling import for_sampling
 from mi_prob.estimators.linear.settings import LinearSettings
 from mi_prob.estimators.linear.tuning import tune
 from mi_prob.estimators.numpyro_estimator import LabelModel, check_bag_sizes
 from mi_prob.estimators.training import FoldResult, Training, as_seed
+from mi_prob.estimators.uncertainty import Recipe, Uncertainty
 from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.problem import Fit
+from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.target import LabelTarget
 from mi_prob.models.pooling import attention
+from mi_prob.models.priors.default import DefaultPrior, SampledDefaultPrior
 from mi_prob.models.priors.linear import SCORES
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, Shrinkage, guess_information
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Effects
+
+_SHARE_OF_TUNING = 0.95
 
 
 class LinearModel(LabelModel):
@@ -34,12 +42,11 @@ class LinearModel(LabelModel):
 
     ridge_: float | None
     _state: FittedModel[LinearProblem]
-    _default_ridge: float | str = 2.0
     _ridge_grid = np.logspace(3, -2, 11)
     """Strongest first, so that a tie goes to the simpler model."""
 
     def _settings(self, outcome: Outcome) -> LinearSettings:
-        return LinearSettings.of(self, outcome, self._default_ridge)
+        return LinearSettings.of(self, outcome)
 
     def _fit(  # type: ignore[override]
         self, settings: LinearSettings, training: Training, folds: Sequence[Fold], report: Report
@@ -50,12 +57,13 @@ class LinearModel(LabelModel):
             raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='mcmc' or 'svi'.")
         solver = settings.solver._replace(seed=as_seed(self.random_state))
 
-        ridges = [problem.priors.ridges] * len(folds)
+        problems = [_for_fold(problem, settings, settings.inferred, training, fold) for fold in folds]
         if settings.tuned:
-            share = 0.2 if settings.is_sampled else 0.95
-            ridges = tune(settings, self._ridge_grid, solver, training, folds, part_of(report, share))
-            report = part_of(report, 1 - share)
-        problems = [problem.for_fold(fold, own) for fold, own in zip(folds, ridges, strict=True)]
+            ridges = tune(settings, self._ridge_grid, solver, training, folds, part_of(report, _SHARE_OF_TUNING))
+            problems = [own.with_ridges(chosen) for own, chosen in zip(problems, ridges, strict=True)]
+            report = part_of(report, 1 - _SHARE_OF_TUNING)
+        if settings.inferred and settings.is_sampled:
+            problems = for_sampling(problems, solver, training, folds)
 
         joint = side_by_side(problems) if settings.method._folds_per_pass > 1 else problems[0]
         if settings.is_unpenalised and settings.priors.covariate is None:
@@ -64,9 +72,11 @@ class LinearModel(LabelModel):
         fits = settings.method._infer(target, folds, report)
 
         warnings = self._warnings_without_ridge(target, fits) if settings.is_unpenalised else [None] * len(fits)
-        return [
-            _result(FittedModel(own, solver, fit), why) for own, fit, why in zip(problems, fits, warnings, strict=True)
-        ]
+        results = []
+        for own, fit, warning in zip(problems, fits, warnings, strict=True):
+            uncertainty = Uncertainty.of(_recipe(settings, own, training, solver, fit))
+            results.append(_result(FittedModel(own, solver, fit, uncertainty), warning))
+        return results
 
     def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> LinearProblem:
         return self._settings(outcome).problem(encoding, sampled)
@@ -78,23 +88,31 @@ class LinearModel(LabelModel):
         return not self._state.problem.pooling.ridges
 
     def _labels_chose_settings(self) -> bool:
+        """A file from an earlier release may hold a posterior under a tuned ridge."""
         as_fitted = clone(self).set_params(**self._fitted_with)
-        return bool(as_fitted._settings(self._outcome).tuned)
+        return not set(as_fitted._settings(self._outcome).inferred) <= set(self._state.problem.priors.defaults)
 
     def _export_state(self) -> dict[str, Any]:
         prior = self._state.problem.priors.coef
         further = {"information": prior._information()} if isinstance(prior, HierarchicalNormal) else {}
-        return super()._export_state() | further
+        defaults = {name: vars(prior) for name, prior in self._state.problem.priors.defaults.items()}
+        return super()._export_state() | further | {"default_priors": defaults}
 
     def _restore_state(self, saved: dict[str, Any]) -> FittedModel[LinearProblem]:
         fit, settings = restore_fit(saved), self._settings(self._outcome)
         problem = settings.problem(self._encoding, sampled=fit.sampling is not None)
-        problem = problem.with_ridges({name: getattr(self, _ridge_attribute(name)) for name in problem.priors.ridges})
+        kind = SampledDefaultPrior if fit.sampling else DefaultPrior
+        problem = problem.with_named_priors(
+            {name: kind(**own) for name, own in saved.get("default_priors", {}).items()}
+        )
+        ridges = {name: getattr(self, _ridge_attribute(name)) for name in problem.priors.ridges}
+        problem = problem.with_ridges(ridges)
         if isinstance(prior := problem.priors.coef, HierarchicalNormal):
             # The draws mean something only with the guess that they were made under. A file may not state it.
             guess = guess_information(fit.fold.weights.sum(), problem.n_coefficients(fit.fold), may_be_none=False)
             problem = problem.with_priors(coef=prior._with_information(np.asarray(saved.get("information", guess))))
-        return FittedModel(problem, settings.solver._replace(seed=saved["seed"]), fit)
+        solver = settings.solver._replace(seed=saved["seed"])
+        return FittedModel(problem, solver, fit, Uncertainty.restored(saved.get("uncertainty")))
 
     def _warnings_without_ridge(self, target: LabelTarget[LinearProblem], fits: list[Fit]) -> list[str | None]:
         def is_undetermined(fold: Fold) -> bool:
@@ -104,10 +122,12 @@ class LinearModel(LabelModel):
         advice = "There are no more bags than coefficients, so the fit has no one answer. Use ridge='auto'."
         return [advice if is_undetermined(fit.fold) else None for fit in fits]
 
-    def _prior(self, training: Training, count: int, seed: int) -> FittedModel:
-        if SCORES in self._settings(training.outcome).tuned:
-            raise ValueError("With ridge='auto' the labels choose the prior. Give a number, or prior='hierarchical'.")
-        return super()._prior(training, count, seed)
+    def _prior_problem(self, training: Training, fold: Fold) -> LinearProblem:
+        settings = self._settings(training.outcome)
+        problem = settings.problem(training.encoding, sampled=True)
+        names = settings.tuned + settings.inferred
+        priors = default_priors(names, settings.pooling, settings.quadratic, training, fold)
+        return problem.with_named_priors(priors).sampled_around({})
 
     def _publish(self) -> None:
         super()._publish()
@@ -135,18 +155,41 @@ class LinearModel(LabelModel):
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """One row per parameter: its `kind`, its `estimate` in the data's units, `standardised`, and `importance`.
 
-        With a posterior, the estimate is the mean, and has an `sd` and an equal-tailed interval, `lower` to `upper`.
-        With more than two unordered classes, the index is (class, parameter). A nominal covariate's levels are
-        contrasts with its first, whose kind is "reference". Grades, counts and survival add the exponentials, such as
-        `hazard_ratio`.
+        Each has a standard error `sd` and an equal-tailed interval, `lower` to `upper`. With a posterior, the estimate
+        is the mean. With more than two unordered classes, the index is (class, parameter). A nominal covariate's levels
+        are contrasts with its first, whose kind is "reference". Two classes, grades, counts and survival add the
+        exponentials per unit and per standard deviation, such as `odds_ratio` and `odds_ratio_per_sd`.
         """
         check_is_fitted(self)
         return summary.summary(self._state, self._encoding, prob)
 
 
+def _for_fold(
+    problem: LinearProblem, settings: LinearSettings, inferred: Sequence[str], training: Training, fold: Fold
+) -> LinearProblem:
+    priors = default_priors(inferred, settings.pooling, settings.quadratic, training, fold)
+    return problem.for_fold(fold).with_named_priors(priors)
+
+
+def _recipe(settings: LinearSettings, problem: LinearProblem, training: Training, solver: Solver, fit: Fit) -> Recipe:
+    if settings.tuned:
+        # A ridge that predicts best may be far too strong to say which coefficients are 0.
+        with_default_priors = partial(_for_fold, problem, settings, settings.tuned)
+        return Recipe(training, solver, fit, problem, instead=with_default_priors)
+    if not settings.is_unpenalised:
+        return Recipe(training, solver, fit, problem, settings.needs_effective_weights)
+    flat = problem if settings.priors.covariate is not None else problem.with_priors(covariate=problem.priors.coef)
+    count = problem.n_coefficients(fit.fold) + np.count_nonzero(fit.fold.covariates.inverse_scale) + 1
+    share = max(1 - count / fit.fold.weights.sum(), 1e-3) if settings.outcome.has_noise_scale else 1
+    return Recipe(training, solver, fit, flat, share_of_weights=share)
+
+
 def _result(state: FittedModel[LinearProblem], warning: str | None) -> FoldResult:
     problem = state.problem
     chosen = {"ridge_": None} | {_ridge_attribute(name): float(own) for name, own in problem.priors.ridges.items()}
+    chosen |= {
+        _ridge_attribute(name): problem.equivalent_ridge(name, state.fit.params) for name in problem.priors.defaults
+    }
     if isinstance(problem.priors.coef, HierarchicalNormal) and "global_scale" in state.fit.params:
         chosen["ridge_"] = float(np.median(problem.ridge_of(state.fit.params)))
     warning = warning or solver_warning(state.fit.status)

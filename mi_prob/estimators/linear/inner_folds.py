@@ -32,12 +32,25 @@ class InnerFolds(NamedTuple):
 
     def mean_losses(self, losses: np.ndarray) -> np.ndarray:
         """From (criteria, inner folds × settings, bags) to (outer folds, settings). The worst criterion counts."""
-        totals = [0.0] * len(self.outer)
+        losses_of: list[list[np.ndarray]] = [[] for _ in self.outer]
+        shares_of: list[list[np.ndarray]] = [[] for _ in self.outer]
         for k, fold, values in zip(self.owner, self.folds, np.split(losses, len(self.folds), axis=1), strict=True):
             weights = self.outer[k].weights
             held_out = weights > fold.weights
-            totals[k] += values[..., held_out] @ (weights[held_out] / weights.sum())
+            losses_of[k].append(values[..., held_out])
+            shares_of[k].append(weights[held_out] / weights.sum())
+        totals = [
+            _without_a_wild_one(np.concatenate(own, axis=-1)) @ np.concatenate(shares)
+            for own, shares in zip(losses_of, shares_of, strict=True)
+        ]
         return np.nan_to_num(np.max(totals, axis=1), nan=np.inf, posinf=np.inf)
+
+
+def _without_a_wild_one(losses: np.ndarray) -> np.ndarray:
+    """The largest loss on the last axis is capped far above the next, so that one bag cannot choose the ridge."""
+    second = np.sort(losses, axis=-1)[..., -2:-1]
+    with np.errstate(invalid="ignore"):
+        return np.minimum(losses, second + 3 * (second - np.median(losses, axis=-1, keepdims=True)))
 
 
 def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np.ndarray]:

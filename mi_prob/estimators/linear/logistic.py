@@ -108,7 +108,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
         return self.pooling == "noisy_or" or bool(getattr(self.pooling, "_positives_needed", None))
 
     def _notes(self) -> tuple[str, ...]:
-        if self.prior is not None or self.ridge_ is None:
+        if SCORES not in self._state.problem.priors.ridges or self.ridge_ is None:
             return ()
         coef = standardised_draws(self._state)["coef"].mean(axis=0)
         in_prior_sds = np.abs(np.atleast_2d(coef)).max(axis=0) * np.sqrt(2 * self.ridge_)
@@ -116,7 +116,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
             return ()
         return (
             f"The coefficient of {self.encoded_feature_names_[in_prior_sds.argmax()]!r} lies {in_prior_sds.max():.1f} "
-            "prior standard deviations from 0, so the ridge may be holding it back. Try prior='hierarchical'.",
+            "prior standard deviations from 0, so the ridge may be holding it back. Try the default prior.",
         )
 
     def _warnings_without_ridge(self, target: LabelTarget[LinearProblem], fits: list[Fit]) -> list[str | None]:

@@ -61,8 +61,6 @@ class MIOrdinal(LinearModel, ClassifierMixin, BaseEstimator):
     tol: float = 3e-7
     random_state: Any = 0
 
-    _default_ridge = "auto"
-
     def _kind_of_label(self) -> Outcome:
         return Ordered(class_weight=self.class_weight, given_order=self.order)
 

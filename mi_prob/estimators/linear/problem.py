@@ -4,22 +4,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import jax
 import numpy as np
+import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.covariates import against_reference, covariates_in_user_units, with_group_effects
 from mi_prob.estimators.linear.rule_starts import starts_of_rule
 from mi_prob.inference import trace_queries
-from mi_prob.inference.calls import PerProblem
+from mi_prob.inference.calls import PerProblem, take
 from mi_prob.inference.prediction import Query, predict_folds
 from mi_prob.inference.problem import Fit, Problem
 from mi_prob.inference.sites import Params
 from mi_prob.inference.target import LabelTarget
 from mi_prob.models.linear import linear
 from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.priors.default import SampledDefaultPrior
 from mi_prob.models.priors.distributions import Ridge
-from mi_prob.models.priors.linear import Priors
+from mi_prob.models.priors.linear import SCORES, Priors, scale_site
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, guess_information
 from mi_prob.outcomes import Outcome
 
@@ -73,13 +76,41 @@ class LinearProblem(Problem):
         """By name, each one number or a `PerProblem`."""
         return self.with_hyper(priors=self.priors.with_ridges(ridges))
 
-    def for_fold(self, fold: Fold, ridges: Mapping[str, Any]) -> Self:
-        """With the fold's ridges, or with a hierarchical prior in the form that suits its data."""
-        problem = self.with_ridges(ridges)
+    def with_named_priors(self, priors: Mapping[str, Any]) -> Self:
+        return self.with_hyper(priors=self.priors.with_named(priors))
+
+    def for_fold(self, fold: Fold) -> Self:
+        """With any hierarchical prior in the form that suits the fold's data."""
         if not isinstance(prior := self.priors.coef, HierarchicalNormal):
-            return problem
+            return self
         information = guess_information(fold.weights.sum(), self.n_coefficients(fold))
-        return problem.with_priors(coef=prior._with_information(information))
+        return self.with_priors(coef=prior._with_information(information))
+
+    def sampled_around(self, estimate: Params) -> Self:
+        """With the default priors in the form for a posterior, whose chains start at any point estimate."""
+        origins = {site: values[0] for site, values in estimate.items()}
+        priors = self.priors.defaults.items()
+        return self.with_named_priors({name: SampledDefaultPrior(**vars(own), origins=origins) for name, own in priors})
+
+    def equivalent_ridge(self, name: str, params: Params) -> float:
+        """The ridge that is as strong near 0 as a default prior is for a typical feature."""
+        prior = self.priors.defaults[name]
+        spread = np.median(prior.spread[prior.spread > 0]) if prior.spread.any() else 1
+        scale = prior.scale(params[f"{scale_site(name)}_raw"], np) / spread
+        return float(np.median(self.ridge_of({**params, "global_scale": scale})))
+
+    def as_latent(self, plain: Params) -> Params:
+        """Starts for the latent sites, from some that hold the coefficients themselves."""
+        latent, noise = dict(plain), plain.get("noise_scale")
+        for site in plain.keys() & {"coef", "quadratic_coef", *self.sites_of_rule}:
+            prior = self.priors.of_rule.get(site.removesuffix("_coef"), self.priors.coef)
+            if isinstance(prior, SampledDefaultPrior):
+                own_noise = None if noise is None or site in self.sites_of_rule else np.median(noise)
+                unit = prior.unit(prior.scale(0, np), own_noise, np, *self.outcome.shape)
+                latent[f"{site}_raw"] = latent.pop(site) / unit
+            elif isinstance(prior, Ridge) and self.site_suffix:
+                latent[f"{site}_raw"] = latent.pop(site) / (np.sqrt(2) * plain["noise_scale"][:, None])
+        return latent
 
     def for_tuning(self, target: LabelTarget) -> LabelTarget:
         """Only the ranking of the ridges matters there, and that needs fewer digits."""
@@ -101,14 +132,29 @@ class LinearProblem(Problem):
     def caution(self, fit: Fit) -> str | None:
         return None
 
+    def with_plain_sites(self) -> Self:
+        return self.with_named_priors(dict.fromkeys(self.priors.by_name, dist.Normal()))
+
     def for_prediction(self) -> Self:
         """A probability comes from the rule itself, and a value from the smooth form that it was calibrated to."""
-        return self.with_hyper(pooling=self.pooling._unsmoothed()) if self.outcome.has_probabilities else self
+        # All folds, and both forms of the default prior, then share one program.
+        problem = self.with_plain_sites() if SCORES in self.priors.defaults else self
+        return problem.with_hyper(pooling=self.pooling._unsmoothed()) if self.outcome.has_probabilities else problem
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
+        prior = next(iter(self.priors.defaults.values()), None)
+        if isinstance(prior, SampledDefaultPrior) and prior.origins:
+            return [self._at_origins(take(prior.origins, k)) for k in range(len(folds))]
         if self.pooling.ridges:
             return starts_of_rule(replace(target, problem=self), folds)
         return self._plain_starts(target, folds)
+
+    def _at_origins(self, estimate: Params) -> Params:
+        """The point estimate, at which the raw sites of the default priors are 0."""
+        sites = ["coef", "quadratic_coef"] if SCORES in self.priors.defaults else []
+        sites += [f"{name}_coef" for name in self.priors.defaults if name != SCORES]
+        start = {site: values[None] for site, values in estimate.items() if site not in sites}
+        return start | {f"{site}_raw": 0 * estimate[site][None] for site in sites if site in estimate}
 
     def _plain_starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
         prior = self.priors.intercept
@@ -127,7 +173,7 @@ class LinearProblem(Problem):
 
     def on_standardised_features(self, params: Params, fold: Fold) -> Params:
         """The parameters to report, before any change of units."""
-        params = {name: draws for name, draws in params.items() if not name.endswith("coef_raw")}
+        params = {name: draws for name, draws in params.items() if not name.endswith(("coef_raw", "scale_raw"))}
         params.setdefault("coef", np.zeros((*params["intercept"].shape, len(fold.features.mean))))
         params[self._level] = params[self._level] + self.outcome.level(fold)
         return self.outcome.identified(self.outcome.reported(with_group_effects(against_reference(params, fold), fold)))
@@ -164,6 +210,8 @@ def side_by_side(problems: Sequence[LinearProblem]) -> LinearProblem:
 
     first, priors = problems[0], [problem.priors for problem in problems]
     joint = first.with_ridges({name: per_fold(own.ridges[name] for own in priors) for name in first.priors.ridges})
+    defaults = jax.tree.map(lambda *values: per_fold(values), *(own.defaults for own in priors))
+    joint = joint.with_named_priors(defaults)
     if not isinstance(prior := first.priors.coef, HierarchicalNormal):
         return joint
     information = per_fold(own.coef._information() for own in priors if isinstance(own.coef, HierarchicalNormal))

@@ -75,7 +75,6 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
     tol: float = 3e-7
     random_state: Any = 0
 
-    _default_ridge = "auto"
     _ridge_grid = np.concatenate([np.logspace(4, -1, 11), np.logspace(-2, -4, 3)])
 
     def _kind_of_label(self) -> Outcome:

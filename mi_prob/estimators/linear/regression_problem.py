@@ -44,7 +44,7 @@ class RegressionProblem(LinearProblem):
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
         """With little noise, the raw coefficients and the noise lie in a long curved valley. This starts at its end."""
-        if not isinstance(self.priors.coef, Ridge) or target.solver.n_starts > 1:
+        if not isinstance(self.priors.coef, Ridge) or self.priors.defaults or target.solver.n_starts > 1:
             return super().starts(target, folds)
         starts = self._plain_starts(target, folds)
         for start, fit in zip(starts, replace(target, problem=self.least_squares()).maximise(folds), strict=True):
@@ -89,7 +89,7 @@ class RegressionProblem(LinearProblem):
         coefs = {
             name.removesuffix("_raw"): math.sqrt(2) * scale[:, None] * draws
             for name, draws in params.items()
-            if name.endswith("coef_raw")
+            if name.endswith("coef_raw") and name.removesuffix("_raw") not in params
         }
         return super().on_standardised_features(coefs | params | {"noise_scale": scale}, fold)
 

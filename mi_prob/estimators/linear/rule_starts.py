@@ -18,12 +18,13 @@ from scipy.special import softmax
 from sklearn.utils import gen_batches
 
 from mi_prob.batch import Fold
-from mi_prob.inference.calls import PerProblem
+from mi_prob.inference.calls import PerProblem, take
 from mi_prob.inference.density import stack
 from mi_prob.inference.problem import Fit
 from mi_prob.inference.sites import Params
 from mi_prob.inference.target import LabelTarget
 from mi_prob.models.pooling.base import Pooling, SoftExtreme
+from mi_prob.models.priors.default import DefaultPrior
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.models.priors.linear import COVARIATE_RIDGE, SCORES
 from mi_prob.models.priors.shrinkage import Shrinkage
@@ -49,14 +50,15 @@ def starts_of_rule(target: LabelTarget[LinearProblem], folds: Sequence[Fold]) ->
     repeated = [fold for fold in distinct for _ in _SIGNS]
     extreme = target.problem.with_hyper(pooling=SoftExtreme(PerProblem.each(np.tile(_SIGNS, len(distinct)))))
     extreme = extreme.with_priors(covariate=Ridge(COVARIATE_RIDGE), of_rule={})
-    if isinstance(extreme.priors.coef, Ridge | Shrinkage):
+    if isinstance(extreme.priors.coef, Ridge | Shrinkage | DefaultPrior):
         extreme = extreme.with_ridges({SCORES: PerProblem.each(usual_ridges(extreme.pooling, repeated)[SCORES])})
     solver = target.solver._replace(max_iter=_STEPS, tol=_TOLERANCE, n_starts=1, screening=None)
     suffix = extreme.site_suffix
     starts = [{f"coef{suffix}": share * own[None]} for own in _outliers(target, distinct) for share in (0, 1) * 2]
     fits = replace(target, problem=extreme, solver=solver).maximise(repeated, starts=starts)
-    found = {id(fold): _starts_from(fits[4 * k : 4 * k + 4], suffix, target) for k, fold in enumerate(distinct)}
-    return [found[id(fold)] for fold in folds]
+    found = {id(fold): _starts_from(fits[4 * k : 4 * k + 4], target) for k, fold in enumerate(distinct)}
+    problems = (target.problem.with_hyper(**take(target.problem.hyper, k)) for k in range(len(folds)))
+    return [problem.as_latent(found[id(fold)]) for problem, fold in zip(problems, folds, strict=True)]
 
 
 def _outliers(target: LabelTarget, folds: Sequence[Fold]) -> list[np.ndarray]:
@@ -87,28 +89,37 @@ def _farthest(bag: np.ndarray, origin: np.ndarray, shifts: np.ndarray, scales: n
     return np.sum(softmax(totals, axis=0) * means, axis=0)
 
 
-def _starts_from(fits: Sequence[Fit], suffix: str, target: LabelTarget[LinearProblem]) -> Params:
-    solver, rule, site = target.solver, target.problem.pooling, f"coef{suffix}"
+def _starts_from(fits: Sequence[Fit], target: LabelTarget[LinearProblem]) -> Params:
+    """They hold the coefficients themselves, whichever sites the priors have for them."""
+    solver, problem = target.solver, target.problem
 
-    def of_rule(fit: Fit, sign: float) -> Params:
-        given = rule.start(_centred(fit.params[site])[0], sign)
-        return {f"{name}_{site}": np.asarray(given[name], float)[None] for name in rule.ridges}
+    def with_rule(fit: Fit, sign: float) -> Params:
+        start = _without_raw_sites(fit.params)
+        given = problem.pooling.start(_centred(start["coef"])[0], sign)
+        return start | {f"{name}_coef": np.asarray(given[name], float)[None] for name in problem.pooling.ridges}
 
     ranked = sorted(zip(fits, _SIGNS, strict=True), key=lambda pair: pair[0].objective)
     ranked = [ranked[0], next(pair for pair in ranked if pair[1] != ranked[0][1])]
-    starts = [fit.params | of_rule(fit, sign) for fit, sign in ranked]
-    if isinstance(target.problem.priors.coef, Shrinkage):
-        # Such a prior has other sites for the scores, and leaves the rule's in their own units.
-        unit = np.sqrt(2) * starts[0]["noise_scale"].item() if suffix else 1
-        return {own: unit * starts[0][own + suffix] for own in target.problem.sites_of_rule}
-    sites = [own + suffix for own in target.problem.sites_of_rule]
-    zeros = 0 * fits[0].params[site]
-    at_zero = starts[0] | dict.fromkeys([site, *sites], zeros)
+    starts = [with_rule(fit, sign) for fit, sign in ranked]
+    sites = problem.sites_of_rule
+    if isinstance(problem.priors.coef, Shrinkage):
+        # Such a prior has other sites for the scores.
+        return {site: starts[0][site] for site in sites}
+    zeros = 0 * starts[0]["coef"]
+    at_zero = starts[0] | dict.fromkeys(["coef", *sites], zeros)
     rng = np.random.default_rng([solver.seed, 3])
     at_random = rng.normal(0, zeros.shape[-1] ** -0.5, (solver.n_starts - 1, len(sites), *zeros.shape))
     starts += [at_zero, *(at_zero | dict(zip(sites, own, strict=True)) for own in at_random)]
     starts = starts[: solver.screening.survivors] if solver.screening else starts
     return {name: np.concatenate([start[name] for start in starts]) for name in starts[0]}
+
+
+def _without_raw_sites(params: Params) -> Params:
+    """Those of a ridge that is measured against the noise."""
+    return {
+        name.removesuffix("_raw"): values * (np.sqrt(2) * params["noise_scale"] if name.endswith("_raw") else 1)
+        for name, values in params.items()
+    }
 
 
 def _centred(coef: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.regression_problem import RegressionProblem
 from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import solver_of
-from mi_prob.inference.methods import resolve_inference
+from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.solver.lanes import Curvature, Solver
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.pooling.rules import resolve_pooling
@@ -24,7 +24,7 @@ from mi_prob.outcomes import Outcome
 
 _SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
 _TARGET_ACCEPT = {HierarchicalNormal: 0.95, Horseshoe: 0.99}
-_BEFORE_TUNING = Ridge(1.0)
+_TO_BE_CHOSEN = Ridge(1.0)
 # These belong to the linear model, so a rule's coefficients cannot take them.
 _TAKEN_NAMES = {SCORES, "quadratic", "covariate"}
 
@@ -36,25 +36,31 @@ class LinearSettings(Settings):
     priors: Priors
     """As the user gave them, without the rule's."""
     tuned: tuple[str, ...]
-    """The names of the ridges that the labels choose."""
+    """The sets of coefficients whose ridge is chosen by cross-validation. A posterior has none."""
+    inferred: tuple[str, ...]
+    """Those that have the default prior."""
     solver: Solver
 
     @classmethod
-    def of(cls, parameters: Any, outcome: Outcome, default_ridge: float | str) -> LinearSettings:
+    def of(cls, parameters: Any, outcome: Outcome) -> LinearSettings:
         """`parameters` is the estimator. It may lack those that have no bearing on its kind of label."""
         pooling = resolve_pooling(parameters.pooling, outcome)
         if taken := _TAKEN_NAMES & set(pooling.ridges):
             raise ValueError(f"A pooling rule cannot name its coefficients {taken.pop()!r}; the model uses that name.")
         if parameters.quadratic not in (True, False):
             raise ValueError(f"quadratic must be True or False; got {parameters.quadratic!r}.")
-        coef = _coef_prior(parameters.ridge, parameters.prior, "auto" if pooling.ridges else default_ridge)
-        tuned = [SCORES] if coef is _BEFORE_TUNING and pooling._reads_features else []
-        tuned += [name for name, ridge in pooling.ridges.items() if ridge == "auto"]
+        method = resolve_inference(parameters.inference)
+        coef = _coef_prior(parameters.ridge, parameters.prior)
+        chosen: tuple[str, ...] = (SCORES,) if coef is _TO_BE_CHOSEN and pooling._reads_features else ()
+        chosen += tuple(name for name, ridge in pooling.ridges.items() if ridge == "auto")
+        # The marginal likelihood of a rule's coefficients is too rough a guide for a point estimate.
+        is_tuned = method is MAP and (parameters.ridge is not None or bool(pooling.ridges))
         return cls(
             outcome=outcome,
-            method=resolve_inference(parameters.inference),
+            method=method,
             two_classes_only=bool(pooling._positives_needed),
             treats_classes_differently=not pooling.treats_classes_alike,
+            needs_effective_weights=method is not MAP or (bool(chosen) and not is_tuned),
             pooling=pooling,
             quadratic=bool(parameters.quadratic),
             priors=Priors(
@@ -63,7 +69,8 @@ class LinearSettings(Settings):
                 _given(parameters, "covariate_prior"),
                 _noise_prior(parameters, outcome),
             ),
-            tuned=tuple(tuned),
+            tuned=chosen if is_tuned else (),
+            inferred=() if is_tuned else chosen,
             solver=solver_of(parameters, seed=0)._replace(
                 spreads=(0, 1),
                 # A bounded step costs the cube of the memory.
@@ -78,7 +85,7 @@ class LinearSettings(Settings):
         return self.priors.ridges.get(SCORES) == 0
 
     def problem(self, encoding: Encoding, sampled: bool) -> LinearProblem:
-        """A ridge that is to be tuned has a usual value here."""
+        """A prior that is to be tuned or inferred is a usual ridge here."""
         if sampled and self.is_unpenalised:
             raise ValueError("ridge=0 is a flat prior, under which a posterior may not exist. Use a ridge above 0.")
         priors = replace(self.priors, of_rule=self.pooling._usual_priors(len(encoding.features.encoded_names)))
@@ -88,11 +95,10 @@ class LinearSettings(Settings):
         return kind.of(self.outcome.for_point_estimate(), self.pooling, priors.for_point_estimate(), self.quadratic)
 
 
-def _coef_prior(ridge: Any, prior: Any, default_ridge: float | str) -> Distribution | Shrinkage:
+def _coef_prior(ridge: Any, prior: Any) -> Distribution | Shrinkage:
     if prior is None:
-        ridge = default_ridge if ridge is None else ridge
-        is_auto = isinstance(ridge, str) and ridge == "auto"
-        return _BEFORE_TUNING if is_auto else Ridge(check_not_negative(ridge, "ridge, unless 'auto',"))
+        is_auto = ridge is None or (isinstance(ridge, str) and ridge == "auto")
+        return _TO_BE_CHOSEN if is_auto else Ridge(check_not_negative(ridge, "ridge, unless 'auto',"))
     if ridge is not None:
         raise ValueError("Give ridge or prior, not both: a ridge is a normal prior.")
     prior = _SHRINKAGE.get(prior, prior) if isinstance(prior, str) else prior

@@ -1,16 +1,20 @@
 """A fitted linear model's coefficients, as a table and for a plot."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from mi_prob._support.checks import check_probability
 from mi_prob.batch import Encoding
 from mi_prob.estimators.fitted import FittedModel
+from mi_prob.estimators.intervals import Spread
 from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.inference.sites import Params
+from mi_prob.models.priors.linear import scale_site
 from mi_prob.outcomes import Outcome
-from mi_prob.posterior import Effects, flat_names, spread_columns
+from mi_prob.posterior import Effects, flat_names
 
 _TERMS = {"coef": "linear", "quadratic_coef": "square"}
 _KINDS = {
@@ -89,39 +93,54 @@ def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float)
     kinds: dict[str, Any] = {"intercept": "intercept", "offset": "intercept"} | _terms(problem) | _KINDS
     kinds |= {"covariate_coef": np.select([reference, is_unused], ["reference", "unused"], "covariate")}
 
-    def table(draws: Params, standardised: Params) -> pd.DataFrame:
-        return pd.concat(
-            pd.DataFrame(
-                {
-                    "kind": kinds.get(site, "pooling"),
-                    "estimate": np.ravel(draws[site].mean(axis=0)),
-                    **spread_columns(draws[site], prob),
-                    "standardised": np.ravel(standardised[site].mean(axis=0)),
-                    "importance": importance.get(site, np.nan),
-                },
-                index=pd.Index(names.get(site) or flat_names(site, draws[site].shape[1:]), name="parameter"),
-            )
-            for site in dict.fromkeys([*kinds, *draws])
-            if site in draws and not site.endswith("coef_local") and (site != "coef" or problem.pooling._reads_features)
-        )
+    hidden = {"coef_local", "quadratic_coef_local", *map(scale_site, problem.priors.defaults)}
+    hidden |= set() if problem.pooling._reads_features else {"coef"}
 
-    both = (fitted.in_user_units(), standardised_draws(fitted))
+    spread = Spread.of(fitted)
+    estimates = (fitted.in_user_units(), standardised_draws(fitted))
+    draws = (spread.drawn.in_user_units(), standardised_draws(spread.drawn)) if spread else estimates
+
+    def rows(site: str, *of_site: np.ndarray) -> pd.DataFrame:
+        estimate, standardised, drawn, drawn_standardised = of_site
+        table = pd.DataFrame(
+            {
+                "kind": kinds.get(site, "pooling"),
+                "estimate": np.ravel(estimate.mean(axis=0)),
+                **(spread.columns(drawn, prob) if spread else {}),
+                "standardised": np.ravel(standardised.mean(axis=0)),
+                "importance": importance.get(site, np.nan),
+            },
+            index=pd.Index(names.get(site) or flat_names(site, estimate.shape[1:]), name="parameter"),
+        )
+        per_sd = {"estimate": table.standardised, **(spread.columns(drawn_standardised, prob) if spread else {})}
+        return _with_ratios(table, per_sd, None if problem.outcome.is_multiclass else problem.outcome.ratio_name)
+
+    check_probability(prob, "prob")
+    sites = [site for site in dict.fromkeys([*kinds, *estimates[0]]) if site in estimates[0] and site not in hidden]
+    values = {site: [each[site] for each in (*estimates, *draws)] for site in sites}
     if not problem.outcome.is_multiclass:
-        return _with_ratios(table(*both), problem.outcome.ratio_name)
-    [(axis, labels)], per_score = problem.outcome.coordinates.items(), problem.dims(both[0], encoding)
+        return pd.concat(rows(site, *values[site]) for site in sites)
+    [(axis, labels)] = problem.outcome.coordinates.items()
+    dims = problem.dims(estimates[0], encoding)
     tables = {
-        label: table(
-            *({name: v[:, k] if axis in per_score.get(name, ()) else v for name, v in each.items()} for each in both)
+        label: pd.concat(
+            rows(site, *(own[:, k] if axis in dims.get(site, ()) else own for own in values[site])) for site in sites
         )
         for k, label in enumerate(labels.tolist())
     }
     return pd.concat(tables, names=[axis])
 
 
-def _with_ratios(table: pd.DataFrame, name: str | None) -> pd.DataFrame:
+def _with_ratios(table: pd.DataFrame, per_sd: Mapping[str, Any], name: str | None) -> pd.DataFrame:
     if name is None:
         return table
     is_slope = table.kind.isin(["feature", "covariate", "reference"])
-    columns = {"estimate": name, "lower": f"{name}_lower", "upper": f"{name}_upper"}
+    suffixes = {"estimate": "", "lower": "_lower", "upper": "_upper"}
     with np.errstate(over="ignore"):
-        return table.assign(**{new: np.exp(table[old].where(is_slope)) for old, new in columns.items() if old in table})
+        ratios = {
+            prefix + suffix: np.exp(np.where(is_slope, logarithms[column], np.nan))
+            for prefix, logarithms in ((name, table), (f"{name}_per_sd", per_sd))
+            for column, suffix in suffixes.items()
+            if column in logarithms
+        }
+    return table.assign(**ratios)

@@ -57,7 +57,5 @@ class MISurvival(LinearModel, BaseEstimator):
     tol: float = 3e-7
     random_state: Any = 0
 
-    _default_ridge = "auto"
-
     def _kind_of_label(self) -> Outcome:
         return Survival()

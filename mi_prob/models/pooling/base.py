@@ -45,6 +45,7 @@ class Pooling:
     records_attention: ClassVar[bool] = False
     """Whether it is a weighted mean of the scores, and records the weights as the site "instance_attention"."""
     _reads_features: ClassVar[bool] = True
+    _picks_the_highest: ClassVar[bool] = False
     _sites_per_unit_of_score: ClassVar[tuple[str, ...]] = ()
 
     @property
@@ -117,6 +118,20 @@ class Pooling:
         """The rule and a weight for its sites' priors, under which those hardly count."""
         return self, 1e-3
 
+    def _pooled_variance(self, means: np.ndarray, within: np.ndarray, sizes: np.ndarray, shares: np.ndarray) -> Any:
+        """How much the pooled value of each feature varies between bags, from their (bags, features) centred moments.
+
+        A mean keeps 1/n of the variance within a bag. By default the rule keeps as much as a maximum does.
+        """
+        return shares @ (means**2 + within * (self._variance_kept(sizes) - 1 / sizes)[:, None])
+
+    def _variance_kept(self, sizes: np.ndarray) -> np.ndarray:
+        return np.maximum(1 / (1 + np.log(sizes)), 1 / sizes)
+
+    def _lift(self, variance: Array, size: Array) -> Array:
+        """If it picks the highest: about how far a bag's score lies above the mean of its normal scores."""
+        return jnp.sqrt(1 + 1.5 * jnp.log(size) * variance) - 1
+
     def _even_odds_logit(self, size: float) -> float:
         """The log-odds at which a bag of `size` equal instances has P = ½."""
         return 0.0
@@ -130,6 +145,9 @@ class Geometric(Pooling):
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         return batch.segment_mean(scores)
+
+    def _variance_kept(self, sizes: np.ndarray) -> np.ndarray:
+        return 1 / sizes
 
 
 @dataclass(frozen=True)
@@ -146,6 +164,9 @@ class Sum(Pooling):
     def pool(self, scores: Array, batch: Batch) -> Array:
         return batch.segment_sum(scores)
 
+    def _pooled_variance(self, means: np.ndarray, within: np.ndarray, sizes: np.ndarray, shares: np.ndarray) -> Any:
+        return shares @ (means * sizes[:, None]) ** 2
+
 
 @dataclass(frozen=True)
 class MostLikely(Pooling):
@@ -156,6 +177,7 @@ class MostLikely(Pooling):
     """
 
     sharpness: float = 20.0
+    _picks_the_highest = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.sharpness, Real) or not self.sharpness > 0:
@@ -181,7 +203,7 @@ class Learned(Pooling):
     """
 
     prior: Distribution | None = None
-    averages_scores = True
+    averages_scores = _picks_the_highest = True
     bounded_sites = _sites_per_unit_of_score = ("t",)
 
     def pool(self, scores: Array, batch: Batch) -> Array:
@@ -192,6 +214,13 @@ class Learned(Pooling):
         near_zero = t < (1e-5 if scores.dtype == jnp.float64 else 3e-3)
         series = batch.segment_mean(deviation**2 * (t / 2 + t**2 / 6 * deviation))
         return mean + jnp.where(near_zero, series, _log_mean_exp(deviation, jnp.where(near_zero, 1, t), batch))
+
+    def _variance_kept(self, sizes: np.ndarray) -> np.ndarray:
+        """Midway between a mean and a maximum, as its lift is."""
+        return np.sqrt(super()._variance_kept(sizes) / sizes)
+
+    def _lift(self, variance: Array, size: Array) -> Array:
+        return super()._lift(variance, size) / 2
 
     def _with_vague_priors(self) -> tuple[Pooling, float]:
         return Learned(ClosedExponential(1e-3)), 1.0

@@ -37,6 +37,12 @@ class _OfProbabilities(Pooling):
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         return log_probabilities(self.pool(logit, batch))[0]
 
+    def _lift(self, variance: Array, size: Array) -> Array:
+        """For a rule that counts: log n + variance/2 while many instances matter, and then that of a maximum."""
+        log_size = jnp.log(jnp.maximum(size / (self._positives_needed or 1), 1))
+        bend = 1.5 * log_size + 1e-6
+        return log_size + jnp.sqrt(bend * (bend + variance)) - bend
+
     def _even_odds_logit(self, size: float) -> float:
         """Exact for noisy-or and close for `AtLeast`, which from 0 would start a large bag at P = 1 − 2⁻ⁿ."""
         if (r := self._positives_needed) is None:
@@ -105,6 +111,7 @@ class NoisyOr(_OfProbabilities):
     """P = 1 − Π(1 − p): one positive instance is enough."""
 
     _positives_needed = 1
+    _picks_the_highest = True
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         # Below −60, P is the sum of exp(z) to the last digit. So such a bag is raised to where nothing underflows.
@@ -125,6 +132,7 @@ class AtLeast(_OfProbabilities):
     """P(at least r of the instances are positive), each independently. r = 1 is noisy-or."""
 
     r: int
+    _picks_the_highest = True
 
     def __post_init__(self) -> None:
         check_count(self.r, "r")

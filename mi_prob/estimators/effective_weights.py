@@ -1,0 +1,80 @@
+"""Weights under which the bags count for no more than they tell.
+
+Class weights would otherwise count as further bags, and a patient's related bags as independent ones.
+"""
+
+import numpy as np
+import pandas as pd
+
+from mi_prob.batch import Fold
+from mi_prob.batch.encoding import GROUP_CODES
+from mi_prob.estimators.training import CLASS_WEIGHT_WORTH, Training
+
+_PARTS = 5
+_RIDGES = np.array([1e-4, 1e-2, 0.1, 1, 10, 1e6])
+
+
+def with_effective_weights(training: Training, fold: Fold) -> Fold:
+    """The standardisation stays that of the given weights."""
+    factors = fold.learned.get(CLASS_WEIGHT_WORTH, 1.0) / _design_effects(training, fold)
+    return fold if np.all(factors == 1) else training.reweighted(fold, fold.weights * factors)
+
+
+def _design_effects(training: Training, fold: Fold) -> np.ndarray:
+    """Per bag, 1 + (m − 1)ρ for a group of m bags, where ρ is how far they repeat each other's evidence.
+
+    That is the residuals' correlation within groups times the predictors' (Scott and Holt 1982).
+    """
+    effects = np.ones(len(fold.weights))
+    if training.groups is None:
+        return effects
+    used = np.flatnonzero(fold.weights)
+    groups = pd.factorize(training.groups[used])[0]
+    counts = np.bincount(groups)
+    if counts.max() == 1 or len(counts) == 1:
+        return effects
+    labels = training.outcome.as_numbers(training.y[used])
+    levels = training.data.per_bag.get(GROUP_CODES, np.zeros((len(effects), 0)))[used]
+    shares_labels = _is_constant_within(labels, groups)
+    # A random intercept for the same groups already allows for them, unless their bags have one label.
+    if not shares_labels and any(_is_constant_within(groups, level) for level in levels.T):
+        return effects
+    means = training.standardised_moments(fold, used)[0]
+    predictors = np.column_stack([means, fold.covariates.apply(training.data.covariates[used])])
+    predictors = _standardised(predictors)
+    of_labels = 1.0 if shares_labels else _correlations(_residuals(predictors, labels, groups), groups).max(initial=0)
+    # One weight serves all coefficients, so the one that it must protect most decides. The intercept's is 1.
+    of_each = _correlations(predictors, groups)
+    of_predictors = max(of_each.max(initial=0), np.mean([1, *of_each]))
+    effects[used] = 1 + (counts[groups] - 1) * of_labels * of_predictors
+    return effects
+
+
+def _is_constant_within(values: np.ndarray, groups: np.ndarray) -> bool:
+    _, first, group_of = np.unique(groups, return_index=True, return_inverse=True)
+    return np.array_equal(values, values[first[group_of]])
+
+
+def _standardised(columns: np.ndarray) -> np.ndarray:
+    """Without those that are constant."""
+    deviations = columns.std(axis=0)
+    return (columns - columns.mean(axis=0))[:, deviations > 1e-8] / deviations[deviations > 1e-8]
+
+
+def _correlations(columns: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """For each column that varies, the mean product of its standardised values over pairs of bags in one group."""
+    values, counts = _standardised(columns / (np.abs(columns).max(initial=0) or 1)), np.bincount(groups)
+    sums = pd.DataFrame(values).groupby(groups).sum().to_numpy()
+    return np.clip((np.sum(sums**2, axis=0) - len(values)) / (counts @ (counts - 1)), 0, 1)
+
+
+def _residuals(predictors: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Of the best ridge regression that did not see the bag's group. Within the sample, it could fit each group."""
+    labels = labels - labels.mean(axis=0)
+    residuals = np.tile(labels, (len(_RIDGES), 1, 1))
+    for part in range(min(_PARTS, groups.max() + 1)):
+        test = groups % _PARTS == part
+        left, singular, right = np.linalg.svd(predictors[~test], full_matrices=False)
+        gains = singular / (singular**2 + _RIDGES[:, None] * np.sum(~test))
+        residuals[:, test] -= (predictors[test] @ right.T * gains[:, None]) @ (left.T @ labels[~test])
+    return residuals[np.sum(residuals**2, axis=(1, 2)).argmin()]

@@ -1,0 +1,127 @@
+"""Intervals for predictions, from a posterior's draws or from the approximation around a point estimate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import log_softmax, ndtri
+
+from mi_prob._support.cautions import caution
+from mi_prob._support.checks import check_probability
+from mi_prob.batch import Dataset
+from mi_prob.estimators.fitted import FittedModel
+from mi_prob.inference import prediction, trace_queries
+from mi_prob.inference.sites import Params
+from mi_prob.outcomes import ClassOutcome
+from mi_prob.posterior import interval, spread_columns
+
+_CELLS_PER_BLOCK = 2**21
+_STEP = 1e-4
+
+
+@dataclass(frozen=True)
+class Spread:
+    """How far a model's parameters may be off."""
+
+    drawn: FittedModel
+    centre: FittedModel | None = None
+    """For a point estimate, around which the scores are taken as linear in the parameters (the delta method).
+
+    Normal draws lie far out in directions that the labels leave open, and any maximum of such scores would be too high.
+    """
+
+    @classmethod
+    def of(cls, fitted: FittedModel) -> Spread | None:
+        if fitted.fit.sampling:
+            return cls(fitted)
+        if not (found := fitted.uncertainty and fitted.uncertainty.get()):
+            return None
+        fit = fitted.fit._replace(fold=fitted.fit.fold._replace(learned=found.learned))
+        plain = FittedModel(fitted.problem.with_plain_sites(), fitted.solver, fit)
+        return cls(plain.with_params(found.draws), plain.with_params(found.centre))
+
+    @classmethod
+    def needed(cls, fitted: FittedModel, what: str) -> Spread:
+        if (spread := cls.of(fitted)) is None:
+            raise ValueError(f"{what} needs the parameters' uncertainty, but {_obstacle(fitted)}.")
+        return spread
+
+    def columns(self, draws: np.ndarray, prob: float, prefix: str = "") -> dict[str, np.ndarray]:
+        """A summary's, for a quantity computed from `drawn`. One that is exactly normal gets its exact interval."""
+        found = spread_columns(draws, prob, prefix)
+        if self.centre is None:
+            return found
+        first, mirrored = np.split(draws.reshape(len(draws), -1), 2)
+        middle, sd = (first + mirrored) / 2, found[f"{prefix}sd"]
+        is_normal = np.ptp(middle, axis=0) <= 1e-6 * sd
+        for end, sign in (("lower", -1), ("upper", 1)):
+            exact = middle[0] + sign * ndtri(0.5 + prob / 2) * sd
+            found[prefix + end] = np.where(is_normal, exact, found[prefix + end])
+        return found
+
+    def draws(self, data: Dataset) -> np.ndarray:
+        """As `FittedModel.draws`, with an effect drawn for any new level of a group."""
+        drawn, data = self.drawn.with_new_levels(data)
+        if self.centre is None:
+            return drawn.draws(data)
+        values = _extrapolated(self._near(drawn).draws(data))
+        return log_softmax(values, axis=-1) if isinstance(drawn.problem.outcome, ClassOutcome) else values
+
+    def of_expectations(self, data: Dataset, prob: float) -> np.ndarray:
+        step = max(1, _CELLS_PER_BLOCK // self.drawn.fit.n_draws)
+        parts = np.split(np.arange(len(data.sizes)), range(step, len(data.sizes), step))
+        convert = self.drawn.problem.outcome.predict_draws
+        return np.concatenate([interval(convert(self.draws(data.select(part))), prob) for part in parts])
+
+    def of_instances(self, data: Dataset, prob: float) -> np.ndarray:
+        fitted = self.drawn if self.centre is None else self._near(self.drawn)
+
+        def summary(recorded: np.ndarray) -> np.ndarray:
+            values = recorded if self.centre is None else _extrapolated(recorded)
+            return interval(fitted.problem.instance_scores(values, fitted.fit.fold), prob)
+
+        site = trace_queries.Recorded(fitted.problem.outcome.instance_site)
+        return prediction.summarise_instances(fitted.problem.for_prediction(), fitted.fit, data, site, summary)
+
+    def _near(self, drawn: FittedModel) -> FittedModel:
+        """The centre, and then a short step towards each draw."""
+        assert self.centre is not None
+        near: Params = {}
+        for name, draws in drawn.fit.params.items():
+            centre = self.centre.fit.params[name]
+            # A new level's effect is centred on 0.
+            centre = np.pad(
+                centre, [(0, 0), *((0, a - b) for a, b in zip(draws.shape[1:], centre.shape[1:], strict=True))]
+            )
+            near[name] = np.concatenate([centre, centre + _STEP * (draws - centre)])
+        return replace(drawn, fit=drawn.fit._replace(params=near))
+
+
+def parameter_columns(fitted: FittedModel, prob: float) -> Callable[..., dict[str, np.ndarray]]:
+    """A function from a parameter's name, and perhaps a prefix, to its columns of spread in a summary."""
+    check_probability(prob, "prob")
+    if (spread := Spread.of(fitted)) is None:
+        return lambda name, prefix="": {}
+    draws = spread.drawn.in_user_units()
+    return lambda name, prefix="": spread.columns(draws[name], prob, prefix)
+
+
+def of_new_labels(fitted: FittedModel, data: Dataset, prob: float) -> np.ndarray:
+    """(bags, 2), with the noise. A file from before point estimates had an uncertainty keeps its intervals."""
+    spread = Spread.of(fitted)
+    if spread is None and fitted.uncertainty:
+        caution(f"These intervals leave out the parameters' uncertainty, since {_obstacle(fitted)}.")
+    drawn, data = spread.drawn.with_new_levels(data) if spread else (fitted, data)
+    return drawn.label_interval(data, prob)
+
+
+def _extrapolated(near: np.ndarray) -> np.ndarray:
+    with np.errstate(invalid="ignore"):
+        return near[:1] + np.nan_to_num(near[1:] - near[:1]) / _STEP
+
+
+def _obstacle(fitted: FittedModel) -> str:
+    known = fitted.uncertainty and fitted.uncertainty.obstacle
+    return known or "this model is a member of an ensemble or was saved without it; fit it again"

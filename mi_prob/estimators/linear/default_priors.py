@@ -1,0 +1,83 @@
+"""Work out a fold's default priors from its bags' moments and the labels' overall distribution."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from mi_prob.batch import Fold
+from mi_prob.estimators.training import Training
+from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.priors.default import DefaultPrior
+from mi_prob.models.priors.linear import SCORES
+
+# With so many bags to a coefficient, each can be estimated, and the prior's floor has its full height.
+_ENOUGH_BAGS = 4
+# At the floor, the prior is this many standard errors wide, so that it pulls no effect far from its estimate.
+_STANDARD_ERRORS = 2.0
+# In units of the usual spread of the bags' scores: the prior's median beyond the floor, and the highest floor.
+_USUAL, _HIGHEST_FLOOR = 0.7, 1.5
+_EVEN_ODDS = 0.25
+"""The information in a label of two equally likely classes."""
+
+
+def default_priors(
+    names: Sequence[str], pooling: Pooling, quadratic: bool, training: Training, fold: Fold
+) -> dict[str, DefaultPrior]:
+    """For the named sets of coefficients."""
+    if not names:
+        return {}
+    of_scores = _of_scores(pooling, quadratic, training, fold)
+    return {name: of_scores if name == SCORES else _of_rule(pooling, of_scores) for name in names}
+
+
+def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold) -> DefaultPrior:
+    used = np.flatnonzero(fold.weights)
+    n_bags = fold.weights.sum()
+    shares, sizes = fold.weights[used] / n_bags, training.data.sizes[used]
+    means, within = training.standardised_moments(fold, used)
+    varies = fold.features.inverse_scale > 0
+    # A feature that is centred within each bag has means that differ by rounding alone.
+    spread = np.sqrt(np.maximum(pooling._pooled_variance(means, within, sizes, shares), 1e-3 / sizes.max())) * varies
+    eigenvalues = _eigenvalues_of_correlation(means[:, varies], shares)
+
+    per_bag = np.broadcast_to(training.outcome.information(training.y, fold), len(fold.weights))
+    information = float(per_bag[used] @ shares) or _EVEN_ODDS
+    n_coefficients = max(1, len(eigenvalues)) * (1 + quadratic)
+    # An effect of this size on every feature makes the bags' scores vary about as much as the labels' noise does.
+    typical = (np.clip(information, _EVEN_ODDS, 1) * n_coefficients) ** -0.5
+    # Correlated features tell less about each coefficient.
+    standard_error = (n_bags * information * max(np.median(eigenvalues) if varies.any() else 1, 1e-6)) ** -0.5
+    estimable = min(1, n_bags / n_coefficients / _ENOUGH_BAGS)
+    return DefaultPrior(
+        spread=spread,
+        within=shares @ within,
+        information=np.pad(n_bags * information * eigenvalues, (0, int(np.sum(~varies)))),
+        # The tails can single out a large effect only if the labels can.
+        df=np.array(3 + 4 * n_coefficients / n_bags),
+        floor=np.array(min(_STANDARD_ERRORS * standard_error, _HIGHEST_FLOOR * typical) * estimable**2),
+        usual=np.array(_USUAL * typical),
+        width=np.array(0.6 + 0.6 * estimable),
+        size=np.array(shares @ sizes),
+    )
+
+
+def _of_rule(pooling: Pooling, of_scores: DefaultPrior) -> DefaultPrior:
+    """A rule's coefficients act on single instances, and the labels tell less about them."""
+    varies = of_scores.spread > 0
+    usual = (2 * pooling.usual_ridge(max(1, np.count_nonzero(varies)))) ** -0.5
+    return replace(
+        of_scores,
+        spread=varies.astype(float),
+        information=of_scores.information / 4,
+        floor=np.array(usual / 2),
+        usual=np.array(usual / 2),
+    )
+
+
+def _eigenvalues_of_correlation(centred: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """One for each column."""
+    rows = centred * np.sqrt(shares)[:, None]
+    rows /= np.maximum(np.linalg.norm(rows, axis=0), 1e-8)
+    values = np.linalg.eigvalsh(rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows)
+    return np.pad(np.maximum(values, 0), (rows.shape[1] - len(values), 0))
