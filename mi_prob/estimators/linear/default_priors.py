@@ -10,6 +10,7 @@ from mi_prob.estimators.training import Training
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.default import DefaultPrior
 from mi_prob.models.priors.linear import SCORES
+from mi_prob.outcomes import ClassOutcome
 
 # With so many bags to a coefficient, each can be estimated, and the prior's floor has its full height.
 _ENOUGH_BAGS = 4
@@ -17,6 +18,8 @@ _ENOUGH_BAGS = 4
 _STANDARD_ERRORS = 2.0
 # In units of the usual spread of the bags' scores: the prior's median beyond the floor, and the highest floor.
 _USUAL, _HIGHEST_FLOOR = 0.7, 1.5
+# A class that the fit is nearly sure of holds little information on the coefficients.
+_LEFT_OF_CLASSES = 0.2
 _EVEN_ODDS = 0.25
 """The information in a label of two equally likely classes."""
 
@@ -49,16 +52,19 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     # Correlated features tell less about each coefficient.
     standard_error = (n_bags * information * max(np.median(eigenvalues) if varies.any() else 1, 1e-6)) ** -0.5
     estimable = min(1, n_bags / n_coefficients / _ENOUGH_BAGS)
+    at_the_fit = information * (_LEFT_OF_CLASSES if isinstance(training.outcome, ClassOutcome) else 1)
     return DefaultPrior(
         spread=spread,
         within=shares @ within,
-        information=np.pad(n_bags * information * eigenvalues, (0, int(np.sum(~varies)))),
+        information=np.pad(n_bags * at_the_fit * eigenvalues, (0, int(np.sum(~varies)))),
         # The tails can single out a large effect only if the labels can.
         df=np.array(3 + 4 * n_coefficients / n_bags),
         floor=np.array(min(_STANDARD_ERRORS * standard_error, _HIGHEST_FLOOR * typical) * estimable**2),
         usual=np.array(_USUAL * typical),
         width=np.array(0.6 + 0.6 * estimable),
         size=np.array(shares @ sizes),
+        # One more keeps the noise from 0 where the features could fit every label.
+        n_unshrunk=np.array((2.0 + np.count_nonzero(fold.covariates.inverse_scale)) / (1 + quadratic)),
     )
 
 

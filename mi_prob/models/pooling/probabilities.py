@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from numpyro import handlers
 
@@ -78,6 +79,9 @@ class Arithmetic(_OfProbabilities):
         sums = _probability_sums(logit - jnp.sign(lax.stop_gradient(logit)) * batch.repeat(excess), batch)
         log_p, log_not_p = (jnp.log(total / along_rows(batch.sizes, total)) - (total < 1e-6) * excess for total in sums)
         return log_p, log_not_p
+
+    def _variance_kept(self, sizes: np.ndarray) -> np.ndarray:
+        return 1 / sizes
 
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         # The same mean, in half the work where log p is at hand and 1 − P is not needed.

@@ -31,6 +31,8 @@ class DefaultPrior:
     """(features,): how much the pooled score varies between bags per unit of a coefficient; 0 for a constant."""
     within: Any
     """(features,): each standardised feature's variance within a bag."""
+    n_unshrunk: Any
+    """How many further degrees of freedom an estimate of the noise must allow for, as the intercept's."""
     information: Any
     """(features,): the eigenvalues of the labels' information on coef · spread, for a noise of 1."""
     df: Any
@@ -39,6 +41,8 @@ class DefaultPrior:
     width: Any
     size: Any
     """The mean number of instances in a bag."""
+    n_unshrunk: Any
+    """How many further degrees of freedom an estimate of the noise must allow for, as the intercept's."""
 
     def scale(self, raw: Any, xp: Any = jnp) -> Any:
         return self.floor + self.usual * xp.exp(self.width * raw)
@@ -58,8 +62,9 @@ class DefaultPrior:
         varies = self.spread > 0
         # Of several classes' coefficients, the labels speak only of the differences.
         informed = 1 - 1 / leading[0] if leading else 1
-        gains = xp.log1p(self.information * (scale / (1 if noise is None else noise)) ** 2)
-        narrowing = informed * gains.sum() / 2 / xp.maximum(varies.sum(), 1)
+        gains = informed * xp.log1p(self.information * (scale / (1 if noise is None else noise)) ** 2).sum() / 2
+        gains -= 0 if noise is None else self.n_unshrunk * xp.log(noise)
+        narrowing = gains / xp.maximum(varies.sum(), 1)
         return scale * xp.exp(-narrowing * varies) / self._divisor(xp)
 
     def _divisor(self, xp: Any) -> Any:
