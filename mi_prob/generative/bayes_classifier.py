@@ -31,6 +31,7 @@ class EmpiricalBayesClassifier(GenerativeClassifier):
     family: Any = "normal"
     cut_point: float | str = 0.0
     _: KW_ONLY
+    temperature: float | str = "auto"
     method: str = "direct"
     priors: Mapping[str, Any] | None = None
     inference: Any = "map"

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -14,15 +14,21 @@ from scipy.special import log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.checks import preview
+from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.per_bag import check_one_per_bag
-from mi_prob._support.progress import Report
+from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.training import FoldResult, Training, as_seed, refuse_covariates, solver_of
 from mi_prob.generative.families import Family, FamilyFit
+from mi_prob.generative.influence import Influence
+from mi_prob.generative.standard_errors import StandardErrors
+from mi_prob.generative.tempering import Tempering, fit_tempering, redundancy
+from mi_prob.generative.units import Units
+from mi_prob.inference.methods import MAP
 from mi_prob.inference.sites import FEATURES
+from mi_prob.outcomes import Classes, Outcome
 from mi_prob.posterior import NamedDraws, spread_columns
 
 
@@ -34,6 +40,9 @@ class _BayesRule(FamilyFit):
     log_shares: np.ndarray
     cut_point: float = 0.0
     separation: Any = None
+    tempering: Tempering | None = None
+    errors: StandardErrors | None = None
+    """Of a point estimate."""
 
     @classmethod
     def of(cls, fitted: FamilyFit, *rest: Any) -> _BayesRule:
@@ -58,12 +67,21 @@ class _BayesRule(FamilyFit):
         drawn = self.family.sample_prior(training.data, training.y, self.weights, count, seed)
         return self.of(drawn, self.outcome, self.log_shares)
 
-    def _passes(self, data: Dataset) -> Iterator[np.ndarray]:
-        """(draws, bags, classes) log probabilities, a few draws at a time."""
+    def joint(self, data: Dataset) -> Iterator[np.ndarray]:
+        """(draws, bags, classes) log densities by Bayes' rule, less the cut-point, a few draws at a time."""
         for log_likelihood in self.under_each_class(data):
             joint = log_likelihood.transpose(0, 2, 1) + self.log_shares
             joint[..., -1] -= self.cut_point
-            yield log_softmax(joint, axis=2)
+            yield joint
+
+    def _passes(self, data: Dataset) -> Iterator[np.ndarray]:
+        """The log probabilities of `joint`."""
+        tempering = self.tempering or Tempering.fixed(1, len(self.log_shares))
+        mean = sum(joint.sum(axis=0) for joint in self.joint(data)) / self.n_draws if tempering.spread > 1 else 0
+        first_draw = 0
+        for joint in self.joint(data):
+            yield tempering.log_probabilities(mean + (joint - mean) * tempering.spread, first_draw)
+            first_draw += len(joint)
 
 
 class BagPosteriors(NamedTuple):
@@ -88,32 +106,67 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     def _family(self) -> Family:
         raise NotImplementedError
 
+    def _kind_of_label(self) -> Outcome:
+        """Class weights stay out of the bags' weights, where they would count as more data. `_result` applies them."""
+        return Classes(pos_label=self.pos_label)
+
     def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_nominal_and_covariates(self, training.bags)
+        self._check_settings(training)
+        data, y, method = training.data, training.y, self._method()
+        weighing = replace(cast(Classes, training.outcome), class_weight=self.class_weight)
+        importances = [weighing.weights(y, fold.weights) for fold in folds]
+        family = self._family().with_priors(self.priors)
+        family.check(data)
+        prepared = [family.fold(data.moments, y, fold.weights, fold.features) for fold in folds]
+        solver = solver_of(self, as_seed(self.random_state))
+        results = []
+        # A posterior needs the point estimate too, to learn how far related bags and the training bags flatter it.
+        points = family.fit(MAP, solver, data, y, prepared, report if method is MAP else silent)
+        for point, importance in zip(points, importances, strict=True):
+            influence = Influence.of(point, data, Units.of(y, point.weights, training.groups))
+            fitted = point
+            if method is not MAP:
+                design_effect = influence.design_effect() if influence.units.are_groups else None
+                fold = point.fold._replace(design_effect=design_effect)
+                [fitted] = family.fit(method, solver, data, y, [fold], part_of(report, 1 / len(folds)))
+            results.append(self._result(training, fitted, importance, influence, solver.seed))
+        return results
+
+    def _check_settings(self, training: Training) -> None:
         if self.cut_point != "empirical" and not (isinstance(self.cut_point, Real) and math.isfinite(self.cut_point)):
             raise ValueError(f"cut_point must be 'empirical' or a number; got {self.cut_point!r}.")
         if training.outcome.shape and self.cut_point not in ("empirical", 0):
             raise ValueError("A cut_point other than 0 needs two classes.")
-        family, moments = self._family().with_priors(self.priors), training.data.moments
-        family.check(training.data)
-        prepared = [family.fold(moments, training.y, fold.weights, fold.features) for fold in folds]
-        solver = solver_of(self, as_seed(self.random_state))
-        fits = family.fit(self._method(), solver, training.data, training.y, prepared, report)
-        return [self._result(training, fitted) for fitted in fits]
+        if self.temperature != "auto" and not (isinstance(self.temperature, Real) and 0 < self.temperature < math.inf):
+            raise ValueError(f"temperature must be 'auto' or a positive number; got {self.temperature!r}.")
 
-    def _result(self, training: Training, fitted: FamilyFit) -> FoldResult:
-        used = fitted.fold.weights > 0
-        weights, y = fitted.fold.weights[used], training.y[used]
+    def _result(
+        self, training: Training, fitted: FamilyFit, importance: np.ndarray, influence: Influence, seed: int
+    ) -> FoldResult:
+        """`importance` is each bag's weight times its class's."""
+        units = influence.units
+        weights, y = importance[units.used], units.y
         log_shares = np.log(np.bincount(y, weights) / weights.sum())
-        terms = fitted.record(training.data, "feature_log_likelihood")[0][:, used]
+        terms = fitted.record(training.data, "feature_log_likelihood")[0][:, units.used]
+        joint = terms.sum(axis=2) + log_shares[:, None]
         cut_point = 0.0 if isinstance(self.cut_point, str) else float(self.cut_point)
         if self.cut_point == "empirical" and len(log_shares) == 2:
-            joint = terms.sum(axis=2) + log_shares[:, None]
             cut_point = empirical_cut_point(joint[1] - joint[0], y == 1, weights)
+        joint[-1] -= cut_point
+        if self.temperature == "auto":
+            optimism = fitted.family.optimism(fitted, training.data, units)
+            held_out = joint - (influence.optimism() if optimism is None else optimism)
+            overcounting = redundancy(terms, y, weights)
+            tempering = fit_tempering(held_out.T, y, units.as_evidence(weights), overcounting, fitted.n_draws, seed)
+        else:
+            tempering = Tempering.fixed(self.temperature, len(log_shares))
         own = (y, np.arange(len(y)))
         gain = log_softmax(terms + log_shares[:, None, None], axis=0)[own] - log_shares[y, None]
-        state = _BayesRule.of(fitted, training.outcome, log_shares, cut_point, weights @ gain / weights.sum())
-        attributes = {"objective_": float(-weights @ terms[own].sum(axis=1))}
+        separation = weights @ gain / weights.sum()
+        errors = StandardErrors.of(influence) if fitted.n_draws == 1 else None
+        state = _BayesRule.of(fitted, training.outcome, log_shares, cut_point, separation, tempering, errors)
+        attributes = {"objective_": float(-units.weights @ terms[own].sum(axis=1))}
         return FoldResult(state, fitted.warning, attributes, caution=fitted.family.caution(fitted, training))
 
     def _prior(self, training: Training, count: int, seed: int) -> _BayesRule:
@@ -126,11 +179,28 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
 
     def _export_state(self) -> dict[str, Any]:
         state = self._state
-        return state.export() | {"log_shares": state.log_shares, "separation": state.separation}
+        saved = state.export() | {"log_shares": state.log_shares, "separation": state.separation}
+        saved["tempering"] = state.tempering and state.tempering._asdict()
+        saved["standard_errors"] = state.errors and state.errors._asdict()
+        return saved
 
     def _restore_state(self, saved: dict[str, Any]) -> _BayesRule:
         fitted = self._family().with_priors(self.priors).restored(saved)
-        return _BayesRule.of(fitted, self._outcome, saved["log_shares"], self.cut_point_, saved["separation"])
+        tempering = Tempering(**saved["tempering"]) if saved.get("tempering") else None
+        errors = StandardErrors(**saved["standard_errors"]) if saved.get("standard_errors") else None
+        rule = (saved["log_shares"], self.cut_point_, saved["separation"], tempering, errors)
+        return _BayesRule.of(fitted, self._outcome, *rule)
+
+    @property
+    def temperature_(self) -> float:
+        """What divides small log-odds; for a posterior, its median."""
+        tempering = self._state.tempering
+        return 1.0 if tempering is None else float(np.median(tempering.temperature))
+
+    def _log_odds_by_bayes_rule(self, bags: Bags) -> np.ndarray:
+        """Of `pos_label_`, before the cut-point and the tempering."""
+        state = replace(self._state, cut_point=0.0, tempering=None)
+        return np.diff(state.mean(self._dataset(bags)), axis=1)[:, 0]
 
     def _publish(self) -> None:
         state = self._state
@@ -144,16 +214,20 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         """One row per feature and class, with the parameters in the data's units; NaN for a feature that is left out.
 
         `separation` is how much the feature alone raises the training bags' mean log probability of their own class.
-        With a posterior, each parameter also has a standard deviation and an equal-tailed interval.
+        Each fitted parameter also has a standard error or a posterior's standard deviation, and an interval.
         """
         check_is_fitted(self)
         index = pd.MultiIndex.from_product([self.encoded_feature_names_, self.classes_], names=["feature", "class"])
         draws = {name: values[:, self._outcome.order] for name, values in self._state.in_user_units().items()}
+        errors = self._state.errors
+        spreads = errors.in_user_units(self._state, check_probability(prob, "prob")) if errors else {}
         columns: dict[str, np.ndarray] = {}
         for name, values in self._summary_columns(draws).items():
             for entry in np.ndindex(values.shape[3:]):
                 label, own = name + (str(list(entry)) if entry else ""), values[..., *entry].transpose(0, 2, 1)
                 columns |= {label: own.mean(axis=0).ravel(), **spread_columns(own, prob, f"{label}_")}
+                for part, spread in spreads.get(name, {}).items():
+                    columns[f"{label}_{part}"] = spread[self._outcome.order][..., *entry].T.ravel()
         table = pd.DataFrame(columns, index=index)
         return table.assign(separation=np.repeat(self._state.separation, len(self.classes_)))
 

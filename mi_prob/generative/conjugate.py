@@ -1,5 +1,6 @@
 """The empirical Bayes families that have a closed form."""
 
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,12 +16,16 @@ from mi_prob.models.features.conjugate import (
     WITHIN_VARIANCE,
     beta_binomial,
     gamma_poisson,
+    known_errors,
     normal_normal,
+    restricted_known_errors,
     restricted_normal_normal,
 )
 from mi_prob.posterior import interval
 
 _CELLS_PER_PASS = 2**21
+_MANY_BAGS = 100
+_DRAWS_FOR_MOMENTS = 250
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
@@ -41,16 +46,44 @@ class Conjugate(ShrinkingFamily):
         """A SciPy distribution of the prior's kind."""
         raise NotImplementedError
 
-    def uncertainty(self, fitted: FamilyFit, data: Dataset) -> np.ndarray:
-        """The variance of the prior's fitted mean, to which each bag's mean contributes its precision."""
-        (_, between, within), count = self.prior_moments(fitted.params()), data.moments.count
-        return 1 / (fitted.weights @ (count / (within + count * between)))
+    def signal_to_noise(self, fitted: FamilyFit, data: Dataset) -> Callable[[FamilyFit], np.ndarray]:
+        count = data.moments.count
+        weights = fitted.weights[:, None] * (count > 0)
+        typical = np.exp(np.average(np.log(np.where(count > 0, count, 1)), axis=0, weights=weights))
 
-    def prior_means(self, fitted: FamilyFit) -> np.ndarray:
-        return self.prior_moments(fitted.in_user_units())[0][:, 0]
+        def ratio(draws: FamilyFit) -> np.ndarray:
+            _, between, within = self.prior_moments(draws.in_user_units())
+            return (typical * between / within)[:, 0, :, None]
+
+        return ratio
+
+    def moments_of_theta(self, fitted: FamilyFit) -> tuple[np.ndarray, np.ndarray]:
+        mean, variance, _ = self.prior_moments(fitted.in_user_units())
+        return mean[:, 0], variance[:, 0]
 
     def spread_of_prior_mean(self, fitted: FamilyFit, uncertainty: np.ndarray, prob: float) -> list[np.ndarray]:
-        return [np.sqrt(uncertainty), *self.with_moments(self.prior_means(fitted)[0], uncertainty).interval(prob)]
+        [mean], _ = self.moments_of_theta(fitted)
+        return [np.sqrt(uncertainty), *self.with_moments(mean, uncertainty).interval(prob)]
+
+    def spread_of_bags(self, draws: FamilyFit, data: Dataset, prob: float) -> list[np.ndarray]:
+        """After many bags, θ's posteriors under each δ are alike enough that two moments describe their mixture."""
+        if np.count_nonzero(draws.weights) < _MANY_BAGS:
+            return super().spread_of_bags(draws, data, prob)
+        thinning = draws.n_draws // _DRAWS_FOR_MOMENTS
+        params = {name: values[::thinning] for name, values in draws.in_user_units().items()}
+        parts = []
+        for mixed in self._posteriors(params, data):
+            means, variances = mixed.stats()
+            variance = variances.mean(axis=0) + means.var(axis=0)
+            parts.append([np.sqrt(variance), *self.with_moments(means.mean(axis=0), variance).interval(prob)])
+        return list(np.concatenate(parts, axis=1))
+
+    def _posteriors(self, params: Arrays, data: Dataset) -> Iterator[Any]:
+        """Of a few bags at a time, under each draw."""
+        count, mean, _ = data.moments
+        step = max(1, _CELLS_PER_PASS // max(values.size for values in params.values()))
+        for first in range(0, len(count), step):
+            yield self.posterior(params, count[first : first + step], mean[first : first + step])
 
     def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None, uncertainty: Any = None) -> Any:
         self.check(data)
@@ -63,9 +96,8 @@ class Conjugate(ShrinkingFamily):
                 shrinkage = within / (within + count * between)
                 posterior = self.with_moments(posterior.mean(), posterior.var() + shrinkage**2 * uncertainty)
             return [values[0] for values in (posterior.mean(), posterior.std(), *posterior.interval(prob or 0.5))]
-        step, parts = max(1, _CELLS_PER_PASS // (fitted.n_draws * count.shape[1])), []
-        for first in range(0, len(count), step):
-            mixed = self.posterior(params, count[first : first + step], mean[first : first + step])
+        parts = []
+        for mixed in self._posteriors(params, data):
             means = mixed.mean()
             if prob is None:
                 parts.append([means.mean(axis=0)])
@@ -86,6 +118,8 @@ class Conjugate(ShrinkingFamily):
 class NormalNormal(Conjugate):
     model: ClassVar[Any] = staticmethod(normal_normal)
     parameters: tuple[str, ...] = ("m", "w", "v")
+    moment_names = ("m", "w")
+    spread_parameters = ("w",)
     bounds: ClassVar = {"v": (WITHIN_VARIANCE.low, np.inf)}
     cause_of_bounds = "The instances of a bag hardly differ in them, and the true variance may be far smaller."
 
@@ -120,9 +154,30 @@ class NormalNormal(Conjugate):
 
 
 class KnownErrors(NormalNormal):
-    """Random-effects meta-analysis. A value of variance se² weighs as much as 1/se² values of variance 1."""
+    """Random-effects meta-analysis. A value of variance se² weighs as much as 1/se² values of variance 1.
 
+    Priors are in the data's units, as the standard errors are.
+    """
+
+    model: ClassVar[Any] = staticmethod(known_errors)
     parameters = ("m", "w")
+
+    def as_declared(self, fold: SeparableFold, params: Arrays) -> Arrays:
+        mean, inverse_scale = fold.scaling
+        return {"m": mean + params["m"] / inverse_scale, "w": np.exp(params["log_w"]) / inverse_scale**2}
+
+    def from_declared(self, fold: SeparableFold, declared: Arrays) -> Arrays:
+        mean, inverse_scale = fold.scaling
+        standardised = {"m": (declared["m"] - mean) * inverse_scale, "w": declared["w"] * inverse_scale**2}
+        return super().from_declared(fold, standardised)
+
+    def sample_prior(self, data: Dataset, y: np.ndarray, weights: np.ndarray, count: int, seed: int) -> FamilyFit:
+        """All features are drawn as the first one is, so a prior of the user's comes on that one's scale."""
+        drawn = super().sample_prior(data, y, weights, count, seed)
+        first = drawn.fold._replace(scaling=Scaling(*(part[:1] for part in drawn.fold.scaling)))
+        rescaled = self.from_declared(drawn.fold, self.as_declared(first, drawn.fit.params))
+        own = {site: values for site, values in rescaled.items() if site.removeprefix("log_") in self.priors}
+        return drawn.with_params(drawn.fit.params | own)
 
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         return {name: values for name, values in super().start(moments)[0].items() if name != "log_v"}, {}
@@ -152,7 +207,12 @@ class RestrictedNormalNormal(NormalNormal):
 
 
 class RestrictedKnownErrors(KnownErrors):
-    model = staticmethod(restricted_normal_normal)
+    model = staticmethod(restricted_known_errors)
+
+    def conventional_variance(self, fitted: FamilyFit, data: Dataset) -> np.ndarray:
+        """Each study contributes its precision, given τ²."""
+        count = data.moments.count
+        return 1 / (fitted.weights @ (count / (1 + count * fitted.params()["w"])))
 
 
 class _Counts(Conjugate):

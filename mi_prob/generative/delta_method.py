@@ -1,4 +1,4 @@
-"""Carry a point estimate's uncertainty into the bags' posteriors, for any prior (Kass and Steffey 1989).
+"""The intervals of a saved pair whose file holds only the covariance of δ (Kass and Steffey 1989).
 
 δ and θ are taken on unconstrained scales. Another δ only reweights the quadrature's nodes, so they stay where they are.
 """
@@ -8,27 +8,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from numpyro.distributions import Distribution, biject_to
 
 from mi_prob.inference.compiling import compiled
-from mi_prob.models.features.quadrature import Hierarchy
+from mi_prob.models.features.quadrature import Hierarchy, moment_of
 
 Delta = dict[str, Any]
 
 _CORRECTIONS = 2
-
-
-def covariance(hierarchy: Hierarchy, delta: Delta, theta: Any, shares: Any, weights: np.ndarray) -> np.ndarray:
-    """The inverse of the observed information. A flat direction, as where the spread is estimated at 0, is left out."""
-    information = np.nan_to_num(_information(hierarchy, delta, theta, shares, weights))
-    scale = np.sqrt(np.abs(np.diag(information)))
-    scale[scale == 0] = 1
-    curvatures, axes = np.linalg.eigh(information / np.outer(scale, scale))
-    curved = axes[:, curvatures > 1e-9] / scale[:, None]
-    return curved / curvatures[curvatures > 1e-9] @ curved.T
 
 
 def _around(hierarchy: Hierarchy, delta: Delta) -> tuple[Array, Callable[[Array], Distribution]]:
@@ -36,13 +25,6 @@ def _around(hierarchy: Hierarchy, delta: Delta) -> tuple[Array, Callable[[Array]
     transforms = {name: biject_to(hierarchy.prior_type.arg_constraints[name]) for name in delta}
     vector, unravel = ravel_pytree({name: transforms[name].inv(value) for name, value in delta.items()})
     return vector, lambda other: hierarchy.prior({name: transforms[name](own) for name, own in unravel(other).items()})
-
-
-@compiled(1)
-def _information(hierarchy: Hierarchy, delta: Delta, theta: Array, shares: Array, weights: Array) -> Array:
-    vector, prior_at = _around(hierarchy, delta)
-    fixed = jnp.log(shares) - prior_at(vector).log_prob(theta)
-    return -jax.hessian(lambda other: weights @ jax.nn.logsumexp(fixed + prior_at(other).log_prob(theta), 0))(vector)
 
 
 @compiled(1)
@@ -84,16 +66,9 @@ def spread_of_mean(hierarchy: Hierarchy, delta: Delta, uncertainty: Array, z: Ar
     transform = biject_to(prior_at(vector).support)
 
     def error_of(function: Callable[[Array], Array]) -> Array:
-        slopes = jax.jacfwd(lambda other: function(mean_of(prior_at(other))))(vector)
+        slopes = jax.jacfwd(lambda other: function(moment_of(prior_at(other), "mean")))(vector)
         return jnp.sqrt(jnp.sum(slopes @ uncertainty * slopes, axis=-1))
 
-    centre, reach = transform.inv(mean_of(prior_at(vector))), z * error_of(transform.inv)
+    centre, reach = transform.inv(moment_of(prior_at(vector), "mean")), z * error_of(transform.inv)
     ends = transform(centre - reach), transform(centre + reach)
     return [error_of(lambda mean: mean), jnp.minimum(*ends), jnp.maximum(*ends)]
-
-
-def mean_of(prior: Distribution) -> Array:
-    try:
-        return jnp.broadcast_to(prior.mean, prior.shape())
-    except NotImplementedError:
-        return jnp.full(prior.shape(), jnp.nan)

@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count, check_probability, preview
-from mi_prob._support.per_bag import check_weights
+from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import progress_bar
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding
@@ -27,9 +27,11 @@ from mi_prob.generative.bayes_classifier import resolve_family
 from mi_prob.generative.classifier import refuse_nominal_and_covariates
 from mi_prob.generative.conjugate import BetaBinomial, KnownErrors
 from mi_prob.generative.families import Family
+from mi_prob.generative.influence import Influence
 from mi_prob.generative.measurements import Measurements
 from mi_prob.generative.population import Population, without_spread
 from mi_prob.generative.shrinking import ShrinkingFamily
+from mi_prob.generative.units import Units
 from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.per_feature.target import SeparableFold
 from mi_prob.outcomes import Outcome
@@ -37,8 +39,7 @@ from mi_prob.posterior import Diagnosis
 
 _NO_SPREAD = (
     "The variance between bags is estimated on its bound of 0 for {}. The bags differ no more than chance explains, so "
-    "all get the overall mean. The intervals include that mean's uncertainty, but not that the variance may be larger. "
-    "With inference='mcmc' they include both."
+    "all get the overall mean. The intervals allow that the variance may be larger."
 )
 
 
@@ -56,7 +57,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         they are; `likelihood` turns θ into the distribution of an instance.
         Example: `(dist.Beta(1, 1), dist.Bernoulli)`.
     method : "direct" for maximum likelihood, "reml" for the normal family's restricted one, or "em" for a pair
-    priors, inference : as in `TLD`. A posterior of δ carries its uncertainty into the bags' own posteriors.
+    priors, inference : as in `TLD`, but with known `standard_errors` the priors are in the data's units
     max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
@@ -91,19 +92,32 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         sample_weight: ArrayLike | None = None,
         standard_errors: Any = None,
         trials: Any = None,
+        groups: ArrayLike | None = None,
     ) -> Self:
         """`y` is ignored. Known `standard_errors` make the normal family a random-effects meta-analysis.
 
         With `trials`, the beta-binomial family takes numbers of successes. Either is one number, one per bag, which
         holds for each of its instances, one array per bag, or the name of a column if `bags` is a DataFrame.
+
+        `groups` marks related bags, which then count for less in every interval. It defaults to `bags.groups`.
         """
         method, solver = resolve_inference(self.inference), solver_of(self, as_seed(self.random_state))
         bags, family, data, fold = self._prepare(bags, sample_weight, standard_errors, trials)
-        training = Training(bags, Encoding.of(bags), data, Outcome(), np.zeros(len(bags), int))
+        one_class = np.zeros(len(bags), int)
+        training = Training(bags, Encoding.of(bags), data, Outcome(), one_class, check_groups(groups, bags))
         if data.precision is None:
             caution_of_wild_values(training, fold.weights)
-        with progress_bar(type(method).__name__, method.progress) as report:
-            [fitted] = family.fit(method, solver, data, training.y, [fold], report)
+        units = Units.of(one_class, fold.weights, training.groups)
+        design_effect = np.ones((1, bags.n_features))
+        if method is MAP or units.are_groups:
+            with progress_bar(type(MAP).__name__, MAP.progress) as report:
+                [fitted] = family.fit(MAP, solver, data, one_class, [fold], report)
+        if units.are_groups:
+            design_effect = Influence.of(fitted, data, units).design_effect()
+            fold = fold._replace(design_effect=design_effect)
+        if method is not MAP:
+            with progress_bar(type(method).__name__, method.progress) as report:
+                [fitted] = family.fit(method, solver, data, one_class, [fold], report)
         is_pooled = without_spread(fitted, data)
         # Near a variance of 0, what is left to gain is lost in the rounding of the prior's density.
         converged = fitted.fit.converged | (fitted.fit.stalled & is_pooled)
@@ -117,7 +131,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
             caution(remark)
         if is_pooled.any():
             caution(_NO_SPREAD.format(preview(np.array(bags.feature_names)[is_pooled])))
-        self._population: Population | None = Population.of(fitted, data)
+        self._population: Population | None = Population.of(fitted, data, design_effect[0])
         self.params_ = {name: values[0] for name, values in fitted.params().items() if name not in fold.hyper}
         self.converged_, self.n_iter_, self.n_features_in_ = not warning, int(fitted.fit.n_iter.max()), bags.n_features
         self.log_likelihood_ = float(fold.weights @ self._log_likelihood(data))
@@ -157,12 +171,12 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
 
     def _export(self) -> dict[str, Any]:
         saved: dict[str, Any] = {"encoding": self._encoding, "posterior": self._posterior and self._posterior.export()}
-        saved["population"] = self._population and self._population._asdict()
+        saved["population"] = self._population and self._population.export()
         return saved | self._fitted.export() | {"known_errors": isinstance(self._fitted.family, KnownErrors)}
 
     def _restore(self, saved: dict[str, Any]) -> None:
         family = resolve_family(self, saved["known_errors"])
-        self._population = Population(**saved["population"]) if saved.get("population") else None
+        self._population = Population.restored(saved["population"]) if saved.get("population") else None
         self._fitted, self._encoding = family.with_priors(self.priors).restored(saved), saved["encoding"]
         drawn = saved["posterior"]
         self._posterior = drawn and Posterior.restored(self._fitted, self._encoding, Outcome(), drawn)
@@ -196,9 +210,16 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         return self._fitted.family.describe_bags(self._fitted, data, None)[0].reshape(len(data.sizes), -1)
 
     def fit_transform(
-        self, bags: Any, y: None = None, sample_weight: Any = None, standard_errors: Any = None, trials: Any = None
+        self,
+        bags: Any,
+        y: None = None,
+        sample_weight: Any = None,
+        standard_errors: Any = None,
+        trials: Any = None,
+        groups: ArrayLike | None = None,
     ) -> np.ndarray:
-        return self.fit(bags, y, sample_weight, standard_errors, trials).transform(bags, standard_errors, trials)
+        self.fit(bags, y, sample_weight, standard_errors, trials, groups)
+        return self.transform(bags, standard_errors, trials)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of `transform`'s columns."""
@@ -210,17 +231,13 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     def posterior(self, bags: Any, prob: float = 0.9, standard_errors: Any = None, trials: Any = None) -> pd.DataFrame:
         """One row per bag and feature: the `observed` mean, and θ's `mean`, `sd`, `lower` and `upper`.
 
-        The interval is equal-tailed. That of a point estimate includes the uncertainty of the overall mean, but takes
-        the variance between bags as known, so with few bags it is still too narrow.
+        The interval is equal-tailed. It and `sd` include the uncertainty of all of δ, for a point estimate too.
         """
         check_probability(prob, "prob")
         bags, data = self._new_data(bags, standard_errors, trials)
-        if self._population is None and self._posterior is None:
-            caution(
-                "This model's file lacks the overall mean's uncertainty, so its intervals are too narrow. Refit it."
-            )
-        uncertainty = self._population and self._population.uncertainty
-        columns = self._fitted.family.describe_bags(self._fitted, data, prob, uncertainty)
+        if self._posterior is None and not (self._population and self._population.nodes):
+            caution("This model's file lacks some of the uncertainty of δ, so its intervals are too narrow. Refit it.")
+        columns = (self._population or Population(None, {})).describe_bags(self._fitted, data, prob)
         axes = {"bag": bags.ids, "feature": self._encoding.features.names}
         if columns[0].ndim == 3:
             axes["component"] = np.arange(columns[0].shape[2])
@@ -230,11 +247,13 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         return pd.DataFrame(table, pd.MultiIndex.from_product(list(axes.values()), names=list(axes)))
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """One row per entry of δ and feature, with its `estimate`, and the overall mean of θ: `m`, or else `mean`.
+        """One row per quantity and feature, with its `estimate`, its `sd` and an interval, `lower` to `upper`.
 
-        That mean has an `sd` and an interval, `lower` to `upper`; with a posterior, so has δ. Known standard errors add
-        Cochran's `Q`, its `Q_p_value`, and `I2`, the share of Q beyond what chance explains.
+        The quantities are δ, the `mean` and `variance` of θ over all bags, which in the normal family are `m` and `w`,
+        and the θ of a `new_bag`. Known standard errors add Cochran's `Q`, its `Q_p_value`, and `I2`, the share of Q
+        beyond what chance explains.
         """
+        check_probability(prob, "prob")
         check_is_fitted(self)
         if self._population is None:
             return self._fitted.named_draws(self._encoding).summary(prob)

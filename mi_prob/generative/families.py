@@ -7,12 +7,13 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from numpyro.distributions import biject_to
+from numpyro.distributions import biject_to, constraints
 
 from mi_prob._support.checks import preview
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Moments, Scaling
 from mi_prob.estimators.training import Training
+from mi_prob.generative.units import Units
 from mi_prob.inference.density import Density, Method, Sampling
 from mi_prob.inference.per_feature import target as per_feature
 from mi_prob.inference.per_feature.target import Problems, SeparableFit, SeparableFold
@@ -80,17 +81,36 @@ class Family:
         raise NotImplementedError
 
     def problems(self, data: Dataset, y: np.ndarray, folds: Sequence[SeparableFold], flat: bool) -> Problems:
-        folds = [fold._replace(start=self._start_under_priors(dict(fold.start))) for fold in folds]
+        folds = [fold._replace(start=self._start_under_priors(fold)) for fold in folds]
         return per_feature.of_statistics(
             type(self).model, data.moments, y, folds, {"priors": self.priors, "flat": flat}
         )
 
-    def _start_under_priors(self, start: Arrays) -> Arrays:
+    def _start_under_priors(self, fold: SeparableFold) -> Arrays:
         """With a prior of the user's, the site is the parameter itself and not its logarithm, and may have bounds."""
+        if not self.priors:
+            return fold.start
+        declared = self.as_declared(fold, fold.start)
         for name, prior in self.priors.items():
-            values = start[name] if name == "m" else np.exp(start.pop(f"log_{name}"))
-            start[name] = np.where(prior.support(values), values, float(biject_to(prior.support)(0.0)))
+            inside = float(biject_to(prior.support)(0.0))
+            declared[name] = np.where(prior.support(declared[name]), declared[name], inside)
+        start = self.from_declared(fold, declared)
+        for name in set(self.priors) - {"m"}:
+            start[name] = np.exp(start.pop(f"log_{name}"))
         return start
+
+    def as_declared(self, fold: SeparableFold, params: Arrays) -> Arrays:
+        """From the sites that a fit holds to the parameters that `priors` refer to."""
+        return {name: params[name] if name == "m" else np.exp(params[f"log_{name}"]) for name in self.parameters}
+
+    def from_declared(self, fold: SeparableFold, declared: Arrays) -> Arrays:
+        logs = {f"log_{name}": np.log(np.maximum(own, 1e-300)) for name, own in declared.items() if name != "m"}
+        return logs | ({"m": declared["m"]} if "m" in declared else {})
+
+    def support(self, name: str) -> constraints.Constraint:
+        if name in self.priors:
+            return self.priors[name].support
+        return constraints.real if name == "m" else constraints.positive
 
     def stored(self, fit: SeparableFit) -> SeparableFit:
         """From the sites of single problems to what `record` and `in_user_units` take."""
@@ -129,6 +149,10 @@ class Family:
     def left_out(self, fitted: FamilyFit, data: Dataset) -> Any:
         """What the model's log-likelihood lacks, per bag and feature, to be that of the data in its own units."""
         return 0
+
+    def optimism(self, fitted: FamilyFit, data: Dataset, units: Units) -> np.ndarray | None:
+        """`Influence.optimism` in a closed form, if the family has one."""
+        return None
 
     def on_bounds(self, fitted: FamilyFit, data: Dataset) -> dict[str, np.ndarray]:
         """By parameter, the (classes, features) that lie on one of `bounds`. A user's prior takes their place."""
@@ -204,6 +228,9 @@ class FamilyFit:
     @property
     def weights(self) -> np.ndarray:
         return self.fold.weights
+
+    def with_params(self, params: Arrays) -> FamilyFit:
+        return FamilyFit(self.family, self.fold, self.fit._replace(params=params))
 
     def export(self) -> dict[str, Any]:
         """The draws and the fixed arguments refer to standardised features."""

@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,13 +11,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
-from jax import lax
+from jax import Array, lax
 from numpyro.distributions import Distribution, biject_to, constraints
 from scipy.special import ndtri
 
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Moments, Scaling
 from mi_prob.generative import delta_method
+from mi_prob.generative.coordinates import is_real
 from mi_prob.generative.families import Arrays, FamilyFit
 from mi_prob.generative.shrinking import ShrinkingFamily
 from mi_prob.inference.calls import Call, PerProblem, take
@@ -34,6 +35,7 @@ from mi_prob.models.features.quadrature import (
     Observations,
     log_prob_of,
     marginal,
+    moment_of,
     place_nodes,
 )
 
@@ -89,10 +91,25 @@ class Numerical(ShrinkingFamily):
 
     def fold(self, moments: Moments, y: np.ndarray, weights: np.ndarray, standardising: Scaling) -> SeparableFold:
         varies = self.usable(moments, y, weights) & (standardising.inverse_scale > 0)
-        return SeparableFold(weights, Scaling(np.zeros(len(varies)), 1.0 * varies), {}, {})
+        start = {name: np.broadcast_to(own, (y.max() + 1, len(varies), *own.shape)) for name, own in self.init.items()}
+        return SeparableFold(weights, Scaling(np.zeros(len(varies)), 1.0 * varies), start, {})
 
     def in_user_units(self, params: Arrays, mean: np.ndarray, sd: np.ndarray) -> Arrays:
         return params
+
+    def as_declared(self, fold: SeparableFold, params: Arrays) -> Arrays:
+        return {name: params[name] for name in self.parameters}
+
+    def from_declared(self, fold: SeparableFold, declared: Arrays) -> Arrays:
+        return declared
+
+    def support(self, name: str) -> constraints.Constraint:
+        return self.priors[name].support if name in self.priors else self.hierarchy.prior_type.arg_constraints[name]
+
+    @property
+    def spread_parameters(self) -> tuple[str, ...]:
+        supports = self.hierarchy.prior_type.arg_constraints
+        return tuple(name for name in self.parameters if not is_real(supports[name]))
 
     def check_prior(self, name: str, prior: Distribution) -> None:
         support = self.hierarchy.prior_type.arg_constraints[name]
@@ -102,7 +119,7 @@ class Numerical(ShrinkingFamily):
     def _default_prior(self, name: str) -> Distribution:
         """Wide around the start: heavy-tailed for a location, whose units are unknown, else on a log-like scale."""
         start, support = self.init[name], self.hierarchy.prior_type.arg_constraints[name]
-        if support in (constraints.real, constraints.real_vector):
+        if is_real(support):
             return dist.StudentT(3.0, start, 10 * np.maximum(np.abs(start), 1))
         transform = biject_to(support)
         centre = transform.inv(start)
@@ -114,6 +131,7 @@ class Numerical(ShrinkingFamily):
         weights = np.array(
             [folds[f].weights * (y == c) * folds[f].scaling.inverse_scale[j] for f, c, j in np.ndindex(shape)]
         )
+        weights *= np.reshape([fold.discounts(shape[1:]) for fold in folds], (-1, 1))
         batch = _observations(data, PerProblem(data.features.T.astype(float), feature_of), PerProblem.each(weights))
         with float64():
             priors = ({} if flat else {name: self._default_prior(name) for name in self.parameters}) | dict(self.priors)
@@ -179,10 +197,23 @@ class Numerical(ShrinkingFamily):
             theta, shares, _ = self._on_feature(fitted.fold, params, data, feature, each)
             yield _delta_of(fitted, feature), np.concatenate(theta), np.concatenate(shares) / len(shares)
 
-    def uncertainty(self, fitted: FamilyFit, data: Dataset) -> np.ndarray:
-        """The covariance of δ."""
-        of_nodes = partial(delta_method.covariance, self._as_it_is_now(), weights=fitted.weights)
-        return np.stack([of_nodes(*nodes) for nodes in self._nodes(fitted, data)])
+    def signal_to_noise(self, fitted: FamilyFit, data: Dataset) -> Callable[[FamilyFit], np.ndarray]:
+        """On the unconstrained scale of θ, where a bag's error is that of its likelihood around its estimate."""
+        hierarchy, typical = self._as_it_is_now(), []
+        for feature, (delta, theta, shares) in enumerate(self._nodes(fitted, data)):
+            batch = _observations(data, data.features[:, feature].astype(float), fitted.weights)
+            information = np.asarray(_information(hierarchy, batch, delta, theta, shares))
+            is_informative = np.isfinite(information) & (information > 0) & (fitted.weights > 0)[:, None]
+            weights = fitted.weights[:, None] * is_informative
+            logs = np.log(np.where(is_informative, information, 1))
+            typical.append(np.exp((weights * logs).sum(axis=0) / np.maximum(weights.sum(axis=0), 1e-300)))
+
+        def ratio(draws: FamilyFit) -> np.ndarray:
+            deltas = {name: np.concatenate(values[:, 0]) for name, values in draws.fit.params.items()}
+            variances = np.asarray(_unconstrained_variances(hierarchy, deltas))
+            return variances.reshape(draws.n_draws, len(typical), -1) * np.array(typical)
+
+        return ratio
 
     def describe_bags(self, fitted: FamilyFit, data: Dataset, prob: float | None, uncertainty: Any = None) -> Any:
         self.check(data)
@@ -194,9 +225,9 @@ class Numerical(ShrinkingFamily):
                 per_feature[-1][1:] = _describe(wider, shares, prob or 0.5)[1:]
         return list(np.stack(per_feature, axis=2))
 
-    def prior_means(self, fitted: FamilyFit) -> np.ndarray:
+    def moments_of_theta(self, fitted: FamilyFit) -> tuple[np.ndarray, np.ndarray]:
         deltas = {name: values[:, 0] for name, values in fitted.fit.params.items()}
-        return np.asarray(_prior_means(self._as_it_is_now(), deltas))
+        return jax.device_get(_moments_of_theta(self._as_it_is_now(), deltas))
 
     def spread_of_prior_mean(self, fitted: FamilyFit, uncertainty: np.ndarray, prob: float) -> list[np.ndarray]:
         spread = partial(delta_method.spread_of_mean, self._as_it_is_now())
@@ -219,8 +250,41 @@ def _delta_of(fitted: FamilyFit, feature: int) -> Arrays:
 
 
 @compiled(1)
-def _prior_means(hierarchy: Hierarchy, deltas: Arrays) -> Any:
-    return jax.vmap(jax.vmap(lambda delta: delta_method.mean_of(hierarchy.prior(delta))))(deltas)
+def _moments_of_theta(hierarchy: Hierarchy, deltas: Arrays) -> tuple[Array, Array]:
+    def moments(delta: Arrays) -> tuple[Array, Array]:
+        prior = hierarchy.prior(delta)
+        return moment_of(prior, "mean"), moment_of(prior, "variance")
+
+    return jax.vmap(jax.vmap(moments))(deltas)
+
+
+@compiled(1)
+def _unconstrained_variances(hierarchy: Hierarchy, deltas: Arrays) -> Array:
+    """(deltas, components): those of θ's prior, which is the posterior of a bag without values."""
+    empty = Observations(jnp.full(1, jnp.nan), jnp.zeros(1, int), jnp.ones(1))
+
+    def variance(delta: Arrays) -> Array:
+        theta, shares, _ = _expect.function(hierarchy, 1, empty, delta)
+        nodes = biject_to(hierarchy.prior(delta).support).inv(theta).reshape(len(theta), -1)
+        return shares[:, 0] @ (nodes - shares[:, 0] @ nodes) ** 2
+
+    return lax.map(variance, deltas)
+
+
+@compiled(1)
+def _information(hierarchy: Hierarchy, batch: Observations, delta: Arrays, theta: Array, shares: Array) -> Array:
+    """(bags, components): the curvature of each bag's log-likelihood at its posterior mean of unconstrained θ."""
+    transform = biject_to(hierarchy.prior(delta).support)
+    centres = jnp.einsum("nb,nb...->b...", shares, transform.inv(theta))
+
+    def of_instance(centre: Array, value: Array) -> Array:
+        def log_prob(flat: Array) -> Array:
+            return log_prob_of(hierarchy.likelihood(transform(flat.reshape(centre.shape))), value)
+
+        return jnp.where(jnp.isnan(value), 0, jnp.diag(jax.hessian(log_prob)(centre.ravel())))
+
+    terms = jax.vmap(of_instance)(centres[batch.segment_ids], batch.values)
+    return jnp.abs(jax.ops.segment_sum(terms, batch.segment_ids, len(batch.weights)))
 
 
 def _observations(data: Dataset, values: Any, weights: Any) -> Observations:

@@ -12,6 +12,7 @@ from mi_prob.batch import Dataset, Moments, Scaling
 from mi_prob.estimators.training import Training
 from mi_prob.generative.classifier import GenerativeClassifier
 from mi_prob.generative.families import Arrays, ClassMoments, Family, FamilyFit, caution_of_single_instances
+from mi_prob.generative.units import Units
 from mi_prob.inference.per_feature.target import SeparableFold
 from mi_prob.models.features.two_level import LARGEST_VARIANCE_RATIO, VARIANCE_FLOOR, two_level, two_level_simple
 
@@ -64,6 +65,34 @@ class TwoLevelSimple(Family):
         is_narrow = fitted.fold.hyper["v"] < 100 * VARIANCE_FLOOR
         return {name: where & is_narrow for name, where in super().on_bounds(fitted, data).items()}
 
+    def optimism(self, fitted: FamilyFit, data: Dataset, units: Units) -> np.ndarray:
+        """That of the estimates by moments, from whose sums a unit can be subtracted.
+
+        Unlike a step of Newton's method, this holds v out too, and is exact where one bag makes up a whole variance.
+        """
+        count, mean, variance = (part[units.used] for part in data.moments)
+        shift, inverse_scale = fitted.fold.scaling
+        is_observed = (count > 0) & (inverse_scale > 0)
+        mean = (mean - shift) * inverse_scale
+        inverse_size = 1 / np.maximum(count, 1)
+        parts = [np.ones_like(mean), mean, mean**2, variance * inverse_scale**2, inverse_size]
+        summands = np.stack(parts, axis=2) * is_observed[..., None]
+
+        def log_likelihood(sums: np.ndarray) -> np.ndarray:
+            _, centre, square, scatter, inverse = np.moveaxis(sums / np.maximum(sums[..., :1], 1e-300), -1, 0)
+            within = np.maximum(scatter, 0) / np.where(inverse < 1 - 1e-9, 1 - inverse, np.inf)
+            params, fixed = self.start(ClassMoments(centre, square - centre**2, within, inverse))
+            spread = np.exp(params["log_w"]) + fixed["v"] * inverse_size
+            return -(np.log(spread) + (mean - params["m"]) ** 2 / spread) / 2
+
+        falls = []
+        for code in range(units.y.max() + 1):
+            whole = np.tensordot(units.weights * (units.y == code), summands, 1)
+            rest = whole - units.totals(summands, units.held_out_weights * (units.y == code))[units.unit_of]
+            rest = np.where(rest[..., :1] > 1e-9 * whole[..., :1], rest, whole)
+            falls.append(np.sum((log_likelihood(whole) - log_likelihood(rest)) * is_observed, axis=1))
+        return np.array(falls)
+
     def start(self, moments: ClassMoments) -> tuple[Arrays, Arrays]:
         w = np.maximum(moments.between - moments.within * moments.inverse_size, 0.1 * moments.between)
         return {"log_w": np.log(np.maximum(w, VARIANCE_FLOOR)), "m": moments.centre}, {"v": moments.within}
@@ -91,6 +120,7 @@ class NaiveBayes(TwoLevelSimple):
 class _TwoLevelClassifier(GenerativeClassifier):
     cut_point: float | str = "empirical"
     _: KW_ONLY
+    temperature: float | str = "auto"
     priors: Mapping[str, Any] | None = None
     inference: Any = "map"
     class_weight: Any = None
@@ -110,19 +140,24 @@ class TLD(_TwoLevelClassifier):
     Parameters
     ----------
     cut_point : "empirical" or a number
-        For two classes, subtracted from the log-odds of `pos_label_` in every prediction. "empirical" takes the
+        For two classes, subtracted from the log-odds of `pos_label_` before any tempering. "empirical" takes the
         threshold with the fewest training errors.
+    temperature : "auto" or a positive number
+        A number divides the log-odds, so 1 is Bayes' rule as it stands. "auto" learns the temperature, and a ceiling on
+        the log-odds against each class, from held-out training bags. Neither changes a point estimate's decisions.
     priors : dict from a parameter's name to its NumPyro distribution, on standardised features
         One that is not given is flat for a point estimate, and weakly informative for a posterior.
     inference : "map", "mcmc", "nuts", "laplace" or their settings
     resolution : the step to which values were rounded, for all features or for each; 1 for whole numbers
         Rounding hides a variance of resolution²/12, so a bag of equal values then counts as having that much.
-    class_weight, pos_label, max_iter, tol, random_state : as in `MILogistic`
+    class_weight : as in `MILogistic`; it changes the classes' shares, but not how much is known of each class
+    pos_label, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
     ----------
     params_ : "a", "b", "w" and "m", each (classes, features), in the features' own units
     cut_point_, class_prior_ : the threshold, and the classes' shares of the training bags
+    temperature_ : what divides small log-odds
     feature_importances_ : `summary()`'s separation over the largest
     objective_ : the negative log-likelihood of the standardised training bags
     idata_, classes_, pos_label_, converged_, n_iter_, n_features_in_, feature_names_in_

@@ -69,6 +69,11 @@ class SeparableFold(NamedTuple):
     scaling: Scaling
     start: dict[str, np.ndarray]
     hyper: dict[str, np.ndarray]
+    design_effect: np.ndarray | None = None
+    """It divides each problem's weights, for a posterior of related bags."""
+
+    def discounts(self, shape: tuple[int, ...]) -> np.ndarray:
+        return np.ones(shape) if self.design_effect is None else 1 / self.design_effect
 
 
 class SeparableFit(NamedTuple):
@@ -154,12 +159,14 @@ def of_statistics(
 
     count, mean, variance = map(column, moments)
     shift, inverse_scale = jax.tree.map(per_feature, *(fold.scaling for fold in folds))
-    batch = BagStatistics(
-        count, mean, variance, PerProblem(weights, fold_of * shape[1] + class_of), shift, inverse_scale
-    )
+    of_problems = PerProblem(weights, fold_of * shape[1] + class_of)
+    if any(fold.design_effect is not None for fold in folds):
+        discounts = np.reshape([fold.discounts(shape[1:]) for fold in folds], (-1, 1))
+        of_problems = PerProblem.each(weights[of_problems.index] * discounts)
+    batch = BagStatistics(count, mean, variance, of_problems, shift, inverse_scale)
     start, hyper = jax.tree.map(per_problem, *((fold.start, fold.hyper) for fold in folds))
     in_use = np.array([fold.scaling.inverse_scale > 0 for fold in folds])[fold_of, feature_of]
-    total_weight = weights.sum(axis=1)[fold_of * shape[1] + class_of] * in_use
+    total_weight = of_problems.values.sum(axis=1)[of_problems.index] * in_use
     lanes = int(np.clip(_CELLS_PER_PASS // length, 1, _MOST_LANES))
     return Problems(Call.of(model, batch, None, hyper | shared), start, total_weight, shape, lanes)
 

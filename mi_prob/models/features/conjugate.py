@@ -10,6 +10,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro
 from jax import Array
+from numpyro.distributions import TransformedDistribution, transforms
 
 from mi_prob._support.logspace import log_rising
 from mi_prob.batch import BagStatistics
@@ -41,6 +42,25 @@ def restricted_normal_normal(batch: BagStatistics, y: None = None, *, v: Any = N
     sites = Sites((1, batch.n_features), y, settings.get("priors"), settings.get("flat", False))
     information = batch.weights @ _normal_normal(batch, sites, v)
     numpyro.factor("restriction", -jnp.log(jnp.where(information > 0, information, 1)).sum() / 2)
+
+
+def known_errors(batch: BagStatistics, y: None = None, *, priors: Priors = None, **settings: Any) -> None:
+    """`normal_normal` for one feature, with `priors` in the data's units."""
+    normal_normal(batch, y, priors=_standardised(priors, batch), **settings)
+
+
+def restricted_known_errors(batch: BagStatistics, y: None = None, *, priors: Priors = None, **settings: Any) -> None:
+    restricted_normal_normal(batch, y, priors=_standardised(priors, batch), **settings)
+
+
+def _standardised(priors: Priors, batch: BagStatistics) -> Priors:
+    """The sites stay on the standardised scale, which the solver's tolerance and the samplers' first steps assume."""
+    scale = batch.inverse_scale[0]
+    changes = {"m": (-batch.shift[0] * scale, scale), "w": (0.0, scale**2)}
+    return {
+        name: TransformedDistribution(prior, transforms.AffineTransform(*changes[name], domain=prior.support))
+        for name, prior in (priors or {}).items()
+    }
 
 
 def _normal_normal(batch: BagStatistics, sites: Sites, v: Any) -> Array:

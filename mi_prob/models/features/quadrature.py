@@ -88,6 +88,14 @@ def expected_log_prior(batch: Expectations, y: None = None, *, hierarchy: Hierar
     numpyro.factor("x", jnp.sum(batch.shares * hierarchy.sample_prior(priors).log_prob(batch.theta), axis=0))
 
 
+def moment_of(prior: Distribution, name: str) -> Array:
+    """Its "mean" or "variance"; NaN if NumPyro has no formula."""
+    try:
+        return jnp.broadcast_to(getattr(prior, name), prior.shape())
+    except NotImplementedError:
+        return jnp.full(prior.shape(), jnp.nan)
+
+
 def log_prob_of(family: Distribution, value: Array) -> Array:
     """Features are floats, but a Categorical indexes by its value."""
     return family.log_prob(value.astype(int) if family.support.is_discrete else value)
