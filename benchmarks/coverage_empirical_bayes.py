@@ -2,9 +2,9 @@
 
     python benchmarks/coverage_empirical_bayes.py [--simulations 200] [--inference map] [DESIGN ...]
 
-Each simulation is a feature of its own, which `EmpiricalBayes` fits on its own. The spread τ of θ is given as a multiple
-of a typical bag's standard error. Widths are medians, over that of an oracle: it knows δ, or for the mean only τ, and
-takes all errors as normal. The variance's width is over the true variance.
+Each simulation is a feature of its own, which `EmpiricalBayes` fits on its own. The spread τ of θ is a multiple of a
+typical bag's standard error. Widths are medians, over that of an oracle: it knows δ, or for the mean only τ, and takes
+all errors as normal. The variance's width is over the true variance.
 """
 
 import argparse

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.generative.families import Arrays, FamilyFit
@@ -118,10 +119,15 @@ def _spreads(nodes: Nodes, fitted: FamilyFit, prob: float) -> dict[str, list[np.
 def _may_be_zero(nodes: Nodes, prob: float) -> np.ndarray:
     """An equal-tailed interval never holds τ = 0, even where that is the most likely value.
 
-    So it reaches down to 0 if the interval that starts there is the shorter, on the scale on which the prior is flat.
+    So a likelihood-ratio test decides. On the scale on which the prior is flat, the nodes' density is the likelihood.
     """
     spread = np.arcsinh(np.sqrt(nodes.resampled(nodes.signal_to_noise, _DRAWS)))
-    return np.quantile(spread, prob, axis=0) <= np.ptp(interval(spread, prob), axis=-1)
+    lowest = min((1 - prob) / 2, 0.05)
+    deciles = np.quantile(spread, np.linspace(0, 1, 11), axis=0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        at_zero = lowest / np.quantile(spread, lowest, axis=0)
+        at_peak = 0.3 / np.min(deciles[3:] - deciles[:-3], axis=0)
+        return 2 * np.log(at_peak / at_zero) <= stats.chi2.ppf(prob, 1)
 
 
 def without_spread(fitted: FamilyFit, data: Dataset) -> np.ndarray:

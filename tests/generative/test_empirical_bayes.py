@@ -54,15 +54,15 @@ def test_quadrature_equals_the_closed_form_for_bags_of_1_to_1000(name, method):
     assert_allclose(generic.score_samples(bags), closed.score_samples(bags), atol=1e-4, rtol=0)
     ours, exact = generic.posterior(bags), closed.posterior(bags)
     assert_allclose(ours["mean"], exact["mean"], atol=1e-4)
-    # A pair's intervals also gain from the uncertainty of the prior's spread. With δ taken as known, they are the same.
-    assert (ours.sd / exact.sd).between(0.99, 1.1).all()
+    assert_allclose(ours.sd, exact.sd, rtol=0.1)
+    # With δ taken as known, only the quadrature differs.
     ours, exact = (
         each._fitted.family.describe_bags(each._fitted, each._new_data(bags, None, None)[1], 0.9)
         for each in (generic, closed)
     )
     assert_allclose(ours[1], exact[1], atol=1e-4)
     assert (np.abs(np.subtract(ours[2:], exact[2:])) < 0.01 * exact[1]).all()
-    assert_allclose(*(each.summary().sd.dropna() for each in (generic, closed)), rtol=0.1)
+    assert_allclose(*(each.summary().sd["new_bag[x0]"] for each in (generic, closed)), rtol=0.1)
     if method == "em":
         assert len(generic.log_likelihood_path_) > 3
         assert np.diff(generic.log_likelihood_path_).min() > -1e-7
@@ -135,9 +135,9 @@ def test_the_classifier_is_one_fit_per_class_on_either_path():
         for k in range(3)
     ]
     for family in ("gamma_poisson", PAIRS["gamma_poisson"]):
-        model = mi.EmpiricalBayesClassifier(family).fit(bags, y)
+        model = mi.EmpiricalBayesClassifier(family, temperature=1).fit(bags, y)
         assert_allclose(model.predict_proba(bags), special.softmax(joint, axis=0).T, atol=1e-4)
-        assert model.summary().shape == (3, 3)
+        assert model.summary().shape == (3, 9)
 
 
 @pytest.mark.parametrize(

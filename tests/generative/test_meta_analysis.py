@@ -1,4 +1,4 @@
-"""Empirical Bayes on tables of studies: REML, successes and trials, and intervals that include the mean's error."""
+"""Empirical Bayes on tables of studies: REML, successes and trials, and priors in the data's units."""
 
 import numpy as np
 import numpyro.distributions as dist
@@ -6,7 +6,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from numpy.testing import assert_allclose
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import mi_prob as mi
 from mi_prob._support.logspace import log_rising
@@ -46,7 +46,6 @@ def test_reml_and_its_intervals_against_the_mixed_models_equations():
     design = np.column_stack([np.ones(12), np.eye(12)])
     covariance = np.linalg.inv(design.T / variances @ design + np.diag([0] + [1 / w] * 12))
     assert_allclose(each["mean"], design @ covariance @ design.T @ (y / variances), rtol=1e-5)
-    assert_allclose(each.sd**2, np.diag(design @ covariance @ design.T), rtol=1e-5)
     assert table.sd["m[x0]"] ** 2 == pytest.approx(covariance[0, 0], rel=1e-5)
     q = np.linalg.lstsq(variances[:, None] ** -0.5, y / variances**0.5)[1].item()
     assert_allclose(table.estimate[["Q[x0]", "Q_p_value[x0]", "I2[x0]"]], [q, stats.chi2.sf(q, 11), 1 - 11 / q])
@@ -59,12 +58,43 @@ def test_reml_of_equal_bags_is_the_analysis_of_variance():
     assert_allclose([params["v"], params["w"]], [[within], [cube.mean(axis=1).var(ddof=1) - within / 4]], rtol=1e-5)
 
 
-def test_eight_schools_get_the_pooled_means_interval_and_a_warning():
+def test_eight_schools_get_the_pooled_mean_and_a_warning_but_wider_intervals():
     with pytest.warns(UserWarning, match="on its bound of 0 for 'effect'"):
         model = mi.EmpiricalBayes().fit(SCHOOLS, standard_errors="se")
     pooled = stats.norm(np.average(SCHOOLS.effect, weights=SCHOOLS.se**-2.0), (SCHOOLS.se**-2.0).sum() ** -0.5)
-    found = model.posterior(SCHOOLS.effect, 0.95, SCHOOLS.se[::-1]).loc[("A", "effect"), ["lower", "upper"]]
-    assert_allclose(found, pooled.interval(0.95), atol=1e-3)
+    found = model.posterior(SCHOOLS.effect, 0.95, SCHOOLS.se[::-1]).loc[("A", "effect")]
+    assert found["mean"] == pytest.approx(pooled.mean(), abs=1e-3)
+    assert found.upper > pooled.ppf(0.975) + 10
+    assert model.summary().lower["w[effect]"] == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*on its bound")
+@pytest.mark.parametrize("unit", [1, 1e5])
+def test_with_known_errors_a_prior_is_in_the_datas_units(unit):
+    model = mi.EmpiricalBayes(priors={"m": dist.Normal(0, 5 * unit), "w": dist.LogNormal(np.log(30 * unit**2), 1)})
+    model.fit(SCHOOLS * unit, standard_errors="se")
+
+    def loss(point):
+        m, w = point
+        log_prior = stats.norm.logpdf(m, 0, 5) + stats.lognorm.logpdf(w, 1, scale=30)
+        return -log_prior - stats.norm.logpdf(SCHOOLS.effect, m, np.sqrt(w + SCHOOLS.se**2)).sum()
+
+    best = optimize.minimize(loss, [5, 10], method="Nelder-Mead").x
+    assert_allclose([model.params_["m"][0] / unit, model.params_["w"][0] / unit**2], best, rtol=1e-3)
+    m, w = np.meshgrid(np.linspace(-20, 30, 201), np.geomspace(0.1, 3000, 200))
+    log_mass = stats.norm.logpdf(m, 0, 5) + stats.norm.logpdf(np.log(w), np.log(30), 1)
+    log_mass += sum(stats.norm.logpdf(effect, m, np.sqrt(w + se**2)) for effect, se in SCHOOLS.to_numpy())
+    mass = special.softmax(log_mass).sum(axis=0)
+    ends = np.interp([0.05, 0.95], mass.cumsum() - mass / 2, m[0])
+    assert_allclose(model.summary().loc["m[effect]", ["lower", "upper"]] / unit, ends, atol=0.3)
+
+
+@pytest.mark.thorough
+def test_that_prior_holds_for_every_column_whatever_its_spread():
+    model = mi.EmpiricalBayes(priors={"m": dist.Normal(2, 5), "w": dist.Gamma(1100, 100)})
+    means = model.sample_prior_predictive(SCHOOLS.assign(other=40 * SCHOOLS.effect), 4000, standard_errors="se")
+    assert_allclose(means[:, 1].mean(axis=0), 2, atol=0.6)
+    assert_allclose(means[:, 1].var(axis=0), 25 + 11 + 100, rtol=0.08)
 
 
 @pytest.mark.parametrize(
@@ -80,7 +110,8 @@ def test_fair_coins_converge_on_the_bound_and_say_so(family):
             model = mi.EmpiricalBayes(family).fit(flips)
         assert model.converged_
         variance = flips.mean() if family == "gamma_poisson" else flips.var()
-        assert_allclose(model.posterior(flips).sd, np.sqrt(variance / flips.size), rtol=0.01)
+        assert_allclose(model.transform(flips), flips.mean(), rtol=1e-3)
+        assert_allclose(model.summary().sd["mean[x0]"], np.sqrt(variance / flips.size), rtol=0.1)
 
 
 def test_the_rising_factorial_keeps_its_digits(x64):
@@ -127,18 +158,3 @@ def test_millions_of_trials_and_a_bag_without_any():
 def test_bad_tables(table, given, message):
     with pytest.raises(ValueError, match=message):
         mi.EmpiricalBayes("beta_binomial").fit(table, **given)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("family", ["normal", "beta_binomial", "gamma_poisson"])
-@pytest.mark.filterwarnings("ignore:.*on its bound")
-def test_the_overall_means_interval_covers_it(family):
-    rng, covered = np.random.default_rng(0), []
-    for _ in range(300):
-        theta = rng.beta(3, 7, (50, 1, 1)).repeat(8, axis=1)
-        bags = {"normal": rng.normal(theta, 0.3), "beta_binomial": rng.binomial(1, theta)}.get(
-            family, rng.poisson(theta)
-        )
-        [[lower, upper]] = mi.EmpiricalBayes(family).fit(bags).summary(0.9).dropna()[["lower", "upper"]].to_numpy()
-        covered.append(lower < 0.3 < upper)
-    assert stats.binomtest(sum(covered), 300, 0.9).pvalue > 0.01

@@ -22,7 +22,7 @@ def student(x, a, b, w, m):
 
 
 def test_tld_is_bayes_rule_over_multivariate_t_densities_without_the_missing_values():
-    model = mi.TLD(cut_point=0.0).fit(BAGS[:-3], Y[:-3])
+    model = mi.TLD(cut_point=0.0, temperature=1).fit(BAGS[:-3], Y[:-3])
     bag = np.array([[0.3, np.nan, np.nan], [1.2, -1, np.nan], [0.1, 0.4, np.nan]])
     joint = np.log(np.bincount(Y[:-3]) / 37)
     for code, feature in np.ndindex(2, 2):
@@ -64,7 +64,7 @@ def test_tld_simple_maximises_its_likelihood():
 def test_on_one_instance_bags_it_is_gaussian_naive_bayes(estimator):
     x, y = (part[10:] for part in load_iris(return_X_y=True))
     expected = GaussianNB(var_smoothing=0).fit(x, y).predict_proba(x)
-    assert_allclose(estimator(cut_point=0.0).fit(x[:, None], y).predict_proba(x[:, None]), expected, atol=1e-6)
+    assert_allclose(estimator(0.0, temperature=1).fit(x[:, None], y).predict_proba(x[:, None]), expected, atol=1e-6)
 
 
 def test_the_cut_point_has_the_fewest_errors_and_shifts_every_prediction():
@@ -77,7 +77,7 @@ def test_the_cut_point_has_the_fewest_errors_and_shifts_every_prediction():
         assert empirical_cut_point(scores, positive, weights) in [
             cut for *key, cut in ranked if key == list(ranked[0][:2])
         ]
-    plain, cut = (mi.BagNaiveBayes(point).fit(BAGS, Y) for point in (0.0, 1.5))
+    plain, cut = (mi.BagNaiveBayes(point, temperature=1).fit(BAGS, Y) for point in (0.0, 1.5))
     assert_allclose(cut.decision_function(BAGS), plain.decision_function(BAGS) - 1.5)
     chosen = mi.BagNaiveBayes().fit(BAGS, Y).cut_point_
     assert chosen == pytest.approx(empirical_cut_point(plain.decision_function(BAGS), Y == 1, np.ones(40)))

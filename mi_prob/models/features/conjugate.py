@@ -10,14 +10,18 @@ from typing import Any
 import jax.numpy as jnp
 import numpyro
 from jax import Array
-from numpyro.distributions import TransformedDistribution, transforms
+from numpyro.distributions import SoftLaplace, TransformedDistribution, transforms
 
 from mi_prob._support.logspace import log_rising
 from mi_prob.batch import BagStatistics
 from mi_prob.models.features.two_level import VARIANCE_FLOOR, Positive, Priors, Sites, observe_features
 
+# A soft Laplace prior of scale 2 on log τ² is a half-Cauchy on τ. It is flat near τ = 0, where a log-normal would keep
+# τ from being as small as large bags can show. Two parameters that grow as τ shrinks each take half that slope.
+BETWEEN_VARIANCE = Positive(0.3, 2, 1e-8, 1e4, SoftLaplace)
 # Beyond these bounds, the prior is as good as two spikes or as a point.
-SHAPE = Positive(2, 2, 1e-3, 1e12)
+SHAPE = Positive(2, 4, 1e-3, 1e12, SoftLaplace)
+RATE = Positive(1, 4, 1e-12, 1e18, SoftLaplace)
 WITHIN_VARIANCE = Positive(0.3, 3, VARIANCE_FLOOR**2, 1e4)
 
 
@@ -66,7 +70,7 @@ def _standardised(priors: Priors, batch: BagStatistics) -> Priors:
 def _normal_normal(batch: BagStatistics, sites: Sites, v: Any) -> Array:
     """Returns the precision with which each bag's mean measures m."""
     is_given = v is not None
-    m, w = sites.location("m"), sites.positive("w", Positive(0.3, 2, 1e-8, 1e4))
+    m, w = sites.location("m"), sites.positive("w", BETWEEN_VARIANCE)
     v = sites.given(v) if is_given else sites.positive("v", WITHIN_VARIANCE)
     n, mean, scatter = batch.standardised()
     squares = scatter / v + n * (mean - m) ** 2 / (v + n * w)
@@ -94,7 +98,7 @@ def gamma_poisson(
 ) -> None:
     """θ ~ Gamma(shape, rate); instances ~ Poisson(θ). The constant −Σ log x! is left out."""
     sites = Sites((n_classes, batch.n_features), y, priors, flat)
-    shape, rate = sites.positive("shape", SHAPE), sites.positive("rate", Positive(1, 5, 1e-12, 1e18))
+    shape, rate = sites.positive("shape", SHAPE), sites.positive("rate", RATE)
     n, mean, _ = batch.standardised()
     observe_features(n, log_rising(shape, n * mean) - shape * jnp.log1p(n / rate) - n * mean * jnp.log(rate + n))
     numpyro.deterministic("bag_variance", numpyro.deterministic("bag_mean", (shape + n * mean) / (rate + n)))

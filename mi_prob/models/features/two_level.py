@@ -29,12 +29,13 @@ Priors = Mapping[str, dist.Distribution] | None
 
 
 class Positive(NamedTuple):
-    """A log-normal prior, cut off at two bounds."""
+    """A prior for the logarithm of a positive value, cut off at two bounds."""
 
     median: float
-    log_sd: float
+    log_scale: float
     low: float
     high: float
+    kind: type[dist.Distribution] = dist.Normal
 
 
 class Sites(NamedTuple):
@@ -56,7 +57,8 @@ class Sites(NamedTuple):
         if self.flat:
             prior = dist.Uniform(low, high, validate_args=False)
         else:
-            prior = dist.TruncatedNormal(centre, default.log_sd, low=low, high=high, validate_args=False)
+            whole = default.kind(centre, default.log_scale, validate_args=False)
+            prior = dist.TruncatedDistribution(whole, low=low, high=high, validate_args=False)
         return self.given(jnp.exp(sample_array(f"log_{name}", prior, *self.shape)))
 
     def given(self, values: Any) -> Array:
