@@ -183,9 +183,11 @@ class KnownErrors(NormalNormal):
         return {name: values for name, values in super().start(moments)[0].items() if name != "log_v"}, {}
 
     def fold(self, moments: Moments, y: np.ndarray, weights: np.ndarray, standardising: Scaling) -> SeparableFold:
-        # Studies that agree exactly have no spread, but their errors still set a scale.
+        # Studies that agree closely have no spread to speak of, but their errors still set a scale.
         by_errors = np.sqrt(np.average(moments.count, axis=0, weights=weights))
-        inverse_scale = np.where(standardising.inverse_scale > 0, standardising.inverse_scale, by_errors)
+        inverse_scale = np.minimum(
+            np.where(standardising.inverse_scale > 0, standardising.inverse_scale, np.inf), by_errors
+        )
         fold = super().fold(moments, y, weights, Scaling(standardising.mean, inverse_scale))
         return fold._replace(hyper={"v": fold.scaling.inverse_scale[None] ** 2})
 

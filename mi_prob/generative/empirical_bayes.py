@@ -108,11 +108,13 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         if data.precision is None:
             caution_of_wild_values(training, fold.weights)
         units = Units.of(one_class, fold.weights, training.groups)
+        # A single group is itself the population.
+        are_related = units.are_groups and units.count(0) > 1
         design_effect = np.ones((1, bags.n_features))
-        if method is MAP or units.are_groups:
+        if method is MAP or are_related:
             with progress_bar(type(MAP).__name__, MAP.progress) as report:
                 [fitted] = family.fit(MAP, solver, data, one_class, [fold], report)
-        if units.are_groups:
+        if are_related:
             design_effect = Influence.of(fitted, data, units).design_effect()
             fold = fold._replace(design_effect=design_effect)
         if method is not MAP:

@@ -75,13 +75,15 @@ class Influence:
         units = self.units
         is_free = ~self.is_on_bound
         both_free = is_free[..., None] & is_free[..., None, :]
-        inverses = _inverse(self.information * both_free, _DAMPING * ~self.is_location) * both_free
+        weight_of_one = np.bincount(units.y, units.weights) / np.bincount(units.y, units.repeats)
+        damping = _DAMPING * weight_of_one[:, None, None] * ~self.is_location
+        inverses = _inverse(self.information * both_free, damping) * both_free
         falls = []
         removed = units.held_out_weights
         for code, (scores, inverse) in enumerate(zip(self.scores, inverses, strict=True)):
             is_member = units.y == code
             whole = np.einsum("b,bfd->fd", units.weights * is_member, self.curvatures)
-            whole += np.where(self.is_location, 1e-300, _DAMPING)
+            whole += np.maximum(damping[code], 1e-300)
             shares = units.totals(self.curvatures, removed * is_member) / whole * is_free[code]
             leverage = np.minimum(shares.max(axis=2), _MOST_LEVERAGE)
             moves = (units.totals(scores, removed * is_member).swapaxes(0, 1) @ inverse).swapaxes(0, 1)
@@ -109,7 +111,7 @@ class Influence:
             between = np.sum(units.totals(scores, weights) ** 2, axis=0) / (1 - hidden)
             within = np.einsum("b,bfd->fd", weights, scores**2)
             ratios = np.divide(between, within, out=np.ones_like(within), where=within > 0)
-            effects[code] = np.maximum(ratios.max(axis=1), 1)
+            effects[code] = np.clip(ratios.max(axis=1), 1, max(most, 1))
         return effects
 
     def standard_errors(self) -> np.ndarray:
@@ -122,11 +124,11 @@ class Influence:
 
 
 def _inverse(information: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """A curvature of the wrong sign, which a bound can leave, counts by its size."""
+    """A curvature of the wrong sign, which a bound can leave, counts by its size. `least` is added to the diagonal."""
     information = np.nan_to_num(information)
     scale = np.sqrt(np.abs(np.diagonal(information, axis1=-2, axis2=-1)) + least)
     scale[scale == 0] = 1
     outer = scale[..., None] * scale[..., None, :]
     curvatures, axes = np.linalg.eigh(information / outer)
     positive = (axes * (np.abs(curvatures) + 1e-9)[..., None, :]) @ axes.swapaxes(-1, -2)
-    return np.linalg.inv(positive + np.diag(least) / outer) / outer
+    return np.linalg.inv(positive + least[..., None] * np.eye(least.shape[-1]) / outer) / outer

@@ -7,6 +7,7 @@ The ceiling is for features that hardly vary in a class, where one unusual value
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -30,8 +31,8 @@ class Tempering(NamedTuple):
     ceilings: np.ndarray
     """(draws, classes): the most that the log-odds against each class can be. They may be infinite."""
     spread: float = 1.0
-    """The factor on a draw's distance from the posterior mean. The features' posteriors are drawn independently, while
-    the errors of correlated features add up."""
+    """The factor on a draw's distance from the posterior mean. Evidence that is worth 1/T of its face value has 1/T of
+    its variance, while dividing the draws by T would leave them only 1/T²."""
 
     @classmethod
     def fixed(cls, temperature: float, n_classes: int) -> Tempering:
@@ -88,10 +89,15 @@ def fit_tempering(
     bounds = [(0, _WIDEST_LOG)] + [(-_WIDEST_LOG, _WIDEST_LOG)] * n_classes
     options = {"ftol": 1e-14, "gtol": 1e-8}
     best = minimize(loss_and_gradient, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    estimate = Tempering(np.exp(best[:1]), np.exp(best[None, 1:]))
     if n_draws == 1:
-        return Tempering(np.exp(best[:1]), np.exp(best[None, 1:]))
+        return estimate
+    tempered = np.ptp(estimate.log_probabilities(joint[None])[0], axis=1)
+    typical_temperature = np.median(np.maximum(gaps.max(axis=1), 1e-9) / np.maximum(tempered, 1e-9))
     losses = np.array([loss_and_gradient(best + _STEP * step)[0] for step in stencil(len(best))])
     curvatures, axes = np.linalg.eigh(hessian(losses, len(best)) / _STEP**2)
     noise = np.random.default_rng([seed, 3]).normal(size=(n_draws, len(best)))
     logs = best + noise / np.sqrt(np.maximum(curvatures, _TEMPERATURE_SD**-2)) @ axes.T
-    return Tempering(np.exp(np.maximum(logs[:, 0], 0)), np.exp(logs[:, 1:]), float(np.sqrt(redundancy)))
+    return Tempering(
+        np.exp(np.maximum(logs[:, 0], 0)), np.exp(logs[:, 1:]), math.sqrt(max(typical_temperature, redundancy))
+    )

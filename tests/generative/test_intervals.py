@@ -68,6 +68,11 @@ def test_eight_bags_cover_their_own_theta_the_population_and_a_new_bag(family):
     assert covers(table, truth.var(), variance) > 0.82
 
 
+def test_studies_that_agree_to_nine_digits_keep_the_uncertainty_of_their_errors():
+    table = mi.EmpiricalBayes().fit(1 + 1e-9 * np.arange(8), standard_errors=2).summary()
+    assert 1 < table.sd["m[x0]"] / (2 / 8**0.5) < 1.3
+
+
 def test_copies_of_a_bag_in_one_group_add_nothing():
     rng = np.random.default_rng(0)
     effects = rng.normal(0, 20, 30)
