@@ -1,6 +1,6 @@
 """How often empirical Bayes's 90% intervals hold a fixed truth, and how wide they are.
 
-    python benchmarks/coverage_empirical_bayes.py [--simulations 200] [--inference map] [DESIGN ...]
+    python benchmarks/coverage_empirical_bayes.py [--simulations 200] [--bags 8] [--inference map] [DESIGN ...]
 
 Each simulation is a feature of its own, which `EmpiricalBayes` fits on its own. The spread τ of θ is a multiple of a
 typical bag's standard error. Widths are medians, over that of an oracle: it knows δ, or for the mean only τ, and takes
@@ -8,13 +8,13 @@ all errors as normal. The variance's width is over the true variance.
 """
 
 import argparse
+import itertools
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import numpyro.distributions as dist
-import pandas as pd
 
 import mi_prob as mi
 
@@ -100,6 +100,7 @@ def simulate(design, sizes, theta, rng):
 
 
 def cell(design, n_bags, spread, simulations, inference):
+    """The coverage and width for the bags' own θ, its mean, its variance and a new bag."""
     rng = np.random.default_rng([n_bags, round(100 * spread)])
     sizes = np.resize(design.sizes, n_bags)
     noise = design.instance_variance / sizes
@@ -125,11 +126,11 @@ def cell(design, n_bags, spread, simulations, inference):
             2 * Z * np.sqrt(variance),
         ),
     }
-    found = {}
-    for name, (rows, truth, reference) in targets.items():
+    found = []
+    for rows, truth, reference in targets.values():
         lower, upper = rows.lower.to_numpy(), rows.upper.to_numpy()
-        found[name] = np.mean((lower <= truth) & (truth <= upper))
-        found[f"{name}_width"] = np.median((upper - lower) / reference) if np.all(reference) else np.nan
+        width = np.median((upper - lower) / reference) if np.all(reference) else np.nan
+        found.append((np.mean((lower <= truth) & (truth <= upper)), width))
     return found
 
 
@@ -137,12 +138,13 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("designs", nargs="*", default=list(DESIGNS), help=", ".join(DESIGNS))
     parser.add_argument("--simulations", type=int, default=200)
+    parser.add_argument("--bags", type=int, action="append")
     parser.add_argument("--inference", default="map")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message=".*on its bound")
     for title in options.designs:
         design = DESIGNS[title]
-        cells = [(n_bags, spread) for n_bags in design.n_bags for spread in design.spreads]
-        rows = [cell(design, *each, options.simulations, options.inference) for each in cells]
-        results = pd.DataFrame(rows, pd.MultiIndex.from_tuples(cells, names=["bags", "spread"]))
-        print(title, results.round(2).to_string(), "", sep="\n", flush=True)
+        print(f"\n{title}\nbags spread", *(f"{name:>8} (width)" for name in ("theta", "mean", "variance", "new bag")))
+        for n_bags, spread in itertools.product(options.bags or design.n_bags, design.spreads):
+            found = cell(design, n_bags, spread, options.simulations, options.inference)
+            print(f"{n_bags:4} {spread:6}", *(f"{share:8.2f} ({width:5.2f})" for share, width in found), flush=True)

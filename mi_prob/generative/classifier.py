@@ -138,7 +138,9 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
             raise ValueError(f"cut_point must be 'empirical' or a number; got {self.cut_point!r}.")
         if training.outcome.shape and self.cut_point not in ("empirical", 0):
             raise ValueError("A cut_point other than 0 needs two classes.")
-        if self.temperature != "auto" and not (isinstance(self.temperature, Real) and 0 < self.temperature < math.inf):
+        if self.temperature != "auto" and not (
+            isinstance(self.temperature, Real) and 0 < float(self.temperature) < math.inf
+        ):
             raise ValueError(f"temperature must be 'auto' or a positive number; got {self.temperature!r}.")
 
     def _result(

@@ -25,15 +25,14 @@ LogDensity = Callable[[np.ndarray], np.ndarray]
 """From (points, features, size) to (points, features)."""
 
 # The likelihood always gets this many points, so that it is compiled once.
-_POINTS_PER_PASS = 16
-_POINTS_PER_ROUND = (128, 128, 512)
+_POINTS_PER_PASS = 8
 _PROPOSAL = stats.t(4)
 # On a log scale, around the fit's start. A likelihood can be flat for ever, and far out it is lost in rounding.
 _LOG_SD = 10.0
 _LOG_REACH = 25.0
 _MOST_STEPS = 60
 _DIFFERENCE = 0.1
-_STEP_LENGTHS = np.append(0, 4.0 ** np.arange(1, -7, -0.5))[:_POINTS_PER_PASS]
+_STEP_LENGTHS = np.array([0, 3, 1, 1 / 2, 1 / 5, 1 / 20, 1 / 100, 1 / 1000])
 
 
 class Nodes(NamedTuple):
@@ -86,7 +85,7 @@ def plausible_values(family: ShrinkingFamily, fitted: FamilyFit, data: Dataset, 
     with np.errstate(all="ignore"):
         starts = np.stack([coordinates.of(fitted.fit.params)[0, 0], origin])
         start = starts[log_density(starts).argmax(axis=0), np.arange(len(origin))]
-        points, shares = _sample(log_density, *_normal_approximation(log_density, start))
+        points, shares = _sample(log_density, *_normal_approximation(log_density, start), family.points_per_round)
         # A node without weight may lie where the model cannot be evaluated.
         points = np.where(shares[..., None] > 0, points, start)
         ratios = _in_passes(lambda some: signal_to_noise(coordinates.fit_at(some[:, None])), points)
@@ -106,7 +105,7 @@ def _normal_approximation(log_density: LogDensity, mode: np.ndarray) -> tuple[np
     is_done = np.zeros(n_features, bool)
     for _ in range(_MOST_STEPS):
         values = log_density(mode + _DIFFERENCE * np.einsum("fij,pj->pfi", axes, stencil(size)))
-        is_finite = np.isfinite(values).all(axis=0)
+        is_finite = np.isfinite(values.sum(axis=0))
         values = np.where(is_finite, values, 0)
         curvatures, directions = np.linalg.eigh(-hessian(values, size) / _DIFFERENCE**2)
         # Where the density is straight the axes grow step by step, and next to an edge they shrink.
@@ -124,10 +123,12 @@ def _normal_approximation(log_density: LogDensity, mode: np.ndarray) -> tuple[np
     return mode, axes @ axes.swapaxes(1, 2)
 
 
-def _sample(log_density: LogDensity, centre: np.ndarray, covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _sample(
+    log_density: LogDensity, centre: np.ndarray, covariance: np.ndarray, counts: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
     """Points and their shares. Each round's heavy-tailed proposal has the moments that the one before found."""
     size = centre.shape[1]
-    for count in _POINTS_PER_ROUND:
+    for count in counts:
         steps = _PROPOSAL.ppf(stats.qmc.Sobol(size, scramble=False).random(count) + 0.5 / count)
         axes = np.linalg.cholesky(covariance * (1 + 1e-12 * np.eye(size)))
         points = centre + np.einsum("fij,pj->pfi", axes, steps)

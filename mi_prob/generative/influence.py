@@ -45,25 +45,34 @@ class Influence:
         steps = _STEP * np.where(coordinates.is_location, np.maximum(np.abs(centre), 1), 1)
         points = centre + stencil(size)[:, None, None] * steps
         class_weights = units.weights * (units.y == np.arange(len(centre))[:, None])
-        along_axes, totals = [], coordinates.log_prior(points)
-        for position, point in enumerate(points):
-            at = coordinates.fit_at(point[None])
+        totals = coordinates.log_prior(points)
+
+        def terms_at(position: int) -> np.ndarray:
+            """(classes, bags, features). It also adds each class's own to `totals`."""
+            at = coordinates.fit_at(points[position, None])
             rows = {name: values[0] for name, values in at.fit.params.items()}
             terms = at.family.record(at.fold, rows, data, ("feature_log_likelihood",))[0][:, units.used]
             totals[position] += np.einsum("cb,cbf->cf", class_weights, terms)
-            if position <= 2 * size:
-                along_axes.append(terms)
-        values = np.stack(along_axes)
-        scores = slopes(values, size) / steps[:, None]
-        # They add up to 0 already unless the estimate lies on a bound, where the bags' common pull moves nothing.
+            return terms
+
+        own = (units.y, np.arange(len(units.y)))
         observed = data.moments.count[units.used] > 0
         counted = np.maximum(class_weights @ observed, 1e-300)
-        mean = np.einsum("cb,cbfd->cfd", class_weights, scores) / counted[..., None]
-        scores -= mean[:, None] * observed[..., None]
-        own = values[:, units.y, np.arange(len(units.y))]
-        curvatures = np.abs(np.moveaxis(own[1::2] + own[2::2] - 2 * own[0], 0, -1)) / steps[units.y] ** 2
+        here = terms_at(0)[own]
+        scores = np.empty((len(centre), *here.shape, size))
+        curvatures = np.empty((*here.shape, size))
+        for axis in range(size):
+            step = steps[:, None, :, axis]
+            forward, backward = terms_at(2 * axis + 1), terms_at(2 * axis + 2)
+            curvatures[..., axis] = np.abs(forward[own] + backward[own] - 2 * here) / step[units.y, 0] ** 2
+            slope = (forward - backward) / (2 * step)
+            # They add up to 0 unless the estimate lies on a bound, where the bags' common pull moves nothing.
+            mean = np.einsum("cb,cbf->cf", class_weights, slope) / counted
+            scores[..., axis] = slope - mean[:, None] * observed
+        for position in range(2 * size + 1, len(points)):
+            terms_at(position)
         information = -hessian(totals, size) / steps[..., None] / steps[..., None, :]
-        errors = np.sqrt(np.einsum("cb,cbfd->cfd", class_weights, scores**2))
+        errors = np.sqrt(np.einsum("cb,cbfd,cbfd->cfd", class_weights, scores, scores))
         is_on_bound = (np.abs(slopes(totals, size) / steps) > _PRESSES_ON_A_BOUND * errors) & ~coordinates.is_location
         return cls(units, scores, curvatures, information, is_on_bound, coordinates.is_location)
 
@@ -84,10 +93,9 @@ class Influence:
             is_member = units.y == code
             whole = np.einsum("b,bfd->fd", units.weights * is_member, self.curvatures)
             whole += np.maximum(damping[code], 1e-300)
-            shares = units.totals(self.curvatures, removed * is_member) / whole * is_free[code]
-            leverage = np.minimum(shares.max(axis=2), _MOST_LEVERAGE)
+            leverage = np.max(units.totals(self.curvatures, removed * is_member) * (is_free[code] / whole), axis=2)
             moves = (units.totals(scores, removed * is_member).swapaxes(0, 1) @ inverse).swapaxes(0, 1)
-            moves /= 1 - leverage[..., None]
+            moves /= 1 - np.minimum(leverage, _MOST_LEVERAGE)[..., None]
             falls.append(np.einsum("bfd,bfd->b", scores, moves[units.unit_of]))
         return np.array(falls)
 
@@ -118,7 +126,7 @@ class Influence:
         """(classes, features, size), allowing for groups. On a bound the curvature misleads, so the scores serve."""
         weights = self.units.weights * (self.units.y == np.arange(len(self.scores))[:, None])
         of_scores = np.einsum("cb,cbfi,cbfj->cfij", weights, self.scores, self.scores)
-        information = np.where(self.is_on_bound.any(axis=2)[..., None, None], of_scores, self.information)
+        information = np.where(np.any(self.is_on_bound, axis=2, keepdims=True)[..., None], of_scores, self.information)
         variances = np.diagonal(_inverse(information, np.zeros(len(self.is_location))), axis1=2, axis2=3)
         return np.sqrt(variances * self.design_effect()[..., None])
 

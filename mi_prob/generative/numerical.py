@@ -47,6 +47,9 @@ _DRAWS_FOR_BAGS = {1: 250, 2: 25}
 class Numerical(ShrinkingFamily):
     """`prior` gives the kind of distribution and where its parameters start."""
 
+    # Each point costs a quadrature.
+    points_per_round = (64, 256)
+
     def __init__(self, prior: Distribution, likelihood: Any, by_em: bool) -> None:
         arguments = prior.get_args()
         if "scale_tril" in arguments:

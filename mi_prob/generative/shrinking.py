@@ -12,6 +12,8 @@ from mi_prob.generative.families import Family, FamilyFit
 class ShrinkingFamily(Family):
     moment_names = ("mean", "variance")
     """What a summary calls the mean and the variance of θ."""
+    points_per_round: tuple[int, ...] = (128, 128, 512)
+    """For the importance sampling of δ. The last round's points are kept."""
 
     @property
     def spread_parameters(self) -> tuple[str, ...]:

@@ -51,9 +51,13 @@ def test_precise_studies_get_students_intervals():
 
 
 @pytest.mark.parametrize(
-    "family", ["normal", *(pytest.param(name, marks=pytest.mark.slow) for name in ("beta_binomial", "gamma_poisson"))]
+    "family",
+    [
+        pytest.param("normal", marks=pytest.mark.thorough),
+        pytest.param("beta_binomial", marks=pytest.mark.slow),
+        pytest.param("gamma_poisson", marks=pytest.mark.slow),
+    ],
 )
-@pytest.mark.thorough
 def test_eight_bags_cover_their_own_theta_the_population_and_a_new_bag(family):
     rng, truth = np.random.default_rng(0), stats.beta(9, 21)
     theta, new = truth.rvs((2, 8, SIMULATIONS), rng)

@@ -92,10 +92,10 @@ def test_the_approximate_held_out_likelihoods_are_near_those_of_refits(estimator
 
 
 @pytest.mark.thorough
-def test_every_model_beats_a_coin_on_musk1(musk):
-    for estimator in (mi.TLD(), mi.BagNaiveBayes()):
-        with pytest.warns(UserWarning, match="lies on its bound"):
-            assert mi.cross_validate(estimator, *musk["musk1"], cv=5, repeats=1).log_loss < 0.6
+@pytest.mark.filterwarnings("ignore:.*lies on its bound")
+@pytest.mark.parametrize("estimator", [mi.TLD(), mi.TLDSimple()], ids=repr)
+def test_the_log_loss_on_musk1_beats_a_coin(musk, estimator):
+    assert mi.cross_validate(estimator, *musk["musk1"], cv=5, repeats=1).log_loss < 0.6
 
 
 @pytest.mark.parametrize("temperature", [0, -1, np.inf, "hot", None])

@@ -170,9 +170,10 @@ def test_a_resolution_gives_bags_of_equal_values_the_scatter_that_rounding_hides
     ]
     # Two values this far apart have a scatter of 1/12.
     apart = [bag + np.array([[1], [-1]]) * (np.ptp(bag) == 0) / np.sqrt(24) for bag in rounded]
-    found, expected = mi.TLD(resolution=1).fit(rounded, y), mi.TLD().fit(apart, y)
+    found, expected = mi.TLD(resolution=1, temperature=1).fit(rounded, y), mi.TLD(temperature=1).fit(apart, y)
     assert_allclose(found.predict_proba(rounded), expected.predict_proba(apart), atol=1e-4)
-    assert np.abs(found.predict_proba(rounded) - mi.TLD().fit(rounded, y).predict_proba(rounded)).max() > 0.01
+    unaware = mi.TLD(temperature=1).fit(rounded, y)
+    assert np.abs(found.predict_proba(rounded) - unaware.predict_proba(rounded)).max() > 0.01
 
 
 @pytest.mark.parametrize("resolution", [-1, [1, 1], "1", np.nan])
