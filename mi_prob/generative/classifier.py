@@ -20,6 +20,7 @@ from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, refuse_covariates, solver_of
 from mi_prob.generative.families import Family, FamilyFit
 from mi_prob.generative.influence import Influence
@@ -28,7 +29,7 @@ from mi_prob.generative.tempering import Tempering, fit_tempering, redundancy
 from mi_prob.generative.units import Units
 from mi_prob.inference.methods import MAP
 from mi_prob.inference.sites import FEATURES
-from mi_prob.outcomes import Classes, Outcome
+from mi_prob.outcomes import Classes, ClassOutcome, Outcome
 from mi_prob.posterior import NamedDraws, spread_columns
 
 
@@ -102,6 +103,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
     """A subclass names its `Family`."""
 
     _state: _BayesRule
+    _outcome: ClassOutcome
 
     def _family(self) -> Family:
         raise NotImplementedError
@@ -110,11 +112,13 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         """Class weights stay out of the bags' weights, where they would count as more data. `_result` applies them."""
         return Classes(pos_label=self.pos_label)
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         refuse_nominal_and_covariates(self, training.bags)
         self._check_settings(training)
-        data, y, method = training.data, training.y, self._method()
-        weighing = replace(cast(Classes, training.outcome), class_weight=self.class_weight)
+        data = training.data
+        y = training.y
+        method = settings.method
+        weighing = replace(cast(ClassOutcome, training.outcome), class_weight=self.class_weight)
         importances = [weighing.weights(y, fold.weights) for fold in folds]
         family = self._family().with_priors(self.priors)
         family.check(data)
@@ -171,7 +175,7 @@ class GenerativeClassifier(BagEstimator, ClassifierMixin, BaseEstimator):
         attributes = {"objective_": float(-units.weights @ terms[own].sum(axis=1))}
         return FoldResult(state, fitted.warning, attributes, caution=fitted.family.caution(fitted, training))
 
-    def _prior(self, training: Training, count: int, seed: int) -> _BayesRule:
+    def _prior(self, training: Training, count: int, seed: int) -> _BayesRule:  # type: ignore[override]
         refuse_nominal_and_covariates(self, training.bags)
         if len(training.y) < (n_classes := len(training.outcome.axes["class"])):
             raise ValueError(f"Simulating from this prior needs at least {n_classes} bags, to scale the features.")

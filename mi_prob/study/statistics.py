@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy import special
 
-from mi_prob.stack.regressions import principal_components
+from mi_prob.descriptors.regressions import principal_components
 
 # In units of the mean eigenvalue. A weak ridge finds a signal in the small components, and a strong one in the large.
 _RIDGES = np.array([0.1, 1.0, 100.0])
