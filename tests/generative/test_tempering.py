@@ -98,6 +98,16 @@ def test_the_log_loss_on_musk1_beats_a_coin(musk, estimator):
     assert mi.cross_validate(estimator, *musk["musk1"], cv=5, repeats=1).log_loss < 0.6
 
 
+@pytest.mark.thorough
+def test_batched_folds_of_groups_equal_separate_fits():
+    bags, y = toy_bags()
+    bags = mi.Bags(bags, groups=np.arange(40) // 3)
+    model = mi.TLDSimple(class_weight="balanced")
+    result = mi.cross_validate(model, bags, y, cv=4, repeats=1)
+    for train, test in result.splits:
+        assert_allclose(result.probabilities[0, test], model.fit(bags[train], y[train]).predict_proba(bags[test]), 1e-4)
+
+
 @pytest.mark.parametrize("temperature", [0, -1, np.inf, "hot", None])
 def test_a_bad_temperature_is_refused(temperature):
     with pytest.raises(ValueError, match="temperature must be 'auto' or a positive number"):
