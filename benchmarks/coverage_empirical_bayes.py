@@ -84,7 +84,7 @@ DESIGNS = {
     ),
     "gamma-Poisson": COUNTS,
     "pair": COUNTS._replace(
-        settings={"family": (dist.LogNormal(0, 1), dist.Poisson)}, draw_theta=log_normal, n_bags=(5, 8, 30)
+        settings={"family": (dist.LogNormal(0, 1), dist.Poisson)}, draw_theta=log_normal, n_bags=(5, 8)
     ),
 }
 

@@ -22,7 +22,7 @@ class TwoLevel(Family):
     parameters = ("a", "b", "w", "m")
     bounds: ClassVar = {"a": (VARIANCE_FLOOR, np.inf), "w": (0, LARGEST_VARIANCE_RATIO)}
     cause_of_bounds = (
-        "Some bags hardly vary in them, as with rounded or sparse values, and the probabilities are overconfident. "
+        "Some bags hardly vary in them, as with rounded or sparse values, so they can outweigh all other features. "
         "If they were rounded, give the resolution. Otherwise use TLDSimple, or a model of the labels such as "
         "MILogistic."
     )
@@ -56,7 +56,7 @@ class TwoLevelSimple(Family):
     parameters = ("w", "m")
     bounds: ClassVar = {"w": (VARIANCE_FLOOR, np.inf)}
     cause_of_bounds = (
-        "Some class hardly varies in them, and the probabilities are overconfident. Drop them, or use a model of the "
+        "Some class hardly varies in them, so they can outweigh all other features. Drop them, or use a model of the "
         "labels such as MILogistic."
     )
 
