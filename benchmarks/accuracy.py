@@ -7,7 +7,7 @@ import mi_prob as mi
 # Name: the model, and whether leave-one-out is run too.
 MODELS = {
     "tld": (mi.TLD(), True),
-    "quadratic_noisy_or": (mi.MILogistic("noisy_or", quadratic=True), False),
+    "quadratic_noisy_or": (mi.MILogistic("noisy_or", quadratic=True, ridge=2), False),
 }
 
 data = [mi.datasets.load_musk1(), mi.datasets.load_musk2()]

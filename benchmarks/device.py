@@ -23,7 +23,10 @@ def first_and_compiled(model, bags, y):
 
 def measure(seed):
     bags, y = large_bags(500_000, 512, np.float32, size=2500)
-    model, posterior = mi.MILogistic("noisy_or"), mi.MILogistic("noisy_or", inference="mcmc", random_state=seed)
+    model, posterior = (
+        mi.MILogistic("noisy_or", ridge=2),
+        mi.MILogistic("noisy_or", inference="mcmc", random_state=seed, ridge=2),
+    )
     seconds = first_and_compiled(model, bags, y) + first_and_compiled(posterior, *mi.datasets.load_musk2())
     draws = np.asarray(posterior.idata_.posterior["coef"])
     return {

@@ -18,8 +18,8 @@ from sklearn.linear_model import LogisticRegression
 import mi_prob as mi
 
 MODELS = {
-    "MILogistic": mi.MILogistic(),
-    "MILogistic, SVI": mi.MILogistic(inference=mi.SVI(steps=500, draws=100)),
+    "MILogistic": mi.MILogistic(ridge=2),
+    "MILogistic, SVI": mi.MILogistic(inference=mi.SVI(steps=500, draws=100), ridge=2),
     "MIRegression": mi.MIRegression("max", ridge=1),
     "MIStack": mi.MIStack(),
     "MIPrototypes": mi.MIPrototypes(),
@@ -30,7 +30,7 @@ MODELS = {
     "EmpiricalBayesClassifier": mi.EmpiricalBayesClassifier(),
     "MIWrapper": mi.MIWrapper(),
     "MIAdaBoost": mi.MIAdaBoost(LogisticRegression(), 5),
-    "MIBagging": mi.MIBagging(mi.MILogistic("geometric")),
+    "MIBagging": mi.MIBagging(mi.MILogistic("geometric", ridge=2)),
     "BagSummary": mi.BagSummary(),
 }
 

@@ -12,7 +12,9 @@ import mi_prob as mi
 
 name = sys.argv[1] if len(sys.argv) > 1 else "musk2"
 bags, y = getattr(mi.datasets, f"load_{name}")()
-runs = [timed(lambda: mi.cross_validate(mi.MILogistic("arithmetic"), bags, y, progress=False)) for _ in range(6)]
+runs = [
+    timed(lambda: mi.cross_validate(mi.MILogistic("arithmetic", ridge=2), bags, y, progress=False)) for _ in range(6)
+]
 compiled, result = statistics.median(seconds for seconds, _ in runs[1:]), runs[0][1]
 command = [sys.executable, "-m", "mi_prob", "compare", name, "--models", "arithmetic"]
 with tempfile.TemporaryDirectory() as cache:

@@ -18,9 +18,9 @@ from mi_prob.inference.passes import Passes
 from mi_prob.inference.solver.streaming import Evaluator
 from mi_prob.inference.tracing import find_space
 
-MODELS = {name: mi.MILogistic(name) for name in ("arithmetic", "noisy_or", "most_likely", "learned")}
-MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2)), "attention": mi.MILogistic(mi.Attention(25), ridge=6)}
-MODELS |= {"geometric": mi.MILogistic("geometric"), "TLD": mi.TLD()}
+MODELS = {name: mi.MILogistic(name, ridge=2) for name in ("arithmetic", "noisy_or", "most_likely", "learned")}
+MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2), ridge=2), "attention": mi.MILogistic(mi.Attention(25), ridge=6)}
+MODELS |= {"geometric": mi.MILogistic("geometric", ridge=2), "TLD": mi.TLD()}
 
 
 def gradient_and_products(model, bags, y):

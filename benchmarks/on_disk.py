@@ -34,11 +34,13 @@ def cross_validate(model, bags, y):
     return seconds, found, roc_auc_score(y, found), np.nan
 
 
-MODELS = {name: mi.MILogistic(name) for name in ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")}
-MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2)), "stack": mi.MIStack()}
+MODELS = {
+    name: mi.MILogistic(name, ridge=2) for name in ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
+}
+MODELS |= {"at_least_2": mi.MILogistic(mi.AtLeast(2), ridge=2), "stack": mi.MIStack()}
 # The ridges from which attention's own search would start. That search takes ten times as long as the fit.
 MODELS["attention"] = mi.MILogistic(mi.Attention(256), ridge=64)
-MODELS["pca"] = make_pipeline(mi.InstanceTransformer(PCA(32)), mi.MILogistic("noisy_or"))
+MODELS["pca"] = make_pipeline(mi.InstanceTransformer(PCA(32)), mi.MILogistic("noisy_or", ridge=2))
 JOBS = {name: partial(fit, model) for name, model in MODELS.items()}
 JOBS |= {f"{name}_folds": partial(cross_validate, MODELS[name]) for name in ("noisy_or", "attention", "stack")}
 

@@ -10,11 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 import mi_prob as mi
 
 MODELS = {
-    pooling: mi.MILogistic(pooling) for pooling in ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
+    pooling: mi.MILogistic(pooling, ridge=2)
+    for pooling in ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
 }
 MODELS |= {
-    "at_least_2": mi.MILogistic(mi.AtLeast(2)),
-    "quadratic_noisy_or": mi.MILogistic("noisy_or", quadratic=True),
+    "at_least_2": mi.MILogistic(mi.AtLeast(2), ridge=2),
+    "quadratic_noisy_or": mi.MILogistic("noisy_or", quadratic=True, ridge=2),
     "hierarchical": mi.MILogistic(prior="hierarchical"),
     "horseshoe": mi.MILogistic(prior="horseshoe"),
     "diverse_density": mi.DiverseDensity(),

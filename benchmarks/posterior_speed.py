@@ -34,7 +34,7 @@ def plain_numpyro(bags, y):
 
 
 def ours(bags, y, inference="mcmc"):
-    model = mi.MILogistic("noisy_or", inference=inference).fit(bags, y)
+    model = mi.MILogistic("noisy_or", inference=inference, ridge=2).fit(bags, y)
     fit = model._state.fit
     assert model.converged_
     return np.column_stack([fit.params["intercept"], fit.params["coef"]]).reshape(*fit.sampling.shape, -1)

@@ -14,7 +14,11 @@ from sklearn.base import clone
 
 import mi_prob as mi
 
-MODELS = {"noisy_or": mi.MILogistic("noisy_or"), "attention": mi.MILogistic("attention"), "stack": mi.MIStack()}
+MODELS = {
+    "noisy_or": mi.MILogistic("noisy_or", ridge=2),
+    "attention": mi.MILogistic("attention"),
+    "stack": mi.MIStack(),
+}
 MODELS["fixed_attention"] = mi.MILogistic(mi.Attention(128), ridge=32)
 
 if sys.argv[1] == "--one":

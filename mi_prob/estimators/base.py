@@ -120,8 +120,9 @@ class BagEstimator(BaseEstimator):
     ) -> Self:
         """Fit to `bags` (a `Bags`, or a list of 2-D arrays or DataFrames) and their labels.
 
-        A `sample_weight` of 2 is the same as giving the bag twice, apart from any random draws. `groups` keeps related
-        bags together in any cross-validation inside the fit; it may name a column, and defaults to `bags.groups`.
+        A `sample_weight` of 2 is the same as giving the bag twice, apart from any random draws. `groups` marks related
+        bags, which count for less in intervals and stay together in any cross-validation inside the fit. It may name a
+        column, and defaults to `bags.groups`.
         """
         training = self._read(bags, y, groups)
         settings = self._settings_for(training)

@@ -17,8 +17,8 @@ from mi_prob.persistence.learners import NeedsUserError, dump_learners, load_lea
 from mi_prob.persistence.reading import Reader
 from mi_prob.persistence.writing import Writer
 
-FORMAT, VERSION = "mi_prob model", 2
-_READERS = {1: Format1Reader, 2: Reader}
+FORMAT, VERSION = "mi_prob model", 3
+_READERS = {1: Format1Reader, 2: Reader, 3: Reader}
 
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:

@@ -22,7 +22,7 @@ def cut_point(model: Any, bags: Any, y: Any, ax: Axes | None = None, *, bins: in
     if len(model.classes_) != 2:
         raise ValueError("A cut-point needs two classes.")
     data = as_bags(bags)
-    scores = model.decision_function(data) * (1 if model.pos_label_ == model.classes_[1] else -1) + model.cut_point_
+    scores = model._log_odds_by_bayes_rule(data)
     # A few bags with enormous log-odds would squeeze all others into one bar.
     first, third = np.quantile(scores, [0.25, 0.75])
     low, high = max(scores.min(), first - 3 * (third - first)), min(scores.max(), third + 3 * (third - first))

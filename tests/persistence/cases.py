@@ -130,7 +130,10 @@ def outputs(name, model):
     if hasattr(model, "predict_survival"):
         found["predict_survival"] = model.predict_survival(bags, [0.5, 2]).ravel()
     if hasattr(model, "summary"):
-        found["summary"] = np.nan_to_num(model.summary().select_dtypes("number").to_numpy(float)).sum(axis=0)
+        table = model.summary()
+        # The stored answers of the first two formats lack these, which follow from other columns.
+        ratios = [name for name in table if "_per_sd" in name or ("odds" in name and isinstance(model, mi.MILogistic))]
+        found["summary"] = np.nan_to_num(table.drop(columns=ratios).select_dtypes("number").to_numpy(float)).sum(axis=0)
     return {key: values.tolist() for key, values in found.items()}
 
 

@@ -74,8 +74,8 @@ def test_the_files_of_format_1_are_as_their_release_wrote_them():
 
 @pytest.mark.parametrize("source", [SAVED / "format1" / "changed_after_fit.model", None], ids=["format 1", "now"])
 def test_parameters_that_were_set_after_the_fit_do_not_change_the_loaded_model(source, tmp_path):
-    model = mi.MILogistic("noisy_or", quadratic=True).fit(PLAIN, Y)
-    expected = model.predict_proba(PLAIN)
+    model = mi.MILogistic("noisy_or", quadratic=True, ridge=2 if source else None).fit(PLAIN, Y)
+    expected = model.set_params(ridge=None).predict_proba(PLAIN)
     mi.save(model.set_params(pooling="geometric", quadratic=False, pos_label="no"), tmp_path / "model")
     mi.save(mi.load(source or tmp_path / "model"), tmp_path / "again")
     loaded = mi.load(tmp_path / "again")

@@ -57,7 +57,6 @@ def test_a_positive_unknown_gets_its_jacobian():
     model = mi.EmpiricalBayes(priors=priors, inference=mi.NUTS(2000)).fit(studies, standard_errors=errors)
     m, w = (axis.reshape(-1, 1) for axis in np.meshgrid(np.linspace(-4, 4, 201), np.linspace(0.005, 8, 800)))
     log_mass = stats.norm.logpdf(m[:, 0]) + stats.gamma.logpdf(w[:, 0], 2, scale=0.5)
-    m, w = effects.mean() + m * effects.std(ddof=1), w * effects.var(ddof=1)
     pointwise = stats.norm.logpdf(effects, m, np.sqrt(w + errors**2))
     mass = softmax(log_mass + pointwise.sum(axis=1))
     assert_allclose([model.params_["m"], model.params_["w"]], [mass @ m, mass @ w], atol=0.02)

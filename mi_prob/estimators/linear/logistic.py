@@ -31,16 +31,18 @@ _NO_MLE = (
 class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     """Logistic regression for instances, pooled into the probability of the bag's label.
 
-    The fit minimises −Σ log-likelihood + ridge · ‖β‖² on standardised features, with a free intercept.
+    By default the coefficients have a heavy-tailed prior that is scaled to what is pooled, and whose size is inferred.
+    With a `ridge`, the fit minimises −Σ log-likelihood + ridge · ‖β‖² on standardised features, with a free intercept.
 
     Parameters
     ----------
     pooling : "geometric", "arithmetic", "noisy_or", "most_likely", "learned", "attention", `AtLeast(r)` or your own
         All but noisy-or and `AtLeast` take any number of classes, with a softmax for the instances. "none" leaves the
         instances out, for a model of the covariates alone.
-    ridge : a number, or "auto"; default 2, or under attention "auto", unless `prior` is given
+    ridge : a number or "auto", in place of the default prior
         0 gives the maximum likelihood estimate. "auto" chooses from 0.01 to 1,000 by the log loss of a 5-fold
-        cross-validation within the training bags.
+        cross-validation within the training bags, and is the default for a point estimate under attention. Intervals
+        and posteriors never take that choice as known: they use the default prior.
     quadratic : whether to add each standardised feature's square
     prior : NumPyro distribution of the standardised coefficients, in place of a ridge
         For a posterior also "hierarchical", which infers the ridge, and "horseshoe", which selects features; or their
@@ -48,7 +50,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     intercept_prior : NumPyro distribution, default flat, or Normal(0, 5) for a posterior
     covariate_prior : NumPyro distribution, default Normal(0, 2.5), or flat if `ridge=0`
     group_effects : names of covariates, such as a site or a batch, whose levels get partially pooled intercepts
-        A level that training lacked gets their mean, 0.
+        A level that training lacked is predicted at their mean, 0, and its intervals include their spread.
     inference : "map", or for a posterior "mcmc", "nuts", "laplace", "svi" or their settings, such as `MCMC()`
     n_starts : how many starts to try
         Only geometric pooling is convex. The first start is at 0 and the others are random. Attention has three
@@ -70,7 +72,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     encoded_feature_names_ : the names of the coefficients; a nominal feature has one per level
     feature_importances_ : each standardised coefficient's size over the largest
     params_ : every fitted site, such as the learned pooling's "t", and any "group_effect" with its "group_sd"
-    ridge_ : the ridge used; its posterior median under the hierarchical prior, and None under any other
+    ridge_ : the ridge used, or what the default or hierarchical prior amounts to; None under any other
     idata_ : the posterior, for ArviZ; the attributes above are its means
     objective_ : the minimised objective; a prior enters it by its negative log density
         With a posterior, the draws' mean negative log density on the sampler's scale.
@@ -80,7 +82,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     --------
     >>> import mi_prob as mi
     >>> bags, y = mi.datasets.load_musk1()
-    >>> model = MILogistic(pooling="arithmetic").fit(bags, y)
+    >>> model = MILogistic(pooling="arithmetic", ridge=2).fit(bags, y)
     >>> model.predict_proba(bags[:2]).round(2).tolist()
     [[0.01, 0.99], [0.06, 0.94]]
     """

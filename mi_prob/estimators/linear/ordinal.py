@@ -25,7 +25,7 @@ class MIOrdinal(LinearModel, ClassifierMixin, BaseEstimator):
     pooling : as in `MIRegression`
     order : the classes from the lowest to the highest
         Text needs it, unless the labels are an ordered Categorical. Numbers are in their own order.
-    ridge : a number, or "auto", which is the default unless `prior` is given
+    ridge : a number or "auto", in place of the default prior of `MILogistic`
     quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
     n_starts, class_weight, max_iter, tol, random_state : as in `MILogistic`
 

@@ -18,8 +18,9 @@ from mi_prob.outcomes import Outcome, outcome_of_numbers
 class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
     """Linear scores for the instances, pooled into the bag's expected value or count.
 
-    With mean pooling and normal noise, the fit is ridge regression on the bags' means: it minimises the squared errors
-    plus ridge · ‖β‖² on standardised features. Priors refer to standardised features and a standardised y.
+    With a `ridge`, mean pooling and normal noise, the fit is ridge regression on the bags' means: it minimises the
+    squared errors plus ridge · ‖β‖² on standardised features.
+    Priors refer to standardised features and a standardised y.
 
     Parameters
     ----------
@@ -31,7 +32,7 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
         exposure · exp(pooled score), and that of a binomial one trials · σ(pooled score).
     exposure, trials : the name of a covariate, "size" for the bag's number of instances, or one number
         That covariate gets no coefficient, and new bags need it too. The exposure is 1 by default.
-    ridge : a number, or "auto", which is the default unless `prior` is given
+    ridge : a number or "auto", in place of the default prior of `MILogistic`
         It is the prior Normal(0, noise/√ridge). "auto" chooses from 0.0001 to 10,000 by a 5-fold cross-validation
         within the training bags, of the squared error or for Student-t noise the absolute one. For counts it is as
         in `MILogistic`, and goes by the held-out likelihood.

@@ -24,7 +24,7 @@ class MISurvival(LinearModel, BaseEstimator):
     Parameters
     ----------
     pooling : as in `MIRegression`
-    ridge : a number, or "auto", which is the default unless `prior` is given
+    ridge : a number or "auto", in place of the default prior of `MILogistic`
     quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
     n_starts, max_iter, tol, random_state : as in `MILogistic`
 

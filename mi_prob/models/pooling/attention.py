@@ -28,8 +28,8 @@ class Attention(Pooling):
     Parameters
     ----------
     ridge : the penalty on the standardised γ, or "auto"
-        An estimator chooses "auto" by cross-validation within the training bags. Elsewhere it is a quarter of the
-        number of features.
+        A point estimate chooses "auto" by cross-validation within the training bags, and a posterior infers the gates'
+        scale. In your own model it is a quarter of the number of features.
     """
 
     ridge: float | str = "auto"
