@@ -85,7 +85,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         outcome = training.outcome
-        noisy_or = MILogistic("noisy_or", tol=1e-4, max_iter=50)
+        noisy_or = MILogistic("noisy_or", ridge=2, tol=1e-4, max_iter=50)
         specs = {"attention": MemberSpec(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
         if outcome.shape:
             return specs | {

@@ -17,7 +17,7 @@ _ENOUGH_BAGS = 4
 # At the floor, the prior is this many standard errors wide, so that it pulls no effect far from its estimate.
 _STANDARD_ERRORS = 2.0
 # In units of the usual spread of the bags' scores: the prior's median beyond the floor, and the highest floor.
-_USUAL, _HIGHEST_FLOOR = 0.7, 1.5
+_USUAL, _HIGHEST_FLOOR = 1.0, 1.5
 # A class that the fit is nearly sure of holds little information on the coefficients.
 _LEFT_OF_CLASSES = 0.2
 _EVEN_ODDS = 0.25
