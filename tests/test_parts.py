@@ -57,7 +57,7 @@ class Counts(Outcome):
 @dataclass(eq=False, repr=False)
 class MICounts(LinearModel, RegressorMixin, BaseEstimator):
     pooling: object = "mean"
-    ridge: object = None
+    ridge: object = 2
     prior: object = None
     quadratic: bool = False
     inference: object = "map"

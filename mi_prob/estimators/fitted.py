@@ -86,7 +86,9 @@ class FittedModel(Generic[P]):
         return self.fit.fold.in_target_units(found.instances if per_instance else found.bags)
 
     def label_interval(self, data: Dataset, prob: float) -> np.ndarray:
-        query, parts = Query(trace_queries.Replicates(-(-_REPLICATES // self.fit.n_draws))), []
+        count = -(-_REPLICATES // self.fit.n_draws)
+        query = Query(trace_queries.Replicates(count, is_stratified=not self.fit.sampling))
+        parts = []
         for part, _ in blocks(np.ones_like(data.sizes), _BAGS_PER_PASS):
             values = self._read(data.select(np.arange(part.start, part.stop)), query, self.solver.seed).bags
             parts.append(interval(np.concatenate(values, axis=1).T, prob))

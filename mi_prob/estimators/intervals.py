@@ -118,8 +118,11 @@ def of_new_labels(fitted: FittedModel, data: Dataset, prob: float) -> np.ndarray
 
 
 def _extrapolated(near: np.ndarray) -> np.ndarray:
+    """Linear in normal draws, they are normal. So each takes the exact quantile of its rank, which removes chance."""
     with np.errstate(invalid="ignore"):
-        return near[:1] + np.nan_to_num(near[1:] - near[:1]) / _STEP
+        changes = np.nan_to_num(near[1:] - near[:1]) / _STEP
+    ranks = changes.argsort(axis=0).argsort(axis=0)
+    return near[:1] + changes.std(axis=0) * ndtri((np.arange(len(changes)) + 0.5) / len(changes))[ranks]
 
 
 def _obstacle(fitted: FittedModel) -> str:

@@ -42,8 +42,9 @@ class Training:
         fold = self.weighted(final)
         if getattr(self.outcome, "class_weight", None) is None:
             return fold
-        # Kish's effective sample size, over the sum of the weights.
-        worth = final.sum() / np.sum(final**2 / np.where(weights > 0, weights, 1))
+        # The information that the weighted labels claim, over the variance of their weighted residuals.
+        squares = (self.outcome.residuals(self.y, final) ** 2).reshape(len(final), -1).sum(axis=1)
+        worth = (final @ squares) / (final**2 / np.where(weights > 0, weights, 1) @ squares)
         return fold._replace(learned={**fold.learned, CLASS_WEIGHT_WORTH: np.array(worth)})
 
     def weighted(self, weights: np.ndarray) -> Fold:

@@ -49,7 +49,7 @@ def cross_validate(
     Examples
     --------
     >>> import mi_prob as mi
-    >>> result = cross_validate(mi.MILogistic("geometric"), *mi.datasets.load_musk1(), cv="loo")
+    >>> result = cross_validate(mi.MILogistic("geometric", ridge=2), *mi.datasets.load_musk1(), cv="loo")
     >>> round(result.error, 4)
     0.1304
     """

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
@@ -38,11 +39,15 @@ class Replicates:
     """(bags, count): draws of "y", for quantiles."""
 
     count: int
+    is_stratified: bool = False
+    """Whether a few normal draws are spread evenly over the quantiles, alike for all bags."""
 
     def __call__(self, trace: Trace, key: Array) -> Array:
         label = trace[OBSERVATION]["fn"]
         if isinstance(label, dist.Normal) and self.count >= 1000:
             return label.icdf(((jnp.arange(self.count) + 0.5) / self.count)[:, None]).T
+        if isinstance(label, dist.Normal) and self.is_stratified:
+            return label.icdf(((jnp.arange(self.count) + jax.random.uniform(key)) / self.count)[:, None]).T
         return label.sample(key, (self.count,)).T
 
 

@@ -309,6 +309,9 @@ def test_a_weight_counts_repeats_and_zero_leaves_a_bag_out(estimator):
 
 @classifiers
 def test_class_weight_is_a_weight_per_class(estimator):
+    if getattr(estimator, "ridge", 0) is None and estimator.prior is None:
+        # To the default prior, a sample weight is more data and a class weight is not.
+        estimator = clone(estimator).set_params(ridge=2)
     weighted = clone(estimator).set_params(class_weight={0: 3})
     assert_same(probabilities(weighted), probabilities(estimator, sample_weight=3 - 2 * Y))
     balanced = probabilities(weighted.set_params(class_weight="balanced"), sample_weight=3 - 2 * Y)

@@ -92,7 +92,7 @@ def test_standard_errors_and_odds_ratios_agree_with_statsmodels():
     assert_allclose(table.odds_ratio_upper[1:], np.exp(expected.conf_int(0.1)[1:, 1]), rtol=1e-3)
     assert_allclose(table.odds_ratio_per_sd[1:], np.exp(expected.params[1:] * standardise(BAGS)[2]), rtol=1e-4)
     link = expected.get_prediction(design, which="linear").conf_int(alpha=0.1)
-    assert_allclose(model.predict_interval(BAGS), expit(link), atol=0.02)
+    assert_allclose(model.predict_interval(BAGS), expit(link), atol=1e-3)
 
 
 def test_a_new_measurement_is_covered_with_many_features():

@@ -44,7 +44,7 @@ def test_bags_of_high_pareto_k_are_marked_or_refitted(monkeypatch):
     worst = pareto_k.nlargest(3).index
     splits = [(np.delete(np.arange(60), bag), [bag]) for bag in worst]
     exact = np.log(mi.cross_validate(model, BAGS, Y, splits).probabilities[0, worst, Y[worst]])
-    smoothed = model._posterior.leave_one_out(model._posterior.log_likelihood(worst.to_numpy())).elpd
+    smoothed = model._posterior.leave_one_out().elpd[worst]
     assert refitted.elpd - marked.elpd == pytest.approx((exact - smoothed).sum(), abs=1e-6)
 
 
@@ -69,27 +69,28 @@ def test_a_model_is_not_flattered_by_the_settings_that_its_labels_chose():
     with pytest.warns(UserWarning, match="labels chose the settings of 'a'"):
         assert not mi.compare_loo({"a": model}, refit=False).reliable["a"]
     row = mi.compare_loo({"a": model}).loc["a"]
-    folds = [(np.delete(np.arange(40), test), test) for test in loo._folds(model._posterior)]
+    folds = [(np.delete(np.arange(40), test), test) for test in loo._folds(model._posterior, 0)]
     honest = mi.cross_validate(model, bags, y, folds).probabilities[0, np.arange(40), y]
     assert row.refits == 40
     assert row.elpd == pytest.approx(np.log(honest).sum(), abs=1e-6)
 
 
 @pytest.mark.thorough
-def test_a_ridge_is_chosen_again_without_the_bags_that_are_predicted(monkeypatch):
-    model, seen = clone(posterior()).set_params(ridge="auto").fit(BAGS, Y), []
-    choose = mi.MILogistic._best_ridges
-    monkeypatch.setattr(mi.MILogistic, "_best_ridges", lambda *given: seen.extend(given[4]) or choose(*given))
-    assert mi.compare_loo({"a": model.set_params(ridge=1)}).refits["a"] == 60
-    assert np.sum([fold.weights == 0 for fold in seen], axis=0).tolist() == [1] * 60
+def test_a_posterior_tunes_no_ridge_and_so_needs_no_folds():
+    model = clone(posterior()).set_params(ridge="auto", inference="mcmc").fit(BAGS, Y)
+    assert model.idata_.posterior["global_scale"].std() > 0
+    assert mi.compare_loo({"a": model}, refit=False).reliable["a"]
 
 
 @pytest.mark.thorough
-def test_a_model_that_cannot_be_refitted_is_marked_and_the_table_is_kept():
-    rare = 1 * (np.arange(60) < 2)
-    model = clone(posterior()).set_params(ridge="auto", inference="mcmc").fit(BAGS, rare)
-    with pytest.warns(UserWarning, match="'a' cannot be fitted again with bags left out.*and 1 has one"):
-        row = mi.compare_loo({"a": model}).loc["a"]
+def test_a_model_that_cannot_be_refitted_is_marked_and_the_table_is_kept(monkeypatch):
+    def refuse(*_):
+        raise ValueError("too few bags")
+
+    monkeypatch.setattr(loo, "HIGH_PARETO_K", -1)
+    monkeypatch.setattr(loo, "fit_folds", refuse)
+    with pytest.warns(UserWarning, match="'a' cannot be fitted again with bags left out.*too few bags"):
+        row = mi.compare_loo({"a": posterior()}).loc["a"]
     assert (row.refits, row.reliable) == (0, False)
 
 

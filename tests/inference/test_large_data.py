@@ -23,7 +23,7 @@ from mi_prob._support import memory
 from mi_prob.bags.stored import StoredRows
 from mi_prob.batch import Dataset, Moments, blocks, moments
 from mi_prob.classic import transformers
-from mi_prob.estimators.linear import gate_starts
+from mi_prob.estimators.linear import rule_starts
 from tests.support import toy_bags
 
 ARRAYS, Y = toy_bags()
@@ -155,11 +155,11 @@ def test_the_moments_of_a_large_bag(monkeypatch):
 
 
 def test_the_outlying_instances_of_a_large_bag(monkeypatch):
-    monkeypatch.setattr(gate_starts, "_CELLS_AT_A_TIME", 30)
+    monkeypatch.setattr(rule_starts, "_CELLS_AT_A_TIME", 30)
     bag, (shifts, scales) = np.vstack(HOLED), np.random.default_rng(0).random((2, 2, 3))
     standardised = np.nan_to_num((bag - 1.0 - shifts[:, None]) * scales[:, None])
     expected = [softmax(np.sum(own**2, axis=1) / 2) @ own for own in standardised]
-    assert_allclose(gate_starts._farthest(bag, np.ones(3), shifts, scales), expected, rtol=1e-5)
+    assert_allclose(rule_starts._farthest(bag, np.ones(3), shifts, scales), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize("transformer", [PCA(2), SelectKBest(k=1)])

@@ -25,7 +25,7 @@ def test_mean_pooling_is_proportional_odds_on_the_bags_means():
 
 def test_two_grades_are_logistic_regression():
     y = SIM.y > 1
-    ordinal, logistic = mi.MIOrdinal(ridge=2).fit(SIM.bags, y), mi.MILogistic("geometric").fit(SIM.bags, y)
+    ordinal, logistic = mi.MIOrdinal().fit(SIM.bags, y), mi.MILogistic("geometric").fit(SIM.bags, y)
     assert_allclose(ordinal.predict_proba(SIM.bags), logistic.predict_proba(SIM.bags), atol=1e-5)
 
 

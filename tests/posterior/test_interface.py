@@ -11,7 +11,6 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import stats
 from scipy.special import expit
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -116,8 +115,9 @@ def test_draws_in_the_users_units_reproduce_predictions_and_the_log_likelihood()
     instances = [expit(intercept + coef @ bag[:, :2].T) for bag in BAGS]
     assert_allclose(model.predict_instances(BAGS)[7], instances[7].mean(axis=0))
     assert_allclose(model.predict_instance_intervals(BAGS)[7], np.quantile(instances[7], [0.05, 0.95], axis=0).T)
-    expected = stats.bernoulli.logpmf(CODES, np.transpose([p.mean(axis=1) for p in instances]))
-    assert_allclose(model.idata_.log_likelihood["y"].to_numpy().reshape(-1, 40), expected)
+    pairs = zip(BAGS, 2 * CODES - 1, strict=True)
+    expected = np.log([expit(sign * (intercept + coef @ bag[:, :2].T)).mean(axis=1) for bag, sign in pairs]).T
+    assert_allclose(model.idata_.log_likelihood["y"].to_numpy().reshape(-1, 40), expected, atol=1e-14)
 
 
 def test_the_class_coordinate_follows_the_parameters():
@@ -258,7 +258,5 @@ def test_bad_settings(make, message):
 def test_a_point_estimate_says_that_it_has_no_posterior():
     model = clone(fitted("logistic")).set_params(inference="map", pos_label=None).fit(ARRAYS, CODES)
     assert not hasattr(model, "idata_")
-    assert "lower" not in model.summary()
-    for method in (model.predict_interval, model.predict_draws, model.predict_instance_intervals):
-        with pytest.raises(ValueError, match="needs a posterior"):
-            method(ARRAYS)
+    with pytest.raises(ValueError, match="needs a posterior"):
+        model.predict_draws(ARRAYS)

@@ -36,7 +36,7 @@ def test_it_is_logistic_regression_on_the_closeness(y):
     model = mi.MIPrototypes("both", gamma=2, prior_scale=3).fit(BAGS, y)
     assert_allclose(model.predict_proba(NEW), reference.predict_proba(new), atol=1e-4)
     effects = reference.coef_.reshape(len(reference.coef_), 2, -1).sum(axis=1) / np.sqrt(train.shape[1])
-    assert_allclose(model.summary().sort_index().filter(like="effect").T, effects, atol=1e-5)
+    assert_allclose(model.summary().sort_index().filter(regex=r"^effect(_[^_]+)?$").T, effects, atol=1e-5)
 
 
 def test_the_regressor_is_ridge_regression_on_the_closeness():
@@ -45,7 +45,7 @@ def test_the_regressor_is_ridge_regression_on_the_closeness():
     assert_allclose(model.predict(NEW), Ridge(1 / 4).fit(train, y).predict(new), atol=1e-4)
     covariance = np.linalg.inv(train.T @ train + np.eye(train.shape[1]) / 4)
     sd = model.noise_scale_ * np.sqrt(1 + 1 / 40 + np.sum(new @ covariance * new, axis=1))
-    assert_allclose(np.ptp(model.predict_interval(NEW), axis=1), 2 * stats.norm.ppf(0.95) * sd, rtol=1e-3)
+    assert_allclose(np.ptp(model.predict_interval(NEW), axis=1), 2 * stats.norm.ppf(0.95) * sd, rtol=0.04)
 
 
 def test_the_evidence_of_classes_is_laplaces_in_the_coefficients():

@@ -63,7 +63,7 @@ def test_starts():
 
 
 def test_with_no_arguments_it_is_the_logistic_model():
-    expected = mi.MILogistic(intercept_prior=dist.Normal(0, 5)).fit(BAGS, Y).predict_proba(BAGS)
+    expected = mi.MILogistic(ridge=2, intercept_prior=dist.Normal(0, 5)).fit(BAGS, Y).predict_proba(BAGS)
     assert_allclose(mi.BagClassifier().fit(BAGS, Y).predict_proba(BAGS), expected, atol=1e-5)
 
 

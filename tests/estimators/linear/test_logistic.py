@@ -67,7 +67,7 @@ def test_scikit_learns_cross_validation_rarely_compiles(musk):
 
 
 def test_new_ridges_and_prior_parameters_do_not_compile():
-    mi.MILogistic().fit(BAGS, Y)
+    mi.MILogistic(ridge=2).fit(BAGS, Y)
     mi.MILogistic(prior=dist.StudentT(3, 0, 1)).fit(BAGS, Y)
     other = dist.StudentT(4, 0, 2)
     with compilations() as names:
@@ -155,7 +155,8 @@ def test_a_users_pooling_function():
     def naive_mean(log_p, log_not_p, batch):
         return jnp.log(batch.segment_mean(jnp.exp(log_p))), jnp.log(batch.segment_mean(jnp.exp(log_not_p)))
 
-    assert_allclose(mi.MILogistic(naive_mean).fit(BAGS, Y).coef_, mi.MILogistic().fit(BAGS, Y).coef_, atol=1e-6)
+    own, built_in = (mi.MILogistic(rule, ridge=2).fit(BAGS, Y) for rule in (naive_mean, "arithmetic"))
+    assert_allclose(own.coef_, built_in.coef_, atol=1e-6)
 
 
 @pytest.mark.parametrize("pooling", ["geometric", "arithmetic", "noisy_or"])

@@ -15,7 +15,7 @@ Y = np.array(["b", "c", "a"])[np.digitize([bag[:, 0].mean() + bag[0, 1] for bag 
 def test_geometric_pooling_is_multinomial_regression_on_the_bag_means():
     means = np.array([bag.mean(axis=0) for bag in standardise(BAGS)[0]])
     reference = logistic_regression(means, Y, 1 / 4)
-    model = mi.MILogistic("geometric").fit(BAGS, Y)
+    model = mi.MILogistic("geometric", ridge=2).fit(BAGS, Y)
     assert_allclose(model.predict_proba(BAGS), reference.predict_proba(means), atol=1e-5)
     assert_allclose(model.summary().loc["b"].standardised[1:], reference.coef_[1], atol=1e-4)
 
