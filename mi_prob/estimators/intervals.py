@@ -122,7 +122,8 @@ def _extrapolated(near: np.ndarray) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         changes = np.nan_to_num(near[1:] - near[:1]) / _STEP
     ranks = changes.argsort(axis=0).argsort(axis=0)
-    return near[:1] + changes.std(axis=0) * ndtri((np.arange(len(changes)) + 0.5) / len(changes))[ranks]
+    levels = np.clip(np.linspace(0, 1, len(changes)), 0.5 / len(changes), 1 - 0.5 / len(changes))
+    return near[:1] + changes.std(axis=0, ddof=1) * ndtri(levels)[ranks]
 
 
 def _obstacle(fitted: FittedModel) -> str:

@@ -45,6 +45,7 @@ def test_the_regressor_is_ridge_regression_on_the_closeness():
     assert_allclose(model.predict(NEW), Ridge(1 / 4).fit(train, y).predict(new), atol=1e-4)
     covariance = np.linalg.inv(train.T @ train + np.eye(train.shape[1]) / 4)
     sd = model.noise_scale_ * np.sqrt(1 + 1 / 40 + np.sum(new @ covariance * new, axis=1))
+    # The quantiles are of simulated values, and include the noise's own uncertainty.
     assert_allclose(np.ptp(model.predict_interval(NEW), axis=1), 2 * stats.norm.ppf(0.95) * sd, rtol=0.04)
 
 

@@ -23,7 +23,7 @@ def test_mean_pooling_is_ridge_regression_with_normal_intervals():
     assert_allclose(model.predict(BAGS), expected, atol=1e-4)
     design = np.column_stack([np.ones(40), MEANS])
     leverage = np.sum(design @ np.linalg.inv(design.T @ design + np.diag([0, 3, 3, 3])) * design, axis=1)
-    ends = stats.t(40, expected[:, None], model.noise_scale_ * np.sqrt(1 + leverage)[:, None]).ppf([0.1, 0.9])
+    ends = stats.norm(expected[:, None], model.noise_scale_ * np.sqrt(1 + leverage)[:, None]).ppf([0.1, 0.9])
     # The quantiles are of simulated values. Without the leverage they would be up to 0.5 off.
     assert_allclose(model.predict_interval(BAGS, 0.8), ends, atol=0.1)
 
