@@ -81,7 +81,8 @@ class Arithmetic(_OfProbabilities):
         return log_p, log_not_p
 
     def _variance_kept(self, sizes: np.ndarray) -> np.ndarray:
-        return 1 / sizes
+        """More than a mean's. Scores that spread far within a bag saturate, and the labels then cannot limit them."""
+        return np.maximum(1 / sizes, 0.15)
 
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         # The same mean, in half the work where log p is at hand and 1 − P is not needed.
