@@ -29,6 +29,7 @@ class DistinctBags(NamedTuple):
     training: Training
     """Of all bags with a positive weight, copies included."""
     fold: Fold
+    """Its weights are relative: they add up to the number of distinct bags."""
     sort_keys: np.ndarray
     """Of each instance in `training`."""
     positions: np.ndarray
@@ -50,9 +51,14 @@ class DistinctBags(NamedTuple):
             training = Training.of(training.bags[used], training.encoding, training.outcome, training.y[used], given)
             fold = fold._replace(weights=fold.weights[used])
         data = training.data
-        sort_keys = data.sort_keys(fold.features)
         kinds = _kinds(data)
         first, copy_of = find_copies(kinds, training.y, data.covariates)
+        # Dividing by the largest first makes equal weights exactly 1.
+        relative = fold.weights / fold.weights.max()
+        relative *= len(first) / relative.sum()
+        if not np.array_equal(relative, fold.weights):
+            fold = training.weighted(relative)
+        sort_keys = data.sort_keys(fold.features)
         by_contents = np.lexsort((data.sizes[first], data.sum_per_bag(sort_keys)[first].round(6)))
         order = by_contents[rng.permutation(len(first))]
         positions = first[order]

@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize, special
 
-from mi_prob.models.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 from mi_prob.stack.losses import Loss
 
+COVARIATE_PRIOR_SD = 2.5
+_INTERCEPT_PRIOR_SD = 5.0
 _SLOPE_PRIOR_SD = 3.0
 _PRECISION_OF_WEIGHTS = 5.0
 _TEMPERING = 1.5
@@ -105,7 +106,7 @@ def _fit(
     scores: np.ndarray, fixed: np.ndarray, loss: Loss, usual: np.ndarray | float = 0.0, precision: float = 0
 ) -> _Fit:
     design, count, width = np.concatenate([scores, fixed], axis=2), scores.shape[2], fixed.shape[1]
-    of_fixed = np.tile([INTERCEPT_PRIOR_SD, *[COVARIATE_PRIOR_SD] * (fixed.shape[2] // width - 1)], width) ** -2
+    of_fixed = np.tile([_INTERCEPT_PRIOR_SD, *[COVARIATE_PRIOR_SD] * (fixed.shape[2] // width - 1)], width) ** -2
     precisions = np.concatenate([np.full(count, precision), of_fixed])
     centre, flat = np.concatenate([np.broadcast_to(usual, count), 0 * of_fixed]), design.reshape(-1, design.shape[2])
 

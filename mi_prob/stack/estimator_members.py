@@ -47,6 +47,7 @@ class EstimatorMember(NamedTuple):
         if is_batch and estimator._method() is MAP:
             by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
         else:
+            folds = [_without_equal_weights(distinct) for distinct in folds]
             by_label = [[_one_by_one(estimator, distinct, own[distinct.used]) for distinct in folds] for own in labels]
         found = []
         for distinct, *fits in zip(folds, *by_label, strict=True):
@@ -136,6 +137,14 @@ def _one_by_one(estimator: Any, distinct: DistinctBags, labels: Any) -> tuple[An
             raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
         values.append(_values(model, bags[test]))
     return whole, np.concatenate(values)[np.argsort(np.argsort(distinct.held_out_in, kind="stable"))], None
+
+
+def _without_equal_weights(distinct: DistinctBags) -> DistinctBags:
+    """Copies make equal weights less than 1, and not every estimator takes weights."""
+    weights = distinct.fold.weights
+    return (
+        distinct if np.ptp(weights) else distinct._replace(fold=distinct.fold._replace(weights=np.ones(len(weights))))
+    )
 
 
 def _values(model: BaseEstimator, bags: Bags) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 
@@ -15,18 +16,26 @@ from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators import MILogistic, MIRegression
 from mi_prob.estimators.training import Training
 from mi_prob.models.pooling.attention import Attention, usual_gate_ridge
+from mi_prob.models.priors.distributions import Ridge
 from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
 from mi_prob.stack.base import StackModel
+from mi_prob.stack.combiner import COVARIATE_PRIOR_SD
 from mi_prob.stack.estimator_members import MemberSpec
 from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities
 
 _ATTENTION = "Some instances count more than others"
+_NOISY_OR_RIDGE = 2.0
+
+
+def _priors(ridge: float) -> dict[str, Any]:
+    """The stack was tuned with these priors, so its members do not follow the estimators' defaults."""
+    return {"ridge": ridge, "intercept_prior": Ridge(0.0), "covariate_prior": Ridge(0.5 / COVARIATE_PRIOR_SD**2)}
 
 
 def _attention(n_features: int) -> dict[str, Any]:
     """Its usual ridges. Tuning them would take ten times as long, and the combiner mends their scale."""
     ridge = float(usual_gate_ridge(n_features))
-    return {"pooling": Attention(ridge), "ridge": ridge / 4, "tol": 1e-3, "max_iter": 60}
+    return {"pooling": Attention(ridge), "tol": 1e-3, "max_iter": 60} | _priors(ridge / 4)
 
 
 def _checked(estimator: BaseEstimator, name: str, outcome: Outcome, method: str) -> BaseEstimator:
@@ -85,7 +94,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         outcome = training.outcome
-        noisy_or = MILogistic("noisy_or", tol=1e-4, max_iter=50)
+        noisy_or = MILogistic("noisy_or", tol=1e-4, max_iter=50, **_priors(_NOISY_OR_RIDGE))
         specs = {"attention": MemberSpec(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
         if outcome.shape:
             return specs | {
@@ -171,7 +180,7 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
         return Measured()
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
-        settings = _attention(n_features)
+        settings = _attention(n_features) | {"noise_prior": dist.HalfNormal(1.0)}
         return {
             "attention": MemberSpec(_ATTENTION, MIRegression(**settings), is_rough=True),
             "sum": MemberSpec(

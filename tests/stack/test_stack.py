@@ -98,6 +98,21 @@ def test_weights_count_like_copies_and_zero_leaves_a_bag_out():
     assert model.fit(BAGS, Y, 1 + 4 * Y).predict_proba(NEW)[:, 1].mean() > weighted[:, 1].mean() + 0.1
 
 
+@pytest.mark.parametrize("kind", [mi.MIStack, mi.MIStackRegressor])
+def test_the_same_weight_on_all_bags_changes_nothing(kind):
+    linear = mi.MILogistic("geometric", ridge=2) if kind is mi.MIStack else mi.MIRegression(ridge=2)
+    model = kind(["presence_squashed", linear])
+    plain = model.fit(BAGS, Y).predict_interval(NEW)
+    for weight in (1 / 40, 1000):
+        assert_allclose(model.fit(BAGS, Y, np.full(40, weight)).predict_interval(NEW), plain, atol=1e-9)
+
+
+def test_a_member_that_takes_no_weights_accepts_equal_ones_and_copies():
+    model = mi.MIStack([make_pipeline(mi.BagSummary(), KNeighborsClassifier())])
+    bags, y = BAGS + BAGS[:5], [*Y, *Y[:5]]
+    assert_allclose(model.fit(bags, y, np.full(45, 3)).predict_proba(NEW), model.fit(bags, y).predict_proba(NEW))
+
+
 def test_bags_that_are_alike_by_nature_all_count():
     rng = np.random.default_rng(0)
     kinds = rng.integers(2, size=200)
