@@ -31,6 +31,8 @@ from mi_prob.stack.saving import export_stack, restore_stack
 
 _ALL_BUILT_IN = "default"
 _LONGEST_NAME = 80
+MOST_IN_SAMPLE = 500
+"""So many training bags are enough to show how far a label moves its own bag's scores."""
 
 Specs = dict[str, MemberSpec | None]
 """By member; None for a description."""
@@ -51,6 +53,17 @@ class StackModel(BagEstimator):
     def _is_reference(self, loss: Loss) -> np.ndarray:
         """(bags, scores)"""
         raise NotImplementedError
+
+    def _completed(
+        self,
+        stack: FittedStack,
+        distinct: DistinctBags,
+        loss: Loss,
+        held_out: np.ndarray,
+        in_sample: Mapping[str, np.ndarray],
+    ) -> FittedStack:
+        """With what only this kind of label needs, such as for its intervals. `in_sample` has the descriptors'."""
+        return stack
 
     def _as_member(self, estimator: BaseEstimator, name: str) -> BaseEstimator:
         """A user's estimator, checked."""
@@ -97,14 +110,16 @@ class StackModel(BagEstimator):
         residuals = _unexplained(loss, distinct)
         descriptors = None
         held_out: dict[str, np.ndarray] = {}
+        in_sample: dict[str, np.ndarray] = {}
         if names := [name for name, spec in specs.items() if spec is None]:
-            descriptors, held_out = DescriptorMembers.fit(
-                names, distinct, residuals, reference_shares, max_prototypes, seed
+            descriptors, held_out, in_sample = DescriptorMembers.fit(
+                names, distinct, residuals, reference_shares, max_prototypes, seed, MOST_IN_SAMPLE
             )
         held_out |= {name: label_scaling.apply(fit.held_out) for name, fit in fits.items()}
         scores = np.stack([held_out[name] for name in specs], axis=2)
         worth = effective_share(distinct.weights, distinct.groups, residuals, scores)
-        combiner = Combiner.fit(scores, distinct.covariates, replace(loss, weights=loss.weights * worth))
+        loss = replace(loss, weights=loss.weights * worth)
+        combiner = Combiner.fit(scores, distinct.covariates, loss)
         stack = FittedStack(
             assumptions={name: (spec or DESCRIPTIONS[name]).assumption for name, spec in specs.items()},
             descriptors=descriptors,
@@ -116,6 +131,7 @@ class StackModel(BagEstimator):
             held_out_errors=combiner.predict(scores, distinct.covariates) - loss.y,
             bag_weights=distinct.weights,
         )
+        stack = self._completed(stack, distinct, loss, scores, in_sample)
         warnings = [f"In the member {name!r}: {fit.warning}" for name, fit in fits.items() if fit.warning]
         return FoldResult(stack, "\n".join(warnings) or None)
 

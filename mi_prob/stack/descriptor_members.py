@@ -49,11 +49,16 @@ class DescriptorMembers(NamedTuple):
         reference_shares: np.ndarray,
         max_prototypes: int,
         seed: int,
-    ) -> tuple[DescriptorMembers, dict[str, np.ndarray]]:
-        """`reference_shares` has each score's weights of the bags. Also returns the members' held-out scores."""
+        n_in_sample: int,
+    ) -> tuple[DescriptorMembers, dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """`reference_shares` has each score's weights of the bags.
+
+        Also returns the members' held-out scores, and their in-sample scores of the first `n_in_sample` bags.
+        """
         responses = Responses(values, distinct.weights, distinct.groups)
         members = {}
         held_out = {}
+        in_sample = {}
         with one_thread():
             features, described = describe_training_bags(names, distinct, max_prototypes, seed)
             for name in names:
@@ -61,7 +66,8 @@ class DescriptorMembers(NamedTuple):
                 factors = DESCRIPTIONS[name].factors(rows, distinct.weights)
                 predictor, held_out[name] = DESCRIPTIONS[name].regression(rows * factors, responses)
                 members[name] = DescriptorMember(factors, predictor, reference_shares @ rows)
-        return cls(features, members), held_out
+                in_sample[name] = members[name].predict(rows[:n_in_sample])
+        return cls(features, members), held_out, in_sample
 
     def scores(self, data: Dataset) -> dict[str, np.ndarray]:
         """(bags, scores) by member."""

@@ -1,14 +1,16 @@
-"""How much less than their number weighted or related bags are worth."""
+"""How much less than their number weighted or related bags are worth. All weights here have a mean of 1."""
 
 import numpy as np
 import pandas as pd
 
 
-def effective_share(weights: np.ndarray, groups: np.ndarray, residuals: np.ndarray, scores: np.ndarray) -> float:
+def effective_share(
+    weights: np.ndarray, groups: np.ndarray, residuals: np.ndarray, scores: np.ndarray | None = None
+) -> float:
     """How many independent bags one bag is worth, in judging whether these scores go with the labels.
 
     It is less than 1 for unequal weights (Kish 1965), and for groups in which both labels and scores are alike
-    (Moulton 1986). The weights have a mean of 1.
+    (Moulton 1986). Without scores it is for judging the labels' mean, where alike labels are enough.
     """
     squares = np.sum(residuals**2, axis=1)
     of_weights = min(1, (weights @ squares + 1e-12) / (weights**2 @ squares + 1e-12))
@@ -23,5 +25,5 @@ def effective_share(weights: np.ndarray, groups: np.ndarray, residuals: np.ndarr
         return np.clip(np.sum(sums**2, axis=0) / (np.sum(terms**2, axis=0) + 1e-300) - 1, 0, others)
 
     # Held-out scores of noise vary little, so the members that are most alike within groups set the pace.
-    of_scores = np.quantile(inflation(scores.reshape(len(scores), -1)), 0.75)
+    of_scores = others if scores is None else np.quantile(inflation(scores.reshape(len(scores), -1)), 0.75)
     return float(of_weights / (1 + inflation(residuals).mean() * of_scores / others))

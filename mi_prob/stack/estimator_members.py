@@ -21,6 +21,8 @@ from mi_prob.outcomes import Outcome
 
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
 _LEAST_PROBABILITY = 1e-4
+# A forest learns its training bags by heart, which says nothing of how wrong it is about new ones.
+_MOST_OPTIMISM = 1.0
 
 
 class MemberSpec(NamedTuple):
@@ -60,6 +62,13 @@ class EstimatorMember(NamedTuple):
     def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
         """(bags, scores)"""
         return self._as_scores([_values(model, bags) for model in self.models], outcome)
+
+    def in_sample_scores(self, bags: Bags, outcome: Outcome, held_out: np.ndarray) -> np.ndarray:
+        """Of training bags that have these held-out scores."""
+        scores = self.scores(bags, outcome)
+        if isinstance(self.models[0], LabelModel):
+            return scores
+        return np.clip(scores, held_out - _MOST_OPTIMISM, held_out + _MOST_OPTIMISM)
 
     def _as_scores(self, values: Sequence[np.ndarray], outcome: Any) -> np.ndarray:
         """From each model's predictions, or its log probabilities in the order of its `classes_`."""
@@ -141,10 +150,10 @@ def _one_by_one(estimator: Any, distinct: DistinctBags, labels: Any) -> tuple[An
 
 def _without_equal_weights(distinct: DistinctBags) -> DistinctBags:
     """Copies make equal weights less than 1, and not every estimator takes weights."""
-    weights = distinct.fold.weights
-    return (
-        distinct if np.ptp(weights) else distinct._replace(fold=distinct.fold._replace(weights=np.ones(len(weights))))
-    )
+    fold = distinct.fold
+    if np.ptp(fold.weights):
+        return distinct
+    return distinct._replace(fold=fold._replace(weights=np.ones(len(fold.weights))))
 
 
 def _values(model: BaseEstimator, bags: Bags) -> np.ndarray:

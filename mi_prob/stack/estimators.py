@@ -1,5 +1,6 @@
 """The stacks for classes and for measured labels."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpyro.distributions as dist
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 
-from mi_prob._support.cautions import caution
+from mi_prob._support.cautions import caution, resampling
 from mi_prob._support.checks import check_probability
 from mi_prob._support.routing import final_step, innermost
 from mi_prob.bags import as_bags
@@ -18,10 +19,13 @@ from mi_prob.estimators.training import Training
 from mi_prob.models.pooling.attention import Attention, usual_gate_ridge
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
-from mi_prob.stack.base import StackModel
-from mi_prob.stack.combiner import COVARIATE_PRIOR_SD
+from mi_prob.stack.base import MOST_IN_SAMPLE, StackModel
+from mi_prob.stack.effective_size import effective_share
 from mi_prob.stack.estimator_members import MemberSpec
-from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities
+from mi_prob.stack.fitted import FittedStack
+from mi_prob.stack.glm import COVARIATE_PRIOR_SD
+from mi_prob.stack.intervals import ProbabilityIntervals
+from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities, residuals_of
 
 _ATTENTION = "Some instances count more than others"
 _NOISY_OR_RIDGE = 2.0
@@ -46,6 +50,25 @@ def _checked(estimator: BaseEstimator, name: str, outcome: Outcome, method: str)
     if type(estimator).__module__.startswith("sklearn") and not any(map(_reads_bags, estimator.get_params().values())):
         raise ValueError(f"The member {name!r} takes rows, not bags. Use make_pipeline(mi.BagSummary(), {name}).")
     return clone(estimator)
+
+
+def _in_sample_scores(
+    stack: FittedStack, distinct: DistinctBags, held_out: np.ndarray, known: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """(first bags, scores, members). An estimator without weight is spared the prediction."""
+    scores = held_out[:MOST_IN_SAMPLE].copy()
+    # Files are read in their order.
+    order = np.argsort(distinct.positions[:MOST_IN_SAMPLE])
+    bags = distinct.training.bags
+    bags = bags if len(order) == len(bags) else bags[distinct.positions[order]]
+    for k, name in enumerate(stack.assumptions):
+        if name in known:
+            scores[..., k] = known[name]
+        elif stack.combiner.of_members[k]:
+            member = stack.estimators[name]
+            with resampling():
+                scores[order, :, k] = member.in_sample_scores(bags, distinct.training.outcome, held_out[order, :, k])
+    return scores
 
 
 def _reads_bags(part: Any) -> bool:
@@ -118,6 +141,21 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     def _is_reference(self, loss: Loss) -> np.ndarray:
         return loss.y == 0
 
+    def _completed(
+        self,
+        stack: FittedStack,
+        distinct: DistinctBags,
+        loss: Loss,
+        held_out: np.ndarray,
+        in_sample: Mapping[str, np.ndarray],
+    ) -> FittedStack:
+        residuals = residuals_of(stack.combiner.predict(held_out, distinct.covariates), loss.y)
+        for_level = effective_share(distinct.weights, distinct.groups, residuals)
+        level_inflation = max(1, loss.weights.mean() / for_level)
+        own = _in_sample_scores(stack, distinct, held_out, in_sample)
+        intervals = ProbabilityIntervals.fit(stack.combiner, held_out, own, distinct.covariates, loss, level_inflation)
+        return stack._replace(intervals=intervals)
+
     def _as_score(self, combined: np.ndarray, column: Any) -> np.ndarray:
         return self._outcome.as_score(log_probabilities(combined), column)
 
@@ -133,18 +171,14 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): an interval for the probability of `pos_label_`; with more classes, (bags, classes, 2).
 
-        It is for the share of that class among all bags to which the members give these scores. It reflects how few
-        training bags there were to weigh and calibrate the members, and is wider where they disagree. It leaves out
-        whatever all members miss about this bag.
+        It holds about that share of new bags' true probabilities, on average over bags and training sets. It allows
+        for the errors of the members and of their calibration, but not for a signal that no member can describe.
         """
+        check_probability(prob, "prob")
         inputs = self._inputs(bags)
-        z = special.ndtri((1 + check_probability(prob, "prob")) / 2)
-        log_p = log_probabilities(self._state.combiner.predict(*inputs))
-        own = np.eye(log_p.shape[1], dtype=bool)
-        others = np.where(own, -np.inf, log_p[:, None])
-        slopes = (own - special.softmax(others, axis=2))[..., -inputs[0].shape[1] :]
-        spread = self._state.combiner.spread(*inputs, slopes)
-        ends = special.expit((log_p - special.logsumexp(others, axis=2))[..., None] + spread[..., None] * [-z, z])
+        stack = self._state
+        assert stack.intervals is not None
+        ends = stack.intervals.ends(stack.combiner.design(*inputs), stack.combiner.predict(*inputs), prob)
         return ends if self._outcome.shape else ends[:, 1]
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:

@@ -8,6 +8,7 @@ from mi_prob.batch import Scaling
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMembers
 from mi_prob.stack.estimator_members import EstimatorMember
+from mi_prob.stack.intervals import ProbabilityIntervals
 
 
 class FittedStack(NamedTuple):
@@ -25,3 +26,5 @@ class FittedStack(NamedTuple):
     """(distinct bags, scores): the combined held-out scores less the labels."""
     bag_weights: np.ndarray
     """Of the distinct bags."""
+    intervals: ProbabilityIntervals | None = None
+    """For classes."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_softmax, logsumexp
 
 from mi_prob.outcomes.measured import LEAST_NOISE
 
@@ -27,11 +27,11 @@ class OfClasses(Loss):
     """y indicates the class. Two classes have one score, the log-odds of the second."""
 
     def __call__(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        log_p, width = log_probabilities(scores), scores.shape[1]
+        log_p = log_probabilities(scores)
+        width = scores.shape[1]
         truth = self.y if width > 1 else np.hstack([1 - self.y, self.y])
-        return -self.weights @ np.sum(truth * log_p, axis=1), self.weights[:, None] * (
-            np.exp(log_p[:, -width:]) - self.y
-        )
+        gradient = self.weights[:, None] * (np.exp(log_p[:, -width:]) - self.y)
+        return -self.weights @ np.sum(truth * log_p, axis=1), gradient
 
     def curvature(self, scores: np.ndarray) -> np.ndarray:
         p = np.exp(log_probabilities(scores)[:, -scores.shape[1] :])
@@ -55,3 +55,15 @@ class OfValues(Loss):
 def log_probabilities(scores: np.ndarray) -> np.ndarray:
     """(bags, codes)"""
     return log_softmax(scores if scores.shape[1] > 1 else np.hstack([0 * scores, scores]), axis=1)
+
+
+def log_odds_against_rest(scores: np.ndarray) -> np.ndarray:
+    """(bags, codes)"""
+    log_p = log_probabilities(scores)
+    is_own = np.eye(log_p.shape[1], dtype=bool)
+    return log_p - logsumexp(np.where(is_own, -np.inf, log_p[:, None]), axis=2)
+
+
+def residuals_of(scores: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The indicators of the classes less their probabilities, in the shape of the scores."""
+    return y - np.exp(log_probabilities(scores)[:, -scores.shape[1] :])

@@ -8,6 +8,7 @@ from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMember, DescriptorMembers
 from mi_prob.stack.estimator_members import EstimatorMember
 from mi_prob.stack.fitted import FittedStack
+from mi_prob.stack.intervals import ProbabilityIntervals
 
 Saved = dict[str, Any]
 
@@ -23,6 +24,7 @@ def export_stack(stack: FittedStack) -> Saved:
         "references": stack.references,
         "held_out": stack.held_out_errors,
         "weights": stack.bag_weights,
+        "intervals": stack.intervals and _export_intervals(stack.intervals),
     }
 
 
@@ -37,6 +39,7 @@ def restore_stack(saved: Saved) -> FittedStack:
         references=saved["references"],
         held_out_errors=saved["held_out"],
         bag_weights=saved["weights"],
+        intervals=_restore_intervals(saved),
     )
 
 
@@ -44,7 +47,6 @@ def _export_combiner(combiner: Combiner) -> Saved:
     return {
         "centres": combiner.centres,
         "coef": combiner.coef,
-        "covariance": combiner.covariance,
         "weights": combiner.weights,
         "gains": combiner.gains,
         "signal": combiner.signal,
@@ -55,10 +57,31 @@ def _restore_combiner(saved: Saved) -> Combiner:
     return Combiner(
         centres=saved["centres"],
         coef=saved["coef"],
-        covariance=saved["covariance"],
         weights=saved["weights"],
         gains=saved["gains"],
         signal=saved["signal"],
+    )
+
+
+def _export_intervals(intervals: ProbabilityIntervals) -> Saved:
+    return {
+        "coef": intervals.coef,
+        "covariance": intervals.covariance,
+        "member_variance": intervals.member_variance,
+        "resolution": intervals.resolution,
+    }
+
+
+def _restore_intervals(stack: Saved) -> ProbabilityIntervals | None:
+    if "intervals" not in stack:
+        # Older files hold only the covariance of the combiner's coefficients.
+        return ProbabilityIntervals(stack["combiner"]["coef"], stack["combiner"]["covariance"], 0.0, 0.0)
+    saved = stack["intervals"]
+    return saved and ProbabilityIntervals(
+        coef=saved["coef"],
+        covariance=saved["covariance"],
+        member_variance=saved["member_variance"],
+        resolution=saved["resolution"],
     )
 
 

@@ -1,4 +1,4 @@
-"""The combiner, against other libraries and known truths."""
+"""The combiner, against other libraries."""
 
 import numpy as np
 import pytest
@@ -22,15 +22,3 @@ def test_with_many_bags_the_combiner_is_a_regression_on_the_useful_members(is_me
     assert_allclose([*combiner.of_members[:2], *combiner.of_covariates[0]], theirs.coef_.ravel(), rtol=0.01)
     assert combiner.of_members[2] == combiner.weights[2] == 0
     assert combiner.gains[0] > combiner.gains[1] > 100
-
-
-def test_the_combiners_intervals_cover_the_truth():
-    covered = []
-    for seed in range(100):
-        rng = np.random.default_rng(seed)
-        scores, none = rng.normal(size=(400, 1, 2)), np.zeros((400, 0))
-        truth = scores[:, 0] @ [1, 0.7]
-        combiner = Combiner.fit(scores, none, OfClasses(1.0 * (rng.random(400) < expit(truth))[:, None], np.ones(400)))
-        errors = (combiner.predict(scores, none) - truth[:, None]) / combiner.spread(scores, none, np.ones((400, 1, 1)))
-        covered.append(np.mean(np.abs(errors) < 1.645))
-    assert np.mean(covered) == pytest.approx(0.9, abs=0.05)

@@ -25,4 +25,5 @@ def test_a_stack_is_saved_under_the_keys_of_its_release(name, tmp_path):
     released = SAVED / "format2" / f"{name}.miprob"
     mi.save(mi.load(released), tmp_path / "again")
     assert ("described", "viewer", "middle") in saved_keys(released)
-    assert saved_keys(tmp_path / "again") >= saved_keys(released)
+    moved = {("combiner", "covariance")}
+    assert saved_keys(tmp_path / "again") >= saved_keys(released) - moved | {("intervals", "covariance")}

@@ -113,6 +113,13 @@ def test_a_member_that_takes_no_weights_accepts_equal_ones_and_copies():
     assert_allclose(model.fit(bags, y, np.full(45, 3)).predict_proba(NEW), model.fit(bags, y).predict_proba(NEW))
 
 
+@pytest.mark.parametrize("stack", [mi.MIStack(), mi.MIStackRegressor()], ids=repr)
+def test_built_in_members_leave_no_prior_to_the_estimators_defaults(stack):
+    for spec in stack._instance_models(stack._read(BAGS, Y, None), 3).values():
+        settings = spec.estimator.get_params()
+        assert [name for name, value in settings.items() if name.endswith(("ridge", "_prior")) and value is None] == []
+
+
 def test_bags_that_are_alike_by_nature_all_count():
     rng = np.random.default_rng(0)
     kinds = rng.integers(2, size=200)

@@ -1,0 +1,171 @@
+"""How often the stacks' 90% intervals hold fixed truths, as Markdown rows.
+
+Arguments: the number of simulations a design, and then the designs to run, by default all. For classes the truth is
+each new bag's probability, and for a measured label a new measurement.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, softmax
+
+import mi_prob as mi
+
+NEW_BAGS = 200
+BAG_SIZE = 8
+GROUP_SIZE = 5
+
+
+class Cohort(NamedTuple):
+    bags: mi.Bags
+    y: np.ndarray
+    truth: np.ndarray
+    groups: np.ndarray | None = None
+
+
+class Design(NamedTuple):
+    n_bags: int
+    simulate: Callable[[int, np.random.Generator], Cohort]
+    model: mi.MIStack | mi.MIStackRegressor = mi.MIStack()
+
+
+def instances(count, width, rng):
+    """Each feature's mean over a bag has the variance 1."""
+    return (rng.normal(size=(count, 1, width)) + rng.normal(size=(count, BAG_SIZE, width))) / np.sqrt(1 + 1 / BAG_SIZE)
+
+
+def effect(x, sd):
+    """Linear in the bags' means, with the same coefficients in every simulation."""
+    coef = np.cos(1 + 2 * np.arange(x.shape[2]))
+    return sd * x.mean(axis=1) @ coef / np.linalg.norm(coef)
+
+
+def labelled(x, p, rng, covariates=None):
+    return Cohort(mi.Bags(x, covariates=covariates), 1 * (rng.random(len(p)) < p), p)
+
+
+def linear(count, rng, width=5, sd=1.5, intercept=0.0):
+    x = instances(count, width, rng)
+    return labelled(x, expit(intercept + effect(x, sd)), rng)
+
+
+def curved(count, rng):
+    x = instances(count, 5, rng)
+    means = x.mean(axis=1)
+    return labelled(x, expit(means[:, 0] ** 2 - 1 + means[:, 1]), rng)
+
+
+def witness(count, rng):
+    x = rng.normal(size=(count, BAG_SIZE, 5))
+    return labelled(x, 1 - np.prod(expit(4.5 - 2 * x[..., 0] - x[..., 1]), axis=1), rng)
+
+
+def rectangles(count, rng):
+    sim = mi.simulate.rectangles(count, random_state=int(rng.integers(2**31)))
+    return Cohort(sim.bags, sim.y, sim.probabilities)
+
+
+def three_classes(count, rng):
+    x = instances(count, 5, rng)
+    p = softmax(1.2 * x.mean(axis=1)[:, :3], axis=1)
+    return Cohort(mi.Bags(x), np.sum(rng.random((count, 1)) > p.cumsum(axis=1), axis=1), p)
+
+
+def with_covariate(count, rng):
+    x = instances(count, 5, rng)
+    age = 0.6 * x.mean(axis=1)[:, 0] + 0.8 * rng.normal(size=count)
+    return labelled(x, expit(effect(x, 1.2) + age), rng, {"age": age})
+
+
+def related(count, rng):
+    """The bags of a group are nearly the same."""
+    groups = np.arange(count) // GROUP_SIZE
+    return 0.98 * instances(groups[-1] + 1, 5, rng)[groups] + 0.2 * instances(count, 5, rng), groups
+
+
+def shared_labels(count, rng):
+    x, groups = related(count, rng)
+    p = expit(effect(x, 1.5))
+    return Cohort(mi.Bags(x), 1 * (rng.random(count)[groups] < p), p, groups)
+
+
+def shared_luck(count, rng):
+    """Unrelated instances, but the labels of a group come from one random number."""
+    x = instances(count, 5, rng)
+    groups = np.arange(count) // GROUP_SIZE
+    p = expit(effect(x, 1.0))
+    return Cohort(mi.Bags(x), 1 * (rng.random(count)[groups] < p), p, groups)
+
+
+def balanced(count, rng):
+    """Class weights ask for the probabilities in a population with even classes."""
+    cohort = linear(count, rng, intercept=-2.5)
+    prevalence = expit(-2.5 + 1.5 * np.random.default_rng(0).normal(size=100_000)).mean()
+    odds = cohort.truth / (1 - cohort.truth) * (1 - prevalence) / prevalence
+    return cohort._replace(truth=odds / (1 + odds))
+
+
+def measured(count, rng, width=5, sd=1.5, freedom=1000):
+    x = instances(count, width, rng)
+    y = effect(x, sd) + rng.standard_t(freedom, count)
+    return Cohort(mi.Bags(x), y, y)
+
+
+def measured_with_covariate(count, rng):
+    x = instances(count, 5, rng)
+    age = rng.normal(size=count)
+    y = effect(x, 1.0) + 2 * age + rng.normal(size=count)
+    return Cohort(mi.Bags(x, covariates={"age": age}), y, y)
+
+
+def measured_in_groups(count, rng):
+    x, groups = related(count, rng)
+    y = effect(x, 1.5) + rng.normal(size=count)[groups] + 0.3 * rng.normal(size=count)
+    return Cohort(mi.Bags(x), y, y, groups)
+
+
+REGRESSOR = mi.MIStackRegressor()
+DESIGNS = {
+    "linear": Design(100, linear),
+    "few_bags": Design(40, linear),
+    "many_bags": Design(400, linear),
+    "20_features": Design(100, partial(linear, width=20, sd=2.4)),
+    "null": Design(100, partial(linear, sd=0)),
+    "weak": Design(100, partial(linear, sd=0.5)),
+    "strong": Design(100, partial(linear, sd=5)),
+    "rare_class": Design(100, partial(linear, intercept=-2.5)),
+    "class_weights": Design(100, balanced, mi.MIStack(class_weight="balanced")),
+    "curved": Design(100, curved),
+    "witness": Design(100, witness),
+    "rectangles": Design(100, rectangles),
+    "three_classes": Design(100, three_classes),
+    "covariate": Design(100, with_covariate),
+    "related_bags": Design(100, shared_labels),
+    "related_labels": Design(100, shared_luck),
+    "measured": Design(100, measured, REGRESSOR),
+    "measured_few_bags": Design(20, measured, REGRESSOR),
+    "measured_null": Design(40, partial(measured, sd=0), REGRESSOR),
+    "measured_heavy_tails": Design(40, partial(measured, freedom=2), REGRESSOR),
+    "measured_covariate": Design(40, measured_with_covariate, REGRESSOR),
+    "measured_groups": Design(40, measured_in_groups, REGRESSOR),
+}
+
+
+def simulation(design, seed):
+    """The share of new bags whose interval holds the truth, and the intervals' mean width."""
+    rng = np.random.default_rng(seed)
+    train = design.simulate(design.n_bags, rng)
+    new = design.simulate(NEW_BAGS, rng)
+    ends = design.model.fit(train.bags, train.y, groups=train.groups).predict_interval(new.bags)
+    return np.mean((ends[..., 0] <= new.truth) & (new.truth <= ends[..., 1])), np.mean(np.diff(ends))
+
+
+if __name__ == "__main__":
+    count = int(sys.argv[1])
+    for name in sys.argv[2:] or DESIGNS:
+        covered, widths = np.transpose([simulation(DESIGNS[name], seed) for seed in range(count)])
+        coverage = f"{covered.mean():.3f} ± {covered.std() / np.sqrt(count):.3f}"
+        print(f"| {name} | {DESIGNS[name].n_bags} | {coverage} | {widths.mean():.2f} |", flush=True)
