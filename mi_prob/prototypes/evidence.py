@@ -12,7 +12,7 @@ from scipy import linalg
 from scipy.special import expit
 
 from mi_prob.descriptors.evidence import ridge_log_evidence
-from mi_prob.models.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
+from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD
 
 _MOST_NEWTON_STEPS = 50
 # A few dozen bags can often be fitted exactly by chance, and then the evidence alone favours far too large a scale.

@@ -20,6 +20,7 @@ from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.descriptors.regressions import Responses, ridge
 from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.explain.request import Explanation, Question, adding_up
+from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMembers
@@ -69,7 +70,7 @@ class StackModel(BagEstimator):
         """A user's estimator, checked."""
         raise NotImplementedError
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         seed = as_seed(self.random_state)
         max_prototypes = check_count(self.max_prototypes, "max_prototypes")
         folds_by_width: dict[int, list[int]] = {}

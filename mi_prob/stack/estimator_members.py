@@ -14,15 +14,16 @@ from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with
 from mi_prob.bags import Bags
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators.base import BagEstimator
+from mi_prob.estimators.held_out import fit_copy, fit_folds
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.training import Training
-from mi_prob.inference.methods import MAP
+from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.outcomes import Outcome
 
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
 _LEAST_PROBABILITY = 1e-4
-# A forest learns its training bags by heart, which says nothing of how wrong it is about new ones.
-_MOST_OPTIMISM = 1.0
+# In standard deviations of the scores. A forest learns its bags by heart, but is not that wrong about new ones.
+_MOST_OPTIMISM = 0.5
 
 
 class MemberSpec(NamedTuple):
@@ -46,7 +47,7 @@ class EstimatorMember(NamedTuple):
         estimator = spec.estimator
         labels = [y == code for code in spec.against_rest] or [outcome.as_given(y)]
         is_batch = isinstance(estimator, BagEstimator) and estimator._batches_folds and estimator._has_usual_methods()
-        if is_batch and estimator._method() is MAP:
+        if is_batch and resolve_inference(getattr(estimator, "inference", "map")) is MAP:
             by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
         else:
             folds = [_without_equal_weights(distinct) for distinct in folds]
@@ -68,7 +69,8 @@ class EstimatorMember(NamedTuple):
         scores = self.scores(bags, outcome)
         if isinstance(self.models[0], LabelModel):
             return scores
-        return np.clip(scores, held_out - _MOST_OPTIMISM, held_out + _MOST_OPTIMISM)
+        most = _MOST_OPTIMISM * held_out.std()
+        return np.clip(scores, held_out - most, held_out + most)
 
     def _as_scores(self, values: Sequence[np.ndarray], outcome: Any) -> np.ndarray:
         """From each model's predictions, or its log probabilities in the order of its `classes_`."""
@@ -117,7 +119,8 @@ def _as_lanes(estimator: Any, given: Training, outer: Sequence[DistinctBags], la
         # An inner fold may lack a class that has one bag, so only the whole is checked.
         whole = training.fold(distinct.among(count, distinct.fold.weights))
         folds.append([*(training.within(whole, whole.weights * own) for own in kept), whole])
-    results = iter(estimator._fit_and_diagnose(training, list(chain.from_iterable(folds)), silent))
+    settings, every_fold = estimator._settings_for(training), list(chain.from_iterable(folds))
+    results = chain.from_iterable(fit_folds(estimator, settings, training, every_fold, lambda fold: fold, silent))
     fits = [list(islice(results, len(own))) for own in folds]
     inner = [each.state for own in fits for each in own[:-1]]
     values, found = estimator._predict_folds(inner, data.at_mean_covariates().sharing(data)), []
@@ -138,10 +141,7 @@ def _one_by_one(estimator: Any, distinct: DistinctBags, labels: Any) -> tuple[An
     whole, values = fit_with(clone(estimator), bags, labels, sample_weight=weights, groups=groups), []
     for k in range(distinct.held_out_in.max() + 1):
         train, test = np.flatnonzero(distinct.held_out_in != k), np.flatnonzero(distinct.held_out_in == k)
-        per_bag = {
-            name: own[train] for name, own in (("sample_weight", weights), ("groups", groups)) if own is not None
-        }
-        model = fit_with(clone(estimator), bags[train], labels[train], **per_bag)
+        model = fit_copy(estimator, bags, labels, train, sample_weight=weights, groups=groups)
         if len(getattr(model, "classes_", ())) < len(getattr(whole, "classes_", ())):
             raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
         values.append(_values(model, bags[test]))

@@ -16,7 +16,7 @@ from mi_prob.bags import as_bags
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators import MILogistic, MIRegression
 from mi_prob.estimators.training import Training
-from mi_prob.models.pooling.attention import Attention, usual_gate_ridge
+from mi_prob.models.pooling.attention import Attention
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
 from mi_prob.stack.base import MOST_IN_SAMPLE, StackModel
@@ -37,9 +37,11 @@ def _priors(ridge: float) -> dict[str, Any]:
 
 
 def _attention(n_features: int) -> dict[str, Any]:
-    """Its usual ridges. Tuning them would take ten times as long, and the combiner mends their scale."""
-    ridge = float(usual_gate_ridge(n_features))
-    return {"pooling": Attention(ridge), "tol": 1e-3, "max_iter": 60} | _priors(ridge / 4)
+    """Under these ridges the gates have a variance of about 2.
+
+    Tuning them would take ten times as long, and the combiner mends their scale.
+    """
+    return {"pooling": Attention(n_features / 4), "tol": 1e-3, "max_iter": 60} | _priors(n_features / 16)
 
 
 def _checked(estimator: BaseEstimator, name: str, outcome: Outcome, method: str) -> BaseEstimator:
@@ -166,7 +168,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
         inputs = self._inputs(bags)
-        return log_probabilities(self._state.combiner.predict(*inputs))[:, self._outcome.codes]
+        return log_probabilities(self._state.combiner.predict(*inputs))[:, self._classes.codes]
 
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): an interval for the probability of `pos_label_`; with more classes, (bags, classes, 2).

@@ -17,12 +17,12 @@ from mi_prob._support.per_bag import check_groups
 from mi_prob._support.progress import Report, progress_bar
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Encoding
+from mi_prob.descriptors.descriptions import DESCRIPTIONS, describe_training_bags
+from mi_prob.descriptors.distinct_bags import DistinctBags
+from mi_prob.descriptors.regressions import Responses, one_of, ridge
 from mi_prob.estimators.training import Training, as_seed
 from mi_prob.evaluation.experiment import shared_outcome
 from mi_prob.outcomes import Outcome
-from mi_prob.stack.cases import Cases
-from mi_prob.stack.descriptor_members import DESCRIPTIONS, describe_cases
-from mi_prob.stack.regressions import Targets, one_of, ridge
 from mi_prob.study.adjusting import Adjusted, Covariates, size_classes
 from mi_prob.study.statistics import Single, Spread, Statistic, evidence, log_tails, p_value
 
@@ -107,16 +107,16 @@ def associate(
     if not (fold := training.data.fold(np.ones(len(bags)))).features.inverse_scale.any():
         raise ValueError("No feature varies among the instances, so there is nothing to test.")
     rng = np.random.default_rng(seed)
-    cases = Cases.of(training, fold, rng)
-    labels = labels[cases.bags] / (labels.std() or 1)
-    given = table.iloc[cases.bags]
+    distinct = DistinctBags.of(training, fold, rng)
+    labels = labels[distinct.positions] / (labels.std() or 1)
+    given = table.iloc[distinct.positions]
     # The mean of a larger group is less noisy, so groups can swap labels only with those of about their size.
-    if np.ptp(of_groups := size_classes(cases.blocks)):
+    if np.ptp(of_groups := size_classes(distinct.groups)):
         given = given.assign(**{_GROUP_SIZE: pd.Categorical(of_groups)})
-    adjusted = Adjusted.of(Covariates.of(given), labels, cases.blocks)
+    adjusted = Adjusted.of(Covariates.of(given), labels, distinct.groups)
     residuals = _checked_residuals(adjusted, labels, given)
     with one_thread():
-        statistics = _statistics(_descriptions_for(model), cases, adjusted, seed)
+        statistics = _statistics(_descriptions_for(model), distinct, adjusted, seed)
         report(0.6)
         by_name = _replicates(statistics, adjusted, residuals, count, rng)
         report(0.3)
@@ -126,8 +126,8 @@ def associate(
         {"p_value": [p_value(np.r_[own[0], best[1:]]) for own in by_name]}, pd.Index(statistics, name="description")
     ).assign(assumption=[DESCRIPTIONS[name].assumption for name in statistics])
     if p_value(overall) <= 0.05:
-        _caution_of_sizes(adjusted, residuals, bags.sizes[cases.bags])
-    sizes = len(bags), int(cases.blocks.max() + 1), count
+        _caution_of_sizes(adjusted, residuals, bags.sizes[distinct.positions])
+    sizes = len(bags), int(distinct.groups.max() + 1), count
     return Association(p_value(overall), effect, descriptions.iloc[np.argsort(-by_name[:, 0])], list(table), *sizes)
 
 
@@ -188,10 +188,10 @@ def _caution_of_sizes(adjusted: Adjusted, residuals: np.ndarray, sizes: np.ndarr
         )
 
 
-def _statistics(names: list[str], cases: Cases, adjusted: Adjusted, seed: int) -> dict[str, Statistic]:
-    described, found = describe_cases(names, cases, _PROTOTYPES, seed)[1], {}
+def _statistics(names: list[str], distinct: DistinctBags, adjusted: Adjusted, seed: int) -> dict[str, Statistic]:
+    described, found = describe_training_bags(names, distinct, _PROTOTYPES, seed)[1], {}
     for name in names:
-        rows = described.pop(name)[cases.bags]
+        rows = described.pop(name)[distinct.positions]
         rows = adjusted.residuals(rows * DESCRIPTIONS[name].factors(rows, np.ones(len(rows))))
         if np.abs(rows).max() > 1e-7:
             found[name] = Single(rows) if DESCRIPTIONS[name].regression is one_of else Spread.of(rows)
@@ -226,7 +226,7 @@ def _held_out_correlation(
     for fold in np.unique(fold_of):
         train, test = fold_of != fold, fold_of == fold
         # The adjusted rows have no intercept. Fitting one would move each prediction against its own label.
-        targets = Targets(labels[train] - labels[train].mean(axis=0), np.ones(train.sum()), np.arange(train.sum()))
+        targets = Responses(labels[train] - labels[train].mean(axis=0), np.ones(train.sum()), np.arange(train.sum()))
         found, errors = [], []
         for own, rows in zip(statistics.values(), described, strict=True):
             predictor, held_out = (one_of if isinstance(own, Single) else ridge)(rows[train], targets)
