@@ -8,11 +8,12 @@ import numpy as np
 import numpyro.distributions as dist
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.cautions import caution, resampling
 from mi_prob._support.checks import check_probability
 from mi_prob._support.routing import final_step, innermost
-from mi_prob.bags import as_bags
+from mi_prob.bags import Bags, as_bags
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators import MILogistic, MIRegression
 from mi_prob.estimators.training import Training
@@ -24,6 +25,7 @@ from mi_prob.stack.effective_size import effective_share
 from mi_prob.stack.estimator_members import MemberSpec
 from mi_prob.stack.fitted import FittedStack
 from mi_prob.stack.glm import COVARIATE_PRIOR_SD
+from mi_prob.stack.instance_probabilities import marker_probabilities
 from mi_prob.stack.intervals import ProbabilityIntervals
 from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities, residuals_of
 
@@ -184,14 +186,24 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
         return ends if self._outcome.shape else ends[:, 1]
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
-        """The logistic function of `explain`'s score, as one array per bag; with more classes, a column for each.
+        """Each instance's probability of marking `pos_label_`, as one array per bag; with more classes, a column each.
 
-        That score is the bag's log-odds plus its size times the instance's contribution. It ranks instances within and
-        across bags, but is no calibrated probability, since no instance had a label.
+        It is the bag's probability at the mean covariates, times the chance that this instance is among those that
+        give the bag its class. So it is low for the ordinary instances of a positive bag. No instance had a label, so
+        it is only roughly calibrated. An instance may mark no class, and the columns need not add up to 1.
         """
-        labels = self.classes_ if len(getattr(self, "classes_", ())) > 2 else [None]
-        scores = np.transpose([self.explain(bags := as_bags(bags), label=label).score for label in labels])
-        return bags.split(special.expit(scores if self._outcome.shape else scores[:, 0]))
+        check_is_fitted(self)
+        bags = as_bags(bags)
+        if not self._outcome.shape:
+            return bags.split(self._marks(bags, None))
+        return bags.split(np.column_stack([self._marks(bags, label) for label in self.classes_]))
+
+    def _marks(self, bags: Bags, label: object) -> np.ndarray:
+        table = self.explain(bags, label=label)
+        if self._state.instances_from_scores:
+            return special.expit(table.score.to_numpy())
+        by_bag = bags.split(table.contribution.to_numpy())
+        return np.concatenate([marker_probabilities(own, table.attrs["baseline"] + own.sum()) for own in by_bag])
 
 
 @dataclass(eq=False, repr=False)

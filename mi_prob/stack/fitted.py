@@ -28,3 +28,5 @@ class FittedStack(NamedTuple):
     """Of the distinct bags."""
     intervals: ProbabilityIntervals | None = None
     """For classes."""
+    instances_from_scores: bool = False
+    """A stack from an older file keeps its instance values, which are the logistic function of `explain`'s score."""

@@ -25,6 +25,7 @@ def export_stack(stack: FittedStack) -> Saved:
         "held_out": stack.held_out_errors,
         "weights": stack.bag_weights,
         "intervals": stack.intervals and _export_intervals(stack.intervals),
+        "instances_from_scores": stack.instances_from_scores,
     }
 
 
@@ -40,6 +41,7 @@ def restore_stack(saved: Saved) -> FittedStack:
         held_out_errors=saved["held_out"],
         bag_weights=saved["weights"],
         intervals=_restore_intervals(saved),
+        instances_from_scores=saved.get("instances_from_scores", True),
     )
 
 
