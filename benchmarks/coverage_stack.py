@@ -127,12 +127,21 @@ def measured_in_groups(count, rng):
     return Cohort(mi.Bags(x), y, y, groups)
 
 
+def measured_at_sites(count, rng):
+    """Ten bags a site, whose level matters more than the instances."""
+    x = instances(count, 5, rng)
+    sites = np.arange(count) // 10
+    y = effect(x, 1.0) + 1.5 * rng.normal(size=count)[sites] + 0.5 * rng.normal(size=count)
+    return Cohort(mi.Bags(x), y, y, sites)
+
+
 REGRESSOR = mi.MIStackRegressor()
 DESIGNS = {
     "linear": Design(100, linear),
     "few_bags": Design(40, linear),
     "many_bags": Design(400, linear),
     "20_features": Design(100, partial(linear, width=20, sd=2.4)),
+    "50_features": Design(100, partial(linear, width=50, sd=2.4)),
     "null": Design(100, partial(linear, sd=0)),
     "weak": Design(100, partial(linear, sd=0.5)),
     "strong": Design(100, partial(linear, sd=5)),
@@ -141,16 +150,17 @@ DESIGNS = {
     "curved": Design(100, curved),
     "witness": Design(100, witness),
     "rectangles": Design(100, rectangles),
+    "many_rectangles": Design(400, rectangles),
     "three_classes": Design(100, three_classes),
     "covariate": Design(100, with_covariate),
     "related_bags": Design(100, shared_labels),
     "related_labels": Design(100, shared_luck),
-    "measured": Design(100, measured, REGRESSOR),
-    "measured_few_bags": Design(20, measured, REGRESSOR),
+    "measured": Design(40, measured, REGRESSOR),
     "measured_null": Design(40, partial(measured, sd=0), REGRESSOR),
     "measured_heavy_tails": Design(40, partial(measured, freedom=2), REGRESSOR),
     "measured_covariate": Design(40, measured_with_covariate, REGRESSOR),
     "measured_groups": Design(40, measured_in_groups, REGRESSOR),
+    "measured_sites": Design(40, measured_at_sites, REGRESSOR),
 }
 
 

@@ -63,8 +63,8 @@ class StackModel(BagEstimator):
         held_out: np.ndarray,
         in_sample: Mapping[str, np.ndarray],
     ) -> FittedStack:
-        """With what only this kind of label needs, such as for its intervals. `in_sample` has the descriptors'."""
-        return stack
+        """With what the intervals of this kind of label need. `in_sample` has the descriptors'."""
+        raise NotImplementedError
 
     def _as_member(self, estimator: BaseEstimator, name: str) -> BaseEstimator:
         """A user's estimator, checked."""

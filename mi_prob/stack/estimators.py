@@ -182,7 +182,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
         inputs = self._inputs(bags)
         stack = self._state
         assert stack.intervals is not None
-        ends = stack.intervals.ends(stack.combiner.design(*inputs), stack.combiner.predict(*inputs), prob)
+        ends = stack.intervals.ends(stack.combiner, *inputs, prob)
         return ends if self._outcome.shape else ends[:, 1]
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
@@ -245,6 +245,16 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
     def _is_reference(self, loss: Loss) -> np.ndarray:
         return np.ones(loss.y.shape)
 
+    def _completed(
+        self,
+        stack: FittedStack,
+        distinct: DistinctBags,
+        loss: Loss,
+        held_out: np.ndarray,
+        in_sample: Mapping[str, np.ndarray],
+    ) -> FittedStack:
+        return stack._replace(error_worth=effective_share(distinct.weights, distinct.groups, stack.held_out_errors))
+
     def _as_score(self, combined: np.ndarray, column: Any = ...) -> np.ndarray:
         return self._state.label_scaling.mean + combined[:, 0] / self._state.label_scaling.inverse_scale
 
@@ -272,6 +282,9 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
         # The combiner was fitted to these errors, which makes them a little smaller than those of new bags.
         fitted = min(int(np.count_nonzero(stack.combiner.coef)), count / 2)
         width *= np.sqrt((count + fitted) / (count - fitted)) / stack.label_scaling.inverse_scale.item()
+        # A few groups show the errors' size less well than their number of bags suggests, as in Student's t.
+        of_groups, of_bags = special.stdtrit([max(count * stack.error_worth - 1, 1), count - 1], (1 + prob) / 2)
+        width *= of_groups / of_bags
         return middle[:, None] + [-width, width]
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:

@@ -28,5 +28,7 @@ class FittedStack(NamedTuple):
     """Of the distinct bags."""
     intervals: ProbabilityIntervals | None = None
     """For classes."""
+    error_worth: float = 1.0
+    """For a measured label: how many independent bags one is worth, in judging the size of the errors."""
     instances_from_scores: bool = False
     """A stack from an older file keeps its instance values, which are the logistic function of `explain`'s score."""

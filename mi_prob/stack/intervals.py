@@ -19,8 +19,12 @@ from mi_prob.stack.losses import Loss, OfClasses, log_odds_against_rest, log_pro
 # Jeffreys' half a bag of each class. Without it, classes that never overlap would leave the regression no curvature.
 _PSEUDO_BAGS = 0.5
 _SLOPE_PRIOR_SD = 10.0
-# Averaged members err less than each one's posterior says. The share was chosen on simulations.
+# The next three were chosen on simulations. Averaged members err less than each one's posterior says.
 _SHARE_OF_INFLUENCE = 0.6
+# With many bags, what remains is that no member has the truth's form. That error grows with the scores.
+_RELATIVE_ERROR = 0.3
+# Scores level off where the truth goes on falling. This is relative to the rarest class's frequency.
+_LEAST_RESOLUTION = 0.02
 
 
 class ProbabilityIntervals(NamedTuple):
@@ -29,6 +33,8 @@ class ProbabilityIntervals(NamedTuple):
     covariance: np.ndarray
     member_variance: float
     """Of each true score around the combined one, because the members are estimates too."""
+    relative_error: float
+    """That error's least standard deviation, as a share of what the members add to the log-odds."""
     resolution: float
     """The least probability that the training bags could tell from 0."""
 
@@ -61,15 +67,19 @@ class ProbabilityIntervals(NamedTuple):
         variance = _SHARE_OF_INFLUENCE * _influence(moves, residuals[first], loss.weights[first])
         # Errors in the log-odds flatten the slope by which they were just measured, by about the root of this factor.
         variance *= 1 + np.pi / 8 * variance
+        mistakes = float(loss.weights @ np.mean(residuals**2, axis=1))
         return cls(
             coef=to_members @ fit.coef,
             covariance=to_members @ covariance @ to_members.T,
             member_variance=variance,
-            resolution=1 / max(float(loss.weights.sum()), 2),
+            # Without a held-out mistake, nothing speaks against the members' form.
+            relative_error=_RELATIVE_ERROR * (1 - 1 / max(mistakes, 1)),
+            resolution=_resolution(loss),
         )
 
-    def ends(self, design: np.ndarray, predicted: np.ndarray, prob: float) -> np.ndarray:
-        """(bags, codes, 2), from the combiner's design and its scores, which the intervals always hold."""
+    def ends(self, combiner: Combiner, members: np.ndarray, covariates: np.ndarray, prob: float) -> np.ndarray:
+        """(bags, codes, 2), from the members' scores. They always hold the combiner's prediction."""
+        design = combiner.design(members, covariates)
         scores = design @ self.coef
         log_p = log_probabilities(scores)
         is_own = np.eye(log_p.shape[1], dtype=bool)
@@ -77,10 +87,13 @@ class ProbabilityIntervals(NamedTuple):
         slopes = (is_own - among_rest)[..., -scores.shape[1] :]
         along = slopes @ design
         variance = np.maximum(np.sum(along @ self.covariance * along, axis=2), 0)
-        variance += self.member_variance * np.sum(slopes**2, axis=2)
+        n_members = members.shape[2]
+        from_members = along[..., :n_members] @ self.coef[:n_members]
+        of_estimates = self.member_variance * np.sum(slopes**2, axis=2)
+        variance += np.maximum(of_estimates, (self.relative_error * from_members) ** 2)
         half_width = special.ndtri((1 + prob) / 2) * np.sqrt(variance)
         centre = log_odds_against_rest(scores)
-        point = log_odds_against_rest(predicted)
+        point = log_odds_against_rest(design @ combiner.coef)
         lower = special.expit(np.minimum(centre - half_width, point))
         upper = special.expit(np.maximum(centre + half_width, point))
         lower[lower < self.resolution] = 0
@@ -92,6 +105,12 @@ def _with_pseudo_bags(loss: Loss) -> Loss:
     count = loss.weights.sum()
     n_classes = max(2, loss.y.shape[1])
     return OfClasses((count * loss.y + _PSEUDO_BAGS) / (count + n_classes * _PSEUDO_BAGS), loss.weights)
+
+
+def _resolution(loss: Loss) -> float:
+    frequencies = np.average(loss.y, axis=0, weights=loss.weights)
+    rarest = min(frequencies.min(), 1 - frequencies.max())
+    return float(max(1 / max(loss.weights.sum(), 2), _LEAST_RESOLUTION * rarest))
 
 
 def _influence(moves: np.ndarray, residuals: np.ndarray, weights: np.ndarray) -> float:

@@ -25,6 +25,7 @@ def export_stack(stack: FittedStack) -> Saved:
         "held_out": stack.held_out_errors,
         "weights": stack.bag_weights,
         "intervals": stack.intervals and _export_intervals(stack.intervals),
+        "error_worth": stack.error_worth,
         "instances_from_scores": stack.instances_from_scores,
     }
 
@@ -41,6 +42,7 @@ def restore_stack(saved: Saved) -> FittedStack:
         held_out_errors=saved["held_out"],
         bag_weights=saved["weights"],
         intervals=_restore_intervals(saved),
+        error_worth=saved.get("error_worth", 1.0),
         instances_from_scores=saved.get("instances_from_scores", True),
     )
 
@@ -70,6 +72,7 @@ def _export_intervals(intervals: ProbabilityIntervals) -> Saved:
         "coef": intervals.coef,
         "covariance": intervals.covariance,
         "member_variance": intervals.member_variance,
+        "relative_error": intervals.relative_error,
         "resolution": intervals.resolution,
     }
 
@@ -77,12 +80,13 @@ def _export_intervals(intervals: ProbabilityIntervals) -> Saved:
 def _restore_intervals(stack: Saved) -> ProbabilityIntervals | None:
     if "intervals" not in stack:
         # Older files hold only the covariance of the combiner's coefficients.
-        return ProbabilityIntervals(stack["combiner"]["coef"], stack["combiner"]["covariance"], 0.0, 0.0)
+        return ProbabilityIntervals(stack["combiner"]["coef"], stack["combiner"]["covariance"], 0.0, 0.0, 0.0)
     saved = stack["intervals"]
     return saved and ProbabilityIntervals(
         coef=saved["coef"],
         covariance=saved["covariance"],
         member_variance=saved["member_variance"],
+        relative_error=saved["relative_error"],
         resolution=saved["resolution"],
     )
 

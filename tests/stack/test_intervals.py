@@ -1,4 +1,4 @@
-"""The intervals of probabilities, against fixed truths. benchmarks/coverage_stack.py has many more designs."""
+"""The intervals, against fixed truths. benchmarks/coverage_stack.py has many more designs."""
 
 import numpy as np
 from numpy.testing import assert_allclose
@@ -8,6 +8,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import mi_prob as mi
+from mi_prob.descriptors.descriptions import DESCRIPTIONS
 from mi_prob.stack.intervals import _influence
 from mi_prob.stack.losses import residuals_of
 from tests.persistence.cases import RICH, SAVED
@@ -26,24 +27,31 @@ def coverage(model, bags, truth):
     return np.mean((lower <= truth) & (truth <= upper))
 
 
-def coverage_and_width(width, sd):
+def coverage_and_width(members, width, sd):
     found = []
     for seed in range(20):
         rng = np.random.default_rng(seed)
         bags, p = cohort(200, width, sd, rng)
-        model = mi.MIStack(MEMBERS).fit(bags[:100], rng.random(100) < p[:100])
+        model = mi.MIStack(members).fit(bags[:100], rng.random(100) < p[:100])
         found.append([coverage(model, bags[100:], p[100:]), np.diff(model.predict_interval(bags[100:])).mean()])
     return np.mean(found, axis=0)
 
 
+@pytest.mark.thorough
 def test_they_hold_the_true_probabilities_when_the_members_have_much_to_learn():
-    assert 0.82 < coverage_and_width(20, 2.4)[0] < 0.97
+    assert 0.82 < coverage_and_width(list(DESCRIPTIONS), 20, 2.4)[0] < 0.97
 
 
 def test_without_a_signal_they_hold_the_class_frequency_and_stay_narrow():
-    covered, width = coverage_and_width(3, 0)
+    covered, width = coverage_and_width(MEMBERS, 3, 0)
     assert covered > 0.82
     assert width < 2 * (2 * 1.645 * np.sqrt(0.25 / 100))
+
+
+def test_with_many_bags_they_allow_for_a_truth_that_no_member_has():
+    sim = mi.simulate.rectangles(1500, random_state=0)
+    model = mi.MIStack(["mean_squashed", "broad_shares_common"], max_prototypes=50).fit(sim.bags[:800], sim.y[:800])
+    assert 0.82 < coverage(model, sim.bags[800:], sim.probabilities[800:]) < 0.97
 
 
 def test_they_are_narrow_where_three_classes_never_overlap():
@@ -93,6 +101,18 @@ def test_a_member_that_learns_its_bags_by_heart_leaves_informative_intervals():
     model = mi.MIStack([forest]).fit(bags[:200], rng.random(200) < p[:200])
     assert coverage(model, bags[200:], p[200:]) > 0.82
     assert np.diff(model.predict_interval(bags[200:])).mean() < 0.75
+
+
+def test_a_few_sites_with_their_own_levels_leave_room_for_a_new_sites_measurements():
+    found = []
+    sites = np.arange(640) // 10
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        bags = rng.normal(size=(640, 1, 2))
+        y = bags[:, 0, 0] + 1.5 * rng.normal(size=64)[sites] + 0.5 * rng.normal(size=640)
+        model = mi.MIStackRegressor(["mean_common"]).fit(bags[:40], y[:40], groups=sites[:40])
+        found.append(coverage(model, bags[40:], y[40:]))
+    assert 0.82 < np.mean(found) < 0.97
 
 
 def test_a_stack_of_an_older_release_keeps_its_intervals(tmp_path):
