@@ -52,6 +52,23 @@ def suite():
     row("Mean", np.mean(found))
 
 
+def instances():
+    """`predict_instances` on held-out bags, against the instances' own labels."""
+    for name in ("newsgroups_hockey", "birds_winter_wren", "birds_chickadee", "ct_rsna", "colon_nuclei"):
+        bags, y, saved = arrays(name)
+        scores = np.zeros(len(saved["bag"]))
+        probabilities = np.zeros(len(saved["bag"]))
+        for train, test in StratifiedKFold(5, shuffle=True, random_state=1).split(y, y):
+            model = mi.MIStack().fit(bags[train], y[train])
+            rows = np.isin(saved["bag"], test)
+            scores[rows] = model.explain(bags[test]).score
+            probabilities[rows] = np.concatenate(model.predict_instances(bags[test]))
+        truth = saved["instance_y"]
+        labels = y[saved["bag"]]
+        aucs = [*instance_aucs(truth, scores, labels), *instance_aucs(truth, probabilities, labels)]
+        row(name, *aucs, probabilities[(truth == 0) & (labels == 1)].mean(), probabilities[truth == 1].mean())
+
+
 def classic():
     for name in ("musk1", "musk2", "fox", "tiger", "elephant"):
         is_bundled = name.startswith("musk")
@@ -98,23 +115,11 @@ def conformers():
     row("Coverage of its 90% intervals", np.mean((lower <= y[test]) & (y[test] <= upper)))
 
 
-def intervals():
-    """After 100 simulated bags. For classes it is the coverage of each bag's true probability, a harder aim."""
-    for simulate, model in ((mi.simulate.regression, mi.MIStackRegressor()), (mi.simulate.rectangles, mi.MIStack())):
-        covered = []
-        for seed in range(20):
-            sim = simulate(600, random_state=seed)
-            lower, upper = model.fit(sim.bags[:100], sim.y[:100]).predict_interval(sim.bags[100:]).T
-            truth = (sim.probabilities if isinstance(model, mi.MIStack) else sim.y)[100:]
-            covered.append(np.mean((lower <= truth) & (truth <= upper)))
-        row(f"{model}: mean, least and greatest coverage", np.mean(covered), min(covered), max(covered))
-
-
 def speed():
     bags, y = mi.datasets.load_musk2()
     row("Musk2: the first fit and the second", *(f"{timed(lambda: mi.MIStack().fit(bags, y))[0]:.1f} s" for _ in "12"))
 
 
-PARTS = {part.__name__: part for part in (speed, suite, cohorts, noise, conformers, intervals, classic)}
+PARTS = {part.__name__: part for part in (speed, suite, instances, cohorts, noise, conformers, classic)}
 for name in sys.argv[2:] or PARTS:
     PARTS[name]()

@@ -1,6 +1,7 @@
 """The intervals, against fixed truths. benchmarks/coverage_stack.py has many more designs."""
 
 import numpy as np
+import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 from sklearn.ensemble import ExtraTreesClassifier
