@@ -104,6 +104,7 @@ def test_a_member_that_learns_its_bags_by_heart_leaves_informative_intervals():
     assert np.diff(model.predict_interval(bags[200:])).mean() < 0.75
 
 
+@pytest.mark.thorough
 def test_a_few_sites_with_their_own_levels_leave_room_for_a_new_sites_measurements():
     found = []
     sites = np.arange(640) // 10
