@@ -20,7 +20,7 @@ from mi_prob.stack.losses import Loss, OfClasses, log_odds_against_rest, log_pro
 _PSEUDO_BAGS = 0.5
 _SLOPE_PRIOR_SD = 10.0
 # The next three were chosen on simulations. Averaged members err less than each one's posterior says.
-_SHARE_OF_INFLUENCE = 0.6
+_SHARE_OF_INFLUENCE = 0.75
 # With many bags, what remains is that no member has the truth's form. That error grows with the scores.
 _RELATIVE_ERROR = 0.3
 # Scores level off where the truth goes on falling. This is relative to the rarest class's frequency.
@@ -64,14 +64,11 @@ class ProbabilityIntervals(NamedTuple):
         first = slice(len(in_sample))
         moves = (in_sample - held_out[first]) @ (fit.coef[0] * direction)
         residuals = residuals_of(combiner.predict(held_out, covariates), loss.y)
-        variance = _SHARE_OF_INFLUENCE * _influence(moves, residuals[first], loss.weights[first])
-        # Errors in the log-odds flatten the slope by which they were just measured, by about the root of this factor.
-        variance *= 1 + np.pi / 8 * variance
         mistakes = float(loss.weights @ np.mean(residuals**2, axis=1))
         return cls(
             coef=to_members @ fit.coef,
             covariance=to_members @ covariance @ to_members.T,
-            member_variance=variance,
+            member_variance=_SHARE_OF_INFLUENCE * _influence(moves, residuals[first], loss.weights[first]),
             # Without a held-out mistake, nothing speaks against the members' form.
             relative_error=_RELATIVE_ERROR * (1 - 1 / max(mistakes, 1)),
             resolution=_resolution(loss),
