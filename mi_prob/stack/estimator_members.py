@@ -23,7 +23,7 @@ from mi_prob.outcomes import Outcome
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
 _LEAST_PROBABILITY = 1e-4
 # In standard deviations of the scores. A forest learns its bags by heart, but is not that wrong about new ones.
-_MOST_OPTIMISM = 0.5
+_MOST_OPTIMISM = 0.75
 
 
 class MemberSpec(NamedTuple):
