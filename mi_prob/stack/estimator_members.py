@@ -22,6 +22,8 @@ from mi_prob.outcomes import Outcome
 
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
 _LEAST_PROBABILITY = 1e-4
+# In standard deviations of the scores. A forest learns its bags by heart, but is not that wrong about new ones.
+_MOST_OPTIMISM = 0.75
 
 
 class MemberSpec(NamedTuple):
@@ -48,6 +50,7 @@ class EstimatorMember(NamedTuple):
         if is_batch and resolve_inference(getattr(estimator, "inference", "map")) is MAP:
             by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
         else:
+            folds = [_without_equal_weights(distinct) for distinct in folds]
             by_label = [[_one_by_one(estimator, distinct, own[distinct.used]) for distinct in folds] for own in labels]
         found = []
         for distinct, *fits in zip(folds, *by_label, strict=True):
@@ -60,6 +63,14 @@ class EstimatorMember(NamedTuple):
     def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
         """(bags, scores)"""
         return self._as_scores([_values(model, bags) for model in self.models], outcome)
+
+    def in_sample_scores(self, bags: Bags, outcome: Outcome, held_out: np.ndarray) -> np.ndarray:
+        """Of training bags that have these held-out scores."""
+        scores = self.scores(bags, outcome)
+        if isinstance(self.models[0], LabelModel):
+            return scores
+        most = _MOST_OPTIMISM * held_out.std()
+        return np.clip(scores, held_out - most, held_out + most)
 
     def _as_scores(self, values: Sequence[np.ndarray], outcome: Any) -> np.ndarray:
         """From each model's predictions, or its log probabilities in the order of its `classes_`."""
@@ -135,6 +146,14 @@ def _one_by_one(estimator: Any, distinct: DistinctBags, labels: Any) -> tuple[An
             raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
         values.append(_values(model, bags[test]))
     return whole, np.concatenate(values)[np.argsort(np.argsort(distinct.held_out_in, kind="stable"))], None
+
+
+def _without_equal_weights(distinct: DistinctBags) -> DistinctBags:
+    """Copies make equal weights less than 1, and not every estimator takes weights."""
+    fold = distinct.fold
+    if np.ptp(fold.weights):
+        return distinct
+    return distinct._replace(fold=fold._replace(weights=np.ones(len(fold.weights))))
 
 
 def _values(model: BaseEstimator, bags: Bags) -> np.ndarray:

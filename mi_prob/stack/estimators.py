@@ -1,32 +1,49 @@
 """The stacks for classes and for measured labels."""
 
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
+import numpyro.distributions as dist
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.cautions import caution
+from mi_prob._support.cautions import caution, resampling
 from mi_prob._support.checks import check_probability
 from mi_prob._support.routing import final_step, innermost
-from mi_prob.bags import as_bags
+from mi_prob.bags import Bags, as_bags
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators import MILogistic, MIRegression
 from mi_prob.estimators.training import Training
 from mi_prob.models.pooling.attention import Attention
+from mi_prob.models.priors.distributions import Ridge
 from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
-from mi_prob.stack.base import StackModel
+from mi_prob.stack.base import MOST_IN_SAMPLE, StackModel
+from mi_prob.stack.effective_size import effective_share
 from mi_prob.stack.estimator_members import MemberSpec
-from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities
+from mi_prob.stack.fitted import FittedStack
+from mi_prob.stack.glm import COVARIATE_PRIOR_SD
+from mi_prob.stack.instance_probabilities import marker_probabilities
+from mi_prob.stack.intervals import ProbabilityIntervals
+from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities, residuals_of
 
 _ATTENTION = "Some instances count more than others"
+_NOISY_OR_RIDGE = 2.0
+
+
+def _priors(ridge: float) -> dict[str, Any]:
+    """The stack was tuned with these priors, so its members do not follow the estimators' defaults."""
+    return {"ridge": ridge, "intercept_prior": Ridge(0.0), "covariate_prior": Ridge(0.5 / COVARIATE_PRIOR_SD**2)}
 
 
 def _attention(n_features: int) -> dict[str, Any]:
-    """Its usual ridges. Tuning them would take ten times as long, and the combiner mends their scale."""
-    ridge = float(Attention().usual_ridge(n_features))
-    return {"pooling": Attention(ridge), "ridge": ridge / 4, "tol": 1e-3, "max_iter": 60}
+    """Under these ridges the gates have a variance of about 2.
+
+    Tuning them would take ten times as long, and the combiner mends their scale.
+    """
+    return {"pooling": Attention(n_features / 4), "tol": 1e-3, "max_iter": 60} | _priors(n_features / 16)
 
 
 def _checked(estimator: BaseEstimator, name: str, outcome: Outcome, method: str) -> BaseEstimator:
@@ -37,6 +54,25 @@ def _checked(estimator: BaseEstimator, name: str, outcome: Outcome, method: str)
     if type(estimator).__module__.startswith("sklearn") and not any(map(_reads_bags, estimator.get_params().values())):
         raise ValueError(f"The member {name!r} takes rows, not bags. Use make_pipeline(mi.BagSummary(), {name}).")
     return clone(estimator)
+
+
+def _in_sample_scores(
+    stack: FittedStack, distinct: DistinctBags, held_out: np.ndarray, known: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """(first bags, scores, members). An estimator without weight is spared the prediction."""
+    scores = held_out[:MOST_IN_SAMPLE].copy()
+    # Files are read in their order.
+    order = np.argsort(distinct.positions[:MOST_IN_SAMPLE])
+    bags = distinct.training.bags
+    bags = bags if len(order) == len(bags) else bags[distinct.positions[order]]
+    for k, name in enumerate(stack.assumptions):
+        if name in known:
+            scores[..., k] = known[name]
+        elif stack.combiner.of_members[k]:
+            member = stack.estimators[name]
+            with resampling():
+                scores[order, :, k] = member.in_sample_scores(bags, distinct.training.outcome, held_out[order, :, k])
+    return scores
 
 
 def _reads_bags(part: Any) -> bool:
@@ -85,7 +121,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         outcome = training.outcome
-        noisy_or = MILogistic("noisy_or", ridge=2, tol=1e-4, max_iter=50)
+        noisy_or = MILogistic("noisy_or", tol=1e-4, max_iter=50, **_priors(_NOISY_OR_RIDGE))
         specs = {"attention": MemberSpec(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
         if outcome.shape:
             return specs | {
@@ -109,6 +145,21 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     def _is_reference(self, loss: Loss) -> np.ndarray:
         return loss.y == 0
 
+    def _completed(
+        self,
+        stack: FittedStack,
+        distinct: DistinctBags,
+        loss: Loss,
+        held_out: np.ndarray,
+        in_sample: Mapping[str, np.ndarray],
+    ) -> FittedStack:
+        residuals = residuals_of(stack.combiner.predict(held_out, distinct.covariates), loss.y)
+        for_level = effective_share(distinct.weights, distinct.groups, residuals)
+        level_inflation = max(1, loss.weights.mean() / for_level)
+        own = _in_sample_scores(stack, distinct, held_out, in_sample)
+        intervals = ProbabilityIntervals.fit(stack.combiner, held_out, own, distinct.covariates, loss, level_inflation)
+        return stack._replace(intervals=intervals)
+
     def _as_score(self, combined: np.ndarray, column: Any) -> np.ndarray:
         return self._outcome.as_score(log_probabilities(combined), column)
 
@@ -124,29 +175,35 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): an interval for the probability of `pos_label_`; with more classes, (bags, classes, 2).
 
-        It is for the share of that class among all bags to which the members give these scores. It reflects how few
-        training bags there were to weigh and calibrate the members, and is wider where they disagree. It leaves out
-        whatever all members miss about this bag.
+        It holds about that share of new bags' true probabilities, on average over bags and training sets. It allows
+        for the errors of the members and of their calibration, but not for a signal that no member can describe.
         """
+        check_probability(prob, "prob")
         inputs = self._inputs(bags)
-        z = special.ndtri((1 + check_probability(prob, "prob")) / 2)
-        log_p = log_probabilities(self._state.combiner.predict(*inputs))
-        own = np.eye(log_p.shape[1], dtype=bool)
-        others = np.where(own, -np.inf, log_p[:, None])
-        slopes = (own - special.softmax(others, axis=2))[..., -inputs[0].shape[1] :]
-        spread = self._state.combiner.spread(*inputs, slopes)
-        ends = special.expit((log_p - special.logsumexp(others, axis=2))[..., None] + spread[..., None] * [-z, z])
+        stack = self._state
+        assert stack.intervals is not None
+        ends = stack.intervals.ends(stack.combiner, *inputs, prob)
         return ends if self._outcome.shape else ends[:, 1]
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
-        """The logistic function of `explain`'s score, as one array per bag; with more classes, a column for each.
+        """Each instance's probability of marking `pos_label_`, as one array per bag; with more classes, a column each.
 
-        That score is the bag's log-odds plus its size times the instance's contribution. It ranks instances within and
-        across bags, but is no calibrated probability, since no instance had a label.
+        It is the bag's probability at the mean covariates, times the chance that this instance is among those that
+        give the bag its class. So it is low for the ordinary instances of a positive bag. No instance had a label, so
+        it is only roughly calibrated. An instance may mark no class, and the columns need not add up to 1.
         """
-        labels = self.classes_ if len(getattr(self, "classes_", ())) > 2 else [None]
-        scores = np.transpose([self.explain(bags := as_bags(bags), label=label).score for label in labels])
-        return bags.split(special.expit(scores if self._outcome.shape else scores[:, 0]))
+        check_is_fitted(self)
+        bags = as_bags(bags)
+        if not self._outcome.shape:
+            return bags.split(self._marks(bags, None))
+        return bags.split(np.column_stack([self._marks(bags, label) for label in self.classes_]))
+
+    def _marks(self, bags: Bags, label: object) -> np.ndarray:
+        table = self.explain(bags, label=label)
+        if self._state.instances_from_scores:
+            return special.expit(table.score.to_numpy())
+        by_bag = bags.split(table.contribution.to_numpy())
+        return np.concatenate([marker_probabilities(own, table.attrs["baseline"] + own.sum()) for own in by_bag])
 
 
 @dataclass(eq=False, repr=False)
@@ -171,7 +228,7 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
         return Measured()
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
-        settings = _attention(n_features)
+        settings = _attention(n_features) | {"noise_prior": dist.HalfNormal(1.0)}
         return {
             "attention": MemberSpec(_ATTENTION, MIRegression(**settings), is_rough=True),
             "sum": MemberSpec(
@@ -187,6 +244,16 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
 
     def _is_reference(self, loss: Loss) -> np.ndarray:
         return np.ones(loss.y.shape)
+
+    def _completed(
+        self,
+        stack: FittedStack,
+        distinct: DistinctBags,
+        loss: Loss,
+        held_out: np.ndarray,
+        in_sample: Mapping[str, np.ndarray],
+    ) -> FittedStack:
+        return stack._replace(error_worth=effective_share(distinct.weights, distinct.groups, stack.held_out_errors))
 
     def _as_score(self, combined: np.ndarray, column: Any = ...) -> np.ndarray:
         return self._state.label_scaling.mean + combined[:, 0] / self._state.label_scaling.inverse_scale
@@ -215,6 +282,9 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
         # The combiner was fitted to these errors, which makes them a little smaller than those of new bags.
         fitted = min(int(np.count_nonzero(stack.combiner.coef)), count / 2)
         width *= np.sqrt((count + fitted) / (count - fitted)) / stack.label_scaling.inverse_scale.item()
+        # A few groups show the errors' size less well than their number of bags suggests, as in Student's t.
+        of_groups, of_bags = special.stdtrit([max(count * stack.error_worth - 1, 1), count - 1], (1 + prob) / 2)
+        width *= of_groups / of_bags
         return middle[:, None] + [-width, width]
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:

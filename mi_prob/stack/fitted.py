@@ -8,6 +8,7 @@ from mi_prob.batch import Scaling
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMembers
 from mi_prob.stack.estimator_members import EstimatorMember
+from mi_prob.stack.intervals import ProbabilityIntervals
 
 
 class FittedStack(NamedTuple):
@@ -25,3 +26,9 @@ class FittedStack(NamedTuple):
     """(distinct bags, scores): the combined held-out scores less the labels."""
     bag_weights: np.ndarray
     """Of the distinct bags."""
+    intervals: ProbabilityIntervals | None = None
+    """For classes."""
+    error_worth: float = 1.0
+    """For a measured label: how many independent bags one is worth, in judging the size of the errors."""
+    instances_from_scores: bool = False
+    """A stack from an older file keeps its instance values, which are the logistic function of `explain`'s score."""
