@@ -1,103 +1,37 @@
-"""Errors and power of association_test and find_instances. Give it a file of cohort generators, and perhaps parts."""
+"""Errors and power of association_test and find_instances.
+
+Arguments: a file of cohort generators, a folder with ct_rsna.npz and colon_nuclei.npz, and any parts.
+"""
 
 import runpy
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from harness import timed
+from study_designs import ALTERNATIVES, NULLS
+from study_lesions import LESIONS
 
 import mi_prob as mi
 
 COHORTS = runpy.run_path(sys.argv[1])
+NOISY_OR = mi.MILogistic("noisy_or")
 
 
 def row(*cells):
     print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
-def confounded(seed, n_bags=60, **settings):
-    """Age and batch move the features and the label, and nothing else links them."""
-    sim = mi.simulate.cells(n_bags, 6, shares=(0.02, 0.02), sizes=(4, 12), random_state=seed, **settings)
-    return sim.bags, sim.y, np.random.default_rng([seed, 1])
-
-
-def risk_of(bags):
-    return (bags.covariates.age.to_numpy() - 52) / 16 + bags.covariates.batch.cat.codes.to_numpy() / 1.5 - 1
-
-
-def plain(seed):
-    bags, y, _ = confounded(seed, confounding=0)
-    return mi.MILogistic(), list(bags), y
-
-
-def batches(seed):
-    return mi.MILogistic(), *confounded(seed, confounding=2)[:2]
-
-
-def batches_ignored(seed):
-    bags, y, _ = confounded(seed, confounding=2)
-    return mi.MILogistic(), list(bags), y
-
-
-def rare_class(seed):
-    """The batch is a number, and the one with most cases also has the noisiest features."""
-    bags, _, rng = confounded(seed, 80)
-    batch = bags.covariates.batch.cat.codes.to_numpy()
-    y = rng.random(80) < np.array([0.05, 0.5, 0.05, 0.1])[batch]
-    noisy = [bag + rng.normal(0, 2.0 * (own == 1), bag.shape[1]) for bag, own in zip(bags, batch, strict=True)]
-    return mi.MILogistic(), mi.Bags(noisy, covariates={"batch": batch}), y
-
-
-def patients(seed):
-    """One to four bags of a patient share a label and a shift."""
-    bags, y, rng = confounded(seed, 90, confounding=0)
-    owner = np.repeat(np.arange(90), rng.integers(1, 5, 90))[:90]
-    shifts = rng.normal(0, 1, (90, 6))[owner]
-    return mi.MILogistic(), mi.Bags([bag + own for bag, own in zip(bags, shifts, strict=True)], groups=owner), y[owner]
-
-
-def more_slides_in_cases(seed):
-    """Eight of 30 patients have six bags and are mostly cases. The others have one."""
-    rng, counts = np.random.default_rng(seed), np.repeat([6, 1], [8, 22])
-    owner, y = np.repeat(np.arange(30), counts), rng.random(30) < np.where(counts > 1, 0.85, 0.2)
-    bags = rng.normal(size=(len(owner), 10, 6)) + rng.normal(0, 0.3, (len(owner), 1, 6))
-    return mi.MILogistic(), mi.Bags(bags, groups=owner), y[owner]
-
-
-def measured_in_groups(seed):
-    bags, _, rng = confounded(seed)
-    owner = rng.integers(20, size=60)
-    shifted = [bag + own for bag, own in zip(bags, rng.normal(0, 1, (20, 6))[owner], strict=True)]
-    y = risk_of(bags) + rng.normal(size=20)[owner] + rng.standard_t(3, 60) / 2
-    return mi.MIRegression(), mi.Bags(shifted, covariates=bags.covariates, groups=owner), y
-
-
-def grades(seed):
-    bags, _, rng = confounded(seed)
-    return mi.MIOrdinal(), bags, np.digitize(risk_of(bags) + rng.logistic(size=60), [-1, 1])
-
-
-def counts(seed):
-    """Overdispersed, over an exposure that is the bag's size."""
-    bags, _, rng = confounded(seed)
-    y = rng.poisson(bags.sizes * np.exp(risk_of(bags) / 2) * rng.gamma(3, 1 / 3, 60))
-    return mi.MIRegression(noise="poisson", exposure="size"), bags, y
-
-
-def survival(seed):
-    bags, _, rng = confounded(seed)
-    times, ends = rng.exponential(size=60) / np.exp(risk_of(bags)), rng.uniform(0, 3, 60)
-    return mi.MISurvival(), bags, pd.DataFrame({"time": np.minimum(times, ends), "event": times <= ends})
-
-
-def size():
-    nulls = (plain, batches, rare_class, patients, more_slides_in_cases, measured_in_groups, grades, counts, survival)
-    for cohort, count in (*((each, 400) for each in nulls), (batches_ignored, 40)):
-        results = [mi.association_test(*cohort(seed), n_permutations=199) for seed in range(count)]
-        rejected, effects = np.transpose([(own.p_value <= 0.05, own.effect_size) for own in results])
-        row(cohort.__name__, count, rejected.mean(), f"effect {effects.mean():.2f} ± {effects.std():.2f}")
+def rejections(designs):
+    """400 cohorts each: 20 sets of bags, with 20 draws of their labels."""
+    for name, design in designs.items():
+        p_values = []
+        for seed in range(1000, 1020):
+            model, bags, draw = design(np.random.default_rng(seed))
+            tests = (mi.association_test(model, bags, draw(), n_permutations=99, random_state=seed) for _ in range(20))
+            p_values += [own.p_value for own in tests]
+        row(name, np.mean(np.less_equal(p_values, 0.05)))
 
 
 def power():
@@ -107,15 +41,35 @@ def power():
     row("cells: power, share at 0.001, seconds", np.mean(p_values <= 0.05), np.mean(p_values <= 0.001), max(seconds))
 
 
+def errors(model, bags, y, truth, **options):
+    """The false share of the instances found, and the share of the true ones that are found."""
+    found = mi.find_instances(model, bags, y, **options).found.to_numpy()
+    return (found & ~truth).sum() / max(found.sum(), 1), found[truth].mean()
+
+
 def discoveries(model, n_seeds=20):
     figures = []
     for seed in range(n_seeds):
         bags, y, truth = COHORTS["slides"](80, seed)
-        seconds, table = timed(partial(mi.find_instances, model, bags, y))
-        truth = np.concatenate(truth)
-        figures.append(((table.found & ~truth).sum() / max(table.found.sum(), 1), table.found[truth].mean(), seconds))
+        seconds, own = timed(partial(errors, model, bags, y, np.concatenate(truth)))
+        figures.append((*own, seconds))
         row(model, seed, *figures[-1])
     row(model, "mean false share, recall and seconds", *np.mean(figures, axis=0))
+
+
+def lesions():
+    for name, design in LESIONS.items():
+        row(name, *np.mean([errors(NOISY_OR, *design(np.random.default_rng(seed))) for seed in range(1000, 1020)], 0))
+
+
+def real():
+    for name in ("ct_rsna", "colon_nuclei"):
+        data = np.load(Path(sys.argv[2]) / f"{name}.npz")
+        bags = mi.Bags.from_flat(data["X"].astype(np.float32), np.bincount(data["bag"]))
+        for model in (mi.MIStack(), NOISY_OR, mi.MILogistic("attention")):
+            for empirical_null in (True, False):
+                figures = errors(model, bags, data["y"], data["instance_y"] == 1, empirical_null=empirical_null)
+                row(name, model, f"{empirical_null=}", *figures)
 
 
 def null_discoveries():
@@ -129,8 +83,10 @@ def null_discoveries():
         row(name, np.mean([mi.find_instances(model, sim.bags, sim.y).found.any() for sim in sims]))
 
 
-PARTS = {part.__name__: part for part in (size, power, null_discoveries)}
-PARTS["noisy_or"] = partial(discoveries, mi.MILogistic("noisy_or"))
+PARTS = {part.__name__: part for part in (power, lesions, real, null_discoveries)}
+PARTS["size"] = partial(rejections, NULLS)
+PARTS["confounded_power"] = partial(rejections, ALTERNATIVES)
+PARTS["noisy_or"] = partial(discoveries, NOISY_OR)
 PARTS["stack"] = partial(discoveries, mi.MIStack())
-for name in sys.argv[2:] or PARTS:
+for name in sys.argv[3:] or PARTS:
     PARTS[name]()

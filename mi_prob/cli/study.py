@@ -42,6 +42,8 @@ def find(options: Namespace) -> str:
     marked = f" that mark class {table.attrs['label']!r}" if "label" in table.attrs else ""
     lines = [f"{options.data}: {len(bags):,} bags, model {name}", f"Association: p = {p_value:.2g}"]
     lines += [f"Found {count:,} instances{marked} in {n_bags:,} bags, at a false discovery rate of {options.fdr:g}"]
+    if left_out := table.attrs["bags_without_controls"]:
+        lines += [f"Not searched, as no negative bag has covariates like theirs: {preview(left_out)}"]
     return "\n".join([*lines, *written])
 
 
@@ -49,4 +51,9 @@ def _study(options: Namespace) -> tuple[str, Any, Bags, Any]:
     """The model's name, the model and the data. Attention serves where there is no stack, since it finds the rare."""
     (bags, y), family = load_labelled(options, [options.model or ""]), family_of(options)
     name = options.model or (f"{family}_attention" if family else DEFAULT_MODEL[guessed_outcome(y).kind])
-    return name, make_models([name], options, model_settings(bags, y, options))[name], bags, y
+    settings = model_settings(bags, y, options)
+    if settings["group_effects"] and not (options.model or family) and bags.covariates is not None:
+        # The stack has no group effects, and takes the sites as nominal covariates.
+        bags.covariates = bags.covariates.astype(dict.fromkeys(settings["group_effects"], "category"))
+        settings["group_effects"] = None
+    return name, make_models([name], options, settings)[name], bags, y

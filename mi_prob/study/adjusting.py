@@ -8,99 +8,111 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-# A numeric covariate with so few values, each in several bags, may well be a batch's number.
-_MOST_LEVELS, _BAGS_PER_LEVEL = 12, 4
-_BAGS_PER_CURVE, _BAGS_FOR_JOINT_CURVE, _BAGS_PER_STRATUM = 10, 60, 4
+from mi_prob.study.covariates import Covariates, indicators
+from mi_prob.study.redrawing import Swaps, alike_in_mean, fitted_spreads
+from mi_prob.study.selection import orthonormal, select_terms
+
+_BAGS_PER_STRATUM, _MOST_LEVELS_OF_SPREAD = 4, 12
+_COMPONENTS_TOGETHER, _COMPONENTS_ALONE = 5, 3
+_MOST_SHARE_LEFT, _LENIENT_LEVEL, _MOST_LENIENT_SHARE = 0.75, 0.03, 1 / 15
 
 
-class Covariates(NamedTuple):
-    numbers: np.ndarray
-    """Standardised, and 0 where missing."""
-    levels: np.ndarray
-    """The codes of each nominal covariate, and of whether each numeric one is missing."""
+class Strata(NamedTuple):
+    """Sets of rows that each have a mean of their own."""
 
-    @classmethod
-    def of(cls, table: pd.DataFrame) -> Covariates:
-        numbers, levels = [], []
-        for _, column in table.items():
-            few = column.nunique() <= min(_MOST_LEVELS, len(column) / _BAGS_PER_LEVEL)
-            if few or column.dtype.kind not in "iuf" or column.nunique() <= 2 or _counts_batches(column):
-                levels.append(pd.factorize(column, use_na_sentinel=False)[0])
-            else:
-                column = column.astype(float)
-                numbers.append(((column - column.mean()) / column.std()).fillna(0).to_numpy())
-                levels.append(column.isna().to_numpy(int))
-        return cls(np.reshape(numbers, (-1, len(table))).T, np.array(levels, int).reshape(-1, len(table)).T)
+    codes: np.ndarray
+    """0, 1, ..."""
 
-    def design(self, labels: np.ndarray, n_rows: int) -> np.ndarray:
-        """Indicators and straight lines, and curves as far as that many rows can afford them."""
-        plain = np.hstack([np.ones((len(labels), 1)), self.numbers, *map(_indicators, self.levels.T)])
-        curved = list(self.numbers.T) if n_rows >= _BAGS_PER_CURVE * (self.numbers.shape[1] + 1) else []
-        if self.numbers.size and plain.shape[1] > 3 and n_rows >= _BAGS_FOR_JOINT_CURVE:
-            # Under a link such as the logit, the label's mean bends with the sum of the covariates' effects.
-            curved += list((plain @ np.linalg.lstsq(plain, labels)[0]).T[: max(1, labels.shape[1] - 1)])
-        return np.hstack([plain, *map(_curves, curved)])
+    @property
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes)
+
+    def centred(self, values: np.ndarray) -> np.ndarray:
+        return values - (_members(self.codes).T @ values / self.counts[:, None])[self.codes]
+
+    def contrasts(self, centred: np.ndarray) -> np.ndarray:
+        """The same sums of products from one row fewer in each stratum."""
+        first = np.unique(self.codes, return_index=True)[1]
+        shift = centred[first] / (1 + np.sqrt(self.counts))[:, None]
+        return np.delete(centred - shift[self.codes], first, axis=0)
 
 
 class Adjusted(NamedTuple):
-    """The rows are each group's mean, and then the bags' departures from it where a group's labels differ."""
+    """A least-squares fit of the strata and the covariates' terms, to rows that are combinations of bags."""
 
     rows: sparse.csr_array
     """(rows, bags)"""
-    strata: np.ndarray
-    """Rows with the same number may swap their labels."""
+    strata: Strata
     basis: np.ndarray
-    """Orthonormal columns that span the covariates."""
-
-    @classmethod
-    def of(cls, covariates: Covariates, labels: np.ndarray, groups: np.ndarray) -> Adjusted:
-        """`groups` are 0, 1, ..., and without any each bag has its own."""
-        members = sparse.csr_array((np.ones(len(groups)), (np.arange(len(groups)), groups)))
-        means = sparse.csr_array(sparse.diags_array(1 / np.bincount(groups)) @ members.T)
-        differ = np.flatnonzero(_varies_within(labels, groups)[groups].any(axis=1))
-        within = sparse.eye_array(len(groups), format="csr")[differ] - members[differ] @ means
-        shared = ~_varies_within(covariates.levels, groups).any(axis=0)
-        first = np.unique(groups, return_index=True)[1]
-        parts = [(means, _crossed(np.zeros(len(first), int), covariates.levels[first][:, shared]))]
-        parts += [(within, _crossed(groups[differ], covariates.levels[differ]))] if len(differ) else []
-        bases = [
-            linalg.orth(np.hstack([_indicators(strata), rows @ covariates.design(labels, len(strata))]), 1e-9)
-            for rows, strata in parts
-        ]
-        strata = np.concatenate([own + k * len(groups) for k, (_, own) in enumerate(parts)])
-        return cls(sparse.vstack([rows for rows, _ in parts], "csr"), strata, linalg.block_diag(*bases))
+    """Orthonormal columns that span what the strata leave of the terms."""
 
     @property
     def freedom(self) -> int:
-        return len(self.basis) - self.basis.shape[1]
+        return len(self.basis) - len(self.strata.counts) - self.basis.shape[1]
+
+    @property
+    def leverages(self) -> np.ndarray:
+        return 1 / self.strata.counts[self.strata.codes] + np.sum(self.basis**2, axis=1)
+
+    def with_terms(self, terms: list[np.ndarray]) -> Adjusted:
+        if not terms:
+            return self
+        return self._replace(basis=np.hstack([self.basis, orthonormal(self.residuals(np.hstack(terms)))]))
 
     def residuals(self, per_bag: np.ndarray) -> np.ndarray:
         return self.without_covariates(self.rows @ (per_bag - per_bag.mean(axis=0)))
 
     def without_covariates(self, per_row: np.ndarray) -> np.ndarray:
-        return per_row - self.basis @ (self.basis.T @ per_row)
-
-    def shuffles(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, rows): orders of the rows that keep each in its stratum."""
-        orders = np.empty((count, len(self.strata)), int)
-        orders[:, np.argsort(self.strata)] = np.argsort(self.strata + rng.random(orders.shape), axis=1)
-        return orders
+        centred = self.strata.centred(per_row)
+        return centred - self.basis @ (self.basis.T @ centred)
 
     def uncorrelated(self, residuals: np.ndarray) -> np.ndarray:
         """The same sums of products from `freedom` rows (Theil 1965).
 
         Residuals add up to 0 in each stratum, so in a cross-validation the training rows would give the others away.
         """
-        dropped = linalg.qr(self.basis.T, mode="r", pivoting=True)[1][: self.basis.shape[1]]
-        left, lengths, right = np.linalg.svd(self.basis[dropped])
-        correction = self.basis @ (right.T / (1 + lengths)) @ (left.T @ residuals[dropped])
+        residuals = self.strata.contrasts(residuals)
+        if not self.basis.size:
+            return residuals
+        basis = self.strata.contrasts(self.basis)
+        dropped = linalg.qr(basis.T, mode="r", pivoting=True)[1][: basis.shape[1]]
+        left, lengths, right = np.linalg.svd(basis[dropped])
+        correction = basis @ (right.T / (1 + lengths)) @ (left.T @ residuals[dropped])
         return np.delete(residuals - correction, dropped, axis=0)
 
 
-def _counts_batches(column: pd.Series) -> bool:
-    """Whether it runs through 0 or 1, 2, 3, ... with two bags or more for each number."""
-    values = np.sort(column.dropna().unique())
-    return 2 * len(values) <= len(column) and any(np.array_equal(values, np.arange(len(values)) + k) for k in (0, 1))
+class _Layer(NamedTuple):
+    """Either the groups' means, or the bags' departures from them."""
+
+    rows: sparse.csr_array
+    """(rows, bags)"""
+    places: sparse.csr_array
+    """(rows, bags): the group or the bag whose covariates a row has."""
+    strata: Strata
+
+
+def adjust(
+    covariates: Covariates, labels: np.ndarray, sketch: np.ndarray, groups: np.ndarray
+) -> tuple[Adjusted, Swaps]:
+    """The rows are each group's mean, and then the bags' departures from it where a group's labels differ.
+
+    `sketch` has a few columns that vary as the bags do. `groups` are 0, 1, ..., and without any each bag has its own.
+    """
+    centred = sketch - sketch.mean(axis=0)
+    candidates = covariates.further_terms(np.c_[labels, orthonormal(centred)[:, :1]])
+    fits = []
+    swaps = []
+    for layer in _layers(covariates, labels, groups):
+        fits.append(_fit(layer, covariates, candidates, labels, sketch))
+        swaps.append(_swaps(fits[-1], layer.places, covariates, labels))
+
+    def joined(codes: list[np.ndarray]) -> np.ndarray:
+        return pd.factorize(np.concatenate([own + k * len(groups) for k, own in enumerate(codes)]))[0]
+
+    rows = sparse.vstack([own.rows for own in fits], "csr")
+    strata = Strata(joined([own.strata.codes for own in fits]))
+    adjusted = Adjusted(rows, strata, linalg.block_diag(*(own.basis for own in fits)))
+    return adjusted, Swaps(joined([own.sets for own in swaps]), np.concatenate([own.spreads for own in swaps]))
 
 
 def size_classes(groups: np.ndarray) -> np.ndarray:
@@ -108,14 +120,51 @@ def size_classes(groups: np.ndarray) -> np.ndarray:
     return np.round(np.log(np.bincount(groups)) / np.log(1.55)).astype(int)[groups]
 
 
-def _indicators(codes: np.ndarray) -> np.ndarray:
-    return (codes[:, None] == np.unique(codes)).astype(float)
+def _layers(covariates: Covariates, labels: np.ndarray, groups: np.ndarray) -> list[_Layer]:
+    members = _members(groups)
+    means = sparse.csr_array(sparse.diags_array(1 / np.bincount(groups)) @ members.T)
+    first = np.unique(groups, return_index=True)[1]
+    shared = ~_varies_within(covariates.levels, groups).any(axis=0)
+    layers = [_Layer(means, means, _crossed(np.zeros(len(first), int), covariates.levels[first][:, shared]))]
+    if len(differ := np.flatnonzero(_varies_within(labels, groups)[groups].any(axis=1))):
+        bags = sparse.eye_array(len(groups), format="csr")[differ]
+        strata = _crossed(groups[differ], covariates.levels[differ])
+        layers.append(_Layer(bags - members[differ] @ means, bags, strata))
+    return layers
 
 
-def _curves(values: np.ndarray) -> np.ndarray:
-    """With a straight line, these make a quadratic spline with a knot at the median."""
-    centred = (values - np.median(values)) / (values.std() or 1)
-    return np.c_[np.minimum(centred, 0), np.maximum(centred, 0)] ** 2
+def _fit(
+    layer: _Layer, covariates: Covariates, candidates: list[np.ndarray], labels: np.ndarray, sketch: np.ndarray
+) -> Adjusted:
+    """A term that is left out misleads only if it moves both the labels and the bags, so either may choose it.
+
+    This is the double selection of Belloni, Chernozhukov and Hansen (2014).
+    """
+    n_rows = layer.rows.shape[0]
+    usual = Adjusted(layer.rows, layer.strata, np.empty((n_rows, 0))).with_terms([covariates.usual_terms(n_rows)])
+    responses = [usual.residuals(labels)]
+    if (components := orthonormal(usual.residuals(sketch))[:, :_COMPONENTS_TOGETHER]).size:
+        responses += [components, *components.T[:_COMPONENTS_ALONE, :, None]]
+    fit = usual.with_terms(select_terms(candidates, responses, usual.residuals, usual.freedom))
+    if np.sum(fit.residuals(labels) ** 2) >= _MOST_SHARE_LEFT * np.sum(responses[0] ** 2):
+        return fit
+    # The usual terms were far from enough, and selection stops while a little of the effect is still left.
+    lenient = (_LENIENT_LEVEL, _MOST_LENIENT_SHARE)
+    return fit.with_terms(select_terms(candidates, [fit.residuals(labels)], fit.residuals, fit.freedom, *lenient))
+
+
+def _swaps(fit: Adjusted, places: sparse.csr_array, covariates: Covariates, labels: np.ndarray) -> Swaps:
+    residuals = fit.residuals(labels)
+    fitted = fit.rows @ labels - residuals
+    numbers = np.hstack([places @ covariates.numbers, places @ covariates.sizes, fitted])
+    nominal = [indicators(codes) for codes in covariates.levels.T if codes.max() < _MOST_LEVELS_OF_SPREAD]
+    levels = places @ np.hstack([np.empty((len(labels), 0)), *nominal])
+    sets = alike_in_mean(fit.strata.codes, fit.strata.centred(fitted), residuals)
+    return Swaps(sets, fitted_spreads(residuals, fit.leverages, numbers, levels))
+
+
+def _members(codes: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((np.ones(len(codes)), codes, np.arange(len(codes) + 1)))
 
 
 def _varies_within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
@@ -123,10 +172,10 @@ def _varies_within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return pd.DataFrame(values).groupby(groups).nunique().to_numpy().reshape(groups.max() + 1, -1) > 1
 
 
-def _crossed(strata: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _crossed(strata: np.ndarray, levels: np.ndarray) -> Strata:
     """Split the strata by the nominal covariates, those with most levels first, for as long as they stay large."""
     for codes in sorted(levels.T, key=lambda own: -len(np.unique(own))):
         finer = np.unique(np.c_[strata, codes], axis=0, return_inverse=True)[1].ravel()
         if not strata.any() or finer.max() < len(strata) / _BAGS_PER_STRATUM:
             strata = finer
-    return strata
+    return Strata(pd.factorize(strata)[0])

@@ -6,28 +6,34 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import betainc, softmax
+from scipy.special import softmax
 from sklearn.base import clone
 
 from mi_prob._support.cautions import caution
-from mi_prob._support.checks import check_count, preview
+from mi_prob._support.checks import check_count, check_names, preview
 from mi_prob._support.html import card
 from mi_prob._support.parallel import one_thread
 from mi_prob._support.per_bag import check_groups
 from mi_prob._support.progress import Report, progress_bar
+from mi_prob._support.routing import innermost
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Encoding
+from mi_prob.batch.encoding import covariate
 from mi_prob.estimators.training import Training, as_seed
 from mi_prob.evaluation.experiment import shared_outcome
 from mi_prob.outcomes import Outcome
 from mi_prob.stack.cases import Cases
 from mi_prob.stack.descriptor_members import DESCRIPTIONS, describe_cases
 from mi_prob.stack.regressions import Targets, one_of, ridge
-from mi_prob.study.adjusting import Adjusted, Covariates, size_classes
+from mi_prob.study.adjusting import Adjusted, adjust, size_classes
+from mi_prob.study.bag_sizes import of_one_size, sizes_give_labels_away
+from mi_prob.study.covariates import Covariates
+from mi_prob.study.redrawing import Flips, Swaps
 from mi_prob.study.statistics import Single, Spread, Statistic, evidence, log_tails, p_value
 
 _FEWEST_BAGS, _LEAST_FREEDOM = 8, 4
-_GROUP_SIZE, _LEVEL_FOR_SIZES = "the number of bags in a group", 1e-3
+_GROUP_SIZE = "the number of bags in a group"
+_WIDTH_OF_SKETCH = 32
 _PROTOTYPES, _CELLS_PER_PASS, _FOLDS, _MOST_ROWS_FOR_EFFECT = 1000, 2**20, 10, 2000
 
 
@@ -68,13 +74,15 @@ def association_test(
 
     The bags are described without their labels, in the 15 ways of `MIStack`: by which kinds of instance they hold, how
     many of each, and so on. Each description gets a score test against what the covariates leave of the label. One
-    permutation test judges them together, and swaps labels only within the levels of nominal covariates.
+    permutation test judges them together, and swaps labels only between bags whose covariates make them alike. A bag's
+    number of instances counts as a covariate.
 
     Parameters
     ----------
     model : an estimator or pipeline, fitted or not
         It says what kind of label y is, and a pipeline's first steps transform the instances, without the labels. Its
-        pooling rule plays no part. A stack whose `members` are all names of descriptions tests only those.
+        pooling rule plays no part. The covariates in its `group_effects` are nominal, even as numbers. A stack
+        whose `members` are all names of descriptions tests only those.
     groups : one value per bag, or a column's name; default `bags.groups`
         Related bags, such as one patient's. Labels are swapped between whole groups, and within each.
     n_permutations : the least possible p-value is 1 / (n_permutations + 1)
@@ -98,42 +106,57 @@ def association_test(
 def associate(
     model: Any, bags: Bags, outcome: Outcome, labels: np.ndarray, groups: Any, count: int, seed: int, report: Report
 ) -> Association:
-    table = covariates_of(bags, outcome)
+    table = covariates_of(model, bags, outcome)
     if len(bags) < _FEWEST_BAGS or (groups is not None and len(set(groups.tolist())) < 2):
         found = f"{len(bags)} bags" + ("" if groups is None else f" in {len(set(groups.tolist()))} groups")
         raise ValueError(f"The test needs at least {_FEWEST_BAGS} bags, which are not all of one group; got {found}.")
+    exposures = list(outcome.further_data(bags)[0].values())
     model, bags = _transformed(model, bags)
+    rng = np.random.default_rng(seed)
+    if sizes_give_labels_away(bags.sizes, labels):
+        bags = of_one_size(bags, np.random.default_rng(seed))
+        caution(
+            "The bags' numbers of instances go with the label so closely that they give it away. The test therefore "
+            f"uses a sample of {bags.sizes[0]:,} from each bag, and may miss rare instances."
+        )
     training = Training.of(bags, Encoding.of(bags), Outcome(), labels, groups)
     if not (fold := training.data.fold(np.ones(len(bags)))).features.inverse_scale.any():
         raise ValueError("No feature varies among the instances, so there is nothing to test.")
-    rng = np.random.default_rng(seed)
     cases = Cases.of(training, fold, rng)
     labels = labels[cases.bags] / (labels.std() or 1)
     given = table.iloc[cases.bags]
     # The mean of a larger group is less noisy, so groups can swap labels only with those of about their size.
     if np.ptp(of_groups := size_classes(cases.blocks)):
         given = given.assign(**{_GROUP_SIZE: pd.Categorical(of_groups)})
-    adjusted = Adjusted.of(Covariates.of(given), labels, cases.blocks)
-    residuals = _checked_residuals(adjusted, labels, given)
+    covariates = Covariates.of(given, [own[cases.bags] for own in (bags.sizes, *exposures)])
     with one_thread():
-        statistics = _statistics(_descriptions_for(model), cases, adjusted, seed)
+        described = _described(_descriptions_for(model), cases, seed)
+        adjusted, swaps = adjust(covariates, labels, _sketch(described, rng), cases.blocks)
+        residuals = _checked_residuals(adjusted, labels, given)
+        statistics = _statistics(described, adjusted)
         report(0.6)
-        by_name = _replicates(statistics, adjusted, residuals, count, rng)
+        # Within strata alone, swapping is exact. With fitted terms it is not, and a finding must pass a second check.
+        nulls: list[Swaps | Flips] = [swaps]
+        if adjusted.basis.size and Flips.suit(residuals):
+            nulls.append(Flips(adjusted.leverages))
+        replicates = [_replicates(statistics, adjusted, null, residuals, count, rng) for null in nulls]
         report(0.3)
         effect = _held_out_correlation(statistics, adjusted, residuals, rng)
-    overall, best = evidence(-by_name), by_name.max(axis=0)
+    by_name = max(replicates, key=lambda own: p_value(evidence(-own)))
+    overall = evidence(-by_name)
+    best = by_name.max(axis=0)
     descriptions = pd.DataFrame(
         {"p_value": [p_value(np.r_[own[0], best[1:]]) for own in by_name]}, pd.Index(statistics, name="description")
     ).assign(assumption=[DESCRIPTIONS[name].assumption for name in statistics])
-    if p_value(overall) <= 0.05:
-        _caution_of_sizes(adjusted, residuals, bags.sizes[cases.bags])
     sizes = len(bags), int(cases.blocks.max() + 1), count
     return Association(p_value(overall), effect, descriptions.iloc[np.argsort(-by_name[:, 0])], list(table), *sizes)
 
 
-def covariates_of(bags: Bags, outcome: Outcome) -> pd.DataFrame:
-    """An exposure or a number of trials is already part of the label."""
+def covariates_of(model: Any, bags: Bags, outcome: Outcome) -> pd.DataFrame:
+    """With the model's `group_effects` as levels. An exposure or a number of trials is part of the label instead."""
     table = pd.DataFrame(index=range(len(bags))) if bags.covariates is None else bags.covariates
+    for name in check_names(getattr(innermost(model), "group_effects", None), "group_effects"):
+        table = table.assign(**{name: covariate(bags, name, "group_effects").astype("category")})
     return table.drop(columns=list(outcome.reserved), errors="ignore")
 
 
@@ -174,43 +197,54 @@ def _checked_residuals(adjusted: Adjusted, labels: np.ndarray, covariates: pd.Da
     return residuals
 
 
-def _caution_of_sizes(adjusted: Adjusted, residuals: np.ndarray, sizes: np.ndarray) -> None:
-    """Every description feels the number of instances, if only by its noise."""
-    left = adjusted.residuals(np.log(sizes))
-    if np.abs(left).max() < 1e-7:
-        return
-    correlation = np.max(np.abs(left @ residuals) / (np.linalg.norm(residuals, axis=0) + 1e-300)) / np.linalg.norm(left)
-    if betainc((adjusted.freedom - 1) / 2, 0.5, max(0, 1 - correlation**2)) < _LEVEL_FOR_SIZES:
-        caution(
-            f"The bags' numbers of instances go with the label (partial correlation {correlation:.2f}), which alone "
-            "can give a small p-value. If that has a technical cause, as when cases have more slides, sample the same "
-            "number of instances from each bag."
-        )
-
-
-def _statistics(names: list[str], cases: Cases, adjusted: Adjusted, seed: int) -> dict[str, Statistic]:
-    described, found = describe_cases(names, cases, _PROTOTYPES, seed)[1], {}
+def _described(names: list[str], cases: Cases, seed: int) -> dict[str, np.ndarray]:
+    described = describe_cases(names, cases, _PROTOTYPES, seed)[1]
     for name in names:
-        rows = described.pop(name)[cases.bags]
-        rows = adjusted.residuals(rows * DESCRIPTIONS[name].factors(rows, np.ones(len(rows))))
+        rows = described[name][cases.bags]
+        described[name] = rows * DESCRIPTIONS[name].factors(rows, np.ones(len(rows)))
+    return described
+
+
+def _sketch(described: Mapping[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
+    """A random projection of all the descriptions, in which each has the same weight."""
+    return np.sum(
+        [
+            rows @ rng.normal(size=(rows.shape[1], _WIDTH_OF_SKETCH)) / (np.linalg.norm(rows.std(axis=0)) + 1e-6)
+            for rows in described.values()
+        ],
+        axis=0,
+    )
+
+
+def _statistics(described: dict[str, np.ndarray], adjusted: Adjusted) -> dict[str, Statistic]:
+    """Empties `described`, which is large."""
+    found: dict[str, Statistic] = {}
+    for name in list(described):
+        rows = adjusted.residuals(described.pop(name))
         if np.abs(rows).max() > 1e-7:
             found[name] = Single(rows) if DESCRIPTIONS[name].regression is one_of else Spread.of(rows)
     if not found:
         raise ValueError("The bags differ only as their covariates do, so there is nothing to test.")
-    return found  # type: ignore[return-value]
+    return found
 
 
 def _replicates(
-    statistics: Mapping[str, Statistic], adjusted: Adjusted, residuals: np.ndarray, count: int, rng: np.random.Generator
+    statistics: Mapping[str, Statistic],
+    adjusted: Adjusted,
+    null: Swaps | Flips,
+    residuals: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
 ) -> np.ndarray:
     """(descriptions, 1 + count): the evidence in the labels as they are, and then in each permutation.
 
-    The permuted residuals are adjusted again, as in Freedman and Lane (1983).
+    The redrawn residuals are adjusted again, as in Freedman and Lane (1983).
     """
     per_pass = max(1, _CELLS_PER_PASS // residuals.size)
     parts = [[own(residuals.T[..., None]) for own in statistics.values()]]
     for first in range(0, count, per_pass):
-        shuffled = adjusted.without_covariates(residuals.T[:, adjusted.shuffles(min(per_pass, count - first), rng).T])
+        redrawn = null.redrawn(residuals, min(per_pass, count - first), rng)
+        shuffled = np.array([adjusted.without_covariates(column) for column in redrawn])
         parts.append([own(shuffled) for own in statistics.values()])
     return np.array([evidence(log_tails(np.hstack(own))) for own in zip(*parts, strict=True)])
 

@@ -6,22 +6,23 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
 
 from mi_prob._support.cautions import caution, resampling
-from mi_prob._support.checks import check_probability
+from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.progress import part_of, progress_bar
 from mi_prob._support.routing import final_with_bags, innermost
 from mi_prob.bags import Bags
 from mi_prob.estimators.training import as_seed
 from mi_prob.evaluation.experiment import plan
 from mi_prob.evaluation.folds import run_folds
-from mi_prob.study.adjusting import Covariates
 from mi_prob.study.association import associate, covariates_of
+from mi_prob.study.controls import Controls, against_empirical_null, effects_on_marks, terms_that_matter, typical_marks
+from mi_prob.study.covariates import Covariates
 from mi_prob.study.false_discoveries import q_values
 
 _MARK, _PERMUTATIONS, _CELLS_TO_MIX = "(mark)", 9999, 2**26
 _LEAST_WEIGHT = 0.05
+_MOST_SHARE_LEFT_OUT = 0.5
 
 
 def find_instances(
@@ -33,6 +34,7 @@ def find_instances(
     groups: Any = None,
     cv: int = 5,
     label: Any = None,
+    empirical_null: bool = True,
     random_state: Any = 0,
     n_jobs: int | None = None,
     progress: bool | None = None,
@@ -43,7 +45,8 @@ def find_instances(
     often an ordinary instance scores as highly by chance. Of those that are `found`, a share of about `fdr` at most is
     expected to be ordinary. Only instances of positive bags can be found; the others have a `q_value` of 1.
 
-    No q-value is below the p-value of `association_test`, which `attrs["p_value"]` holds.
+    No q-value is below the p-value of `association_test`, which `attrs["p_value"]` holds. Nothing is found in a
+    positive bag if no negative bag has covariates like its own; `attrs["bags_without_controls"]` lists those.
 
     Parameters
     ----------
@@ -53,6 +56,9 @@ def find_instances(
         those above the mean, and for survival those whose event came sooner than expected.
     groups : one value per bag, or a column's name; default `bags.groups`. A group stays in one fold
     cv : the number of folds
+    empirical_null : whether to allow for ordinary instances that score higher in positive bags than in negative ones
+        Without it, whatever makes the positive bags differ counts as a finding. That finds more where the instances
+        sought are most of their bags, but the rate no longer holds if an illness changes the ordinary ones too.
     random_state, n_jobs, progress : as in `cross_validate`
     """
     check_probability(fdr, "fdr")
@@ -80,15 +86,31 @@ def find_instances(
         tables: Any = [own[_MARK] for _, own in run_folds(model, experiment, n_jobs, part_of(report, 0.9))]
     rows = np.concatenate([bags._rows(test) for _, test in experiment.splits])
     table = pd.concat(tables, ignore_index=True).iloc[np.argsort(rows)].reset_index(drop=True)
-    weights = _like_the_positive(Covariates.of(covariates_of(bags, outcome)), positive)
+    trust = np.ones(len(bags))
     if not outcome.has_probabilities:
         # A bag just below the mean, or one censored early, may well hold the instances that are sought.
-        weights *= np.abs(distances := labels[:, 0] - labels[:, 0].mean()) + _LEAST_WEIGHT * distances.std()
-    units = np.arange(len(bags)) if experiment.groups is None else pd.factorize(experiment.groups)[0]
-    found = q_values(table.pop(_MARK).to_numpy(), bags.sizes, positive, weights, fold_of, units)
+        trust = np.abs(distances := labels[:, 0] - labels[:, 0].mean()) + _LEAST_WEIGHT * distances.std()
+    marks = table.pop(_MARK).to_numpy()
+    typical = typical_marks(marks, bags.sizes)
+    terms = terms_that_matter(Covariates.of(covariates_of(model, bags, outcome)), positive, typical)
+    controls = Controls.of(terms, positive, bags.sizes, trust)
+    left_out = bags.ids[positive & ~controls.is_candidate].tolist()
+    if len(left_out) > _MOST_SHARE_LEFT_OUT * positive.sum():
+        caution(
+            f"No negative bags have covariates like those of {len(left_out)} of the {positive.sum()} positive ones, so "
+            f"nothing can be found in them: {preview(left_out)}."
+        )
+    found = np.ones(len(marks))
+    if controls.is_candidate.any():
+        if terms.size:
+            marks = marks - np.repeat(effects_on_marks(terms, typical, positive, fold_of), bags.sizes)
+        if empirical_null:
+            marks = against_empirical_null(marks, bags.sizes, controls)
+        units = np.arange(len(bags)) if experiment.groups is None else pd.factorize(experiment.groups)[0]
+        found = q_values(marks, bags.sizes, controls, units)
     table["q_value"] = np.maximum(found, p_value)
     table["found"] = table.q_value <= fdr
-    table.attrs = {"fdr": fdr, "p_value": p_value} | {
+    table.attrs = {"fdr": fdr, "p_value": p_value, "bags_without_controls": left_out} | {
         key: own for key, own in tables[0].attrs.items() if key == "label"
     }
     return table
@@ -130,9 +152,3 @@ def _in_mixed_bags(model: Any, bags: Bags, label: Any, seed: int) -> np.ndarray:
             part.sizes, part.sizes
         )
     return marks
-
-
-def _like_the_positive(covariates: Covariates, positive: np.ndarray) -> np.ndarray:
-    """Weights under which the negative bags have the covariates of the positive ones: their odds of being positive."""
-    design = covariates.design(positive[:, None].astype(float), 0)
-    return np.exp(LogisticRegression(C=10, max_iter=1000).fit(design, positive).decision_function(design))

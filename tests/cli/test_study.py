@@ -2,6 +2,7 @@ import json
 import time
 
 import h5py
+import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.image import imread
@@ -38,6 +39,17 @@ def test_the_test_of_an_h5ad_file_is_the_librarys(tmp_path, capsys):
     assert facts["effect_size"] == pytest.approx(expected.effect_size)
     assert f"p = {expected.p_value:.2g} from 99 permutations" in run(capsys, *flags)
     assert "no matrix 'X_pca' for --features" in run(capsys, *flags, "--features", "X_pca")
+
+
+def test_integer_sites_are_levels_in_a_folder_and_in_a_file(folder, tmp_path, capsys):
+    sites = 101 + np.arange(20) // 2 % 6
+    pd.read_csv(folder / "labels.csv").assign(site=sites).to_csv(folder / "labels.csv", index=False)
+    mi.write_bags(tmp_path / "tiles.h5ad", mi.Bags(SLIDES.bags, covariates={"site": sites}), SLIDES.y)
+    named = mi.Bags(SLIDES.bags, covariates={"site": pd.Categorical(sites)})
+    expected = mi.association_test(mi.MIStack(), named, SLIDES.y, n_permutations=99).effect_size
+    for source in ([folder, "--bag", "slide_id", "--model", "geometric"], [tmp_path / "tiles.h5ad"]):
+        said = run(capsys, "test", *source, "--group-effects", "site", "--permutations", 99, "--json")
+        assert json.loads(said)["effect_size"] == pytest.approx(expected)
 
 
 @pytest.mark.thorough

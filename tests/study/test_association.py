@@ -8,7 +8,8 @@ from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 
 import mi_prob as mi
-from mi_prob.study.adjusting import Adjusted, Covariates
+from mi_prob.study.adjusting import adjust
+from mi_prob.study.covariates import Covariates
 from mi_prob.study.statistics import Single
 
 STACK = mi.MIStack()
@@ -43,9 +44,11 @@ def test_adjusting_is_least_squares_and_swaps_stay_in_their_batch():
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"age": rng.normal(size=18), "batch": pd.Categorical(np.arange(18) % 3)})
     y, design = rng.normal(size=(18, 2)), np.c_[table.age, pd.get_dummies(table.batch)].astype(float)
-    adjusted = Adjusted.of(Covariates.of(table), y, np.arange(18))
+    adjusted, swaps = adjust(Covariates.of(table), y, np.zeros((18, 1)), np.arange(18))
     assert_allclose(residuals := adjusted.residuals(y), y - design @ np.linalg.lstsq(design, y)[0], atol=1e-12)
-    assert (adjusted.shuffles(50, rng) % 3 == np.arange(18) % 3).all()
+    batches = np.arange(18)[:, None] % 3
+    assert (swaps._replace(spreads=np.ones(18)).redrawn(batches, 50, rng) == batches).all()
+    assert_allclose(adjusted.leverages, np.diag(design @ np.linalg.pinv(design)))
     fewer = adjusted.uncorrelated(residuals)
     assert len(fewer) == 14
     assert_allclose(fewer.T @ fewer, residuals.T @ residuals)
@@ -136,11 +139,95 @@ def test_the_number_of_bags_in_a_group_is_no_finding():
         mi.association_test(mi.MIStack(), bags, y[groups], groups)
 
 
-def test_a_finding_that_the_number_of_instances_explains_gets_a_warning():
+def test_bags_whose_sizes_give_the_label_away_are_cut_to_one_size():
     rng, y = np.random.default_rng(0), np.arange(30) % 2
     bags = [rng.normal(size=(rng.integers(8, 12) * (1 + 4 * label), 3)) for label in y]
+    with pytest.warns(UserWarning, match="numbers of instances go with the label.*sample of 8 "):
+        assert p_of(bags, y) > 0.05
     with pytest.warns(UserWarning, match="numbers of instances go with the label"):
-        mi.association_test(mi.MIStack(), bags, y, n_permutations=199)
+        assert p_of([bag + label for bag, label in zip(bags, y, strict=True)], y) == 0.005
+
+
+def skewed(rng):
+    z = rng.normal(size=200)
+    return z, {"crp": np.exp(2.5 * z)}
+
+
+def waves(rng):
+    age = rng.uniform(20, 80, 200)
+    return np.sin(age / 4), {"age": age}
+
+
+def interacting(rng):
+    age, dose = rng.normal(size=(2, 200))
+    return age * dose, {"age": age, "dose": dose}
+
+
+def slope_by_batch(rng):
+    age = rng.normal(size=200)
+    batch = rng.integers(2, size=200)
+    return age * (2 * batch - 1), {"age": age, "batch": batch}
+
+
+def site_codes(rng):
+    site = np.arange(200) % 25
+    return rng.normal(size=25)[site], {"site": 101 + site}
+
+
+@pytest.mark.parametrize("confounder", [skewed, waves, interacting, slope_by_batch, site_codes])
+def test_a_confounder_of_any_shape_is_no_finding_and_hides_none(confounder):
+    rng = np.random.default_rng(0)
+    effect, covariates = confounder(rng)
+    own = rng.normal(size=(200, 1, 2))
+    bags = mi.Bags(own + 2 * effect[:, None, None], covariates=covariates)
+    y = 3 * effect + rng.normal(size=200)
+    assert p_of(bags, y, mi.MIStackRegressor(["mean_common"]), count=999) > 0.01
+    assert p_of(bags, y + own[:, 0, 0], mi.MIStackRegressor(["mean_common"]), count=999) == 0.001
+
+
+def test_more_instances_in_the_cases_are_no_finding():
+    rng = np.random.default_rng(0)
+    risk = rng.normal(size=100)
+    bags = [rng.normal(size=(size, 2)) for size in np.ceil(6 * np.exp(risk)).astype(int)]
+    assert p_of(bags, rng.logistic(2 * risk) > 0, mi.MIStack(["range_common"])) > 0.01
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, make_pipeline], ids=["plain", "pipeline"])
+def test_integer_sites_in_group_effects_are_levels(wrap):
+    bags, rng = noise(45)
+    site = 101 + np.arange(45) % 15
+    y = rng.integers(2, size=45)
+    model = wrap(mi.MILogistic(group_effects="site"))
+    numbered, named = (
+        mi.association_test(model, mi.Bags(bags, covariates={"site": own}), y, n_permutations=99)
+        for own in (site, pd.Categorical(site))
+    )
+    assert (numbered.p_value, numbered.effect_size) == (named.p_value, named.effect_size)
+
+
+def test_a_site_that_the_bags_lack_is_named():
+    with pytest.raises(ValueError, match="group_effects names the covariate 'site'"):
+        p_of(noise(12)[0], [0, 1] * 6, mi.MILogistic(group_effects="site"))
+
+
+def test_pairs_get_no_dense_column_each():
+    pair = np.arange(4000) // 2
+    labels = np.arange(4000.0)[:, None] % 2
+    adjusted, _ = adjust(Covariates.of(pd.DataFrame(index=pair)), labels, np.zeros((4000, 1)), pair)
+    assert adjusted.basis.size == 0
+    assert adjusted.freedom == 1999 + 2000
+
+
+@pytest.mark.thorough
+def test_it_holds_its_level_when_variances_grow_with_a_covariate():
+    rejected = 0
+    for seed in range(60):
+        rng = np.random.default_rng(seed)
+        age = rng.normal(size=100)
+        bags = mi.Bags(rng.normal(size=(100, 1, 10)) * np.exp(age)[:, None, None], covariates={"age": age})
+        y = np.exp(age) * rng.normal(size=100)
+        rejected += p_of(bags, y, mi.MIStackRegressor(["range_common", "outliers"]), count=39) <= 0.05
+    assert rejected <= 7  # A valid test rejects more with a probability of 1%.
 
 
 def test_numbered_batches_are_nominal():

@@ -4,6 +4,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import mi_prob as mi
+from mi_prob.study.controls import Controls, against_empirical_null
 from mi_prob.study.false_discoveries import q_values
 
 SIM = mi.simulate.slides(40, 3, shares=(0.15, 0.3), distance=9, sizes=20, random_state=0)
@@ -19,16 +20,15 @@ def test_q_values_are_the_least_false_share_over_thresholds():
         return min(1, max((np.sum(marks[~positive] >= cut) + 1) / passed, 0.5**passed))
 
     expected = [min(map(false_share, marks[marks <= mark])) for mark in marks]
-    found = q_values(marks, np.ones(400, int), positive, np.ones(400), np.zeros(400, int), np.arange(400))
+    found = q_values(marks, np.ones(400, int), Controls(1.0 * ~positive, positive), np.arange(400))
     assert_allclose(found, np.where(positive, expected, 1))
 
 
 def test_one_odd_bag_is_no_finding():
     marks = np.random.default_rng(0).normal(size=(10, 100))
     marks[1] += 10
-    found = q_values(
-        marks.ravel(), np.full(10, 100), np.arange(10) % 2 == 1, np.ones(10), np.zeros(10, int), np.arange(10)
-    )
+    positive = np.arange(10) % 2 == 1
+    found = q_values(marks.ravel(), np.full(10, 100), Controls(1.0 * ~positive, positive), np.arange(10))
     assert found.min() > 0.1
 
 
@@ -80,3 +80,66 @@ def test_bags_that_were_censored_early_hide_no_lesions():
     times[1:12:2], events[1:12:2] = 0.1, False
     table = mi.find_instances(mi.MISurvival("max"), SIM.bags, pd.DataFrame({"time": times, "event": events}), cv=4)
     assert table.found[truth & np.repeat(events, SIM.bags.sizes)].mean() > 0.7
+
+
+def test_the_weighted_negative_bags_have_the_positive_ones_share_of_a_batch():
+    positive = np.arange(400) % 2 == 1
+    batch = positive ^ (np.arange(400) < 40)
+    weights = Controls.of(np.c_[batch, ~batch] * 1.0, positive, np.full(400, 10), np.ones(400)).weights
+    assert np.average(batch, weights=weights) == pytest.approx(0.9, abs=0.02)
+
+
+# The scale of the scores does not matter up to the last knot. Beyond it, it is taken to be straight.
+@pytest.mark.parametrize(("scale", "tail"), [(lambda marks: marks, 0.01), (np.exp, 0.1)], ids=["plain", "skewed"])
+@pytest.mark.parametrize(("shift", "spread"), [(0, 1), (0.8, 1), (0, 1.3)])
+def test_the_empirical_null_follows_the_ordinary_instances(shift, spread, scale, tail):
+    marks = np.random.default_rng(0).normal(size=(40, 1000))
+    positive = np.arange(40) % 2 == 1
+    marks[positive] = shift + spread * marks[positive]
+    marks[positive, :20] += 6
+    controls = Controls(1.0 * ~positive, positive)
+    scores = against_empirical_null(scale(marks).ravel(), np.full(40, 1000), controls).reshape(40, -1)
+    cut = np.quantile(scores[~positive], 1 - tail)
+    assert np.mean(scores[positive, 20:] > cut) == pytest.approx(tail, rel=0.4)
+    assert np.mean(scores[positive, :20] > cut) > 0.95
+
+
+Y = np.arange(40) % 2
+IS_LESION = (Y[:, None] == 1) & (np.arange(20) < 4)
+
+
+def found_in(shifts, seed, covariates=None, **options):
+    """Bags of the shape of SIM's, with lesions and further shifts in the first feature."""
+    features = np.random.default_rng(seed).normal(size=(40, 20, 3))
+    features[..., 0] += 5 * IS_LESION + shifts
+    return mi.find_instances(MODEL, mi.Bags(features, covariates=covariates), Y, cv=4, **options)
+
+
+def false_share_and_recall(tables):
+    found = np.array([table.found for table in tables])
+    return np.mean((found & ~IS_LESION.ravel()).sum(axis=1) / np.maximum(found.sum(axis=1), 1)), found[
+        :, IS_LESION.ravel()
+    ].mean()
+
+
+def test_the_rate_holds_when_a_shifted_batch_holds_most_cases():
+    batch = np.where(np.arange(40) < 8, 1 - Y, Y)
+    false_share, recall = false_share_and_recall(
+        found_in(3 * batch[:, None], seed, {"batch": batch}) for seed in range(4)
+    )
+    assert false_share <= 0.13
+    assert recall > 0.6
+
+
+def test_the_rate_holds_when_illness_shifts_the_ordinary_instances():
+    false_share, recall = false_share_and_recall(found_in(1.5 * Y[:, None], seed) for seed in range(3))
+    assert false_share <= 0.13
+    assert recall > 0.8
+    assert false_share_and_recall([found_in(1.5 * Y[:, None], 0, empirical_null=False)])[0] > 0.3
+
+
+def test_nothing_is_found_in_a_batch_without_controls():
+    batch = (Y == 1) & (np.arange(40) < 16)
+    table = found_in(5 * batch[:, None] * (np.arange(20) >= 16), 0, {"batch": batch})
+    assert table.attrs["bags_without_controls"] == np.flatnonzero(batch).tolist()
+    assert set(table.bag[table.found]) == set(np.flatnonzero((Y == 1) & ~batch))
