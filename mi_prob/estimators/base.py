@@ -2,10 +2,10 @@
 
 import inspect
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
 from numbers import Real
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -18,20 +18,21 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count, check_names, check_probability, preview
 from mi_prob._support.per_bag import check_groups, check_weights
-from mi_prob._support.progress import Report, part_of, progress_bar, silent, watched
+from mi_prob._support.progress import Report, progress_bar, silent, watched
 from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.coordinates import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import approximation_check
 from mi_prob.estimators.explain.request import Explanation, Question
-from mi_prob.estimators.linear.tuning import WEIGHTS_PER_PASS
+from mi_prob.estimators.fitted import FittedModel
+from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
-from mi_prob.estimators.settings import settings_of, with_settings_replaced
+from mi_prob.estimators.settings import Settings
+from mi_prob.estimators.state import BayesianState, Predictor
 from mi_prob.estimators.training import FoldResult, Training, as_seed
-from mi_prob.inference.density import Method
-from mi_prob.inference.methods import MAP, resolve_inference
-from mi_prob.outcomes import Classes, Outcome
+from mi_prob.inference.methods import resolve_inference
+from mi_prob.outcomes import Classes, ClassOutcome, Outcome
 from mi_prob.posterior import Diagnosis, Effects
 
 _NOTHING_VARIES = "Nothing varies among the training bags, so the model knows only the labels' distribution."
@@ -60,13 +61,18 @@ class BagEstimator(BaseEstimator):
     _two_classes_only = False
     _instead_of_two_classes = ""
     _posterior: Posterior | None = None
-    _state: Any
-    _outcome: Any
+    _state: object
+    """A subclass narrows this to its own type."""
+    _outcome: Outcome
 
     def _kind_of_label(self) -> Outcome:
         return Classes(pos_label=self.pos_label, class_weight=self.class_weight)
 
-    def _fit(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
+    def _settings(self, outcome: Outcome) -> Settings:
+        method = resolve_inference(getattr(self, "inference", "map"))
+        return Settings(outcome, method, self._two_classes_only, self._treats_classes_differently(outcome))
+
+    def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         raise NotImplementedError
 
     def _treats_classes_differently(self, outcome: Outcome) -> bool:
@@ -78,7 +84,7 @@ class BagEstimator(BaseEstimator):
 
     def _predict(self, data: Dataset) -> np.ndarray:
         """In the form of `Outcome.expectation`: for classes, the log probability of each code."""
-        return self._state.mean(data)
+        return cast(Predictor, self._state).mean(data)
 
     def _predict_folds(self, states: Sequence[Any], data: Dataset) -> np.ndarray:
         return np.stack([state.mean(data) for state in states])
@@ -91,7 +97,7 @@ class BagEstimator(BaseEstimator):
         """Whether an instance's score says how much it marks a class, whatever bag it is in."""
         return False
 
-    def _prior(self, training: Training, count: int, seed: int) -> Any:
+    def _prior(self, training: Training, count: int, seed: int) -> BayesianState:
         """A state with draws from the prior, for bags without labels."""
         raise NotImplementedError
 
@@ -99,7 +105,7 @@ class BagEstimator(BaseEstimator):
         """What a saved file needs beside the public parameters and attributes. Its keys are part of the format."""
         raise NotImplementedError
 
-    def _restore_state(self, saved: dict[str, Any]) -> Any:
+    def _restore_state(self, saved: dict[str, Any]) -> object:
         raise NotImplementedError
 
     def fit(
@@ -111,10 +117,11 @@ class BagEstimator(BaseEstimator):
         bags together in any cross-validation inside the fit; it may name a column, and defaults to `bags.groups`.
         """
         training = self._read(bags, y, groups)
+        settings = self._settings_for(training)
         fold = training.fold(check_weights(sample_weight, training.bags))
         caution_of_wild_values(training, fold.weights)
         with watched("fitting") as report:
-            [result] = self._fit_and_diagnose(training, [fold], report)
+            [result] = self._fit_and_diagnose(settings, training, [fold], report)
         if result.caution:
             caution(result.caution)
         if result.warning:
@@ -122,40 +129,48 @@ class BagEstimator(BaseEstimator):
         return self._adopt(training, result)
 
     def _read(self, bags: Any, y: Any, groups: Any) -> Training:
-        outcome, coded = self._kind_of_label().read(y, bags := as_bags(bags))
+        bags = as_bags(bags)
+        outcome, coded = self._kind_of_label().read(y, bags)
         training = Training.of(bags, self._encoding_of(bags, outcome), outcome, coded, check_groups(groups, bags))
         if warning := training.outcome.warning(training.y):
             caution(warning)
-        if self._two_classes_only and training.outcome.shape:
+        return training
+
+    def _settings_for(self, training: Training) -> Settings:
+        """The settings, checked against the labels."""
+        settings = self._settings(training.outcome)
+        if settings.two_classes_only and training.outcome.is_multiclass:
             name, [classes] = " ".join(repr(self).split()), training.outcome.coordinates.values()
             raise ValueError(
                 f"{name} takes two classes, but the labels have {len(classes)}: {preview(classes)}. "
                 f"Use {self._instead_of_two_classes}sklearn.multiclass.OneVsRestClassifier({name})."
             )
-        is_guessed = getattr(self, "pos_label", "") is None and self._treats_classes_differently(training.outcome)
+        is_guessed = getattr(self, "pos_label", "") is None and settings.treats_classes_differently
         if is_guessed and (doubt := training.outcome.doubt_about_positive()):
             caution(doubt)
-        return training
+        return settings
 
     def _encoding_of(self, bags: Bags, outcome: Outcome) -> Encoding:
         grouped, per_bag = (check_names(getattr(self, name, None), name) for name in ("group_effects", "per_bag"))
         return Encoding.of(bags, grouped, per_bag, outcome.reserved)
 
-    def _method(self) -> Method:
-        return resolve_inference(getattr(self, "inference", "map"))
+    def _fit_and_diagnose(
+        self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report
+    ) -> list[FoldResult]:
+        fit = self._sample if settings.is_sampled else self._fit
+        results = fit(settings, training, folds, report)
+        return [
+            result if training.varies_in(fold) else result._replace(caution=_NOTHING_VARIES)
+            for result, fold in zip(results, folds, strict=True)
+        ]
 
-    def _fit_and_diagnose(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
-        is_point = self._method() is MAP
-        results = self._fit(training, folds, report) if is_point else self._sample(training, folds, report)
-        varies = [fold.features.inverse_scale.any() or fold.covariates.inverse_scale.any() for fold in folds]
-        varies = np.logical_or(varies, bool(training.data.per_bag)).tolist()
-        return [own if ok else own._replace(caution=_NOTHING_VARIES) for own, ok in zip(results, varies, strict=True)]
-
-    def _sample(self, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
-        method = self._method()
+    def _sample(
+        self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report
+    ) -> list[FoldResult]:
+        method = settings.method
         # Inside a longer job, that job's bar shows the progress.
         with progress_bar(type(method).__name__, method.progress if report is silent else False) as own:
-            results = self._fit(training, folds, own if report is silent else report)
+            results = self._fit(settings, training, folds, own if report is silent else report)
         posteriors = [Posterior.of(result.state, training, result.warning, self._readings) for result in results]
         return [
             own._replace(warning=each.warning, posterior=each) for own, each in zip(results, posteriors, strict=True)
@@ -167,29 +182,22 @@ class BagEstimator(BaseEstimator):
     def _adopt(self, training: Training, result: FoldResult) -> Self:
         for stale in [name for name in vars(self) if name.endswith("_")]:
             delattr(self, stale)
-        self._state, self._posterior, self._fitted_with = result.state, result.posterior, settings_of(self)
-        self._encoding, self._outcome = training.encoding, training.outcome
+        self._state = result.state
+        self._posterior = result.posterior
+        self._fitted_with = parameters_of(self)
+        self._encoding = training.encoding
+        self._outcome = training.outcome
         self.__dict__.update(training.outcome.attributes(), **result.attributes)
-        self.converged_, self.n_features_in_ = result.warning is None, training.bags.n_features
+        self.converged_ = result.warning is None
+        self.n_features_in_ = training.bags.n_features
         if training.bags.has_feature_names:
             self.feature_names_in_ = np.array(training.bags.feature_names, dtype=object)
         self.encoded_feature_names_ = np.array(training.encoding.features.encoded_names, dtype=object)
         self._publish()
         return self
 
-    def _screen(self, bags: Any, y: Any) -> None:
-        """Give the warnings about a whole data set, before fits to its parts."""
-        caution_of_wild_values(self._read(bags, y, None), np.ones(len(bags)))
-
-    def _fit_folds(
-        self, bags: Any, y: Any, train_sets: Sequence[np.ndarray], groups: Any, report: Report
-    ) -> Iterator[tuple[Any, Callable[[], Self]]] | None:
-        """Cross-validation's batched path; see `evaluation.folds`. A user's own `fit` or prediction rules it out."""
-        if not self._can_batch_folds(as_bags(bags)):
-            return None
-        return self._batched_folds(self._read(bags, y, groups), train_sets, report)
-
     def _can_batch_folds(self, bags: Bags) -> bool:
+        """Whether cross-validation may go through `fit_folds`. A user's own `fit` or prediction rules it out."""
         return self._batches_folds and self._has_usual_methods()
 
     def _has_usual_methods(self) -> bool:
@@ -199,30 +207,6 @@ class BagEstimator(BaseEstimator):
     def _spreads_passes(self, bags: Bags) -> bool:
         """Whether a fit shares out the files among a cluster's workers, so that its folds should stay together."""
         return False
-
-    def _batched_folds(
-        self, training: Training, train_sets: Sequence[np.ndarray], report: Report
-    ) -> Iterator[tuple[Any, Callable[[], Self]]]:
-        caution_of_wild_values(training, np.ones(len(training.y)))
-        by_cause: dict[str, list[str]] = {}
-        cautions: list[str] = []
-        per_pass = min(max(1, WEIGHTS_PER_PASS // len(training.y)), self._method()._folds_per_pass)
-        for first in range(0, len(train_sets), per_pass):
-            counts = [np.bincount(train, minlength=len(training.y)) for train in train_sets[first : first + per_pass]]
-            folds = [training.fold(count.astype(float)) for count in counts]
-            results = self._fit_and_diagnose(training, folds, part_of(report, len(folds) / len(train_sets)))
-            for warning in filter(None, (result.warning for result in results)):
-                by_cause.setdefault(warning.splitlines()[0], []).append(warning)
-            cautions += filter(None, (result.caution for result in results))
-            predictions = self._predict_folds([result.state for result in results], training.data)
-            for result, values in zip(results, predictions, strict=True):
-                tested = None if values is None else training.outcome.tested(values)
-                yield tested, partial(self._fitted_clone, training, result)
-        if cautions:
-            caution(f"In {len(cautions)} of {len(train_sets)} folds, such as this one: {cautions[0]}")
-        for alike in by_cause.values():
-            example = alike[0].replace("\n", " In the first:\n", 1)
-            warnings.warn(f"In {len(alike)} of {len(train_sets)} folds: {example}", ConvergenceWarning, stacklevel=2)
 
     def _fitted_clone(self, training: Training, result: FoldResult) -> Self:
         return clone(self)._adopt(training, result)
@@ -236,7 +220,12 @@ class BagEstimator(BaseEstimator):
         check_is_fitted(self)
         bags = as_bags(X)
         weights = None if sample_weight is None else check_weights(sample_weight, bags)
-        return self._outcome.score(self, bags, y, weights)
+        return self._outcome.metrics.score(self, bags, y, weights)
+
+    @property
+    def _classes(self) -> ClassOutcome:
+        """The outcome of a fitted estimator of classes or grades."""
+        return cast(ClassOutcome, self._outcome)
 
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)
@@ -245,14 +234,15 @@ class BagEstimator(BaseEstimator):
 
     def predict(self, bags: Any) -> Any:
         """Each bag's most probable class, its expected y, or for survival its risk: a log hazard ratio."""
-        has_classes = "predict_log_proba" in self._kind_of_label().methods
-        values = self.predict_log_proba(bags) if has_classes else self._predict(self._dataset(bags))
-        return self._outcome.predict(values)
+        if "predict_log_proba" not in self._kind_of_label().methods:
+            return self._predict(self._dataset(bags))
+        most_probable = self.predict_log_proba(bags).argmax(axis=1)
+        return self._classes.classes[most_probable]
 
     @if_offered
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`, which stays exact where that rounds to 0 or 1."""
-        return self._predict(self._dataset(bags))[:, self._outcome.codes]
+        return self._predict(self._dataset(bags))[:, self._classes.codes]
 
     @if_offered
     def predict_proba(self, bags: Any) -> np.ndarray:
@@ -286,7 +276,7 @@ class BagEstimator(BaseEstimator):
         found = self._explain(bags, data, Question(self._outcome.scored(label)[1], baseline, prob))
         table = name_rows(bags).assign(**found.columns)
         table.attrs["baseline"] = float(found.baseline)
-        if self._outcome.has_probabilities and hasattr(self, "pos_label_"):
+        if self._outcome.is_classification and hasattr(self, "pos_label_"):
             table.attrs["label"] = self.pos_label_ if label is None else label
         return table
 
@@ -308,7 +298,7 @@ class BagEstimator(BaseEstimator):
         """
         data = self._dataset(bags)
         if self._outcome.intervals_hold_noise:
-            return self._state.label_interval(data, prob)
+            return cast(FittedModel, self._state).label_interval(data, prob)
         return need_posterior(self, "predict_interval").interval(data, prob)
 
     @property
@@ -332,7 +322,7 @@ class BagEstimator(BaseEstimator):
         """
         posterior = need_posterior(self, "sample_posterior_predictive")
         data = posterior.training.data if bags is None else self._dataset(bags)
-        labels, observed = self._outcome.simulate(self._state, data, as_seed(random_state, self))
+        labels, observed = self._outcome.simulate(posterior.fitted, data, as_seed(random_state, self))
         posterior.record_predictive(data, observed)
         return labels
 
@@ -353,7 +343,7 @@ class BagEstimator(BaseEstimator):
                 return outcome.simulate(self._prior(given, count, seed), given.data, seed)[0]
         if not posterior:
             raise ValueError("Give the bags to simulate labels for; only a posterior keeps its training bags.")
-        state = self._state.from_prior(posterior.training, count, seed)
+        state = posterior.fitted.from_prior(posterior.training, count, seed)
         labels, observed = outcome.simulate(state, posterior.training.data, seed)
         posterior.record_predictive(posterior.training.data, observed, state.named_draws(self._encoding))
         return labels
@@ -372,7 +362,8 @@ class BagEstimator(BaseEstimator):
         self._encoding, self._outcome = saved["encoding"], self._kind_of_label().of_fitted(self)
         self._state = self._restore_state(saved)
         drawn = saved["posterior"]
-        self._posterior = drawn and Posterior.restored(self._state, self._encoding, self._outcome, drawn)
+        state = cast(BayesianState, self._state)
+        self._posterior = drawn and Posterior.restored(state, self._encoding, self._outcome, drawn)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

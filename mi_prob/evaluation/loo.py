@@ -1,18 +1,26 @@
 """Compare posteriors by how well each predicts the label of a bag that is left out."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import optimize
 from scipy.special import logsumexp, softmax
+from sklearn.base import clone
 
-from mi_prob._support.progress import progress_bar
+from mi_prob._support.progress import Report, progress_bar
+from mi_prob.bags import Bags
 from mi_prob.bags.stored import are_same
-from mi_prob.estimators.held_out import held_out
+from mi_prob.batch import Fold
+from mi_prob.estimators.held_out import fit_folds
+from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.posterior import Posterior, need_posterior
+from mi_prob.evaluation.experiment import can_judge
+from mi_prob.inference import MCMC, NUTS
+from mi_prob.outcomes import ClassOutcome
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 
 _FOLDS_IF_TUNED = 10
@@ -77,7 +85,7 @@ def stacking_weights(elpd: np.ndarray) -> np.ndarray:
 
 
 def _posterior(name: str, model: Any) -> Posterior:
-    if not hasattr(model, "_labels_chose_settings"):
+    if not isinstance(model, LabelModel):
         raise ValueError(
             f"{name!r} is a {type(model).__name__}, which has no likelihood of the labels; a likelihood of features "
             "cannot be ranked against one. Use mi.compare, which takes any classifier."
@@ -95,17 +103,25 @@ def _difference(*posteriors: Posterior) -> str | None:
     """Models may use different columns of the same bags, but the features that they share must agree."""
     one, other = (each.training.bags[each.used] for each in posteriors)
     first, second = (each.training.outcome for each in posteriors)
-    labels = [each.training.outcome.labels(each.training.y[each.used]) for each in posteriors]
+    labels, other_labels = (each.training.outcome.labels(each.training.y[each.used]) for each in posteriors)
     if not np.array_equal(one.sizes, other.sizes):
         return "the number, order or sizes of the bags"
     if one.has_ids and other.has_ids and list(one.ids) != list(other.ids):
         return "the bags' ids"
-    if not (first.can_judge(second) or second.can_judge(first)):
+    if not (can_judge(first, second) or can_judge(second, first)):
         return f"the kinds of label, {first.kind} and {second.kind},"
-    return _feature_difference(one, other) if first.are_same(*labels) else "the labels"
+    agree = _are_same_classes if isinstance(first, ClassOutcome) else np.array_equal
+    return _feature_difference(one, other) if agree(labels, other_labels) else "the labels"
 
 
-def _feature_difference(one: Any, other: Any) -> str | None:
+def _are_same_classes(first: np.ndarray, second: np.ndarray) -> bool:
+    """Classes may go by other names, but not by each other's."""
+    pairs = set(zip(np.hstack(list(first)).tolist(), np.hstack(list(second)).tolist(), strict=True))
+    ours, theirs = map(set, zip(*pairs, strict=True))
+    return len(pairs) == len(ours) == len(theirs) and not (ours == theirs and any(a != b for a, b in pairs))
+
+
+def _feature_difference(one: Bags, other: Bags) -> str | None:
     def agree(first: int, second: int) -> bool:
         return np.array_equal(one.instances[:, first], other.instances[:, second], equal_nan=True)
 
@@ -125,13 +141,13 @@ def _assess(name: Any, model: Any, refit: bool, progress: bool | None) -> tuple[
     posterior, is_tuned = model._posterior, model._labels_chose_settings()
     elpd, pareto_k = posterior.leave_one_out(log_likelihood := posterior.log_likelihood(posterior.used))
     high, doubts = np.flatnonzero(pareto_k > HIGH_PARETO_K), []
-    parts = (_folds(posterior) if is_tuned else list(high[:, None])) if refit else []
+    parts = (_folds(posterior, model._state.solver.seed) if is_tuned else list(high[:, None])) if refit else []
     if not posterior.diagnosis.ok:
         doubts.append(f"the posterior of {name!r} failed its diagnostics")
     if parts:
         try:
             with progress_bar(f"Refitting {name}", progress) as report:
-                elpd[np.concatenate(parts)], warning = held_out(model, [posterior.used[own] for own in parts], report)
+                elpd[np.concatenate(parts)], warning = _refitted(model, [posterior.used[own] for own in parts], report)
         except ValueError as error:
             parts = []
             doubts.append(f"{name!r} cannot be fitted again with bags left out, so it is flattered ({error})")
@@ -150,10 +166,31 @@ def _assess(name: Any, model: Any, refit: bool, progress: bool | None) -> tuple[
     return elpd, {"p_loo": (within_sample - elpd).sum(), **counts, "reliable": not doubts}, doubts
 
 
-def _folds(posterior: Posterior) -> list[np.ndarray]:
+def _refitted(model: LabelModel, parts: Sequence[np.ndarray], report: Report) -> tuple[np.ndarray, str | None]:
+    """The log predictive density of each part's bags after a whole fit without them, and any warning."""
+    posterior = need_posterior(model, "compare_loo")
+    training, weights = posterior.training, posterior.fitted.weights
+    twin = clone(model).set_params(**model._fitted_with)
+    if isinstance(method := posterior.sampling.method, NUTS):
+        # Its refits could not run side by side.
+        twin.set_params(inference=MCMC(target_accept=method.target_accept))
+
+    def without(bags: np.ndarray) -> Fold:
+        return training.weighted(weights * ~np.isin(np.arange(len(weights)), bags))
+
+    runs = fit_folds(twin, twin._settings(training.outcome), training, parts, without, report)
+    densities, warning = [], None
+    for bags, result in zip(parts, chain.from_iterable(runs), strict=True):
+        log_likelihood = result.posterior.fitted.log_likelihood(training.data.select(bags), training.y[bags])
+        densities.append(logsumexp(log_likelihood, axis=0) - np.log(len(log_likelihood)))
+        warning = warning or result.warning
+    return np.concatenate(densities), warning
+
+
+def _folds(posterior: Posterior, seed: int) -> list[np.ndarray]:
     """Places among the bags in use, with each class dealt out in turn."""
     training, count = posterior.training, len(posterior.used)
-    order = np.random.default_rng(posterior.fitted.solver.seed).permutation(count)
+    order = np.random.default_rng(seed).permutation(count)
     if (strata := training.outcome.strata(training.y)) is not None:
         order = order[np.argsort(strata.codes[posterior.used][order], kind="stable")]
     return [order[first::_FOLDS_IF_TUNED] for first in range(min(_FOLDS_IF_TUNED, count))]

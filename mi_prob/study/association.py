@@ -19,12 +19,12 @@ from mi_prob._support.routing import innermost
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Encoding
 from mi_prob.batch.encoding import covariate
+from mi_prob.descriptors.descriptions import DESCRIPTIONS, describe_training_bags
+from mi_prob.descriptors.distinct_bags import DistinctBags
+from mi_prob.descriptors.regressions import Responses, one_of, ridge
 from mi_prob.estimators.training import Training, as_seed
 from mi_prob.evaluation.experiment import shared_outcome
 from mi_prob.outcomes import Outcome
-from mi_prob.stack.cases import Cases
-from mi_prob.stack.descriptor_members import DESCRIPTIONS, describe_cases
-from mi_prob.stack.regressions import Targets, one_of, ridge
 from mi_prob.study.adjusting import Adjusted, adjust, size_classes
 from mi_prob.study.bag_sizes import of_one_size, sizes_give_labels_away
 from mi_prob.study.covariates import Covariates
@@ -122,16 +122,16 @@ def associate(
     training = Training.of(bags, Encoding.of(bags), Outcome(), labels, groups)
     if not (fold := training.data.fold(np.ones(len(bags)))).features.inverse_scale.any():
         raise ValueError("No feature varies among the instances, so there is nothing to test.")
-    cases = Cases.of(training, fold, rng)
-    labels = labels[cases.bags] / (labels.std() or 1)
-    given = table.iloc[cases.bags]
+    distinct = DistinctBags.of(training, fold, rng)
+    labels = labels[distinct.positions] / (labels.std() or 1)
+    given = table.iloc[distinct.positions]
     # The mean of a larger group is less noisy, so groups can swap labels only with those of about their size.
-    if np.ptp(of_groups := size_classes(cases.blocks)):
+    if np.ptp(of_groups := size_classes(distinct.groups)):
         given = given.assign(**{_GROUP_SIZE: pd.Categorical(of_groups)})
-    covariates = Covariates.of(given, [own[cases.bags] for own in (bags.sizes, *exposures)])
+    covariates = Covariates.of(given, [own[distinct.positions] for own in (bags.sizes, *exposures)])
     with one_thread():
-        described = _described(_descriptions_for(model), cases, seed)
-        adjusted, swaps = adjust(covariates, labels, _sketch(described, rng), cases.blocks)
+        described = _described(_descriptions_for(model), distinct, seed)
+        adjusted, swaps = adjust(covariates, labels, _sketch(described, rng), distinct.groups)
         residuals = _checked_residuals(adjusted, labels, given)
         statistics = _statistics(described, adjusted)
         report(0.6)
@@ -148,7 +148,7 @@ def associate(
     descriptions = pd.DataFrame(
         {"p_value": [p_value(np.r_[own[0], best[1:]]) for own in by_name]}, pd.Index(statistics, name="description")
     ).assign(assumption=[DESCRIPTIONS[name].assumption for name in statistics])
-    sizes = len(bags), int(cases.blocks.max() + 1), count
+    sizes = len(bags), int(distinct.groups.max() + 1), count
     return Association(p_value(overall), effect, descriptions.iloc[np.argsort(-by_name[:, 0])], list(table), *sizes)
 
 
@@ -197,10 +197,10 @@ def _checked_residuals(adjusted: Adjusted, labels: np.ndarray, covariates: pd.Da
     return residuals
 
 
-def _described(names: list[str], cases: Cases, seed: int) -> dict[str, np.ndarray]:
-    described = describe_cases(names, cases, _PROTOTYPES, seed)[1]
+def _described(names: list[str], distinct: DistinctBags, seed: int) -> dict[str, np.ndarray]:
+    described = describe_training_bags(names, distinct, _PROTOTYPES, seed)[1]
     for name in names:
-        rows = described[name][cases.bags]
+        rows = described[name][distinct.positions]
         described[name] = rows * DESCRIPTIONS[name].factors(rows, np.ones(len(rows)))
     return described
 
@@ -260,7 +260,7 @@ def _held_out_correlation(
     for fold in np.unique(fold_of):
         train, test = fold_of != fold, fold_of == fold
         # The adjusted rows have no intercept. Fitting one would move each prediction against its own label.
-        targets = Targets(labels[train] - labels[train].mean(axis=0), np.ones(train.sum()), np.arange(train.sum()))
+        targets = Responses(labels[train] - labels[train].mean(axis=0), np.ones(train.sum()), np.arange(train.sum()))
         found, errors = [], []
         for own, rows in zip(statistics.values(), described, strict=True):
             predictor, held_out = (one_of if isinstance(own, Single) else ridge)(rows[train], targets)

@@ -1,6 +1,5 @@
 """Which instances mark the positive bags, at a stated false discovery rate?"""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -13,8 +12,9 @@ from mi_prob._support.progress import part_of, progress_bar
 from mi_prob._support.routing import final_with_bags, innermost
 from mi_prob.bags import Bags
 from mi_prob.estimators.training import as_seed
-from mi_prob.evaluation.experiment import plan
-from mi_prob.evaluation.folds import run_folds
+from mi_prob.evaluation.experiment import Experiment, plan
+from mi_prob.evaluation.folds import HeldOut, run_folds
+from mi_prob.outcomes import Outcome
 from mi_prob.study.association import associate, covariates_of
 from mi_prob.study.controls import Controls, against_empirical_null, effects_on_marks, terms_that_matter, typical_marks
 from mi_prob.study.covariates import Covariates
@@ -82,24 +82,16 @@ def find_instances(
         labels = outcome.as_numbers(coded)
         given = (experiment.groups, _PERMUTATIONS, seed, part_of(report, 0.1))
         p_value = associate(model, bags, outcome, labels, *given).p_value
-        experiment = replace(experiment, scorers={_MARK: partial(_explained, label=label, seed=seed)})
-        tables: Any = [own[_MARK] for _, own in run_folds(model, experiment, n_jobs, part_of(report, 0.9))]
+        explained = partial(_explained, label=label, seed=seed)
+        tables = list(run_folds(model, experiment, explained, n_jobs, part_of(report, 0.9)))
     rows = np.concatenate([bags._rows(test) for _, test in experiment.splits])
     table = pd.concat(tables, ignore_index=True).iloc[np.argsort(rows)].reset_index(drop=True)
-    trust = np.ones(len(bags))
-    if not outcome.has_probabilities:
-        # A bag just below the mean, or one censored early, may well hold the instances that are sought.
-        trust = np.abs(distances := labels[:, 0] - labels[:, 0].mean()) + _LEAST_WEIGHT * distances.std()
     marks = table.pop(_MARK).to_numpy()
     typical = typical_marks(marks, bags.sizes)
     terms = terms_that_matter(Covariates.of(covariates_of(model, bags, outcome)), positive, typical)
-    controls = Controls.of(terms, positive, bags.sizes, trust)
+    controls = Controls.of(terms, positive, bags.sizes, _trust_as_negative(outcome, labels))
     left_out = bags.ids[positive & ~controls.is_candidate].tolist()
-    if len(left_out) > _MOST_SHARE_LEFT_OUT * positive.sum():
-        caution(
-            f"No negative bags have covariates like those of {len(left_out)} of the {positive.sum()} positive ones, so "
-            f"nothing can be found in them: {preview(left_out)}."
-        )
+    _caution_of_left_out(left_out, int(positive.sum()))
     found = np.ones(len(marks))
     if controls.is_candidate.any():
         if terms.size:
@@ -116,20 +108,37 @@ def find_instances(
     return table
 
 
+def _trust_as_negative(outcome: Outcome, labels: np.ndarray) -> np.ndarray:
+    """A bag just below the mean, or one censored early, may well hold the instances that are sought."""
+    if outcome.has_probabilities:
+        return np.ones(len(labels))
+    distances = labels[:, 0] - labels[:, 0].mean()
+    return np.abs(distances) + _LEAST_WEIGHT * distances.std()
+
+
+def _caution_of_left_out(ids: list[Any], n_positive: int) -> None:
+    if len(ids) > _MOST_SHARE_LEFT_OUT * n_positive:
+        caution(
+            f"No negative bags have covariates like those of {len(ids)} of the {n_positive} positive ones, so nothing "
+            f"can be found in them: {preview(ids)}."
+        )
+
+
 def _caution_of_class(model: Any, outcome: Any) -> None:
     """A model that treats the classes differently says so itself."""
     if outcome.shape and not outcome.stated:
         caution(
             f"It looks for the instances of the class {outcome.pos_label!r}, which sorts last. Pass label= to choose."
         )
-    elif not model._treats_classes_differently(outcome) and (doubt := outcome.doubt_about_positive()):
+    elif not model._settings(outcome).treats_classes_differently and (doubt := outcome.doubt_about_positive()):
         caution(doubt)
 
 
-def _explained(fitted: Any, bags: Bags, y: Any, *, label: Any, seed: int) -> pd.DataFrame:
+def _explained(experiment: Experiment, fold: HeldOut, *, label: Any, seed: int) -> pd.DataFrame:
     """With a further column by which the instances of all these bags can be compared."""
+    bags = experiment.bags[fold.test]
     with resampling():
-        model, seen = final_with_bags(fitted, bags)
+        model, seen = final_with_bags(fold.model(), bags)
         if not np.array_equal(seen.sizes, bags.sizes):
             raise ValueError("The pipeline changes the number of instances, so they cannot be named.")
         table = model.explain(seen, label=label)
