@@ -14,6 +14,7 @@ from mi_prob.study.selection import orthonormal, select_terms
 
 _BAGS_PER_STRATUM, _MOST_LEVELS_OF_SPREAD = 4, 12
 _COMPONENTS_TOGETHER, _COMPONENTS_ALONE = 5, 3
+_QUANTILE_OF_FULL_WEIGHT, _MOST_WEIGHT_TO_REFIT = 0.75, 0.7
 _MOST_SHARE_LEFT, _LENIENT_LEVEL, _MOST_LENIENT_SHARE = 0.75, 0.03, 1 / 15
 
 
@@ -22,23 +23,26 @@ class Strata(NamedTuple):
 
     codes: np.ndarray
     """0, 1, ..."""
+    constant: np.ndarray
+    """What a constant is in the weighted rows, at a length of 1 in each stratum."""
 
-    @property
-    def counts(self) -> np.ndarray:
-        return np.bincount(self.codes)
+    @classmethod
+    def of(cls, codes: np.ndarray, weights: np.ndarray) -> Strata:
+        return cls(codes, weights / np.sqrt(np.bincount(codes, weights**2))[codes])
 
     def centred(self, values: np.ndarray) -> np.ndarray:
-        return values - (_members(self.codes).T @ values / self.counts[:, None])[self.codes]
+        constant = self.constant[:, None]
+        return values - constant * (_members(self.codes).T @ (constant * values))[self.codes]
 
     def contrasts(self, centred: np.ndarray) -> np.ndarray:
-        """The same sums of products from one row fewer in each stratum."""
+        """The same sums of products from one row fewer in each stratum, by a Householder reflection."""
         first = np.unique(self.codes, return_index=True)[1]
-        shift = centred[first] / (1 + np.sqrt(self.counts))[:, None]
-        return np.delete(centred - shift[self.codes], first, axis=0)
+        shift = centred[first] / (1 + self.constant[first, None])
+        return np.delete(centred - self.constant[:, None] * shift[self.codes], first, axis=0)
 
 
 class Adjusted(NamedTuple):
-    """A least-squares fit of the strata and the covariates' terms, to rows that are combinations of bags."""
+    """A least-squares fit of the strata and the covariates' terms, to rows that are weighted combinations of bags."""
 
     rows: sparse.csr_array
     """(rows, bags)"""
@@ -48,11 +52,11 @@ class Adjusted(NamedTuple):
 
     @property
     def freedom(self) -> int:
-        return len(self.basis) - len(self.strata.counts) - self.basis.shape[1]
+        return len(self.basis) - int(self.strata.codes.max() + 1) - self.basis.shape[1]
 
     @property
     def leverages(self) -> np.ndarray:
-        return 1 / self.strata.counts[self.strata.codes] + np.sum(self.basis**2, axis=1)
+        return self.strata.constant**2 + np.sum(self.basis**2, axis=1)
 
     def with_terms(self, terms: list[np.ndarray]) -> Adjusted:
         if not terms:
@@ -88,7 +92,7 @@ class _Layer(NamedTuple):
     """(rows, bags)"""
     places: sparse.csr_array
     """(rows, bags): the group or the bag whose covariates a row has."""
-    strata: Strata
+    strata: np.ndarray
 
 
 def adjust(
@@ -103,16 +107,26 @@ def adjust(
     fits = []
     swaps = []
     for layer in _layers(covariates, labels, groups):
-        fits.append(_fit(layer, covariates, candidates, labels, sketch))
-        swaps.append(_swaps(fits[-1], layer.places, covariates, labels))
+        weights = np.ones(len(layer.strata))
+        fit = _fit(layer, weights, covariates, candidates, labels, sketch)
+        own = _swaps(fit, weights, layer.places, covariates, labels)
+        # A few rows with noisy labels would decide the test. Those with quiet ones, as in a pure batch, gain no weight.
+        weights = np.minimum(np.quantile(own.spreads, _QUANTILE_OF_FULL_WEIGHT) / own.spreads, 1)
+        if weights.min() < _MOST_WEIGHT_TO_REFIT:
+            fit = _fit(layer, weights, covariates, candidates, labels, sketch)
+            own = _swaps(fit, weights, layer.places, covariates, labels)
+        fits.append(fit)
+        swaps.append(own)
 
     def joined(codes: list[np.ndarray]) -> np.ndarray:
         return pd.factorize(np.concatenate([own + k * len(groups) for k, own in enumerate(codes)]))[0]
 
     rows = sparse.vstack([own.rows for own in fits], "csr")
-    strata = Strata(joined([own.strata.codes for own in fits]))
+    constant = np.concatenate([own.strata.constant for own in fits])
+    strata = Strata(joined([own.strata.codes for own in fits]), constant)
     adjusted = Adjusted(rows, strata, linalg.block_diag(*(own.basis for own in fits)))
-    return adjusted, Swaps(joined([own.sets for own in swaps]), np.concatenate([own.spreads for own in swaps]))
+    spreads = np.concatenate([own.spreads for own in swaps])
+    return adjusted, Swaps.of(strata.codes, joined([own.sets for own in swaps]), spreads)
 
 
 def size_classes(groups: np.ndarray) -> np.ndarray:
@@ -134,14 +148,20 @@ def _layers(covariates: Covariates, labels: np.ndarray, groups: np.ndarray) -> l
 
 
 def _fit(
-    layer: _Layer, covariates: Covariates, candidates: list[np.ndarray], labels: np.ndarray, sketch: np.ndarray
+    layer: _Layer,
+    weights: np.ndarray,
+    covariates: Covariates,
+    candidates: list[np.ndarray],
+    labels: np.ndarray,
+    sketch: np.ndarray,
 ) -> Adjusted:
     """A term that is left out misleads only if it moves both the labels and the bags, so either may choose it.
 
     This is the double selection of Belloni, Chernozhukov and Hansen (2014).
     """
-    n_rows = layer.rows.shape[0]
-    usual = Adjusted(layer.rows, layer.strata, np.empty((n_rows, 0))).with_terms([covariates.usual_terms(n_rows)])
+    rows = sparse.csr_array(sparse.diags_array(weights) @ layer.rows)
+    usual = Adjusted(rows, Strata.of(layer.strata, weights), np.empty((len(weights), 0)))
+    usual = usual.with_terms([covariates.usual_terms(len(weights))])
     responses = [usual.residuals(labels)]
     if (components := orthonormal(usual.residuals(sketch))[:, :_COMPONENTS_TOGETHER]).size:
         responses += [components, *components.T[:_COMPONENTS_ALONE, :, None]]
@@ -153,14 +173,17 @@ def _fit(
     return fit.with_terms(select_terms(candidates, [fit.residuals(labels)], fit.residuals, fit.freedom, *lenient))
 
 
-def _swaps(fit: Adjusted, places: sparse.csr_array, covariates: Covariates, labels: np.ndarray) -> Swaps:
+def _swaps(
+    fit: Adjusted, weights: np.ndarray, places: sparse.csr_array, covariates: Covariates, labels: np.ndarray
+) -> Swaps:
     residuals = fit.residuals(labels)
-    fitted = fit.rows @ labels - residuals
+    fitted = (fit.rows @ labels - residuals) / weights[:, None]
     numbers = np.hstack([places @ covariates.numbers, places @ covariates.sizes, fitted])
     nominal = [indicators(codes) for codes in covariates.levels.T if codes.max() < _MOST_LEVELS_OF_SPREAD]
     levels = places @ np.hstack([np.empty((len(labels), 0)), *nominal])
-    sets = alike_in_mean(fit.strata.codes, fit.strata.centred(fitted), residuals)
-    return Swaps(sets, fitted_spreads(residuals, fit.leverages, numbers, levels))
+    departures = Strata.of(fit.strata.codes, np.ones(len(weights))).centred(fitted)
+    sets = alike_in_mean(fit.strata.codes, departures, residuals / weights[:, None])
+    return Swaps.of(fit.strata.codes, sets, fitted_spreads(residuals, fit.leverages, numbers, levels))
 
 
 def _members(codes: np.ndarray) -> sparse.csr_array:
@@ -172,10 +195,10 @@ def _varies_within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return pd.DataFrame(values).groupby(groups).nunique().to_numpy().reshape(groups.max() + 1, -1) > 1
 
 
-def _crossed(strata: np.ndarray, levels: np.ndarray) -> Strata:
+def _crossed(strata: np.ndarray, levels: np.ndarray) -> np.ndarray:
     """Split the strata by the nominal covariates, those with most levels first, for as long as they stay large."""
     for codes in sorted(levels.T, key=lambda own: -len(np.unique(own))):
         finer = np.unique(np.c_[strata, codes], axis=0, return_inverse=True)[1].ravel()
         if not strata.any() or finer.max() < len(strata) / _BAGS_PER_STRATUM:
             strata = finer
-    return Strata(pd.factorize(strata)[0])
+    return pd.factorize(strata)[0]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -135,21 +135,13 @@ def associate(
         residuals = _checked_residuals(adjusted, labels, given)
         statistics = _statistics(described, adjusted)
         report(0.6)
-        # Within strata alone, swapping is exact. With fitted terms it is not, and a finding must pass a second check.
-        nulls: list[Swaps | Flips] = [swaps]
-        if adjusted.basis.size and Flips.suit(residuals):
-            nulls.append(Flips(adjusted.leverages))
-        replicates = [_replicates(statistics, adjusted, null, residuals, count, rng) for null in nulls]
+        p_values = _p_values(statistics, adjusted, swaps, residuals, count, rng)
         report(0.3)
         effect = _held_out_correlation(statistics, adjusted, residuals, rng)
-    by_name = max(replicates, key=lambda own: p_value(evidence(-own)))
-    overall = evidence(-by_name)
-    best = by_name.max(axis=0)
-    descriptions = pd.DataFrame(
-        {"p_value": [p_value(np.r_[own[0], best[1:]]) for own in by_name]}, pd.Index(statistics, name="description")
-    ).assign(assumption=[DESCRIPTIONS[name].assumption for name in statistics])
+    descriptions = p_values.of_each.to_frame("p_value").rename_axis("description")
+    descriptions["assumption"] = [DESCRIPTIONS[name].assumption for name in descriptions.index]
     sizes = len(bags), int(distinct.groups.max() + 1), count
-    return Association(p_value(overall), effect, descriptions.iloc[np.argsort(-by_name[:, 0])], list(table), *sizes)
+    return Association(p_values.overall, effect, descriptions, list(table), *sizes)
 
 
 def covariates_of(model: Any, bags: Bags, outcome: Outcome) -> pd.DataFrame:
@@ -226,6 +218,33 @@ def _statistics(described: dict[str, np.ndarray], adjusted: Adjusted) -> dict[st
     if not found:
         raise ValueError("The bags differ only as their covariates do, so there is nothing to test.")
     return found
+
+
+class _PValues(NamedTuple):
+    overall: float
+    of_each: pd.Series
+    """By description, the strongest first. Each is adjusted for all of them."""
+
+
+def _p_values(
+    statistics: Mapping[str, Statistic],
+    adjusted: Adjusted,
+    swaps: Swaps,
+    residuals: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> _PValues:
+    """Within strata alone, swapping is exact. With fitted terms it is not, and a finding must pass a second check."""
+    nulls: list[Swaps | Flips] = [swaps]
+    if adjusted.basis.size and Flips.suit(residuals):
+        nulls.append(Flips(adjusted.leverages))
+    found = []
+    for null in nulls:
+        by_name = _replicates(statistics, adjusted, null, residuals, count, rng)
+        best = by_name[:, 1:].max(axis=0)
+        of_each = pd.Series([p_value(np.r_[own, best], null.margin) for own in by_name[:, 0]], list(statistics))
+        found.append(_PValues(p_value(evidence(-by_name), null.margin), of_each.iloc[np.argsort(-by_name[:, 0])]))
+    return max(found, key=lambda own: own.overall)
 
 
 def _replicates(

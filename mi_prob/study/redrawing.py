@@ -13,6 +13,8 @@ from mi_prob.study.selection import select_terms
 _ROWS_PER_SET, _LEAST_SHARE_EXPLAINED = 5, 0.15
 _LEAST_FREEDOM_OF_A_ROW, _LEVEL_FOR_SPREAD, _NEWTON_STEPS = 0.05, 0.01, 8
 _FEWEST_ROWS_TO_FLIP = 20
+# Sets and spreads that were fitted to the labels gave levels of up to 6.5% for 5% in simulations.
+_MARGIN_IF_FITTED = 1.3
 
 
 class Swaps(NamedTuple):
@@ -22,6 +24,13 @@ class Swaps(NamedTuple):
     """Rows with the same number may swap."""
     spreads: np.ndarray
     """A residual is scaled from the spread of the row that it leaves to that of the row where it arrives."""
+    margin: float
+    """By which a p-value is raised."""
+
+    @classmethod
+    def of(cls, strata: np.ndarray, sets: np.ndarray, spreads: np.ndarray) -> Swaps:
+        is_fitted = len(np.unique(sets)) > len(np.unique(strata)) or np.ptp(spreads) > 0
+        return cls(sets, spreads, _MARGIN_IF_FITTED if is_fitted else 1.0)
 
     def redrawn(self, residuals: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
         """From (rows, columns) to (columns, rows, count)."""
@@ -35,6 +44,7 @@ class Flips(NamedTuple):
     """Each residual stays in its row and gets a random sign, which needs no model of their spreads."""
 
     leverages: np.ndarray
+    margin: float = 1.0
 
     @staticmethod
     def suit(residuals: np.ndarray) -> bool:

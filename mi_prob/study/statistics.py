@@ -73,6 +73,8 @@ def evidence(log_p: np.ndarray) -> np.ndarray:
     return special.logsumexp(-log_p, axis=0) - np.log(len(log_p))
 
 
-def p_value(replicates: np.ndarray) -> float:
-    """The observed one is first, and counts among them. Rounding must not break a tie with it."""
-    return float(np.mean(replicates >= replicates[0] - 1e-8))
+def p_value(replicates: np.ndarray, margin: float = 1.0) -> float:
+    """The observed one is first, and counts among them. Each other that reaches it counts `margin` times."""
+    # Rounding must not break a tie with it.
+    reached = np.sum(replicates[1:] >= replicates[0] - 1e-8)
+    return float(min(1, (1 + margin * reached) / len(replicates)))
