@@ -110,7 +110,7 @@ def associate(
     if len(bags) < _FEWEST_BAGS or (groups is not None and len(set(groups.tolist())) < 2):
         found = f"{len(bags)} bags" + ("" if groups is None else f" in {len(set(groups.tolist()))} groups")
         raise ValueError(f"The test needs at least {_FEWEST_BAGS} bags, which are not all of one group; got {found}.")
-    exposures = list(outcome.further_data(bags)[0].values())
+    exposures = _exposures(outcome, bags)
     model, bags = _transformed(model, bags)
     rng = np.random.default_rng(seed)
     if sizes_give_labels_away(bags.sizes, labels):
@@ -150,6 +150,12 @@ def covariates_of(model: Any, bags: Bags, outcome: Outcome) -> pd.DataFrame:
     for name in check_names(getattr(innermost(model), "group_effects", None), "group_effects"):
         table = table.assign(**{name: covariate(bags, name, "group_effects").astype("category")})
     return table.drop(columns=list(outcome.reserved), errors="ignore")
+
+
+def _exposures(outcome: Outcome, bags: Bags) -> list[np.ndarray]:
+    """The positive numbers that the outcome reads of each bag. A label's spread is apt to depend on them."""
+    per_bag = map(np.asarray, outcome.further_data(bags)[0].values())
+    return [own for own in per_bag if own.ndim == 1 and own.dtype.kind in "iuf" and (own > 0).all()]
 
 
 def _transformed(model: Any, bags: Bags) -> tuple[Any, Bags]:

@@ -16,6 +16,7 @@ from scipy import special, stats
 _MOST_LEVELS, _BAGS_PER_LEVEL = 12, 4
 _ROWS_PER_CURVE, _MOST_WAVES = 10, 12
 _FEWEST_KNOTS, _MOST_KNOTS, _BAGS_PER_KNOT = 4, 100, 3
+_BAGS_PER_EFFECT = 5
 _MOST_IN_PAIRS, _MOST_IN_THREES = 12, 6
 _WIDEST_TERM, _MOST_CELLS = 200, 2**23
 
@@ -108,6 +109,8 @@ def _sums_of_effects(covariates: list[np.ndarray], responses: np.ndarray) -> lis
     if len(covariates) < 2:
         return []
     design = np.column_stack([np.ones(len(responses)), *covariates])
+    if len(design) < _BAGS_PER_EFFECT * design.shape[1]:
+        return []  # The fit would hold too much of the labels themselves.
     sums = (design @ np.linalg.lstsq(design, responses)[0]).T
     return [_standardised(own) for own in sums if own.std() > 1e-9]
 

@@ -6,6 +6,8 @@ import numpy as np
 from scipy import linalg, special
 
 _LEVEL, _MOST_TERMS, _LEAST_FREEDOM = 0.002, 60, 8
+# Beyond so many candidates the level is lowered, or chance alone would fill the model.
+_TERMS_AT_FULL_LEVEL = 300
 
 
 def select_terms(
@@ -30,6 +32,7 @@ def select_terms(
     counts = np.array([own.shape[1] for own in responses])
     firsts = counts.cumsum() - counts
     room = int(most_share * freedom)
+    level /= max(1, len(terms) / _TERMS_AT_FULL_LEVEL)
     chosen: list[np.ndarray] = []
     while room > 0 and len(chosen) < _MOST_TERMS:
         explained, ranks = _sums_of_squares(columns, widths, left)

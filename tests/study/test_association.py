@@ -159,14 +159,14 @@ def waves(rng):
 
 
 def interacting(rng):
-    age, dose = rng.normal(size=(2, 200))
-    return age * dose, {"age": age, "dose": dose}
+    age, dose, weight = rng.normal(size=(3, 200))
+    return age * dose + weight, {"age": age, "dose": dose, "weight": weight}
 
 
 def slope_by_batch(rng):
     age = rng.normal(size=200)
-    batch = rng.integers(2, size=200)
-    return age * (2 * batch - 1), {"age": age, "batch": batch}
+    batch = rng.integers(6, size=200)
+    return age * (batch - 2.5), {"age": age, "batch": batch}
 
 
 def site_codes(rng):
@@ -203,6 +203,12 @@ def test_integer_sites_in_group_effects_are_levels(wrap):
         for own in (site, pd.Categorical(site))
     )
     assert (numbered.p_value, numbered.effect_size) == (named.p_value, named.effect_size)
+
+
+def test_many_covariates_are_not_fitted_until_nothing_is_left():
+    bags, rng = noise(40)
+    covariates = pd.DataFrame(rng.normal(size=(40, 30))).add_prefix("z")
+    assert p_of(mi.Bags(bags, covariates=covariates), np.arange(40) % 2) > 0.05
 
 
 def test_a_site_that_the_bags_lack_is_named():
