@@ -103,7 +103,7 @@ def adjust(
     `sketch` has a few columns that vary as the bags do. `groups` are 0, 1, ..., and without any each bag has its own.
     """
     centred = sketch - sketch.mean(axis=0)
-    candidates = covariates.further_terms(np.c_[labels, orthonormal(centred)[:, :1]])
+    candidates = covariates.further_terms(labels, orthonormal(centred)[:, :1])
     fits = []
     swaps = []
     for layer in _layers(covariates, labels, groups):

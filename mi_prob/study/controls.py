@@ -5,15 +5,16 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy import interpolate, optimize, special
+from scipy import interpolate, optimize, special, stats
 
 from mi_prob.study.covariates import Covariates, indicators
 from mi_prob.study.selection import orthonormal, select_terms
 
-_RIDGE = 1.0
+_RIDGE, _CHANCE_OF_NO_CONTROLS = 1.0, 0.01
 # Low enough that few of the instances sought lie below it, and high enough to be above any floor of blank ones.
 _ORDINARY_QUANTILE = 0.25
 _LOW_QUANTILE = 0.05
+_FAR_OUT = 10
 _KNOTS = np.array([0.01, 0.1, 0.25, 0.5, 0.75, 0.9, 0.99])
 
 
@@ -31,12 +32,12 @@ class Controls(NamedTuple):
         masses = np.where(positive, sizes, sizes * trust)
         for side in (positive, ~positive):
             masses = np.where(side, masses / masses[side].mean(), masses)
-        odds = _balancing_odds(terms, masses, positive, ~positive)
-        # At these odds, not even one negative bag is to be expected among as many positive ones as there are.
-        is_candidate = positive & (odds <= positive.sum())
-        if is_candidate.any() and (is_candidate != positive).any():
-            odds = _balancing_odds(terms, masses, is_candidate, ~positive)
-        return cls(np.where(positive, 0, odds * trust), is_candidate)
+        is_candidate = positive & ~_beyond_all_controls(terms, positive)
+        if not is_candidate.any():
+            return cls(np.where(positive, 0, trust), is_candidate)
+        weights = np.zeros(len(positive))
+        weights[~positive] = _balancing_factors(terms, masses, is_candidate, ~positive) * trust[~positive]
+        return cls(weights, is_candidate)
 
 
 def terms_that_matter(covariates: Covariates, positive: np.ndarray, typical: np.ndarray) -> np.ndarray:
@@ -48,7 +49,7 @@ def terms_that_matter(covariates: Covariates, positive: np.ndarray, typical: np.
     def residuals(values: np.ndarray) -> np.ndarray:
         return values - basis @ (basis.T @ values)
 
-    candidates = covariates.further_terms(responses)
+    candidates = covariates.further_terms(positive, typical)
     freedom = len(positive) - basis.shape[1]
     return np.hstack([usual, *select_terms(candidates, np.hsplit(residuals(responses), 2), residuals, freedom)])
 
@@ -73,17 +74,30 @@ def against_empirical_null(marks: np.ndarray, sizes: np.ndarray, controls: Contr
     """
     weights = np.repeat(controls.weights, sizes)
     is_candidate = np.repeat(controls.is_candidate, sizes)
-    knots, first = np.unique(_quantiles(marks, weights, _KNOTS), return_index=True)
-    if len(knots) < 2:
-        return marks
-    scores = interpolate.make_interp_spline(knots, special.ndtri(_KNOTS[first]), k=1)(marks)
+    scores = as_normal_scores(marks, weights)
     levels = np.array([_LOW_QUANTILE, _ORDINARY_QUANTILE])
     low, ordinary = _quantiles(scores, is_candidate, levels)
     usual_low, usual = _quantiles(scores, weights, levels)
     # No lesion makes marks reach further down, and ordinary marks that do are taken to reach further up as well.
     spread = low / usual_low if low < usual_low < 0 else 1.0
     shift = max(ordinary / spread - usual, 0)
-    return np.where(is_candidate, scores / spread - shift, scores)
+    # Far out, the negative instances do not tell how the marks grow, and a model's may soar. But they do tell how many
+    # ordinary ones to expect there, and those are at least the lowest.
+    tail = min(_FAR_OUT * np.sum(weights**2) / weights.sum() ** 2, 0.5)
+    far = np.flatnonzero(is_candidate & (scores > _quantiles(scores, weights, np.array(1 - tail))))
+    expected = special.ndtr(special.ndtri(tail) / spread + shift) * is_candidate.sum()
+    higher = np.maximum(expected - stats.rankdata(scores[far], "max"), 0) / is_candidate.sum()
+    scores = np.where(is_candidate, scores / spread - shift, scores)
+    scores[far] = np.minimum(scores[far], -special.ndtri(higher))
+    return scores
+
+
+def as_normal_scores(marks: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """An increasing function of the marks, under which those that have weights are about standard normal."""
+    knots, first = np.unique(_quantiles(marks, weights, _KNOTS), return_index=True)
+    if len(knots) < 2:
+        return marks
+    return interpolate.make_interp_spline(knots, special.ndtri(_KNOTS[first]), k=1)(marks)
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -92,8 +106,14 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> n
     return values[order[np.searchsorted(passed, levels * passed[-1])]]
 
 
-def _balancing_odds(terms: np.ndarray, masses: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
-    """Odds of being positive under which the negative bags have the positive ones' means of the terms.
+def _beyond_all_controls(terms: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """The bags that lie outside the negative ones' range of some term, where they are too many for chance."""
+    beyond = np.hstack([terms > terms[~positive].max(axis=0), terms < terms[~positive].min(axis=0)])
+    return beyond[:, positive.mean() ** beyond.sum(axis=0) < _CHANCE_OF_NO_CONTROLS].any(axis=1)
+
+
+def _balancing_factors(terms: np.ndarray, masses: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:
+    """Factors of the negative bags' masses, under which they have the positive ones' means of the terms.
 
     This is entropy balancing (Hainmueller 2012), with a weak ridge for where no balance is possible. A logistic
     regression would fit each negative bag as negative, and so give too little weight to those among positive ones.
@@ -110,5 +130,4 @@ def _balancing_odds(terms: np.ndarray, masses: np.ndarray, positive: np.ndarray,
     coef = np.zeros(terms.shape[1])
     if coef.size:
         coef = optimize.minimize(loss, coef, jac=True, method="L-BFGS-B").x
-    log_odds = terms @ coef - special.logsumexp(log_masses + terms[negative] @ coef)
-    return total * np.exp(np.minimum(log_odds, 50))
+    return special.softmax(terms[negative] @ coef)

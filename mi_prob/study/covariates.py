@@ -16,7 +16,7 @@ from scipy import special, stats
 _MOST_LEVELS, _BAGS_PER_LEVEL = 12, 4
 _ROWS_PER_CURVE, _MOST_WAVES = 10, 12
 _FEWEST_KNOTS, _MOST_KNOTS, _BAGS_PER_KNOT = 4, 100, 3
-_BAGS_PER_EFFECT = 5
+_BAGS_PER_EFFECT = 2.5
 _MOST_IN_PAIRS, _MOST_IN_THREES = 12, 6
 _WIDEST_TERM, _MOST_CELLS = 200, 2**23
 
@@ -54,11 +54,12 @@ class Covariates(NamedTuple):
             terms += [np.c_[normal_scores(own), _waves(own, count)] for own in self.numbers.T]
         return np.hstack(terms)
 
-    def further_terms(self, responses: np.ndarray) -> list[np.ndarray]:
-        """Candidates, each of one or more columns. `responses` has the labels and what else the covariates may move."""
+    def further_terms(self, labels: np.ndarray, summary: np.ndarray) -> list[np.ndarray]:
+        """Candidates, each of one or more columns. `summary` is a column that sums up the bags' instances."""
+        responses = np.c_[labels, summary]
         numbers = [*self.numbers.T, *self.sizes.T]
         nominal = [indicators(codes) for codes in self.levels.T if codes.max() < _WIDEST_TERM]
-        curved = numbers + _sums_of_effects([*numbers, *nominal], responses)
+        curved = numbers + _sums_of_effects([*numbers, *nominal], labels, summary)
         affordable = _MOST_CELLS // (3 * len(responses) * max(1, len(curved)))
         n_knots = max(_FEWEST_KNOTS, min(_MOST_KNOTS, len(responses) // _BAGS_PER_KNOT, affordable))
         terms = [column[:, None] for own in curved for column in _curves(own, n_knots).T]
@@ -104,13 +105,13 @@ def _curves(values: np.ndarray, n_knots: int) -> np.ndarray:
     return np.c_[smooth, beyond > 0, np.maximum(beyond, 0), np.minimum(beyond, 0)]
 
 
-def _sums_of_effects(covariates: list[np.ndarray], responses: np.ndarray) -> list[np.ndarray]:
+def _sums_of_effects(covariates: list[np.ndarray], labels: np.ndarray, summary: np.ndarray) -> list[np.ndarray]:
     """Under a link such as the logit, a mean bends with the sum of the covariates' effects."""
     if len(covariates) < 2:
         return []
-    design = np.column_stack([np.ones(len(responses)), *covariates])
-    if len(design) < _BAGS_PER_EFFECT * design.shape[1]:
-        return []  # The fit would hold too much of the labels themselves.
+    design = np.column_stack([np.ones(len(labels)), *covariates])
+    # With fewer bags, the labels' fit would hold too much of the labels themselves.
+    responses = np.c_[labels, summary] if len(design) >= _BAGS_PER_EFFECT * design.shape[1] else np.c_[summary]
     sums = (design @ np.linalg.lstsq(design, responses)[0]).T
     return [_standardised(own) for own in sums if own.std() > 1e-9]
 
