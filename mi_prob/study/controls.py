@@ -81,15 +81,16 @@ def against_empirical_null(marks: np.ndarray, sizes: np.ndarray, controls: Contr
     # No lesion makes marks reach further down, and ordinary marks that do are taken to reach further up as well.
     spread = low / usual_low if low < usual_low < 0 else 1.0
     shift = max(ordinary / spread - usual, 0)
+    corrected = np.where(is_candidate, scores / spread - shift, scores)
     # Far out, the negative instances do not tell how the marks grow, and a model's may soar. But they do tell how many
-    # ordinary ones to expect there, and those are at least the lowest.
+    # ordinary ones to expect there, which are at best the lowest.
     tail = min(_FAR_OUT * np.sum(weights**2) / weights.sum() ** 2, 0.5)
-    far = np.flatnonzero(is_candidate & (scores > _quantiles(scores, weights, np.array(1 - tail))))
-    expected = special.ndtr(special.ndtri(tail) / spread + shift) * is_candidate.sum()
-    higher = np.maximum(expected - stats.rankdata(scores[far], "max"), 0) / is_candidate.sum()
-    scores = np.where(is_candidate, scores / spread - shift, scores)
-    scores[far] = np.minimum(scores[far], -special.ndtri(higher))
-    return scores
+    is_far = is_candidate & (scores > _quantiles(scores, weights, np.array(1 - tail)))
+    chance = min(special.ndtr(special.ndtri(tail) / spread + shift), 1 - 1e-9)
+    expected = np.sum(is_candidate & ~is_far) * chance / (1 - chance)
+    share_higher = np.clip((expected - stats.rankdata(scores[is_far], "max")) / is_candidate.sum(), 0, 0.5)
+    corrected[is_far] = np.minimum(corrected[is_far], -special.ndtri(share_higher))
+    return corrected
 
 
 def as_normal_scores(marks: np.ndarray, weights: np.ndarray) -> np.ndarray:

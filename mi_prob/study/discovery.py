@@ -46,7 +46,8 @@ def find_instances(
     expected to be ordinary. Only instances of positive bags can be found; the others have a `q_value` of 1.
 
     No q-value is below the p-value of `association_test`, which `attrs["p_value"]` holds. Nothing is found in a
-    positive bag if no negative bag has covariates like its own; `attrs["bags_without_controls"]` lists those.
+    batch, or a range of a covariate, with many positive bags and no negative one; `attrs["bags_without_controls"]`
+    lists those bags.
 
     Parameters
     ----------
