@@ -70,7 +70,7 @@ def against_empirical_null(marks: np.ndarray, sizes: np.ndarray, controls: Contr
     """Undo as much of the candidates' shift and spread as shows in their low marks, which are of ordinary instances.
 
     This is an empirical null in the sense of Efron (2004). It works on the normal scores of the negative instances, so
-    that it does not depend on the scale of a model's scores.
+    that it depends little on the scale of a model's scores.
     """
     weights = np.repeat(controls.weights, sizes)
     is_candidate = np.repeat(controls.is_candidate, sizes)
@@ -95,10 +95,11 @@ def against_empirical_null(marks: np.ndarray, sizes: np.ndarray, controls: Contr
 
 def as_normal_scores(marks: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """An increasing function of the marks, under which those that have weights are about standard normal."""
-    knots, first = np.unique(_quantiles(marks, weights, _KNOTS), return_index=True)
+    knots, repeats = np.unique(_quantiles(marks, weights, _KNOTS), return_counts=True)
     if len(knots) < 2:
         return marks
-    return interpolate.make_interp_spline(knots, special.ndtri(_KNOTS[first]), k=1)(marks)
+    # Where many marks tie at a floor, one just above it exceeds them all.
+    return interpolate.make_interp_spline(knots, special.ndtri(_KNOTS[repeats.cumsum() - 1]), k=1)(marks)
 
 
 def _quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> np.ndarray:
