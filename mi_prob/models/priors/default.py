@@ -31,8 +31,6 @@ class DefaultPrior:
     """(features,): how much the pooled score varies between bags per unit of a coefficient; 0 for a constant."""
     within: Any
     """(features,): each standardised feature's variance within a bag."""
-    n_unshrunk: Any
-    """How many further degrees of freedom an estimate of the noise must allow for, as the intercept's."""
     information: Any
     """(features,): the eigenvalues of the labels' information on coef · spread, for a noise of 1."""
     df: Any
