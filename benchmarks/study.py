@@ -5,6 +5,7 @@ Arguments: a file of cohort generators, a folder with ct_rsna.npz and colon_nucl
 
 import runpy
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def power():
 
 def errors(model, bags, y, truth, **options):
     """The false share of the instances found, and the share of the true ones that are found."""
-    found = mi.find_instances(model, bags, y, **options).found.to_numpy()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        found = mi.find_instances(model, bags, y, **options).found.to_numpy()
     return (found & ~truth).sum() / max(found.sum(), 1), found[truth].mean()
 
 

@@ -111,7 +111,8 @@ def _quantiles(values: np.ndarray, weights: np.ndarray, levels: np.ndarray) -> n
 def _beyond_all_controls(terms: np.ndarray, positive: np.ndarray) -> np.ndarray:
     """The bags that lie outside the negative ones' range of some term, where they are too many for chance."""
     beyond = np.hstack([terms > terms[~positive].max(axis=0), terms < terms[~positive].min(axis=0)])
-    return beyond[:, positive.mean() ** beyond.sum(axis=0) < _CHANCE_OF_NO_CONTROLS].any(axis=1)
+    is_no_chance = positive.mean() ** beyond.sum(axis=0) < _CHANCE_OF_NO_CONTROLS
+    return np.count_nonzero(beyond[:, is_no_chance], axis=1) > 0
 
 
 def _balancing_factors(terms: np.ndarray, masses: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> np.ndarray:

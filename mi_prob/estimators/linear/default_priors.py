@@ -52,15 +52,20 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     # Correlated features tell less about each coefficient.
     standard_error = (n_bags * information * max(np.median(eigenvalues) if varies.any() else 1, 1e-6)) ** -0.5
     estimable = min(1, n_bags / n_coefficients / _ENOUGH_BAGS)
+    # Where scores saturate, the labels set a coefficient's size no upper limit. The floor must then reach that size,
+    # and the tails must not lead far beyond it.
+    scatter = (shares @ within)[varies] / spread[varies] ** 2
+    damping = pooling._damping(float(scatter.mean()) if varies.any() else 0.0) ** estimable
+    standard_error *= damping
     at_the_fit = information * (_LEFT_OF_CLASSES if isinstance(training.outcome, ClassOutcome) else 1)
     return DefaultPrior(
         spread=spread,
         within=shares @ within,
         information=np.pad(n_bags * at_the_fit * eigenvalues, (0, int(np.sum(~varies)))),
         # The tails can single out a large effect only if the labels can.
-        df=np.array(3 + 4 * n_coefficients / n_bags),
+        df=np.array(3 * damping + 4 * n_coefficients / n_bags),
         floor=np.array(min(_STANDARD_ERRORS * standard_error, _HIGHEST_FLOOR * typical) * estimable**2),
-        usual=np.array(_USUAL * typical),
+        usual=np.array(_USUAL * typical / damping),
         width=np.array(0.6 + 0.6 * estimable),
         size=np.array(shares @ sizes),
         # One more keeps the noise from 0 where the features could fit every label.

@@ -128,6 +128,10 @@ class Pooling:
     def _variance_kept(self, sizes: np.ndarray) -> np.ndarray:
         return np.maximum(1 / (1 + np.log(sizes)), 1 / sizes)
 
+    def _damping(self, scatter: float) -> float:
+        """By what factor standard errors grow where the scores vary `scatter` times more within bags than between."""
+        return 1.0
+
     def _lift(self, variance: Array, size: Array) -> Array:
         """If it picks the highest: about how far a bag's score lies above the mean of its normal scores."""
         return jnp.sqrt(1 + 1.5 * jnp.log(size) * variance) - 1

@@ -84,6 +84,10 @@ class Arithmetic(_OfProbabilities):
         """More than a mean's. Scores that spread far within a bag saturate, and the labels then cannot limit them."""
         return np.maximum(1 / sizes, 0.15)
 
+    def _damping(self, scatter: float) -> float:
+        """Instances far from even odds barely respond to the coefficients."""
+        return 1 + 0.7 * scatter
+
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         # The same mean, in half the work where log p is at hand and 1 − P is not needed.
         return batch.segment_logsumexp(log_p)
