@@ -1,7 +1,7 @@
-"""How often the stacks' 90% intervals hold fixed truths, as Markdown rows.
+"""How often the 90% intervals of the stacks or the prototype models hold fixed truths, as Markdown rows.
 
-Arguments: the number of simulations a design, and then the designs to run, by default all. For classes the truth is
-each new bag's probability, and for a measured label a new measurement.
+Arguments: "stack" or "prototypes", the number of simulations a design, and the designs to run, by default all. For
+classes the truth is each new bag's probability, and for a measured label a new measurement.
 """
 
 import sys
@@ -17,6 +17,7 @@ import mi_prob as mi
 NEW_BAGS = 200
 BAG_SIZE = 8
 GROUP_SIZE = 5
+FAMILIES = {"stack": (mi.MIStack, mi.MIStackRegressor), "prototypes": (mi.MIPrototypes, mi.MIPrototypesRegressor)}
 
 
 class Cohort(NamedTuple):
@@ -29,7 +30,12 @@ class Cohort(NamedTuple):
 class Design(NamedTuple):
     n_bags: int
     simulate: Callable[[int, np.random.Generator], Cohort]
-    model: mi.MIStack | mi.MIStackRegressor = mi.MIStack()
+    is_measured: bool = False
+    class_weight: str | None = None
+
+    def model(self, family):
+        classifier, regressor = FAMILIES[family]
+        return regressor() if self.is_measured else classifier(class_weight=self.class_weight)
 
 
 def instances(count, width, rng):
@@ -135,7 +141,6 @@ def measured_at_sites(count, rng):
     return Cohort(mi.Bags(x), y, y, sites)
 
 
-REGRESSOR = mi.MIStackRegressor()
 DESIGNS = {
     "linear": Design(100, linear),
     "few_bags": Design(40, linear),
@@ -146,7 +151,7 @@ DESIGNS = {
     "weak": Design(100, partial(linear, sd=0.5)),
     "strong": Design(100, partial(linear, sd=5)),
     "rare_class": Design(100, partial(linear, intercept=-2.5)),
-    "class_weights": Design(100, balanced, mi.MIStack(class_weight="balanced")),
+    "class_weights": Design(100, balanced, class_weight="balanced"),
     "curved": Design(100, curved),
     "witness": Design(100, witness),
     "rectangles": Design(100, rectangles),
@@ -155,27 +160,28 @@ DESIGNS = {
     "covariate": Design(100, with_covariate),
     "related_bags": Design(100, shared_labels),
     "related_labels": Design(100, shared_luck),
-    "measured": Design(40, measured, REGRESSOR),
-    "measured_null": Design(40, partial(measured, sd=0), REGRESSOR),
-    "measured_heavy_tails": Design(40, partial(measured, freedom=2), REGRESSOR),
-    "measured_covariate": Design(40, measured_with_covariate, REGRESSOR),
-    "measured_groups": Design(40, measured_in_groups, REGRESSOR),
-    "measured_sites": Design(40, measured_at_sites, REGRESSOR),
+    "measured": Design(40, measured, is_measured=True),
+    "measured_null": Design(40, partial(measured, sd=0), is_measured=True),
+    "measured_heavy_tails": Design(40, partial(measured, freedom=2), is_measured=True),
+    "measured_covariate": Design(40, measured_with_covariate, is_measured=True),
+    "measured_groups": Design(40, measured_in_groups, is_measured=True),
+    "measured_sites": Design(40, measured_at_sites, is_measured=True),
 }
 
 
-def simulation(design, seed):
+def simulation(design, family, seed):
     """The share of new bags whose interval holds the truth, and the intervals' mean width."""
     rng = np.random.default_rng(seed)
     train = design.simulate(design.n_bags, rng)
     new = design.simulate(NEW_BAGS, rng)
-    ends = design.model.fit(train.bags, train.y, groups=train.groups).predict_interval(new.bags)
+    ends = design.model(family).fit(train.bags, train.y, groups=train.groups).predict_interval(new.bags)
     return np.mean((ends[..., 0] <= new.truth) & (new.truth <= ends[..., 1])), np.mean(np.diff(ends))
 
 
 if __name__ == "__main__":
-    count = int(sys.argv[1])
-    for name in sys.argv[2:] or DESIGNS:
-        covered, widths = np.transpose([simulation(DESIGNS[name], seed) for seed in range(count)])
+    family = sys.argv[1]
+    count = int(sys.argv[2])
+    for name in sys.argv[3:] or DESIGNS:
+        covered, widths = np.transpose([simulation(DESIGNS[name], family, seed) for seed in range(count)])
         coverage = f"{covered.mean():.3f} ± {covered.std() / np.sqrt(count):.3f}"
         print(f"| {name} | {DESIGNS[name].n_bags} | {coverage} | {widths.mean():.2f} |", flush=True)

@@ -16,11 +16,11 @@ _RIDGES = np.array([1e-4, 1e-2, 0.1, 1, 10, 1e6])
 
 def with_effective_weights(training: Training, fold: Fold) -> Fold:
     """The standardisation stays that of the given weights."""
-    factors = fold.learned.get(CLASS_WEIGHT_WORTH, 1.0) / _design_effects(training, fold)
+    factors = fold.learned.get(CLASS_WEIGHT_WORTH, 1.0) / design_effects(training, fold)
     return fold if np.all(factors == 1) else training.reweighted(fold, fold.weights * factors)
 
 
-def _design_effects(training: Training, fold: Fold) -> np.ndarray:
+def design_effects(training: Training, fold: Fold) -> np.ndarray:
     """Per bag, 1 + (m − 1)ρ for a group of m bags, where ρ is how far they repeat each other's evidence.
 
     That is the residuals' correlation within groups times the predictors' (Scott and Holt 1982).
@@ -39,7 +39,8 @@ def _design_effects(training: Training, fold: Fold) -> np.ndarray:
     # A random intercept for the same groups already allows for them, unless their bags have one label.
     if not shares_labels and any(_is_constant_within(groups, level) for level in levels.T):
         return effects
-    means = training.standardised_moments(fold, used)[0]
+    # The fold's own scaling may be that of an embedding.
+    means = training.standardised_moments(training.data.fold(fold.weights), used)[0]
     predictors = np.column_stack([means, fold.covariates.apply(training.data.covariates[used])])
     predictors = _standardised(predictors)
     of_labels = 1.0 if shares_labels else _correlations(_residuals(predictors, labels, groups), groups).max(initial=0)

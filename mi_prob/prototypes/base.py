@@ -16,6 +16,7 @@ from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.descriptors.distinct_bags import find_copies
 from mi_prob.descriptors.sampling import subset_by_weight
+from mi_prob.estimators.effective_weights import design_effects
 from mi_prob.estimators.explain.fitted import Draws, bag_scores, instance_scores
 from mi_prob.estimators.explain.request import adding_up
 from mi_prob.estimators.fitted import FittedModel, infer
@@ -25,6 +26,7 @@ from mi_prob.estimators.linear.summary import by_score
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature, solver_of
+from mi_prob.estimators.uncertainty import Recipe, Uncertainty
 from mi_prob.inference.problem import Problem
 from mi_prob.inference.sites import Params
 from mi_prob.inference.solver.lanes import Curvature, Solver
@@ -70,6 +72,7 @@ class PrototypeModel(LabelModel):
     _batches_folds = False
     _scales: tuple[float, ...]
     _evidence: Any
+    _held_out_errors: np.ndarray | None
 
     def _linear(self, outcome: Outcome, scale: float) -> LinearProblem:
         raise NotImplementedError
@@ -77,12 +80,20 @@ class PrototypeModel(LabelModel):
     def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         [fold] = folds
         seed = as_seed(self.random_state)
-        embedding, found, origins = self._embedding(training, fold)
-        problem = self._on(embedding, training.outcome, found.scale, settings.is_sampled)
+        embedding, found, origins = self._embedding(training, fold, settings.needs_effective_weights)
+        # The best scale is an estimate, and intervals that took it as known would be too narrow where it is too small.
+        scale = found.largest_scale if settings.is_sampled else found.scale
+        problem = self._on(embedding, training.outcome, scale, settings.is_sampled)
         solver = self._solver(problem, seed, settings.is_sampled)
         [result] = infer(settings.method, problem, solver, training, [embedding.fold(fold)], report)
-        chosen = {"gamma_": embedding.gamma, "pooling_": embedding.pooling, "prior_scale_": found.scale}
-        return [result._replace(attributes=chosen | {"log_evidence_": found.log_evidence, **origins})]
+        if scale < found.largest_scale:
+            wider = self._on(embedding, training.outcome, found.largest_scale, sampled=False)
+            recipe = Recipe(training, solver, result.state.fit, problem, instead=lambda *_: wider)
+            result = result._replace(state=replace(result.state, uncertainty=Uncertainty.of(recipe)))
+        chosen: dict[str, Any] = {"gamma_": embedding.gamma, "pooling_": embedding.pooling, "prior_scale_": scale}
+        errors = None if found.held_out_errors is None else np.abs(found.held_out_errors) * fold.target_unit
+        chosen |= {"log_evidence_": found.log_evidence, "_held_out_errors": errors}
+        return [result._replace(attributes=chosen | origins)]
 
     def _on(self, embedding: Embedding, outcome: Outcome, scale: float, sampled: bool) -> PrototypeProblem:
         linear = self._linear(outcome, scale)
@@ -94,31 +105,40 @@ class PrototypeModel(LabelModel):
         return solver_of(self, seed)._replace(spreads=(0, 0), curvature=Curvature(memory=30))
 
     def _export_state(self) -> dict[str, Any]:
-        return super()._export_state() | self._state.problem.embedding.export() | {"names": self._prototype_names}
+        own = {"names": self._prototype_names, "held_out_errors": self._held_out_errors}
+        return super()._export_state() | self._state.problem.embedding.export() | own
 
     def _restored_problem(self, saved: dict[str, Any], sampled: bool) -> Problem:
         self._prototype_names = saved["names"]
+        self._held_out_errors = saved.get("held_out_errors")
         embedding = Embedding.restored(saved, self.gamma_, self.pooling_)
         return self._on(embedding, self._outcome, self.prior_scale_, sampled)
 
-    def _embedding(self, training: Training, fold: Fold) -> tuple[Embedding, evidence.Evidence, dict[str, Any]]:
+    def _embedding(
+        self, training: Training, fold: Fold, has_effective_weights: bool
+    ) -> tuple[Embedding, evidence.Evidence, dict[str, Any]]:
         if self.pooling not in ("auto", *POOLINGS):
             raise ValueError(f"pooling must be 'auto' or one of {preview(POOLINGS)}; got {self.pooling!r}.")
         gammas, scales = _grid(self.gamma, "gamma", _GAMMAS), _grid(self.prior_scale, "prior_scale", self._scales)
         most = check_count(self.max_prototypes, "max_prototypes")
         rng = np.random.default_rng(as_seed(self.random_state))
         need_a_varying_feature(fold)
-        bags, weights, usual_weight = _bags_for_settings(training, fold, rng)
+        bags, weights, usual_weight, independence = _bags_for_settings(training, fold, rng)
         data = training.data.subset(bags)
         prototypes, rows = Prototypes.choose(data, weights, fold.features, most, rng)
-        labels = evidence.Labels(fold.standardised(training.y[bags]), weights, fold.covariates.apply(data.covariates))
+        covariates = fold.covariates.apply(data.covariates)
+        groups = None if training.groups is None else training.groups[bags]
+        labels = evidence.Labels(fold.standardised(training.y[bags]), weights * independence, covariates, groups)
         poolings = list(POOLINGS) if self.pooling == "auto" else [self.pooling]
         evidence_of = partial(self._evidence, labels=labels, scales=scales)
         # On matrices this small, BLAS's threads gain little, and on a busy machine they cost ten times the work.
         with ONE_AT_A_TIME, threadpool_limits(1, "blas"):
             embedding, found = best_embedding(prototypes, data, weights, gammas, poolings, evidence_of)
         if len(scales) > 1:
-            found = found._replace(scale=found.scale / usual_weight**0.5)
+            # The largest scale is used with effective weights, which a posterior's fold has already.
+            root = (usual_weight / independence.mean()) ** 0.5
+            effective_root = root if has_effective_weights else usual_weight**0.5
+            found = found._replace(scale=found.scale / root, largest_scale=found.largest_scale / effective_root)
         owners = np.searchsorted(data.ends, rows, side="right")
         positions, owners = rows - data.offsets[owners], bags[owners]
         names = training.bags.instance_ids
@@ -190,8 +210,8 @@ class PrototypeModel(LabelModel):
 
 def _bags_for_settings(
     training: Training, fold: Fold, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """Their positions, their weights up to 1, and the weight that 1 stands for.
+) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+    """Their positions, their weights up to 1, the weight that 1 stands for, and how much each counts beside its group.
 
     To the evidence, a bag that counts twice is a label confirmed without noise, and it would reward learning each
     bag by heart. So copies are merged, and no bag counts for more than a typical one.
@@ -205,7 +225,9 @@ def _bags_for_settings(
     first, copy_of = find_copies(data.kinds(), training.y[bags], data.covariates)
     weights = np.bincount(copy_of, fold.weights[bags])
     order = np.argsort(first)
-    return bags[first[order]], np.minimum(weights[order] / np.median(weights), 1), float(weights.mean())
+    independence = np.minimum(np.bincount(copy_of, 1 / design_effects(training, fold)[bags]), 1)
+    relative = np.minimum(weights / np.median(weights), 1)
+    return bags[first[order]], relative[order], float(weights.mean()), independence[order]
 
 
 def _grid(value: Any, name: str, usual: tuple[float, ...]) -> tuple[float, ...]:

@@ -113,6 +113,8 @@ class MIPrototypesRegressor(PrototypeModel, RegressorMixin, BaseEstimator):
     def _interval(self, data: Dataset, prob: float) -> np.ndarray:
         """A point estimate that was saved without its uncertainty has that of the coefficients in closed form."""
         ends = super()._interval(data, prob)
+        if self._held_out_errors is not None:
+            return _at_least(ends, np.quantile(self._held_out_errors, prob, method="weibull"))
         if Spread.of(self._state):
             return ends
         embedding, total = self._state.problem.embedding, self._state.weights.sum()
@@ -120,3 +122,9 @@ class MIPrototypesRegressor(PrototypeModel, RegressorMixin, BaseEstimator):
         variances = 1 / (self.prior_scale_**-2 + total * embedding.variances)
         rows, middle = embedding.embed(data).features, ends.mean(axis=1, keepdims=True)
         return middle + (ends - middle) * np.sqrt(1 + rows**2 @ variances + 1 / total)[:, None]
+
+
+def _at_least(ends: np.ndarray, half_width: float) -> np.ndarray:
+    """Training bags can pass their noise off as closeness to their own instances, which new bags cannot."""
+    missing = np.maximum(half_width - np.diff(ends) / 2, 0)
+    return ends + missing * [-1, 1]

@@ -6,6 +6,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit, log_expit
 from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 import mi_prob as mi
 from mi_prob.prototypes import evidence
@@ -103,6 +104,32 @@ def test_weights_and_copies_do_not_make_it_learn_bags_by_heart():
     assert_allclose(heavy.predict(NEW), plain.predict(NEW), atol=0.02)
     assert copied.gamma_ == plain.gamma_
     assert 0.3 < copied.noise_scale_ < 0.7
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(40) // 4])
+def test_held_out_errors_are_those_of_refits(groups):
+    features, y = closeness(2)[0], np.array([bag[:, 0].max() for bag in BAGS])
+    weights = 1 + np.arange(40) % 3
+    found = evidence.of_values(features @ features.T, evidence.Labels(y, weights, np.empty((40, 0)), groups), [2.0])
+    folds = LeaveOneGroupOut().split(y, groups=np.arange(40) if groups is None else groups)
+    refits = cross_val_predict(Ridge(1 / 4), features, y, cv=folds, params={"sample_weight": weights})
+    assert_allclose(found.held_out_errors, y - refits, atol=1e-8)
+
+
+def test_noise_that_passes_for_closeness_is_still_in_the_interval():
+    def coverage(rng):
+        bags = rng.normal(size=(240, 1, 5)) + rng.normal(size=(240, 8, 5))
+        y = rng.normal(size=240)
+        lower, upper = mi.MIPrototypesRegressor().fit(bags[:40], y[:40]).predict_interval(bags[40:]).T
+        return np.mean((lower < y[40:]) & (y[40:] < upper))
+
+    assert 0.82 < np.mean([coverage(np.random.default_rng(seed)) for seed in range(8)]) < 0.97
+
+
+def test_copies_in_a_group_give_the_intervals_of_one_bag_each():
+    once = mi.MIPrototypes().fit(BAGS, Y)
+    twice = mi.MIPrototypes().fit(BAGS * 2, np.tile(Y, 2), groups=np.tile(range(40), 2))
+    assert_allclose(twice.predict_interval(NEW), once.predict_interval(NEW), atol=0.01)
 
 
 @pytest.mark.slow
