@@ -147,7 +147,7 @@ class Encoding:
             if (new := column[np.less(columns[-1], 0)].dropna().unique()).size and not is_resampling():
                 caution(
                     f"{name!r} has levels that training lacked: {preview(new)}. Their effect is the population's, 0, "
-                    "and intervals leave out how much levels differ."
+                    "and their intervals include how much levels differ."
                 )
         return np.transpose(columns)
 

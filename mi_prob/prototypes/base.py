@@ -16,7 +16,7 @@ from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.descriptors.distinct_bags import find_copies
 from mi_prob.descriptors.sampling import subset_by_weight
-from mi_prob.estimators.effective_weights import design_effects
+from mi_prob.estimators.effective_weights import design_effects, with_effective_weights
 from mi_prob.estimators.explain.fitted import Draws, bag_scores, instance_scores
 from mi_prob.estimators.explain.request import adding_up
 from mi_prob.estimators.fitted import FittedModel, infer
@@ -86,7 +86,7 @@ class PrototypeModel(LabelModel):
         problem = self._on(embedding, training.outcome, scale, settings.is_sampled)
         solver = self._solver(problem, seed, settings.is_sampled)
         [result] = infer(settings.method, problem, solver, training, [embedding.fold(fold)], report)
-        if scale < found.largest_scale:
+        if scale != found.largest_scale:
             wider = self._on(embedding, training.outcome, found.largest_scale, sampled=False)
             recipe = Recipe(training, solver, result.state.fit, problem, instead=lambda *_: wider)
             result = result._replace(state=replace(result.state, uncertainty=Uncertainty.of(recipe)))
@@ -135,9 +135,10 @@ class PrototypeModel(LabelModel):
         with ONE_AT_A_TIME, threadpool_limits(1, "blas"):
             embedding, found = best_embedding(prototypes, data, weights, gammas, poolings, evidence_of)
         if len(scales) > 1:
-            # The largest scale is used with effective weights, which a posterior's fold has already.
             root = (usual_weight / independence.mean()) ** 0.5
-            effective_root = root if has_effective_weights else usual_weight**0.5
+            # The largest scale is used with effective weights, which a posterior's fold has already.
+            effective = fold if has_effective_weights else with_effective_weights(training, fold)
+            effective_root = root * (effective.weights.sum() / fold.weights.sum()) ** 0.5
             found = found._replace(scale=found.scale / root, largest_scale=found.largest_scale / effective_root)
         owners = np.searchsorted(data.ends, rows, side="right")
         positions, owners = rows - data.offsets[owners], bags[owners]

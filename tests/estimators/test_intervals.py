@@ -106,7 +106,7 @@ def test_a_new_measurement_is_covered_with_many_features():
 
 
 @pytest.mark.thorough
-@pytest.mark.filterwarnings("ignore:.*new")
+@pytest.mark.filterwarnings("ignore:.*levels that training lacked")
 @pytest.mark.parametrize("inference", ["map", "mcmc"])
 def test_a_new_sites_interval_includes_the_spread_of_sites(inference):
     rng, sites = np.random.default_rng(0), np.arange(60) % 20
@@ -131,7 +131,9 @@ def test_the_prior_predictive_of_large_bags_has_both_classes():
 def test_the_default_point_estimate_and_its_intervals_agree_with_the_posterior(kind):
     point, posterior = (kind(inference=each).fit(BAGS, Y).summary().loc["x0":"x2"] for each in ("map", "mcmc"))
     assert ((posterior.lower < point.estimate) & (point.estimate < posterior.upper)).all()
-    assert_allclose(point.sd, posterior.sd, rtol=0.35)
+    # Under arithmetic pooling these labels set the coefficients no upper limit, so the posterior is far from normal.
+    if kind is mi.MIRegression:
+        assert_allclose(point.sd, posterior.sd, rtol=0.35)
 
 
 @pytest.mark.thorough

@@ -47,7 +47,9 @@ def test_the_regressor_is_ridge_regression_on_the_closeness():
     covariance = np.linalg.inv(train.T @ train + np.eye(train.shape[1]) / 4)
     sd = model.noise_scale_ * np.sqrt(1 + 1 / 40 + np.sum(new @ covariance * new, axis=1))
     # The quantiles are of simulated values, and include the noise's own uncertainty.
-    assert_allclose(np.ptp(model.predict_interval(NEW), axis=1), 2 * stats.norm.ppf(0.95) * sd, rtol=0.04)
+    errors = np.abs(y - cross_val_predict(Ridge(1 / 4), train, y, cv=40))
+    half_width = np.maximum(stats.norm.ppf(0.95) * sd, np.quantile(errors, 0.9, method="weibull"))
+    assert_allclose(np.ptp(model.predict_interval(NEW), axis=1), 2 * half_width, rtol=0.04)
 
 
 def test_the_evidence_of_classes_is_laplaces_in_the_coefficients():

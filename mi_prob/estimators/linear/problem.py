@@ -109,8 +109,13 @@ class LinearProblem(Problem):
                 unit = prior.unit(prior.scale(0, np), own_noise, np, *self.outcome.shape)
                 latent[f"{site}_raw"] = latent.pop(site) / unit
             elif isinstance(prior, Ridge) and self.site_suffix:
-                latent[f"{site}_raw"] = latent.pop(site) / (np.sqrt(2) * plain["noise_scale"][:, None])
+                latent[f"{site}_raw"] = latent.pop(site) / self.unit_of_raw_sites(plain)
         return latent
+
+    def unit_of_raw_sites(self, params: Params) -> np.ndarray:
+        """(draws, 1), under a ridge that is measured against the noise. A search over ridges holds the noise fixed."""
+        noise = params["noise_scale"] if "noise_scale" in params else self.hyper["noise_scale"]
+        return np.sqrt(2) * np.reshape(noise, (-1, 1))
 
     def for_tuning(self, target: LabelTarget) -> LabelTarget:
         """Only the ranking of the ridges matters there, and that needs fewer digits."""

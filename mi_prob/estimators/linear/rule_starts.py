@@ -94,7 +94,7 @@ def _starts_from(fits: Sequence[Fit], target: LabelTarget[LinearProblem]) -> Par
     solver, problem = target.solver, target.problem
 
     def with_rule(fit: Fit, sign: float) -> Params:
-        start = _without_raw_sites(fit.params)
+        start = _without_raw_sites(fit.params, problem)
         given = problem.pooling.start(_centred(start["coef"])[0], sign)
         return start | {f"{name}_coef": np.asarray(given[name], float)[None] for name in problem.pooling.ridges}
 
@@ -114,10 +114,10 @@ def _starts_from(fits: Sequence[Fit], target: LabelTarget[LinearProblem]) -> Par
     return {name: np.concatenate([start[name] for start in starts]) for name in starts[0]}
 
 
-def _without_raw_sites(params: Params) -> Params:
+def _without_raw_sites(params: Params, problem: LinearProblem) -> Params:
     """Those of a ridge that is measured against the noise."""
     return {
-        name.removesuffix("_raw"): values * (np.sqrt(2) * params["noise_scale"] if name.endswith("_raw") else 1)
+        name.removesuffix("_raw"): values * (problem.unit_of_raw_sites(params) if name.endswith("_raw") else 1)
         for name, values in params.items()
     }
 

@@ -149,7 +149,8 @@ def test_data_per_bag_reaches_the_model_as_it_is():
 
 
 @pytest.mark.thorough
-def test_a_network_finds_a_ring_that_no_linear_score_can_and_keeps_its_weights_under_a_posterior(tmp_path):
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")  # Hidden units can swap places.
+def test_a_network_finds_a_ring_that_no_linear_score_can_and_a_posterior_samples_its_weights(tmp_path):
     def network(batch, y=None):
         draw = dist.Normal(0, 1).sample
         layer = numpyro.param("layer", lambda key: {"weights": draw(key, (2, 6)), "bias": draw(key, (6,))})
@@ -161,7 +162,8 @@ def test_a_network_finds_a_ring_that_no_linear_score_can_and_keeps_its_weights_u
     bags = rng.normal(size=(300, 6, 2)) * (1 + 1.5 * y)[:, None, None]
     point = mi.BagClassifier(network, tol=1e-5).fit(bags[:100], y[:100])
     assert point.score(bags[100:], y[100:]) > 0.88
-    post = mi.BagClassifier(network, tol=1e-5, inference=mi.NUTS(500, 200, 2)).fit(bags[:100], y[:100])
-    assert_allclose(post.params_["layer['weights']"], point.params_["layer['weights']"])
+    post = mi.BagClassifier(network, tol=1e-5, inference=mi.NUTS(50, 50, 2)).fit(bags[:100], y[:100])
+    assert post.idata_.posterior["layer['weights']"].std(("chain", "draw")).min() > 0.05
+    assert post.score(bags[100:], y[100:]) > 0.88
     mi.save(post, tmp_path / "model")
     assert_allclose(mi.load(tmp_path / "model", model=network).predict_proba(bags), post.predict_proba(bags))

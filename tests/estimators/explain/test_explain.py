@@ -109,11 +109,12 @@ def test_attention_reports_its_weights():
 )
 @pytest.mark.thorough
 def test_a_posterior_adds_intervals(model):
-    model = clone(model).set_params(inference=mi.Laplace(100)).fit(BAGS, Y)
+    # With 101 draws the quartiles are draws themselves, and so the same on any scale.
+    model = clone(model).set_params(inference=mi.Laplace(101)).fit(BAGS, Y)
     table = model.explain(NEW, prob=0.5)
     assert_allclose(totals(table), logit(model.predict_draws(NEW)).mean(axis=0), atol=1e-7)
     ends = np.concatenate(model.predict_instance_intervals(NEW, 0.5))
-    assert_allclose(expit(table[["score_lower", "score_upper"]]), ends, atol=1e-3)
+    assert_allclose(expit(table[["score_lower", "score_upper"]]), ends, atol=1e-6)
     assert (
         np.mean((table.contribution_lower < table.contribution) & (table.contribution < table.contribution_upper)) > 0.9
     )
