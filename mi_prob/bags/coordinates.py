@@ -45,7 +45,7 @@ def need_coordinates(bags: Any) -> np.ndarray:
     if bags.coordinates is None:
         raise ValueError(
             "A heat map needs coordinates, and these bags have none. They come from 'coords' in .h5 files, from "
-            "obsm['spatial'], or from the columns that coordinates= names."
+            "obsm['spatial'], or from the columns or the folder that coordinates= names."
         )
     return bags.coordinates
 

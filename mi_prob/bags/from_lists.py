@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -24,17 +25,29 @@ def stack_bags(bags: Any, ids: Any) -> tuple[np.ndarray, np.ndarray, list[str] |
     refuse_large_sparse(members)
     if all(isinstance(bag, pd.DataFrame) for bag in members):
         return _stack_frames(members, names)
-    if len(orders := {tuple(bag.columns) for bag in members if isinstance(bag, pd.DataFrame)}) > 1:
-        raise ValueError(
-            f"Some bags are arrays, so columns go by position, but the DataFrames among them have {len(orders)} "
-            "different lists of columns. Give every bag as a DataFrame."
-        )
+    _refuse_frames_among_arrays(members, names)
     matrices = [_as_matrix(bag, name) for bag, name in zip(members, names, strict=True)]
     _check_widths(matrices, names)
     sizes, instances = np.array([len(matrix) for matrix in matrices]), as_one_float_matrix(matrices)
     if np.ptp(sizes) == 0:
         _caution_of_padding(instances.reshape(len(sizes), sizes[0], instances.shape[1]))
     return instances, sizes, None, {}
+
+
+def _refuse_frames_among_arrays(members: list[Any], names: Any) -> None:
+    """Nothing says in which order an array has the frames' columns."""
+    are_frames = [isinstance(bag, pd.DataFrame) for bag in members]
+    orders = {tuple(bag.columns) for bag in compress(members, are_frames)}
+    if len(orders) > 1 or any(map(_are_names, orders)):
+        array, frame = names[are_frames.index(False)], names[are_frames.index(True)]
+        raise ValueError(
+            f"Bag {array} is an array, whose columns go by position, but bag {frame} is a DataFrame, whose columns go "
+            "by name. Give every bag as a DataFrame, or every bag as an array."
+        )
+
+
+def _are_names(columns: Any) -> bool:
+    return not all(isinstance(column, int | np.integer) for column in columns)
 
 
 def as_one_float_matrix(matrices: list[np.ndarray]) -> np.ndarray:
@@ -143,7 +156,7 @@ def _stack_frames(frames: list[pd.DataFrame], names: Any) -> tuple[np.ndarray, n
     # Joining categorical columns whose categories differ makes them plain.
     nominal = {name for frame in frames for name, kind in frame.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
     stacked = stacked.astype(dict.fromkeys(nominal, "category")) if nominal else stacked
-    named = not all(isinstance(column, int | np.integer) for column in columns)
+    named = _are_names(columns)
     stacked = stacked if named else stacked.set_axis(range(len(columns)), axis=1).add_prefix("x")
     matrix, levels = columns_to_matrix(stacked)
     caution_of_spellings_in(stacked)

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import platform
-import re
-import threading
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -17,13 +14,7 @@ import numpy as np
 
 from mi_prob._support.checks import first_huge_cell, huge_message
 from mi_prob._support.memory import aligned_zeros
-
-SUFFIXES = (".npy", ".h5", ".hdf5")
-
-_NAMES_NO_FEATURES = re.compile(
-    r"coord|bbox|(^|[^a-z])(xy|pos|positions?|locs?|locations?|spatial|centroids?|labels?|masks?)($|[^a-z])",
-    re.IGNORECASE,
-)
+from mi_prob.bags.array_files import Matrix, matrix_shape, naming, opened_matrix
 
 _NEEDS_MEMORY = (
     "This needs all instances in memory, but the bags are on disk. If they fit, use bags.load() or read them with "
@@ -33,8 +24,6 @@ _NEEDS_MEMORY = (
 _LEAVE_ON_DISK = "Leave the bags on disk, with in_memory=False: MIStack and the linear models can be fitted there."
 _CHANGED = "It has changed since the folder was read. Read the folder again."
 _ROWS_IN_CHECKSUM = 16
-# NumPy reads a header with Python's parser, which in Python 3.11 fails if two threads are in it.
-_PARSING = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +36,13 @@ class StoredRows:
     n_columns: int
     is_float32: bool
     dataset: str | None
-    """Its name in an HDF5 file."""
+    """Its name in an HDF5 file or a Zarr store."""
     checksums: dict[str, int] = field(default_factory=dict, repr=False)
     """Of a few rows of each file that has been read. Unlike a time of change, they survive copying and can be saved."""
+    columns: tuple[str, ...] | None = None
+    """Where the files name their columns, each perhaps in an order of its own, those to read."""
+    _is_blank: dict[str, bool] = field(default_factory=dict, repr=False)
+    """Whether each file that has been looked at holds nothing but NaN."""
     _stamps: dict[tuple[str, str], tuple[int, int]] = field(default_factory=dict, repr=False)
     """Each file's size and time of change when it was first seen, by machine, since another may have its own copies."""
     ndim = 2
@@ -75,6 +68,8 @@ class StoredRows:
     def __getitem__(self, key: Any) -> np.ndarray:
         if isinstance(key, tuple):
             raise ValueError(_NEEDS_MEMORY)
+        if isinstance(key, slice) and key == slice(None):
+            return self._read_all()
         rows = np.arange(*key.indices(len(self))) if isinstance(key, slice) else np.asarray(key)
         rows = np.flatnonzero(rows) if rows.dtype == bool else rows
         values = aligned_zeros(len(rows), self.n_columns, self.dtype, _LEAVE_ON_DISK)
@@ -100,14 +95,34 @@ class StoredRows:
 
     def check_unchanged(self) -> None:
         for file in self.files:
-            with _naming(Path(file)):
+            with naming(Path(file)):
                 self._check_stamp(file)
+
+    def blank_files(self) -> np.ndarray:
+        """Whether each holds nothing but NaN. A file is looked at once, and only until it shows a number."""
+        for file in self.files:
+            if file not in self._is_blank:
+                with opened_matrix(Path(file), self.dataset) as matrix:
+                    self._check_stamp(file)
+                    self._is_blank[file] = _is_blank(matrix.values, self._positions_in(matrix))
+        return np.array([self._is_blank[file] for file in self.files], bool)
 
     def select(self, offsets: np.ndarray, sizes: np.ndarray) -> StoredRows:
         """The bags that begin at these rows."""
         first, stop = (np.searchsorted(self._ends, rows, side="right") for rows in (offsets, offsets + sizes))
         chosen = rows_of(first, stop - first)
         return replace(self, files=tuple(self.files[file] for file in chosen), sizes=self.sizes[chosen])
+
+    def with_columns(self, positions: list[int]) -> StoredRows:
+        take = partial(np.take, indices=positions, axis=1)
+        return TransformedRows.of(self, take, np.empty((0, len(positions)), self.dtype))
+
+    def _read_all(self) -> np.ndarray:
+        """Without an index per row, which for a few markers would take as much memory as they do."""
+        values = aligned_zeros(len(self), self.n_columns, self.dtype, _LEAVE_ON_DISK)
+        for file, stop in enumerate(self._ends):
+            self._read_checked(file, values[stop - self.sizes[file] : stop])
+        return values
 
     def _latest_file(self, file: int) -> np.ndarray:
         """It is kept, since blocks of rows ask for it many times in a row."""
@@ -125,18 +140,29 @@ class StoredRows:
 
     def _read(self, file: int, out: np.ndarray) -> None:
         path = Path(self.files[file])
-        with opened(path, self.dataset) as stored:
-            if matrix_shape(stored) != out.shape:
+        with opened_matrix(path, self.dataset) as matrix:
+            stored, (n_rows, width) = matrix.values, matrix_shape(matrix.values)
+            if n_rows != len(out) or (self.columns is None and width != self.n_columns):
                 raise ValueError(_CHANGED)
-            _copy(stored, out.reshape(stored.shape))
+            if self.columns is None:
+                _copy(stored, out.reshape(stored.shape))
+            else:
+                out[...] = stored[()][..., self._positions_in(matrix)]
             self._check_stamp(self.files[file])
             checksum = zlib.crc32(out[:: 1 + len(out) // _ROWS_IN_CHECKSUM].astype(self.dtype).tobytes())
             if self.checksums.setdefault(self.files[file], checksum) != checksum:
                 raise ValueError(_CHANGED)
 
+    def _positions_in(self, matrix: Matrix) -> Any:
+        if self.columns is None:
+            return slice(None)
+        positions = {name: position for position, name in enumerate(matrix.names or ())}
+        if not positions.keys() >= set(self.columns):
+            raise ValueError(_CHANGED)
+        return [positions[name] for name in self.columns]
+
     def _check_stamp(self, file: str) -> None:
-        status = Path(file).stat()
-        if self._stamps.setdefault((platform.node(), file), stamp := (status.st_size, status.st_mtime_ns)) != stamp:
+        if self._stamps.setdefault((platform.node(), file), stamp := _stamp(Path(file))) != stamp:
             raise ValueError(_CHANGED)
 
 
@@ -156,6 +182,9 @@ class TransformedRows(StoredRows):
     def check_unchanged(self) -> None:
         self.source.check_unchanged()
 
+    def blank_files(self) -> np.ndarray:
+        return self.source.blank_files()
+
     def select(self, offsets: np.ndarray, sizes: np.ndarray) -> StoredRows:
         chosen = self.source.select(offsets, sizes)
         return replace(self, files=chosen.files, sizes=chosen.sizes, source=chosen)
@@ -163,6 +192,17 @@ class TransformedRows(StoredRows):
     def _read(self, file: int, out: np.ndarray) -> None:
         self.source._read_checked(file, values := np.empty((len(out), self.source.n_columns), self.source.dtype))
         out[...] = self.function(values)
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    """A Zarr store is a folder of files."""
+    statuses = [part.stat() for part in (path.rglob("*") if path.is_dir() else [path])]
+    return sum(own.st_size for own in statuses), max((own.st_mtime_ns for own in statuses), default=0)
+
+
+def _is_blank(stored: Any, columns: Any) -> bool:
+    first_row = (0,) * (len(stored.shape) - 1)
+    return all(np.isnan(stored[rows][..., columns]).all() for rows in (first_row, ()))
 
 
 def _copy(stored: Any, out: np.ndarray) -> None:
@@ -176,7 +216,7 @@ def _copy(stored: Any, out: np.ndarray) -> None:
                 raise ValueError(_CHANGED)
         if not is_direct:
             out[...] = values
-    elif stored.dtype == out.dtype:
+    elif hasattr(stored, "read_direct") and stored.dtype == out.dtype:
         stored.read_direct(out)
     else:
         out[...] = stored[()]
@@ -204,59 +244,9 @@ def rows_of(offsets: np.ndarray, sizes: np.ndarray) -> np.ndarray:
 def are_same(first: Any, second: Any) -> bool:
     """Of two matrices. Those on disk are compared by their files, and so differ from any in memory."""
     if isinstance(first, StoredRows) or isinstance(second, StoredRows):
-        return all(getattr(first, part, 0) == getattr(second, part, 0) for part in ("files", "dataset", "function"))
+        parts = ("files", "dataset", "columns", "function")
+        return all(getattr(first, part, 0) == getattr(second, part, 0) for part in parts)
     return np.array_equal(first, second, equal_nan=True)
-
-
-@contextmanager
-def opened(path: Path, dataset: str | None) -> Iterator[Any]:
-    """A file's array, not yet read. Any error inside gets the file's name."""
-    with _naming(path):
-        if path.suffix.lower() == ".npy":
-            with _PARSING:
-                mapped = np.lib.format.open_memmap(path, "r")
-            yield mapped
-        else:
-            import h5py
-
-            with h5py.File(path) as file:
-                yield file[dataset or _the_matrix(file)]
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileNotFoundError:
-        raise ValueError(f"{path.name}: It is no longer in {path.parent}.") from None
-    except (OSError, ValueError, KeyError, EOFError) as error:
-        raise ValueError(f"{path.name}: {error}") from None
-
-
-def matrix_shape(stored: Any) -> tuple[int, int]:
-    """Tools that work in batches leave a first axis of length 1."""
-    shape: Any = getattr(stored, "shape", None) or ()
-    if len(shape) < 2 or shape[:-2] not in ((), (1,)) or stored.dtype.kind not in "biuf":
-        found = f"; it has the shape {shape} and the type {stored.dtype}" if shape else ""
-        raise ValueError(f"It must hold one matrix of numbers, with a row per instance{found}.")
-    return shape[-2], shape[-1]
-
-
-def _the_matrix(file: Any) -> str:
-    """The one named "features", or else the only array that could be them. Coordinates never are."""
-    if hasattr(file.get("features"), "shape"):
-        return "features"
-    arrays: dict[str, Any] = {}
-    file.visititems(lambda name, item: arrays.update({name: item} if getattr(item, "ndim", 0) else {}))
-    matrices = [name for name, item in arrays.items() if item.ndim > 1]
-    others = [name for name in matrices if not _NAMES_NO_FEATURES.search(name.rpartition("/")[2])]
-    listed = ", ".join(f"{name!r} of shape {item.shape}" for name, item in list(arrays.items())[:8]) or "no array"
-    if matrices and not others:
-        raise ValueError(f"It holds {listed}, but no matrix of features. Extract them, or name theirs with dataset=.")
-    # Under any name, two or three columns of whole numbers may be the tiles' places.
-    if len(others) != 1 or (arrays[others[0]].dtype.kind in "iu" and arrays[others[0]].shape[-1] in (2, 3)):
-        raise ValueError(f"It holds {listed}; name the features' matrix with dataset=.")
-    return others[0]
 
 
 def blocks(sizes: np.ndarray, most_rows: int) -> Iterator[tuple[slice, slice]]:

@@ -14,7 +14,9 @@ import pandas as pd
 from mi_prob._support.cautions import caution, is_resampling
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
+from mi_prob.bags.blank import refuse_blank
 from mi_prob.bags.columns import Levels, columns_to_matrix
+from mi_prob.bags.stored import StoredRows
 
 GROUP_CODES = "(group codes)"
 
@@ -42,7 +44,7 @@ class Schema:
         """Put `matrix`, which `given` describes, into this schema's order, with one indicator per nominal level."""
         sources = self._match(given)
         if not self.names or not (self.levels or given.levels):
-            return matrix if sources == list(range(matrix.shape[1])) else matrix[:, sources]
+            return matrix if sources == list(range(matrix.shape[1])) else _columns_of(matrix, sources)
         blocks = [
             self._encode_column(name, matrix[:, source, None], given, given.names[source])
             for name, source in zip(self.names, sources, strict=True)
@@ -153,7 +155,9 @@ class Encoding:
 
     def encode(self, bags: Bags) -> tuple[np.ndarray, np.ndarray]:
         """The (instances, features) and (bags, covariates) matrices. Plain numeric features are not copied."""
-        return self.features.encode(bags._instances, _feature_schema(bags)), self.covariates.encode(*_covariates(bags))
+        features = self.features.encode(bags._instances, _feature_schema(bags))
+        refuse_blank(bags, features)
+        return features, self.covariates.encode(*_covariates(bags))
 
 
 def covariate(bags: Bags, name: str, role: str) -> pd.Series:
@@ -165,6 +169,10 @@ def covariate(bags: Bags, name: str, role: str) -> pd.Series:
 
 def spelling(level: object) -> str:
     return unicodedata.normalize("NFC", str(level)).removesuffix(".0")
+
+
+def _columns_of(matrix: Any, positions: list[int]) -> Any:
+    return matrix.with_columns(positions) if isinstance(matrix, StoredRows) else matrix[:, positions]
 
 
 def _feature_schema(bags: Bags) -> Schema:

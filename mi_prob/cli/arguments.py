@@ -112,7 +112,7 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
-    purpose = "an ARFF, CSV, TSV, Parquet, xlsx, mat or h5ad file, a folder of .npy or .h5 files, or "
+    purpose = "an ARFF, CSV, TSV, Parquet, xlsx, mat or h5ad file, a folder with a file per bag, or "
     purpose += " or ".join(DATASETS)
     parser.add_argument("data", metavar="DATA", help=purpose)
     if json:
@@ -127,7 +127,7 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     _add_list(table, "--coordinates", "COLUMN", "where the instances lie; in an h5ad file also a key of obsm")
     table.add_argument("--slide", metavar="COLUMN", help="the slides' names, where a bag has several")
     table.add_argument("--features", metavar="KEY", help="of an h5ad file: X, a layer or a key of obsm (default: X)")
-    purpose = "a table with a row per bag (default for a folder: its labels.csv)"
+    purpose = "a table with a row per bag, or a folder with a file per label (default for a folder: its labels.csv)"
     table.add_argument("--labels", metavar="FILE", help=purpose)
     _add_list(table, "--drop", "COLUMN", "columns to leave out")
     _add_list(table, "--nominal", "COLUMN", "columns to take as categories")
@@ -139,7 +139,9 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     table.add_argument("--sheet", help="of a workbook")
     folder = parser.add_argument_group("reading a folder")
     folder.add_argument("--skip-empty", action="store_true", default=None, help="leave out files without instances")
-    folder.add_argument("--dataset", metavar="NAME", help="the matrix in each HDF5 file (default: features)")
+    folder.add_argument(
+        "--dataset", metavar="NAME", help="the matrix in each HDF5 file or Zarr store (default: features)"
+    )
     folder.add_argument("--in-memory", action="store_true", default=None, help="load the bags even beyond 2 GiB")
 
 

@@ -21,7 +21,7 @@ from mi_prob.io.anndata import read_h5ad, write_h5ad
 from mi_prob.io.arff.reader import read_arff
 from mi_prob.io.arff.writer import format_arff
 from mi_prob.io.folders import read_folder
-from mi_prob.io.frames import ALL_OTHERS, Column, Columns
+from mi_prob.io.frames import Column, Columns
 from mi_prob.io.joining import read_joined
 from mi_prob.io.matlab import read_matlab
 from mi_prob.io.paths import as_path, replacing, writing
@@ -106,17 +106,9 @@ def read_bags(
         if (dataset is not None and _format_of(path) != ".mat") or in_memory is False:
             raise ValueError(f"dataset= and in_memory=False are for a folder, which {path} is not.")
         return read(path, columns) if table_path is None else read_joined(path, table_path, columns, read)
-    if instance_labels or drop or coordinates:
-        raise ValueError(
-            "A folder's table has one row per bag or slide, and only its bag=, slide=, label=, event=, covariates= and "
-            "groups= are read."
-        )
-    slide = instance_id if slide is None else slide
-    of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": [], "slide": slide})
-    names_columns = any(np.size(each) for each in (label, event, covariates, groups, slide) if each is not None)
-    needs_table = None if label is None and not names_columns else names_columns
+    text = table | {"sep": sep, "encoding": encoding}
     settings: Any = {"dataset": dataset, "in_memory": in_memory, "skip_empty": skip_empty}
-    return read_folder(path, table_path, of_table, needs_table=needs_table, **settings)
+    return read_folder(path, table_path, columns, read_table=read, read_sample=read, text=text, **settings)
 
 
 def _read_file(

@@ -27,6 +27,8 @@ Columns = Column | Sequence[Column] | None
 
 # As `drop`: a table of bags has no features, and its columns without a role are kept aside.
 ALL_OTHERS: Any = object()
+# As `bag`: the table is one sample's, and so needs no column of bag ids.
+ONE_SAMPLE: Any = object()
 
 USUAL_NAMES = {"bag": ("bag", "bag_id"), "label": ("label", "class"), "instance_id": ("instance", "instance_id")}
 _SINGLE = (*USUAL_NAMES, "event", "groups", "slide")
@@ -149,6 +151,7 @@ def assign_roles(
     label = "time" if label is None and event is not None else label
     asked = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, **further}
     asked["drop"] = None if drop is ALL_OTHERS else drop
+    asked["bag"] = None if bag is ONE_SAMPLE else bag
     chosen = {option: find_columns(names, wanted, option) for option, wanted in asked.items()}
     taken: dict[Hashable, str] = {}
     for option, columns in chosen.items():
@@ -171,7 +174,7 @@ def assign_roles(
                     f"Columns {preview(chosen[option])} could each be the {option}; choose with {option}=."
                 )
             taken.update(dict.fromkeys(chosen[option], option))
-    if not chosen["bag"]:
+    if not chosen["bag"] and bag is not ONE_SAMPLE:
         raise MissingColumnError(f"Name the column of bag ids with bag=. The columns are {_listed(names)}.")
     features = [name for name in names if name not in taken and drop is not ALL_OTHERS]
     if not features and drop is not ALL_OTHERS:
@@ -230,13 +233,14 @@ def group_rows(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray | None 
     """Group by the bag column, or by `bag_of_row` where the file itself says which rows belong together."""
     if frame.empty:
         raise ValueError("The table has no rows.")
-    if (unnamed := frame[roles.bag].isna()).any():
+    bag_ids = pd.Series(0, frame.index) if roles.bag is None else frame[roles.bag]
+    if (unnamed := bag_ids.isna()).any():
         raise ValueError(f"Column {roles.bag!r} has no bag id in {locate(unnamed)}.")
     is_flat = bag_of_row is None
     if bag_of_row is None:
-        bag_of_row = pd.factorize(frame[roles.bag])[0]
+        bag_of_row = pd.factorize(bag_ids)[0]
     order, sizes = np.argsort(bag_of_row, kind="stable"), np.bincount(bag_of_row)
-    ids = frame[roles.bag].to_numpy()[order[np.cumsum(sizes) - sizes]]
+    ids = bag_ids.to_numpy()[order[np.cumsum(sizes) - sizes]]
     # Bags looks at the covariates that are still text.
     caution_of_spellings_in(frame[[*roles.features, *(name for name in roles.covariates if name in roles.nominal)]])
     frame = frame.astype(dict.fromkeys(roles.nominal, "category")) if roles.nominal else frame

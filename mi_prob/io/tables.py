@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from mi_prob.bags import Bags
-from mi_prob.io.frames import USUAL_NAMES, MissingColumnError, Roles, assign_roles, from_frame, group_rows
+from mi_prob.io.frames import ONE_SAMPLE, USUAL_NAMES, MissingColumnError, Roles, assign_roles, from_frame, group_rows
 from mi_prob.io.parsing import MISSING, clean_text, interpret
 
 Labelled = tuple[Bags, np.ndarray | None]
@@ -149,7 +149,8 @@ def column_names(first_row: pd.Series, header: bool) -> list[Any]:
 
 def roles_of_header(names: list[Any], columns: dict[str, Any], header: bool, where: str) -> Roles:
     wanted = USUAL_NAMES["bag"] if columns["bag"] is None else np.ravel(columns["bag"]).tolist()
-    if header and not any(isinstance(name, str) and not name.isdigit() and name in names for name in wanted):
+    has_bag_name = any(isinstance(name, str) and not name.isdigit() and name in names for name in wanted)
+    if header and not has_bag_name and columns["bag"] is not ONE_SAMPLE:
         # Numbers can be names, such as wavelengths, but then the bag column has one that says so.
         spelled = pd.Series([name for name in names if isinstance(name, str)], dtype=str).str.replace(",", ".")
         if pd.to_numeric(spelled, errors="coerce").notna().mean() >= 0.5:

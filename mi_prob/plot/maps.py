@@ -37,7 +37,8 @@ def heatmap(
 ) -> Axes:
     """One bag's instances at their coordinates, coloured by what each adds to its prediction.
 
-    Instances on a grid are drawn as tiles, and any others as points. The vertical axis points down, as in an image.
+    Instances are drawn as tiles if their files state a size or if they lie on a grid, and otherwise as points. The
+    vertical axis points down, as in an image.
 
     Parameters
     ----------
@@ -60,13 +61,14 @@ def heatmap(
     is_signed = show in ("contribution", "score")
     colours: Any = {"cmap": _SIGNED if is_signed else _UNSIGNED, "norm": Normalize(-limit * is_signed, limit)}
     found = own.found.to_numpy() if "found" in own else np.zeros(len(own), bool)
-    places, names, side = _laid_out(one.coordinates[rows], None if one.slides is None else one.slides[rows])
+    slides, stated = (None if each is None else each[rows] for each in (one.slides, one.tile_sizes))
+    places, names, sides = _laid_out(one.coordinates[rows], slides, stated)
 
     ax = style.axes(ax, "", "")
     drawn = (
         _points(ax, places, values, found, colours)
-        if side is None
-        else _tiles(ax, places, side, values, found, colours)
+        if sides is None
+        else _tiles(ax, places, sides, values, found, colours)
     )
     for name, place in names.items():
         ax.annotate(style.plain(name, 24), place, (0, 3), textcoords="offset points", ha="center", fontsize="small")
@@ -164,17 +166,19 @@ def _caption(table: pd.DataFrame, show: str) -> str:
     return _QUANTITIES[show] + (f" for class {table.attrs['label']}" if "label" in table.attrs else "")
 
 
-def _laid_out(coordinates: np.ndarray, slides: Any) -> tuple[np.ndarray, dict[Any, Any], float | None]:
-    """Several slides go side by side. Returns the places, where to write the slides' names, and any tile's side."""
+def _laid_out(coordinates: np.ndarray, slides: Any, stated: Any) -> tuple[np.ndarray, dict[Any, Any], Any]:
+    """Several slides go side by side. Returns the places, where to write the slides' names, and any tiles' sides."""
     places = np.pad(coordinates.astype(float), [(0, 0), (0, 1)])[:, :2]
     codes, labels = (np.zeros(len(places), int), [None]) if slides is None else pd.factorize(slides)
     parts, names, left = [codes == code for code in range(len(labels))], {}, 0.0
-    side = _tile_side([places[part] for part in parts])
-    gap = 0.1 * max(np.ptp(places[part], axis=0).max() for part in parts) + (side or 0)
+    sides = np.full(len(places), np.nan) if stated is None else stated.copy()
+    if unstated := [places[part] for part in parts if np.isnan(sides[part]).any()]:
+        sides[np.isnan(sides)] = _tile_side(unstated) or 0
+    gap = 0.1 * max(np.ptp(places[part], axis=0).max() for part in parts) + sides.max()
     for name, part in zip(labels, parts, strict=True) if len(parts) > 1 else ():
         places[part] += [left, 0] - places[part].min(axis=0)
-        names[name], left = ((left + places[part, 0].max() + (side or 0)) / 2, 0), places[part, 0].max() + gap
-    return places, names, side
+        names[name], left = ((left + (places[part, 0] + sides[part]).max()) / 2, 0), places[part, 0].max() + gap
+    return places, names, sides if sides.all() else None
 
 
 def _tile_side(parts: list[np.ndarray]) -> float | None:
@@ -186,9 +190,12 @@ def _tile_side(parts: list[np.ndarray]) -> float | None:
     return float(side) if np.mean(np.abs(steps - np.maximum(steps.round(), 1)) < 0.02) >= 0.9 else None
 
 
-def _tiles(ax: Axes, places: np.ndarray, side: float, values: np.ndarray, found: np.ndarray, colours: Any) -> Any:
-    """A tile's coordinates are its top left corner."""
-    squares: Any = places[:, None] + side * _CORNERS
+def _tiles(ax: Axes, places: np.ndarray, sides: np.ndarray, values: np.ndarray, found: np.ndarray, colours: Any) -> Any:
+    """A tile's coordinates are its top left corner. Where tiles overlap, the strongest lies on top."""
+    if (KDTree(places).query(places, [2], p=np.inf)[0][:, 0] < 0.98 * sides).any():
+        order = np.argsort(np.abs(values))
+        places, sides, values, found = places[order], sides[order], values[order], found[order]
+    squares: Any = places[:, None] + sides[:, None, None] * _CORNERS
     drawn = PolyCollection(squares, array=values, edgecolors="none", antialiaseds=False, rasterized=True, **colours)
     ax.add_collection(drawn)
     if found.any():

@@ -129,3 +129,10 @@ def test_text_that_is_no_category_is_refused_on_every_route(values, message):
         mi.Bags([pd.DataFrame({"x": values})])
     with pytest.raises(ValueError, match=message):
         mi.Bags(np.ones((len(values), 1, 1)), covariates={"u": values})
+
+
+def test_an_array_among_frames_with_names_is_refused():
+    frame = pd.DataFrame({"u": [1.0], "v": [2.0]})
+    with pytest.raises(ValueError, match=r"Bag b is an array.* bag a is a DataFrame"):
+        mi.Bags([frame, frame.to_numpy(), frame], ids=list("abc"))
+    assert mi.Bags([pd.DataFrame([[1, 2]]), np.array([[3, 4]])]).instances.tolist() == [[1, 2], [3, 4]]

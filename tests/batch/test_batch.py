@@ -24,6 +24,7 @@ def test_new_bags_take_the_training_scale():
 
 def test_a_missing_value_is_the_mean_of_the_bags_means():
     bags = [np.array([[1.0], [3.0], [np.nan]]), np.array([[6.0]]), np.array([[np.nan]])]
+    bags = [np.column_stack([bag, np.ones(len(bag))]) for bag in bags]
     sd = np.sqrt((9 + 1) / 2 + 4)
     assert_allclose(mi.Batch.from_bags(bags).features[:, 0], np.array([-3, -1, 0, 2, 0]) / sd)
 

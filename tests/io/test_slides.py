@@ -92,7 +92,7 @@ def test_an_empty_slide_is_skipped_only_on_request(read):
 
 def test_coordinates_of_the_wrong_length_are_not_used(read):
     write(read.folder / "slide_0.h5", SIM.bags[0], PLACES[0][1:])
-    with pytest.warns(UserWarning, match="coordinates in 'slide_0.h5'"):
+    with pytest.warns(UserWarning, match="coordinates of 'slide_0.h5'"):
         bags, _ = read()
     assert np.isnan(bags[[0]].coordinates).all()
     assert_array_equal(bags[[1]].coordinates, PLACES[1])

@@ -1,0 +1,73 @@
+"""Bags of nothing but NaN."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.impute import SimpleImputer
+
+import mi_prob as mi
+from mi_prob.bags import stored
+from tests.support import toy_bags
+
+ARRAYS, Y = toy_bags()
+IDS = [f"s{k:02}" for k in range(len(Y))]
+BLANK = [bag * np.nan if k == 3 else bag for k, bag in enumerate(ARRAYS)]
+ESTIMATORS = [mi.MILogistic(), mi.MIRegression(), mi.MIStack(), mi.MIPrototypes(), mi.TLD(), mi.EmpiricalBayes()]
+ESTIMATORS += [mi.CitationKNN(), mi.MIWrapper(), mi.BagSummary(), mi.InstanceTransformer(SimpleImputer())]
+
+
+def on_disk(folder, arrays):
+    for name, bag in zip(IDS, arrays, strict=True):
+        np.save(folder / f"{name}.npy", bag)
+    return mi.read_bags(folder, in_memory=False)[0]
+
+
+@pytest.fixture(scope="module", params=["memory", "disk"])
+def bags(request, tmp_path_factory):
+    return mi.Bags(BLANK, ids=IDS) if request.param == "memory" else on_disk(tmp_path_factory.mktemp("bags"), BLANK)
+
+
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=lambda each: type(each).__name__)
+def test_a_fit_names_the_bag(estimator, bags):
+    with pytest.raises(ValueError, match="Bag s03 holds nothing but missing values"):
+        estimator.fit(bags, Y)
+
+
+def test_predictions_and_folds_name_the_bag_and_the_advice_works(bags):
+    model = mi.CitationKNN().fit(ARRAYS, Y)
+    imputer = mi.InstanceTransformer(SimpleImputer()).fit(ARRAYS)
+    for use in (model.predict, imputer.transform, lambda bags: mi.cross_validate(mi.MILogistic(), bags, Y)):
+        with pytest.raises(ValueError, match=r"Bag s03 .*bags\[bags.ids != 's03'\]"):
+            use(bags)
+    assert model.predict(bags[bags.ids != "s03"]).tolist() == np.delete(model.predict(ARRAYS), 3).tolist()
+
+
+def test_one_number_is_enough(tmp_path):
+    arrays = [np.full((3, 3), np.nan), *ARRAYS[1:]]
+    arrays[0][-1, -1] = 7
+    for bags in (arrays, on_disk(tmp_path, arrays)):
+        assert np.asarray(mi.BagSummary("max").fit_transform(bags))[0, 2] == 7
+
+
+def test_only_the_models_features_count():
+    frames = [pd.DataFrame(bag, columns=list("abc")) for bag in ARRAYS]
+    with pytest.raises(ValueError, match="The bags 0, 1 hold nothing"):
+        mi.BagSummary().fit(frames).transform([(frame * np.nan).assign(d=1) for frame in frames[:2]])
+
+
+def test_a_blank_slide_among_a_patients_others(tmp_path):
+    values = np.array([[np.nan], [1], [2], [np.nan]])
+    assert mi.BagSummary().fit(mi.Bags.from_flat(values, [4], slides=list("abab"))).n_features_in_ == 1
+    with pytest.raises(ValueError, match="Slide a of bag 0 holds nothing"):
+        mi.BagSummary().fit(mi.Bags.from_flat(values, [4], slides=list("abba")))
+    on_disk(tmp_path, BLANK)
+    pd.DataFrame({"bag": np.arange(40) // 2, "file": IDS}).to_csv(tmp_path / "labels.csv", index=False)
+    with pytest.raises(ValueError, match="Slide s03 of bag 1 holds nothing"):
+        mi.BagSummary().fit(mi.read_bags(tmp_path, slide="file", in_memory=False)[0])
+
+
+def test_a_file_is_looked_at_once(tmp_path, monkeypatch):
+    bags, looks, original = on_disk(tmp_path, ARRAYS), [], stored._is_blank
+    monkeypatch.setattr(stored, "_is_blank", lambda *given: looks.append(given[1]) or original(*given))
+    mi.BagSummary().fit(bags[:30]).transform(bags)
+    assert len(looks) == 40
