@@ -10,6 +10,13 @@ from mi_prob._support.checks import preview
 from mi_prob._support.frames import as_pandas
 from mi_prob._support.per_bag import align_by_id
 
+EVENT_RULE = "1, True or Dead for an event, and 0, False or Alive for censoring"
+
+_FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
+_DEATH = ("dead", "deceased", "died", "death")
+_OTHER_EVENTS = ("event", "progressed", "progression", "recurred", "recurrence", "relapsed", "relapse")
+_NO_EVENT = ("alive", "living", "censored", "no event", "disease free", "diseasefree")
+
 
 def as_time_table(y: Any) -> pd.DataFrame | None:
     """The columns "time" and "event", if y has such. scikit-survival's array has them under any names."""
@@ -42,13 +49,33 @@ def check_times(y: Any, bags: Any) -> np.ndarray:
         raise ValueError(f"Got {len(table)} labels for {len(bags)} bags; give one per bag, not one per instance.")
     if table.time.dtype.kind in "mM":
         raise ValueError("The times must be numbers from the start of follow-up, such as (end - start).dt.days.")
-    times, events = (pd.to_numeric(table[name].astype(object), errors="coerce").to_numpy(float) for name in table)
+    times, events = pd.to_numeric(table.time.astype(object), errors="coerce").to_numpy(float), as_events(table.event)
     faults = {
         "time": (~np.isfinite(times) | (times < 0), "a finite number that is not negative"),
-        "event": (~np.isin(events, (0, 1)), "1 or True for an event, and 0 or False for censoring"),
+        "event": (np.isnan(events), EVENT_RULE),
     }
     for name, (is_wrong, rule) in faults.items():
         if is_wrong.any():
             value = preview(table[name].iloc[[is_wrong.argmax()]])
             raise ValueError(f"Bag {bags.ids[is_wrong.argmax()]} has the {name} {value}; it must be {rule}.")
     return np.column_stack([times, events])
+
+
+def as_events(column: pd.Series, marks_censoring: bool = False) -> np.ndarray:
+    """1 for an event, 0 for censoring and NaN for what is neither. `marks_censoring` turns flags round, not words."""
+    if column.dtype.kind in "biuf":
+        stated, flags = np.full(len(column), np.nan), column.to_numpy(float, na_value=np.nan)
+    else:
+        text = column.astype("string").fillna("").str.lower().astype(object)
+        # cBioPortal writes both a flag and a word, as in 1:DECEASED.
+        first, last = (text.str.split(":").str[end].str.strip() for end in (0, -1))
+        stated = _stated_events(last)
+        flags = np.fmax(first.map(_FLAGS).to_numpy(float), pd.to_numeric(first, errors="coerce").to_numpy(float))
+    flags = np.where(np.isin(flags, (0, 1)), 1 - flags if marks_censoring else flags, np.nan)
+    return np.where(np.isnan(stated), flags, stated)
+
+
+def _stated_events(words: pd.Series) -> np.ndarray:
+    """Beside deaths, a relapse may be the event, compete with it or be nothing, so it is left unread."""
+    events = _DEATH if words.isin(_DEATH).any() else _OTHER_EVENTS
+    return np.select([words.isin(events), words.isin(_NO_EVENT)], [1.0, 0.0], np.nan)

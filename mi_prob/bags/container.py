@@ -81,7 +81,11 @@ class Bags:
     """One row per row of `instances`, or None."""
     slides: pd.Categorical | None = None
     """Where a bag holds several slides, that of each row of `instances`."""
+    tile_sizes: np.ndarray | None = None
+    """The side of each row's tile in the units of `coordinates`, or NaN where its file does not say."""
     groups: np.ndarray | None = None
+    _may_be_blank = False
+    """Whether a bag of nothing but NaN is accepted."""
     _other_columns: pd.DataFrame | None = None
     """The rest of the table of labels, with a row per bag. `groups` may name one."""
 
@@ -153,6 +157,7 @@ class Bags:
     def _add(self, coordinates: Any, slides: Any, groups: Any) -> None:
         if coordinates is not None:
             self.coordinates = _read_only(check_coordinates(coordinates, len(self._instances)))
+            self.tile_sizes = None
         if slides is not None:
             self.slides = check_slides(slides, len(self._instances))
         self.groups = self.groups if groups is None else check_groups(groups, self)
@@ -257,7 +262,7 @@ class Bags:
         subset._set_sizes(self.sizes[chosen])
         subset._instances = _read_only(select_bags(self._instances, self._offsets, self.sizes, chosen))
         subset.ids = self.ids[chosen]
-        for name in ("instance_ids", "coordinates", "slides"):
+        for name in ("instance_ids", "coordinates", "slides", "tile_sizes"):
             if (values := getattr(self, name)) is not None:
                 setattr(subset, name, values[self._rows(chosen)])
         for name in ("covariates", "groups", "_other_columns"):

@@ -17,6 +17,13 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"mi-prob: error: {message} (see {self.prog} --help)\n")
 
 
+class _Censored(argparse.Action):
+    """Also sets `event`, by which the commands know that the label is a time."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: str | None = None) -> None:
+        namespace.censored = namespace.event = values
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="mi-prob", description="Probabilistic multiple-instance learning.")
     parser.add_argument("--version", action="version", version=f"mi-prob {__version__}")
@@ -27,7 +34,9 @@ def build_parser() -> argparse.ArgumentParser:
         command.add_argument("--quiet", action="store_true", help="do not report progress on standard error")
         return command
 
-    _add_data(add_command("describe", "count a data set's bags, instances and features"))
+    describe = add_command("describe", "count a data set's bags, instances and features")
+    _add_data(describe)
+    _add_groups(describe, "bags that share this column's value are related")
 
     compare = add_command("compare", "rank models by cross-validation on the same folds")
     _add_data(compare)
@@ -35,7 +44,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_model_settings(compare)
     compare.add_argument("--cv", type=_number_or("loo", int), default=10, help="number of folds, or loo (default: 10)")
     compare.add_argument("--repeats", type=int, default=10, metavar="N", help="of the folds (default: 10)")
-    compare.add_argument("--groups", metavar="COLUMN", help="keep bags that share this column's value in one fold")
+    _add_groups(compare, "keep bags that share this column's value in one fold")
     _add_list(compare, "--scoring", "NAME", "further scikit-learn scores, such as f1")
 
     fit = add_command("fit", "fit a model and save it")
@@ -45,7 +54,7 @@ def build_parser() -> argparse.ArgumentParser:
     purpose = "all but map give intervals (default: map)"
     fit.add_argument("--inference", choices=("map", "mcmc", "nuts", "laplace", "svi"), default="map", help=purpose)
     _add_model_settings(fit)
-    fit.add_argument("--groups", metavar="COLUMN", help="hold out bags that share this column's value together")
+    _add_groups(fit, "hold out bags that share this column's value together")
     fit.add_argument("--force", action="store_true", help="replace MODEL_FILE if it exists")
 
     predict = add_command("predict", "write a saved model's predictions as CSV")
@@ -90,7 +99,15 @@ def _add_study(parser: argparse.ArgumentParser, of_model: str) -> None:
     _add_data(parser)
     parser.add_argument("--model", metavar="NAME", help=of_model)
     _add_model_settings(parser)
-    parser.add_argument("--groups", metavar="COLUMN", help="bags that share this column's value are related")
+    _add_groups(parser, "bags that share this column's value are related")
+
+
+def _add_groups(parser: argparse.ArgumentParser, purpose: str) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--groups", metavar="COLUMN", help=f"{purpose} (default: a repeating case_id, donor or the like)"
+    )
+    either.add_argument("--no-groups", dest="groups", action="store_const", const=[], help="the bags are independent")
 
 
 def _add_heatmaps(parser: argparse.ArgumentParser) -> None:
@@ -112,7 +129,7 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
-    purpose = "an ARFF, CSV, TSV, Parquet, xlsx, mat or h5ad file, a folder of .npy or .h5 files, or "
+    purpose = "an ARFF, CSV, TSV, Parquet, xlsx, mat or h5ad file, a Zarr store, a folder with a file per bag, or "
     purpose += " or ".join(DATASETS)
     parser.add_argument("data", metavar="DATA", help=purpose)
     if json:
@@ -120,14 +137,20 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     table = parser.add_argument_group("reading a file", "A COLUMN is a name, or a position from 0 (-1 is the last).")
     table.add_argument("--bag", metavar="COLUMN", help="bag ids (default: a column named bag or bag_id)")
     table.add_argument("--label", metavar="COLUMN", help="bag labels (default: a column named label or class)")
-    table.add_argument("--event", metavar="COLUMN", help="1 for an event and 0 for censoring; the label is then a time")
+    ending = table.add_mutually_exclusive_group()
+    purpose = "1 or Dead for an event, and 0 or Alive for censoring; the label is then a time"
+    ending.add_argument("--event", metavar="COLUMN", help=purpose)
+    purpose = "the same, but 1 for censoring and 0 for an event"
+    ending.add_argument("--censored", metavar="COLUMN", action=_Censored, help=purpose)
+    _add_list(table, "--event-value", "VALUE", "the values of --event that mean an event, such as 2 or Relapse")
+    table.add_argument("--skip-unlabelled", action="store_true", default=None, help="leave out bags without a label")
     table.add_argument("--instance-labels", action="store_true", help="each instance has a label of its own")
     table.add_argument("--instance-id", metavar="COLUMN", help="instance names")
     _add_list(table, "--covariates", "COLUMN", "columns with one value per bag")
     _add_list(table, "--coordinates", "COLUMN", "where the instances lie; in an h5ad file also a key of obsm")
     table.add_argument("--slide", metavar="COLUMN", help="the slides' names, where a bag has several")
-    table.add_argument("--features", metavar="KEY", help="of an h5ad file: X, a layer or a key of obsm (default: X)")
-    purpose = "a table with a row per bag (default for a folder: its labels.csv)"
+    table.add_argument("--features", metavar="KEY", help="of AnnData: X, raw, a layer or a key of obsm (default: X)")
+    purpose = "a table with a row per bag, or a folder with a file per label (default for a folder: its labels.csv)"
     table.add_argument("--labels", metavar="FILE", help=purpose)
     _add_list(table, "--drop", "COLUMN", "columns to leave out")
     _add_list(table, "--nominal", "COLUMN", "columns to take as categories")
@@ -135,11 +158,16 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
     table.add_argument("--skip-rows", type=int, metavar="N", help="lines to pass over at the top")
     table.add_argument("--sep", metavar="CHAR", help="between cells (default: detected)")
     table.add_argument("--decimal", metavar="CHAR", help="the decimal mark (default: detected)")
+    table.add_argument("--thousands", metavar="CHAR", help="the mark between thousands (default: detected)")
     table.add_argument("--encoding", help="of a text file (default: UTF-8)")
     table.add_argument("--sheet", help="of a workbook")
+    purpose = "where the table of labels differs in header, skip_rows, sep, decimal, thousands, encoding or sheet"
+    _add_list(table, "--labels-options", "NAME=VALUE", purpose)
     folder = parser.add_argument_group("reading a folder")
     folder.add_argument("--skip-empty", action="store_true", default=None, help="leave out files without instances")
-    folder.add_argument("--dataset", metavar="NAME", help="the matrix in each HDF5 file (default: features)")
+    folder.add_argument(
+        "--dataset", metavar="NAME", help="the matrix in each HDF5 file or Zarr store (default: features)"
+    )
     folder.add_argument("--in-memory", action="store_true", default=None, help="load the bags even beyond 2 GiB")
 
 

@@ -10,50 +10,33 @@ import numpy as np
 
 import mi_prob as mi
 from mi_prob._support.checks import preview
-from mi_prob._support.per_bag import id_text, is_per_instance
+from mi_prob._support.per_bag import is_per_instance
 from mi_prob._support.progress import watched
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DATASETS, plain_name
 from mi_prob.io.folders import TABLE_NAMES
-from mi_prob.io.frames import NameOrPosition, find_columns
 from mi_prob.io.paths import as_path
+from mi_prob.io.roles import COLUMN_OPTIONS, NameOrPosition, as_list, find_columns
+
+_PLAIN_OPTIONS = (
+    *("decimal", "thousands", "encoding", "skip_rows", "sheet", "labels", "dataset", "features"),
+    *("in_memory", "skip_empty", "skip_unlabelled", "event_value"),
+)
 
 
 def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, Any]:
     """`adjust(names, roles)` gives the final roles of a table's columns."""
-    plain = (
-        "sep",
-        "decimal",
-        "encoding",
-        "skip_rows",
-        "sheet",
-        "labels",
-        "dataset",
-        "in_memory",
-        "skip_empty",
-        "features",
-    )
-    reading = {name: getattr(options, name) for name in plain}
-    reading["sep"] = "\t" if options.sep in (r"\t", "tab") else options.sep
+    reading = {name: getattr(options, name) for name in _PLAIN_OPTIONS}
+    reading["sep"] = _separator(options.sep)
     reading["header"] = False if options.no_header else None
     reading["instance_labels"] = options.instance_labels or None
-    for name in (
-        "bag",
-        "label",
-        "event",
-        "instance_id",
-        "covariates",
-        "drop",
-        "nominal",
-        "groups",
-        "coordinates",
-        "slide",
-    ):
+    reading["labels_options"] = options.labels_options and dict(map(_option_of_labels, options.labels_options))
+    for name in (*COLUMN_OPTIONS, "drop", "nominal"):
         given = changes.get(name, getattr(options, name, None))
-        listed = [given] if isinstance(given, str) else given or []
-        reading[name] = (
-            [NameOrPosition(column) for column in listed] if listed or (name, given) == ("label", []) else None
-        )
+        means_none = given == [] and name in ("label", "groups")
+        reading[name] = [NameOrPosition(column) for column in as_list(given)] if given or means_none else None
+    if reading["censored"]:
+        reading["event"] = None
     if adjust:
         drop = reading["drop"]
         reading["drop"] = lambda names, roles: adjust(names, roles | {"drop": drop})
@@ -63,9 +46,27 @@ def load(options: Namespace, adjust: Any = None, **changes: Any) -> tuple[Bags, 
             return mi.read_bags(options.data, **reading)
     if options.data.lower() not in DATASETS:
         raise ValueError(f"There is no file {options.data!r}, and the bundled data sets are {', '.join(DATASETS)}.")
-    if reading:
+    if any(value != [] for value in reading.values()):
         raise ValueError(f"{options.data} is a bundled data set, to which the flags for reading a file do not apply.")
     return getattr(mi.datasets, f"load_{options.data.lower()}")()
+
+
+def _separator(typed: str | None) -> str | None:
+    return "\t" if typed in (r"\t", "tab") else typed
+
+
+def _option_of_labels(typed: str) -> tuple[str, Any]:
+    name, is_pair, text = typed.partition("=")
+    if not is_pair:
+        raise ValueError(f"--labels-options takes NAME=VALUE; got {typed!r}.")
+    match name := name.replace("-", "_"):
+        case "sep":
+            return name, _separator(text)
+        case "header":
+            return name, {"true": True, "false": False}.get(text.lower(), text)
+        case "skip_rows" if text.isdigit():
+            return name, int(text)
+    return name, text
 
 
 def load_labelled(options: Namespace, names: Sequence[str]) -> tuple[Bags, Any]:
@@ -75,9 +76,6 @@ def load_labelled(options: Namespace, names: Sequence[str]) -> tuple[Bags, Any]:
     bags, y = load(options)
     if y is None:
         raise ValueError(f"{options.data} has no labels; name their column with --label.")
-    if bags.groups is not None and bags._roles.groups in bags._roles.covariates:
-        # Folds follow the groups' sorted order, which is that of their names.
-        bags.groups = np.array(list(map(id_text, bags.groups)))
     return bags, y
 
 
@@ -153,7 +151,7 @@ def _add_implied_covariates(options: Namespace) -> None:
     groups = options.group_effects or []
     if implied := [*filter(_names_a_column, (options.exposure, options.trials)), *groups]:
         options.covariates = [*(options.covariates or []), *implied]
-    if groups and as_path(options.data).is_file():
+    if groups and names_a_path(options.data):
         options.nominal = [*(options.nominal or []), *groups]
 
 

@@ -6,10 +6,12 @@ from itertools import chain
 from typing import Any
 
 from mi_prob.bags import Bags
+from mi_prob.bags.row_numbers import ROW_NAMES
 from mi_prob.batch import Encoding
 from mi_prob.cli.data import load, names_a_path
-from mi_prob.io.frames import USUAL_NAMES, as_written_by_us, find_columns
+from mi_prob.io.anndata import is_anndata
 from mi_prob.io.paths import as_path
+from mi_prob.io.roles import USUAL_NAMES, as_written_by_us, find_columns
 
 
 def remember(bags: Bags, options: Namespace) -> dict[str, Any]:
@@ -27,18 +29,21 @@ def load_like(options: Namespace, model: Any) -> Bags:
     before, first = getattr(model, "_read_with", {}), _first_step(model)
     encoding = getattr(first, "_encoding", None)
     covariates = _covariates_read_by(first, before) if encoding else []
-    unlabelled: dict[str, Any] = {"label": [], "event": None, "covariates": options.covariates or covariates or None}
-    if as_path(options.data).is_dir():
+    options.event = options.censored = options.event_value = None
+    unlabelled: dict[str, Any] = {"label": [], "groups": [], "covariates": options.covariates or covariates or None}
+    levels = [name for name in covariates if encoding and name in (*encoding.covariates.levels, *encoding.groups)]
+    if as_path(options.data).is_dir() and not is_anndata(as_path(options.data)):
+        options.nominal = options.nominal or [name for name in levels if name in before.get("nominal", levels)]
         options.dataset = options.dataset or before.get("dataset")
         # Where a bag had several slides, only the table says which belong together.
         slide = options.slide or (before.get("slide") if not before.get("features") else None)
         bag = options.bag or (before.get("bag") if covariates or options.labels or slide else None)
         return load(options, bag=bag, slide=slide, **unlabelled)[0]
-    if as_path(options.data).suffix.lower() == ".h5ad":
+    if is_anndata(as_path(options.data)):
         options.features = options.features or before.get("matrix")
         same = {role: getattr(options, role) or before.get(role) for role in ("bag", "slide", "coordinates")}
-        levels = [name for name in covariates if encoding and name in (*encoding.covariates.levels, *encoding.groups)]
-        return load(options, nominal=options.nominal or levels, **same, **unlabelled)[0]
+        adjust = partial(_with_known_numbers, encoding)
+        return load(options, adjust=adjust, nominal=options.nominal or levels, **same, **unlabelled)[0]
     if before.get("no_header") and not options.bag:
         options.no_header, options.bag = True, str(before["bag"])
         adjust = partial(_by_position, before)
@@ -61,6 +66,12 @@ def _covariates_read_by(model: Any, before: dict[str, Any]) -> list[str]:
     return [*encoding.covariates.names, *encoding.groups, *encoding.per_bag, *reserved]
 
 
+def _with_known_numbers(encoding: Encoding | None, names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
+    """In a few new bags, numbers may look like levels or row numbers."""
+    schemas = (encoding.features, encoding.covariates) if encoding else ()
+    return given | {"known_numbers": {name for each in schemas for name in each.names if name not in each.levels}}
+
+
 def _by_name(
     before: dict[str, Any], encoding: Encoding | None, covariates: list[str], names: list[Any], given: dict[str, Any]
 ) -> dict[str, Any]:
@@ -80,12 +91,15 @@ def _by_name(
         roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in covariates]
         roles["nominal"] = roles["nominal"] or [name for name in names if str(name) in levels]
     taken = (*roles["bag"], *roles["instance_id"], *roles["covariates"], *roles["coordinates"], *roles["slide"])
+    roles["groups"] = [name for name in as_written_by_us(names).get("groups", []) if name not in taken]
+    # A first column without a name is left to the reader, which takes the instances' ids from it.
+    taken += (*roles["groups"], *[0] * (names[0] == 0 and before.get("instance_id") == ROW_NAMES))
     spare = [name for name in names if str(name) not in needed and name not in taken]
     if not (encoding and encoding.features.named):
         # Without names to go by, every column is a feature unless it is known to be something else.
         labels = [*find_columns(names, given["label"], "label"), before.get("label"), before.get("event")]
         spare = [name for name in spare if name in labels or str(name).lower() in USUAL_NAMES["label"]]
-    return given | roles | {"label": [], "event": None, "drop": [*roles["drop"], *spare]}
+    return _with_known_numbers(encoding, names, given | roles | {"label": [], "drop": [*roles["drop"], *spare]})
 
 
 def _by_position(before: dict[str, Any], names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -101,4 +115,4 @@ def _by_position(before: dict[str, Any], names: list[Any], given: dict[str, Any]
     places = {"coordinates": before.get("coordinates") or [], "slide": [before.get("slide")]}
     roles |= {role: [kept.index(name) for name in own if name is not None] for role, own in places.items()}
     used = [before["bag"], before["instance_id"], *before["covariates"], *before["features"], *chain(*places.values())]
-    return given | roles | {"label": [], "event": None, "drop": [k for k, name in enumerate(kept) if name not in used]}
+    return given | roles | {"label": [], "drop": [k for k, name in enumerate(kept) if name not in used]}

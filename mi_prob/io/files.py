@@ -1,10 +1,11 @@
 """Choose a reader or a writer by the file's name."""
 
-import codecs
 import csv
 import gzip
 import os
+import re
 import zlib
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,21 +14,43 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from mi_prob._support.cautions import caution
-from mi_prob._support.checks import check_count
 from mi_prob._support.per_bag import check_one_per_bag, has_several_per_bag, looks_measured, stated_order, with_order
 from mi_prob._support.times import as_time_table, check_times
 from mi_prob.bags import Bags, as_bags
-from mi_prob.io.anndata import read_h5ad, write_h5ad
+from mi_prob.io.anndata import is_anndata, read_anndata, write_h5ad
 from mi_prob.io.arff.reader import read_arff
 from mi_prob.io.arff.writer import format_arff
+from mi_prob.io.default_roles import tell_of_default_groups
 from mi_prob.io.folders import read_folder
-from mi_prob.io.frames import ALL_OTHERS, Column, Columns
 from mi_prob.io.joining import read_joined
+from mi_prob.io.layout import Layout
 from mi_prob.io.matlab import read_matlab
 from mi_prob.io.paths import as_path, replacing, writing
+from mi_prob.io.roles import ALL_OTHERS, Column, Columns, check_event_value
 from mi_prob.io.table_writer import write_table
 from mi_prob.io.tables import open_text, read_delimited, read_parquet
 from mi_prob.io.workbooks import read_workbook
+
+_WHAT_IS_READ = (
+    "What is read: CSV, TSV, ARFF, Parquet, .xlsx, .mat, AnnData as .h5ad or Zarr, and a folder with one .npy, .h5, "
+    ".fcs, CSV or Parquet file or Zarr store per bag."
+)
+_IN_A_FOLDER = "Put the files in a folder, one per bag, and read that."
+_FROM_R = "In R, write the data with write.csv, or as .h5ad."
+_NOT_READ = {
+    **dict.fromkeys((".fcs", ".npy", ".h5", ".hdf5"), _IN_A_FOLDER),
+    **dict.fromkeys((".rds", ".rda", ".rdata", ".h5seurat"), _FROM_R),
+    **dict.fromkeys((".xls", ".xlsb", ".ods"), "Save it as .xlsx."),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z"), "Unpack it first."),
+    **dict.fromkeys(
+        (".feather", ".arrow", ".json", ".pkl", ".pickle", ".sav", ".dta", ".sas7bdat"),
+        "Load it with pandas, and use from_frame.",
+    ),
+    **dict.fromkeys((".npz", ".pt", ".pth"), "Load the arrays, and give them to Bags."),
+    ".h5mu": "Write one modality with mudata.read(path)[name].write_h5ad(...).",
+    ".loom": "Convert it to .h5ad.",
+}
+_OF_TEXT = ("", ".csv", ".tsv", ".tab", ".txt", ".dat", ".data", ".arff")
 
 
 def read_bags(
@@ -55,95 +78,118 @@ def read_bags(
     groups: Column | None = None,
     coordinates: Columns = None,
     slide: Column | None = None,
+    censored: Column | None = None,
+    event_value: Any = None,
+    skip_unlabelled: bool = False,
+    thousands: str | None = None,
+    labels_options: Mapping[str, Any] | None = None,
 ) -> tuple[Bags, Any]:
     """Read bags from a file or a folder. Returns the bags and their labels, or None if there are none.
 
     The name's ending gives the format: `.arff`, `.h5ad` for AnnData, `.parquet`, `.xlsx`, `.mat` for MATLAB, and
     anything else for delimited text. ARFF and text may be gzipped (`.gz`). A table has one row per instance. A folder
-    has one `.npy` or `.h5` file per bag, named by its id, and the options for tables then apply to its table of labels.
+    has one `.npy`, `.h5`, `.fcs`, CSV or Parquet file or Zarr store per bag, or is itself the Zarr store of an AnnData.
 
     Parameters
     ----------
-    bag, label, event, instance_id, covariates, drop, nominal, groups, coordinates : columns, by name or position
+    bag, label, event, censored, instance_id, covariates, drop, nominal, groups, coordinates : columns
         As in `from_frame`. Relational ARFF needs none: its first attribute is the bag id, its last the label, and any
         other outside the bag a covariate. In a MATLAB file, `bag`, `label` and `event` name variables.
-    instance_labels : as in `from_frame`
-    header : whether the first row holds the column names
+    instance_labels, event_value, skip_unlabelled : as in `from_frame`
+    header : whether a row holds the column names; it is the first that holds the named ones
     sep : the character between cells, default whichever of tab, `;`, `|` and `,` fits
-    decimal : `"."` or `","`, default whichever the numbers show
+    decimal, thousands : `"."` or `","`, default whichever the numbers show
     encoding : of a text file
-    skip_rows : how many lines to pass over at the top, such as a title
+    skip_rows : how many lines to pass over at the top, where the header is not found without
     sheet : name or position of the sheet, if the workbook has several
     labels : a table with a row per bag, which selects the bags and has their labels, covariates and groups
         For a folder, the default is its labels.csv, if it has one.
+    labels_options : those of the options from `header` to `sheet` that differ for that table, as a dict
     dataset : the matrix's name in a MATLAB file or in each HDF5 file; default "features", or the only matrix
     in_memory : whether to load a folder's bags or leave them on disk; by default they are loaded up to 2 GiB
     skip_empty : whether to leave out a folder's files that have no instances, with a warning that names them
-    features : the matrix of an `.h5ad` file, as in `from_anndata`; no other is read
+    features : the matrix of AnnData, as in `from_anndata`; no other is read
     slide : where a bag has several slides, the column that names them; in a folder's table it names the files
     """
     path = as_path(path, " For a DataFrame, use from_frame.")
     columns = {"bag": bag, "label": label, "instance_id": instance_id, "covariates": covariates, "drop": drop}
     columns |= {"event": event, "nominal": nominal, "instance_labels": instance_labels}
     columns |= {"groups": groups, "coordinates": coordinates, "slide": slide}
-    if not isinstance(header, bool):
-        raise ValueError(f"header must be True or False; got {header!r}. For a header further down, use skip_rows=.")
-    try:
-        codecs.lookup(encoding)
-    except LookupError:
-        raise ValueError(f"There is no encoding {encoding!r}.") from None
-    check_count(skip_rows, "skip_rows", least=0)
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"decimal must be '.' or ','; got {decimal!r}.")
-    if sep is not None and len(sep) != 1:
-        raise ValueError(f"sep must be one character; got {sep!r}.")
-    table: dict[str, Any] = {"header": header, "decimal": decimal, "skip_rows": skip_rows}
-    if features is not None and _format_of(path) != ".h5ad":
-        raise ValueError(f"features= chooses a matrix of an .h5ad file, which {path} is not.")
-    read = partial(_read_file, table=table, sep=sep, encoding=encoding, sheet=sheet, dataset=features or dataset)
-    table_path = None if labels is None else as_path(labels)
-    if not path.is_dir():
-        if (dataset is not None and _format_of(path) != ".mat") or in_memory is False:
-            raise ValueError(f"dataset= and in_memory=False are for a folder, which {path} is not.")
-        return read(path, columns) if table_path is None else read_joined(path, table_path, columns, read)
-    if instance_labels or drop or coordinates:
+    columns |= {"censored": censored, "event_value": event_value, "skip_unlabelled": skip_unlabelled}
+    check_event_value(columns)
+    layout = Layout(header, sep, decimal, thousands, encoding, skip_rows, sheet)
+    if features is not None and not is_anndata(path):
         raise ValueError(
-            "A folder's table has one row per bag or slide, and only its bag=, slide=, label=, event=, covariates= and "
-            "groups= are read."
+            f"features= chooses a matrix of an .h5ad file or of AnnData's Zarr store, which {path} is not."
         )
-    slide = instance_id if slide is None else slide
+    if labels_options and labels is None and (is_anndata(path) or not path.is_dir()):
+        raise ValueError("labels_options= is for the table that labels= names.")
+    table_path = None if labels is None else as_path(labels)
+    read = partial(_read_file, layout=layout, dataset=features or dataset)
+    read_table = partial(_read_labels, layout=layout.of_labels(labels_options or {}))
+    if path.is_dir() and not is_anndata(path):
+        bags, y = _OLD(path, table_path, columns, read_table, dataset, in_memory, skip_empty)
+    elif (dataset is not None and _format_of(path) != ".mat") or in_memory is False:
+        raise ValueError(f"dataset= and in_memory=False are for a folder with a file per bag, which {path} is not.")
+    elif table_path is None:
+        bags, y = read(path, columns)
+    else:
+        bags, y = read_joined(path, table_path, columns, read, read_table)
+    tell_of_default_groups(bags)
+    return bags, y
+
+
+def _OLD(path, table_path, columns, read, dataset, in_memory, skip_empty):
+    slide = columns["instance_id"] if columns["slide"] is None else columns["slide"]
     of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": [], "slide": slide})
-    names_columns = any(np.size(each) for each in (label, event, covariates, groups, slide) if each is not None)
-    needs_table = None if label is None and not names_columns else names_columns
+    names_columns = any(
+        np.size(each)
+        for each in (*(columns[k] for k in ("label", "event", "censored", "covariates", "groups")), slide)
+        if each is not None
+    )
+    needs_table = None if columns["label"] is None and not names_columns else names_columns
     settings: Any = {"dataset": dataset, "in_memory": in_memory, "skip_empty": skip_empty}
     return read_folder(path, table_path, of_table, needs_table=needs_table, **settings)
 
 
-def _read_file(
-    path: Path, columns: dict[str, Any], table: dict[str, Any], sep: str | None, encoding: str, sheet: Any, dataset: Any
-) -> tuple[Bags, np.ndarray | None]:
+def _read_labels(path: Path, columns: dict[str, Any], layout: Layout) -> tuple[Bags, Any]:
     try:
-        match _format_of(path):
+        return _read_file(path, columns, layout, None)
+    except ValueError as error:
+        if not (option := re.search(r"\b(encoding|sheet)=", str(error))):
+            raise
+        raise ValueError(f"{error} For this table alone, give {option[1]!r} in labels_options=.") from None
+
+
+def _read_file(path: Path, columns: dict[str, Any], layout: Layout, dataset: Any) -> tuple[Bags, Any]:
+    suffix = _format_of(path)
+    try:
+        if is_anndata(path):
+            return read_anndata(path, columns, dataset, layout.marks)
+        if suffix in _NOT_READ:
+            raise ValueError(f"{suffix} files are not read directly. {_NOT_READ[suffix]} {_WHAT_IS_READ}")
+        match suffix:
             case ".arff":
-                with open_text(path, encoding) as file:
+                with open_text(path, layout.encoding) as file:
                     return read_arff(file, columns)
             case ".parquet" | ".pq":
-                return read_parquet(path, columns)
+                return read_parquet(path, columns, layout)
             case ".xlsx" | ".xlsm":
-                return read_workbook(path, columns, sheet=sheet, **table)
-            case ".h5ad":
-                return read_h5ad(path, columns, dataset)
+                return read_workbook(path, columns, layout)
             case ".mat":
                 return read_matlab(path, columns, dataset)
-            case ".xls" | ".ods" | ".json" | ".npy" | ".npz" | ".h5" | ".zip" as suffix:
-                raise ValueError(
-                    f"{suffix} files are not supported; use ARFF, CSV, TSV, Parquet, xlsx, mat, h5ad or a folder."
-                )
+            case ".h5ad":
+                raise ValueError("Unpack it first.")
             case _:
-                return read_delimited(path, columns, sep=sep, encoding=encoding, **table)
+                return read_delimited(path, columns, layout)
     except UnicodeError:
+        if suffix not in _OF_TEXT:
+            raise ValueError(
+                f"{path.name}: {suffix} files are not supported, unless they are text and you pass its encoding=. "
+                f"{_WHAT_IS_READ}"
+            ) from None
         raise ValueError(
-            f"{path.name} is not {encoding.removesuffix('-sig')} text. "
+            f"{path.name} is not {layout.encoding.removesuffix('-sig')} text. "
             "Save it as UTF-8, or pass its encoding=, such as 'cp1252' or 'utf-16'."
         ) from None
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:

@@ -11,14 +11,15 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import id_text
 from mi_prob.bags import Bags
-from mi_prob.io.frames import ALL_OTHERS, find_columns
+from mi_prob.io.anndata import is_anndata
+from mi_prob.io.roles import ALL_OTHERS, as_list, find_columns
 
 Reader = Callable[[Path, dict[str, Any]], tuple[Bags, Any]]
 
-_OF_BAGS = ("label", "event", "covariates", "groups")
+_OF_BAGS = ("label", "event", "censored", "event_value", "covariates", "groups")
 
 
-def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader) -> tuple[Bags, Any]:
+def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader, read_table: Reader) -> tuple[Bags, Any]:
     """The bags follow the table's rows."""
     if columns["instance_labels"]:
         raise ValueError("labels= has a row per bag, so it does not go with instance_labels=True.")
@@ -31,17 +32,19 @@ def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader) 
             known = [str(own).lower() for own in names]
             return isinstance(name, str) and name.lower() not in known and not name.lstrip("-").isdigit()
 
-        nominal = [name for name in _listed(given["nominal"]) if name in names]
-        if absent := list(filter(is_absent, covariates := _listed(given["covariates"]))):
+        nominal = [name for name in as_list(given["nominal"]) if name in names]
+        if absent := list(filter(is_absent, covariates := as_list(given["covariates"]))):
             given, elsewhere["covariates"] = (
                 given | {"covariates": [own for own in covariates if own not in absent]},
                 absent,
             )
-        if is_absent(given["groups"]):
-            given, elsewhere["groups"] = given | {"groups": None}, given["groups"]
+        if not (groups := as_list(given["groups"])):
+            elsewhere["groups"] = given["groups"]
+        elif is_absent(groups[0]):
+            given, elsewhere["groups"] = given | {"groups": []}, given["groups"]
         return given | {"drop": ALL_OTHERS, "instance_id": [], "coordinates": [], "slide": [], "nominal": nominal}
 
-    listed, y = read(table, columns | {"drop": of_bags})
+    listed, y = read_table(table, columns | {"drop": of_bags})
     roles = listed._roles
     used = [roles.label, roles.event, *roles.covariates, roles.groups]
 
@@ -49,14 +52,13 @@ def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader) 
         # A copy of the label among the instances' columns must not become a feature.
         repeated = [name for name in names if isinstance(name, str) and name in used and name != roles.bag]
         repeated += [name for name in names if str(name).lower() in ("label", "class")]
-        if callable(columns["drop"]):
-            given = columns["drop"](names, given)
-        drop = [*find_columns(names, given.get("drop", columns["drop"]), "drop"), *repeated]
-        nominal = [name for name in _listed(given["nominal"]) if name not in roles.nominal]
+        given = columns["drop"](names, given) if callable(columns["drop"]) else given | {"drop": columns["drop"]}
+        drop = [*find_columns(names, given["drop"], "drop"), *repeated]
+        nominal = [name for name in as_list(given["nominal"]) if name not in roles.nominal]
         return given | elsewhere | {"label": [], "drop": drop, "nominal": nominal}
 
-    nominal = [name for name in _listed(columns["nominal"]) if name in _listed(elsewhere["covariates"])]
-    rest = {"nominal": nominal} if path.suffix.lower() == ".h5ad" else {"drop": of_instances}
+    nominal = [name for name in as_list(columns["nominal"]) if name in as_list(elsewhere["covariates"])]
+    rest = {"nominal": nominal} if is_anndata(path) else {"drop": of_instances}
     bags, _ = read(path, columns | elsewhere | {"label": []} | rest)
     bags = bags[_positions(bags, listed, path, table)]
     parts = [own.covariates for own in (listed, bags) if own.covariates is not None]
@@ -65,12 +67,9 @@ def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader) 
     bags.covariates = None if covariates is None else covariates.loc[:, ~covariates.columns.duplicated()]
     bags.groups, bags._other_columns = bags.groups if listed.groups is None else listed.groups, listed._other_columns
     of_both = {"covariates": [*roles.covariates, *bags._roles.covariates], "groups": roles.groups or bags._roles.groups}
+    of_both["patients"] = (bags._roles if listed.groups is None else roles).patients
     bags._roles = replace(bags._roles, label=roles.label, event=roles.event, **of_both)
     return bags, y.set_axis(index) if isinstance(y, pd.DataFrame) else y
-
-
-def _listed(wanted: Any) -> list[Any]:
-    return [] if wanted is None else [wanted] if isinstance(wanted, str | int) else list(wanted)
 
 
 def _positions(bags: Bags, listed: Bags, path: Path, table: Path) -> Any:
@@ -82,6 +81,6 @@ def _positions(bags: Bags, listed: Bags, path: Path, table: Path) -> Any:
             f"{table.name} lists bags that have no instance: {preview(absent)}. The ids in {path.name} are "
             f"{preview(present, 3)}."
         )
-    if len(unlisted := present[~present.isin(wanted)]):
+    if len(unlisted := present[~present.isin([*wanted, *map(id_text, listed._roles.left_out)])]):
         caution(f"{table.name} has no row for the bags {preview(unlisted)}, so they are left out.")
     return present.get_indexer(wanted)

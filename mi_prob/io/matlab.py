@@ -10,7 +10,9 @@ import pandas as pd
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.bags.from_lists import refuse_large_sparse
-from mi_prob.io.frames import USUAL_NAMES, from_frame
+from mi_prob.io.frames import read_frame
+from mi_prob.io.numbers import Marks
+from mi_prob.io.roles import USUAL_NAMES
 
 # The last name of each is that of a PRTools data set, the form of the MIL toolbox.
 _USUAL_NAMES = {
@@ -21,7 +23,7 @@ _USUAL_NAMES = {
 
 
 def read_matlab(path: Path, columns: dict[str, Any], dataset: str | None) -> tuple[Bags, np.ndarray | None]:
-    """`dataset`, "bag", "label" and "event" name variables. The other columns are positions in the matrix."""
+    """`dataset`, "bag", "label", "event" and "censored" name variables. Other columns are positions in the matrix."""
     variables = dict(_variables(_load(path)))
     wanted = {"dataset": dataset, "bag": columns["bag"], "label": columns["label"]}
     matrix_name, bag_name, label_name = (_find(variables, option, name) for option, name in wanted.items())
@@ -42,12 +44,12 @@ def read_matlab(path: Path, columns: dict[str, Any], dataset: str | None) -> tup
     if label_name is not None:
         frame[label_name] = _labels(variables, label_name, ids)
     roles: dict[str, Any] = columns | {"bag": bag_name, "label": label_name or []}
-    if columns["event"] is not None:
+    for option in (option for option in ("event", "censored") if columns[option] is not None):
         if label_name is None:
-            raise ValueError("With event=, name the variable of the times with label=.")
-        roles["event"] = name = _find(variables, "event", columns["event"])
+            raise ValueError(f"With {option}=, name the variable of the times with label=.")
+        roles[option] = name = _find(variables, option, columns[option])
         frame[name] = _labels(variables, str(name), ids)
-    return from_frame(frame, **roles)
+    return read_frame(frame, roles, Marks())
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -8,16 +8,14 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.bags.container import GROUP_COLUMN
-from mi_prob.io.parsing import MISSING, escape_formula
+from mi_prob.io.bag_columns import Source, as_names
+from mi_prob.io.parsing import escape_formula, is_missing, trimmed
 from mi_prob.io.tables import require
 
 
 def write_table(file: Any, bags: Bags, labels: dict[str, Any], sep: str | None) -> None:
     """Parquet if there is no separator."""
-    ids = pd.Index(bags.ids if sep is None else [str(name).strip() for name in bags.ids])
-    if ids.has_duplicates:
-        raise ValueError(f"Bags that share an id would merge in a table: {preview(ids[ids.duplicated()].unique())}.")
+    check_ids(bags, Source.DECLARED if sep is None else Source.FRAME)
     frame = bags.to_frame(**labels)
     if bags.slides is not None and bags.coordinates is None:
         # A reader would take this column for a feature.
@@ -27,12 +25,26 @@ def write_table(file: Any, bags: Bags, labels: dict[str, Any], sep: str | None) 
         frame.attrs["covariates"] = [] if bags.covariates is None else list(bags.covariates.columns)
         frame.to_parquet(file, index=False)
         return
-    for name, column in (
-        frame.iloc[:, 2:].drop(columns=GROUP_COLUMN, errors="ignore").select_dtypes(exclude=["number", "bool"]).items()
-    ):
-        if lost := [text for text in column.unique() if isinstance(text, str) and text.strip() in MISSING]:
-            caution(f"Column {name!r} holds {preview(lost)}, which will be read as missing. ARFF and Parquet keep it.")
+    caution_of_missing_marks(frame.iloc[:, 2:])
     write_delimited(frame, file, sep)
+
+
+def check_ids(bags: Bags, read_as: Source) -> None:
+    """A table has only the ids to tell its bags apart."""
+    ids = as_names(pd.Series(list(map(str, bags.ids)), dtype=object), read_as)
+    if ids.isna().any():
+        raise ValueError(f"The ids {preview(bags.ids[ids.isna()])} would be read as missing. Rename those bags.")
+    if (repeated := ids.duplicated()).any():
+        raise ValueError(f"Bags that share an id would merge in a table: {preview(ids[repeated].unique())}.")
+
+
+def caution_of_missing_marks(frame: pd.DataFrame) -> None:
+    for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
+        distinct = pd.Series(column.dropna().unique(), dtype=object)
+        if len(lost := distinct[is_missing(trimmed(distinct))]):
+            caution(
+                f"Column {name!r} holds {preview(lost)}, which will be read as missing. Rename it if it is a level."
+            )
 
 
 def write_delimited(frame: pd.DataFrame, file: Any, sep: str) -> Any:

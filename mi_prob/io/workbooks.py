@@ -10,35 +10,39 @@ import numpy as np
 import pandas as pd
 
 from mi_prob._support.checks import preview
-from mi_prob.io.parsing import clean_text, interpret
-from mi_prob.io.tables import Labelled, column_names, group_named, require, roles_of_header
+from mi_prob.io.bag_columns import Source
+from mi_prob.io.grouping import group_rows
+from mi_prob.io.header import ROWS_SEARCHED, find_start, roles_of_header, without_unnamed
+from mi_prob.io.layout import Layout
+from mi_prob.io.parsing import trimmed
+from mi_prob.io.tables import Labelled, require
 
 _WIDEST_GAP = 100
 
 
-def read_workbook(
-    path: Path, columns: dict[str, Any], *, header: bool, sheet: str | int | None, decimal: str | None, skip_rows: int
-) -> Labelled:
+def read_workbook(path: Path, columns: dict[str, Any], layout: Layout) -> Labelled:
     require("openpyxl", "xlsx")
     with _opened(path, formulas=False) as book:
-        sheet = _choose_sheet(book, sheet)
-        stored = _as_table(_filled_rows(book[sheet], skip_rows))
-    if (cells := stored.apply(clean_text).dropna(how="all")).empty:
+        sheet = _choose_sheet(book, layout.sheet)
+        stored = _as_table(_filled_rows(book[sheet], layout.skip_rows))
+    if (cells := stored.apply(trimmed).dropna(how="all")).empty:
         raise ValueError("The sheet has no rows.")
-    names = column_names(cells.iloc[0], header)
-    roles = roles_of_header(names, columns, header, f"row {cells.index[0]}")
-    table = cells.iloc[int(header) :].set_axis(pd.Index(names, dtype=object), axis=1)
-    as_text, empty = (roles.bag, roles.instance_id, roles.label, roles.event, *roles.nominal), {}
-    for position, name in enumerate(names):
+    first_rows = cells.head(ROWS_SEARCHED).fillna("").to_numpy().tolist()
+    start = find_start(first_rows, columns, layout.header)
+    roles = roles_of_header(first_rows[start], columns, layout.header, f"row {cells.index[start]}")
+    table = cells.iloc[start + layout.header :].set_axis(pd.Index(roles.columns, dtype=object), axis=1)
+    as_text, empty = (*roles.names, *roles.nominal), {}
+    for position, name in enumerate(roles.columns):
         filled = stored.loc[table.index[table[name].notna()], position]
+        kinds = set(map(type, filled))
         if filled.empty and isinstance(name, str):
             empty[position] = name
-        elif name not in as_text and set(map(type, filled)) <= {int, float}:
+        elif name not in as_text and kinds <= {int, float} and (name != roles.label or float in kinds):
             # A cell that is stored as a number has no decimal mark to interpret.
             table[name] = filled.astype(float)
     if empty:
         _refuse_uncomputed_formulas(path, sheet, empty)
-    return group_named(interpret(table, roles, decimal, parsed_text=False), roles)
+    return group_rows(*without_unnamed(table, roles), Source.TEXT, layout.marks)
 
 
 def _opened(path: Path, formulas: bool) -> Any:

@@ -4,7 +4,7 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
-from anndata import AnnData, read_h5ad
+from anndata import AnnData, experimental, read_h5ad
 from numpy.testing import assert_array_equal
 from scipy import sparse
 
@@ -139,3 +139,48 @@ def test_a_real_file_reads_as_anndata_reads_it():
     assert len(bags) == 634
     assert_array_equal(frame[adata.var_names], adata.X)
     assert_array_equal(frame[["bag", "status", "Age"]], adata.obs[["sampleID", "status", "Age"]])
+
+
+def test_the_raw_matrix_has_its_own_genes(adata, read):
+    adata.raw = adata.copy()
+    bags, _ = read(adata[:, :2].copy(), bag="donor", features="raw")
+    assert bags.feature_names == list("ABCD")
+    assert_array_equal(bags.instances, COUNTS[ORDER])
+
+
+@pytest.mark.filterwarnings("ignore:.*zarr", "ignore:.*Zarr")
+@pytest.mark.parametrize(("features", "values"), [("X", COUNTS), ("by_column", 2 * COUNTS), ("dense", 3 * COUNTS)])
+def test_a_zarr_store_read_from_its_path_or_lazily(adata, tmp_path, features, values):
+    pytest.importorskip("zarr")
+    adata.write_zarr(path := tmp_path / "cohort.zarr")
+    options = {"bag": "donor", "label": "ill", "features": features, "groups": "site"}
+    found = [mi.read_bags(path, **options)]
+    if hasattr(experimental, "read_lazy"):
+        found.append(mi.from_anndata(experimental.read_lazy(path), **options))
+    for bags, y in found:
+        assert y.tolist() == [name in ("7", "d") for name in dict.fromkeys(DONORS)]
+        assert bags.instance_ids.tolist() == adata.obs_names[ORDER].tolist()
+        assert_array_equal(bags.instances, values[ORDER])
+        assert_array_equal(bags.coordinates, adata.obsm["spatial"][ORDER])
+
+
+def test_a_dask_matrix_of_several_blocks(adata):
+    adata.X = pytest.importorskip("dask.array").from_array(COUNTS, chunks=(7, 3))
+    assert_array_equal(mi.from_anndata(adata, bag="donor")[0].instances, COUNTS[ORDER])
+
+
+def test_text_of_fixed_length_as_r_writes_it(adata, tmp_path):
+    adata.write_h5ad(path := tmp_path / "cohort.h5ad")
+    with h5py.File(path, "r+") as file:
+        for name in ("obs/site/categories", "obs/donor/categories", "obs/_index", "var/_index"):
+            values = file.pop(name)[:].astype("S")
+            file.create_dataset(name, data=values).attrs.update({"encoding-type": "array", "encoding-version": "0.2.0"})
+    bags, y = mi.read_bags(path, bag="donor", label="site")
+    assert y.tolist() == ["north" if name == "c" else "south" for name in bags.ids]
+    assert (bags.feature_names, bags.instance_ids.tolist()) == (list("ABCD"), adata.obs_names[ORDER].tolist())
+
+
+@pytest.mark.parametrize(("ids", "message"), [(["a", "a"], "would merge"), (["a", "nan"], "read as missing")])
+def test_ids_that_would_not_come_back_are_refused(tmp_path, ids, message):
+    with pytest.raises(ValueError, match=message):
+        mi.write_bags(tmp_path / "a.h5ad", mi.Bags(np.ones((2, 1, 1)), ids=ids, instance_ids=[["c1"], ["c2"]]))

@@ -45,6 +45,21 @@ SAVED = {
     "trailing commas": CLEAN.replace("\n", ",\n"),
     "quoted": "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
     "missing as NA": CLEAN.replace(",,", ",NA,").replace(",\n", ",?\n"),
+    "a title": 'Results of the "lab, by molecule\nDate,2024\n\n' + CLEAN,
+    "a padded title": "Results,,,,\n" + CLEAN,
+    "a title with another separator": "Results; final; checked\n" + CLEAN,
+    "comments": '# "made, by hand\n# molecule,active\n' + CLEAN,
+    "cBioPortal": "#Name\tActive\tP\tS\tA\n#1\t1\t1\t1\t1\n" + CLEAN.replace(",", "\t"),
+    "NumPy's header": "# " + CLEAN,
+    "Excel's note": "sep=!\r\n" + CLEAN.replace(",", "!"),
+    "thousands": CLEAN.replace("1e3", '"1,000.0"'),
+    "thousands shown by other numbers": CLEAN.replace("1e3", '"1,000"'),
+    "thousands by points": CLEAN.replace(",", ";").replace(".", ",").replace("1e3", "1.000,00"),
+    "thousands by spaces": CLEAN.replace(",", ";").replace(".", ",").replace("1e3", "1\N{NO-BREAK SPACE}000"),
+    "TCGA's placeholders": CLEAN.replace(",,", ",[Not Available],").replace(",\n", ",'--\n"),
+    "pandas' index": "".join(f"{k - 1 if k else ''},{line}\n" for k, line in enumerate(CLEAN.splitlines())),
+    "R's write.table": '"molecule" "active" "logp" "size" "atom"\n"1" "007" "yes" 1.5 0.25 "C"\n'
+    '"2" "7" "no" -2 1000 "N"\n"3" "007" "yes" 1.5 NA "C"\n"4" "b" "no" 0 -3.5 NA\n',
     "typographic minus": CLEAN.replace("-", "\N{MINUS SIGN}"),
 }
 
@@ -81,7 +96,7 @@ def test_parquet_and_xlsx(tmp_path):
     [
         ("", "no rows"),
         (CLEAN.splitlines()[0], "no rows"),
-        ("Results\n" + CLEAN, "line 1.*skip_rows="),
+        (CLEAN.replace("molecule", "compound"), "no column 'molecule'.*line 1.*skip_rows="),
         (CLEAN.replace("1e3", "high"), "'size' holds 'high' in line 3"),
         (CLEAN.replace("1e3", "inf"), "Bag 7 holds infinity"),
         (CLEAN.replace("atom", "größe").encode("cp1252"), "encoding="),
@@ -90,7 +105,7 @@ def test_parquet_and_xlsx(tmp_path):
         (CLEAN.replace("7,no", "7,"), "no label for bag '7'"),
         (CLEAN.replace("b,no", ",no"), "no bag id in line 5"),
         (CLEAN.replace(",N", ',"').replace(",\n", ',"\n'), "quotation mark in line 3"),
-        ("molecule;active;logp;x\na;1;1.250;0,5\n", "'logp' has points"),
+        ("molecule;active;logp;x\na;1;1.250;0,5\n", "'1.250' in line 2.*thousands="),
         (CLEAN[:-4], "Line 5 has 4 cells"),
         (CLEAN.replace("1e3", "1,000"), "Line 3 has 6 cells"),
         (CLEAN.replace("size", "atom"), "repeated: 'atom'"),
@@ -111,6 +126,62 @@ def test_columns_by_position(tmp_path):
     assert (bags.instances[:, 0].tolist(), y.tolist(), y.dtype.kind) == ([3, 5, 7], [1, 0], "i")
     with pytest.raises(ValueError, match="header=False"):
         read(tmp_path, content, drop=[1], **options)
+
+
+@pytest.mark.parametrize("above", ["Title\n", "# a, b\n# c\n", "sep=,\n"])
+def test_titles_above_columns_that_go_by_position(tmp_path, above):
+    options = {"bag": 0, "label": 1, "covariates": None}
+    for header in ("m,y,x\n", ""):
+        bags, _ = read(tmp_path, f"{above}{header}#1,0,2\nb,1,3\n", header=bool(header), **options)
+        assert (bags.ids.tolist(), bags.instances.tolist()) == (["#1", "b"], [[2], [3]])
+
+
+def test_a_value_that_is_spelled_like_a_name_is_no_header(tmp_path):
+    with pytest.raises(ValueError, match="Name the column of bag ids.*'item', 'x', 'y'"):
+        read(tmp_path, "item,x,y\nshoe,1,2\nbag,3,4\nhat,5,6\n", bag=None, label=None, covariates=None)
+
+
+def test_a_workbook_with_a_title(tmp_path):
+    frame = read(tmp_path, CLEAN) and pd.read_csv(tmp_path / "lab.csv", dtype={"molecule": str})
+    with pd.ExcelWriter(tmp_path / "lab.xlsx") as writer:
+        pd.DataFrame([["Results", None], ["Year", 2024]]).to_excel(writer, index=False, header=False)
+        frame.to_excel(writer, startrow=3)
+    assert_is_the_clean_file(*mi.read_bags(tmp_path / "lab.xlsx", **OPTIONS))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "numbers"),
+    [
+        (["1,250", "2.000"], {"thousands": ","}, [1250, 2]),
+        (["1,250", "2.000"], {"thousands": "."}, [1.25, 2000]),
+        (["1.933,06", "2.000"], {}, [1933.06, 2000]),
+        (["1,933,060", "2.000"], {}, [1933060, 2]),
+        (["1.933.060", "2.000"], {}, [1933060, 2000]),
+        (["-1'933.5", "2"], {}, [-1933.5, 2]),
+    ],
+)
+def test_marks_of_thousands(tmp_path, cells, options, numbers):
+    (path := tmp_path / "t.csv").write_text(f"bag;x;z\na;{';'.join(cells)}\n")
+    assert mi.read_bags(path, **options)[0].instances.tolist() == [numbers]
+
+
+@pytest.mark.parametrize("options", [{}, {"thousands": ","}])
+def test_a_comma_before_other_than_three_digits_marks_no_thousands(tmp_path, options):
+    (path := tmp_path / "t.csv").write_text("bag;x\na;1,933.06\na;1,5\n")
+    with pytest.raises(ValueError, match="'1,5' in line 3"):
+        mi.read_bags(path, **options)
+
+
+def test_a_line_longer_than_the_csv_modules_limit_for_a_cell(tmp_path):
+    (path := tmp_path / "t.csv").write_text(f"bag,{'x' * 70_000};,{'z' * 70_000}\na,1,2\n")
+    assert mi.read_bags(path)[0].instances.tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("name", ["tube.fcs", "cells.h5mu", "cells.RDS", "cells.unheard"])
+def test_another_format_is_not_called_bad_text(tmp_path, name):
+    with pytest.raises(ValueError, match="What is read: CSV.*folder") as refusal:
+        read(tmp_path, b"\x89\xff\x00", name)
+    assert "UTF-8" not in str(refusal.value)
 
 
 def test_from_frame_keeps_ids_and_labels_with_their_bags():

@@ -11,8 +11,11 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.io.arff.syntax import Attribute, Contents, parse
-from mi_prob.io.frames import USUAL_NAMES, Roles, assign_roles, group_rows
-from mi_prob.io.parsing import as_labels
+from mi_prob.io.bag_columns import Source
+from mi_prob.io.grouping import group_rows
+from mi_prob.io.numbers import Marks
+from mi_prob.io.parsing import as_labels, is_placeholder
+from mi_prob.io.roles import COLUMN_OPTIONS, USUAL_NAMES, Roles, as_list, assign_roles, is_survival
 
 _IDS_COLUMN = "(instance ids)"
 
@@ -23,8 +26,8 @@ def read_arff(file: Iterable[str], columns: dict[str, Any]) -> tuple[Bags, np.nd
         return _read_relational(contents, contents.inner, columns)
     if columns["bag"] is None:
         raise ValueError("The file has no relational attribute. If each row is an instance, name its bag with bag=.")
-    roles = assign_roles(list(contents.outer.columns), **_without_numbers_as_ids(contents.outer, columns))
-    return group_rows(_with_typed_roles(contents.outer, roles), roles)
+    roles = assign_roles(list(contents.outer.columns), _without_numbers_as_ids(contents.outer, columns))
+    return group_rows(_with_typed_roles(contents.outer, roles), roles, Source.DECLARED, Marks())
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:
@@ -36,9 +39,9 @@ def _read_relational(contents: Contents, inner: pd.DataFrame, columns: dict[str,
     taken = {*inner.columns, *(attribute.name for attribute in contents.attributes)}
     renamed = {each.name: unused_name(each.name, taken) for each in contents.attributes if each.name in inner.columns}
     attributes = [replace(each, name=renamed.get(each.name, each.name)) for each in contents.attributes]
-    for option in ("bag", "label", "event", "covariates"):
+    for option in ("bag", "label", "event", "censored", "covariates"):
         if columns[option] is not None and renamed:
-            columns = columns | {option: [renamed.get(name, name) for name in _listed(columns[option])]}
+            columns = columns | {option: [renamed.get(name, name) for name in as_list(columns[option])]}
 
     place = [attribute.kind for attribute in attributes].index("relational")
     bag_of_row = np.repeat(np.arange(len(contents.sizes)), contents.sizes)
@@ -50,13 +53,11 @@ def _read_relational(contents: Contents, inner: pd.DataFrame, columns: dict[str,
         table.insert(1, _IDS_COLUMN, [name for bag in contents.instance_ids for name in bag])
         columns = columns | {"instance_id": _IDS_COLUMN}
 
-    roles = assign_roles(list(table.columns), **_with_wekas_layout(attributes, _without_numbers_as_ids(table, columns)))
+    roles = assign_roles(list(table.columns), _with_wekas_layout(attributes, _without_numbers_as_ids(table, columns)))
     _caution_of_other_labels(attributes, place, roles)
-    return group_rows(_with_typed_roles(table, roles), roles.with_covariates(outer.columns), bag_of_row)
-
-
-def _listed(wanted: Any) -> list[Any]:
-    return list(wanted) if isinstance(wanted, list | tuple) else [wanted]
+    return group_rows(
+        _with_typed_roles(table, roles), roles.with_covariates(outer.columns), Source.DECLARED, Marks(), bag_of_row
+    )
 
 
 def _without_numbers_as_ids(table: pd.DataFrame, columns: dict[str, Any]) -> dict[str, Any]:
@@ -68,13 +69,13 @@ def _without_numbers_as_ids(table: pd.DataFrame, columns: dict[str, Any]) -> dic
 
 def _with_wekas_layout(attributes: list[Attribute], columns: dict[str, Any]) -> dict[str, Any]:
     """The bag id is first and the class last. Otherwise the label may have a usual name, but not inside the bag."""
-    named = [name for option, wanted in columns.items() if option != "instance_labels" for name in _listed(wanted)]
+    named = [name for option in (*COLUMN_OPTIONS, "drop", "nominal") for name in as_list(columns[option])]
     free = [each.name for each in attributes[1:] if each.kind != "relational" and each.name not in named]
     if attributes[-1].name in free and -1 not in named and "-1" not in named:
         label = free[-1:]
     else:
         label = [name for name in free if name.lower() in USUAL_NAMES["label"] and name != attributes[-1].name]
-    if columns["event"] is not None and any(name.lower() == "time" for name in free):
+    if is_survival(columns) and any(name.lower() == "time" for name in free):
         label = ["time"]
     defaults = {"bag": attributes[0].name, "label": label or (None if columns["instance_labels"] else [])}
     return columns | {option: wanted for option, wanted in defaults.items() if columns[option] is None}
@@ -105,6 +106,7 @@ def _with_typed_roles(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
 def _as_classes(column: pd.Series) -> pd.Series:
     """Classes that spell numbers become those, unless that would merge two, or make them look measured."""
     levels, text = column.cat.categories.to_series().astype("string"), column.astype("string")
-    converted = as_labels(levels)
+    levels, text = levels[~is_placeholder(levels)], text.mask(is_placeholder(text))
+    converted = as_labels(levels, Marks())
     is_safe = converted.is_unique and (converted.dtype.kind != "f" or len(levels) <= 2)
-    return as_labels(text) if is_safe else text
+    return as_labels(text, Marks()) if is_safe else text
