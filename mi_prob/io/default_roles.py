@@ -27,7 +27,7 @@ def without_row_numbers(frame: pd.DataFrame, roles: Roles) -> Roles:
 
 
 def with_default_groups(frame: pd.DataFrame, roles: Roles, source: Source, bag_of_row: np.ndarray) -> Roles:
-    """Of several columns of patients, the one that joins the most bags."""
+    """No column of patients stays a feature. Of several, the groups are the one that joins the most bags."""
     counts = {}
     for name in roles.patients:
         grouped = as_names(frame[name], source).groupby(bag_of_row)
@@ -39,7 +39,7 @@ def with_default_groups(frame: pd.DataFrame, roles: Roles, source: Source, bag_o
     ids = [name for name in counts if name in roles.features and name not in (*roles.known_numbers, *roles.nominal)]
     roles = replace(_without(roles, ids), kept_aside=[*roles.kept_aside, *ids])
     repeating = [name for name, count in counts.items() if 1 < count <= bag_of_row.max()]
-    return replace(roles, groups=min(repeating, key=counts.__getitem__)) if repeating else roles
+    return replace(roles, groups=min(repeating, key=counts.__getitem__)) if repeating and roles.seeks_groups else roles
 
 
 def _without(roles: Roles, features: list) -> Roles:

@@ -53,7 +53,8 @@ class Roles:
     coordinates: Sequence[Hashable] = ()
     kept_aside: Sequence[Hashable] = ()
     patients: Sequence[Hashable] = ()
-    """The columns that may be the groups, where none was named."""
+    """The columns whose names suggest patients' ids, apart from one that was named as the groups."""
+    seeks_groups: bool = False
     known_numbers: Collection[str] = ()
     """The columns that a fitted model reads as numbers, whatever they look like here."""
     skip_unlabelled: bool = False
@@ -103,7 +104,7 @@ def assign_roles(names: list[Any], options: Mapping[str, Any]) -> Roles:
     single: Any = {option: next(iter(chosen[option]), None) for option in _SINGLE}
     if (censored := single.pop("censored")) is not None:
         single["event"] = censored
-    may_be_groups = [*others, *chosen["covariates"]] if asked["groups"] is None and not chosen["groups"] else []
+    may_be_groups = [name for name in (*others, *chosen["covariates"]) if name not in chosen["groups"]]
     return Roles(
         **single,
         covariates=chosen["covariates"],
@@ -116,6 +117,7 @@ def assign_roles(names: list[Any], options: Mapping[str, Any]) -> Roles:
         coordinates=chosen["coordinates"],
         kept_aside=others if drop is ALL_OTHERS else [],
         patients=[name for name in may_be_groups if _PATIENT.fullmatch(re.sub(r"[\W_]", "", str(name).lower()))],
+        seeks_groups=asked["groups"] is None and not chosen["groups"],
         known_numbers=options.get("known_numbers", ()),
         skip_unlabelled=options["skip_unlabelled"],
     )

@@ -42,9 +42,7 @@ def caution_of_missing_marks(frame: pd.DataFrame) -> None:
     for name, column in frame.select_dtypes(exclude=["number", "bool"]).items():
         distinct = pd.Series(column.dropna().unique(), dtype=object)
         if len(lost := distinct[is_missing(trimmed(distinct))]):
-            caution(
-                f"Column {name!r} holds {preview(lost)}, which will be read as missing. Rename it if it is a level."
-            )
+            caution(f"Column {name!r} holds {preview(lost)}, which will be read as missing. Rename a true level.")
 
 
 def write_delimited(frame: pd.DataFrame, file: Any, sep: str) -> Any:

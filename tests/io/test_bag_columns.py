@@ -48,7 +48,6 @@ def read(request, tmp_path):
                 getattr(rows, f"to_{request.param.replace('xlsx', 'excel')}")(path, index=False)
         return mi.read_bags(path, **options)
 
-    through.source = request.param
     return through
 
 
@@ -138,9 +137,8 @@ def test_a_repeating_patient_is_the_default_for_groups(read):
     with pytest.warns(UserWarning, match="'case_id' puts the 8 bags into 5 groups") as caught:
         bags, _ = read(columns)
     assert (pd.factorize(bags.groups)[0].tolist(), bags.n_features, len(caught)) == ([0, 1, 0, 1, 2, 2, 3, 4], 1, 1)
-    assert read(columns, groups=[])[0].groups is None
-    unrelated, _ = read(columns | {"case_id": list("12345678")})
-    assert (unrelated.groups, unrelated.n_features) == (None, 1)
+    for unrelated, _ in (read(columns, groups=[]), read(columns | {"case_id": list("12345678")})):
+        assert (unrelated.groups, unrelated.n_features) == (None, 1)
 
 
 def frame_of(**columns):

@@ -137,7 +137,7 @@ def test_titles_above_columns_that_go_by_position(tmp_path, above):
 
 
 def test_a_value_that_is_spelled_like_a_name_is_no_header(tmp_path):
-    with pytest.raises(ValueError, match="Name the column of bag ids.*'item', 'x', 'y'"):
+    with pytest.raises(ValueError, match=r"Name the column of bag ids.*'item', 'x', 'y'"):
         read(tmp_path, "item,x,y\nshoe,1,2\nbag,3,4\nhat,5,6\n", bag=None, label=None, covariates=None)
 
 
@@ -179,7 +179,7 @@ def test_a_line_longer_than_the_csv_modules_limit_for_a_cell(tmp_path):
 
 @pytest.mark.parametrize("name", ["tube.fcs", "cells.h5mu", "cells.RDS", "cells.unheard"])
 def test_another_format_is_not_called_bad_text(tmp_path, name):
-    with pytest.raises(ValueError, match="What is read: CSV.*folder") as refusal:
+    with pytest.raises(ValueError, match=r"What is read: CSV.*folder") as refusal:
         read(tmp_path, b"\x89\xff\x00", name)
     assert "UTF-8" not in str(refusal.value)
 
