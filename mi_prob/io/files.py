@@ -6,6 +6,7 @@ import os
 import re
 import zlib
 from collections.abc import Mapping
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -26,7 +27,7 @@ from mi_prob.io.joining import read_joined
 from mi_prob.io.layout import Layout
 from mi_prob.io.matlab import read_matlab
 from mi_prob.io.paths import as_path, replacing, writing
-from mi_prob.io.roles import ALL_OTHERS, Column, Columns, check_event_value
+from mi_prob.io.roles import Column, Columns, check_event_value
 from mi_prob.io.table_writer import write_table
 from mi_prob.io.tables import open_text, read_delimited, read_parquet
 from mi_prob.io.workbooks import read_workbook
@@ -128,7 +129,8 @@ def read_bags(
     read = partial(_read_file, layout=layout, dataset=features or dataset)
     read_table = partial(_read_labels, layout=layout.of_labels(labels_options or {}))
     if path.is_dir() and not is_anndata(path):
-        bags, y = _OLD(path, table_path, columns, read_table, dataset, in_memory, skip_empty)
+        settings: Any = {"text": asdict(layout), "dataset": dataset, "in_memory": in_memory, "skip_empty": skip_empty}
+        bags, y = read_folder(path, table_path, columns, read_table=read_table, read_sample=read, **settings)
     elif (dataset is not None and _format_of(path) != ".mat") or in_memory is False:
         raise ValueError(f"dataset= and in_memory=False are for a folder with a file per bag, which {path} is not.")
     elif table_path is None:
@@ -137,19 +139,6 @@ def read_bags(
         bags, y = read_joined(path, table_path, columns, read, read_table)
     tell_of_default_groups(bags)
     return bags, y
-
-
-def _OLD(path, table_path, columns, read, dataset, in_memory, skip_empty):
-    slide = columns["instance_id"] if columns["slide"] is None else columns["slide"]
-    of_table = partial(read, columns=columns | {"drop": ALL_OTHERS, "instance_id": [], "slide": slide})
-    names_columns = any(
-        np.size(each)
-        for each in (*(columns[k] for k in ("label", "event", "censored", "covariates", "groups")), slide)
-        if each is not None
-    )
-    needs_table = None if columns["label"] is None and not names_columns else names_columns
-    settings: Any = {"dataset": dataset, "in_memory": in_memory, "skip_empty": skip_empty}
-    return read_folder(path, table_path, of_table, needs_table=needs_table, **settings)
 
 
 def _read_labels(path: Path, columns: dict[str, Any], layout: Layout) -> tuple[Bags, Any]:

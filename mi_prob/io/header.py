@@ -101,11 +101,14 @@ def _looks_like_data(row: Row) -> bool:
     return 2 * sum(bool(_NUMBER.fullmatch(cell.strip())) for cell in row) >= max(_width(row), 1)
 
 
-def roles_of_header(cells: Row, columns: Mapping[str, Any], header: bool, where: str) -> Roles:
+def column_names(first_row: pd.Series, header: bool) -> list[Any]:
     """A column without a name goes by its position."""
+    return [name if header and pd.notna(name) else position for position, name in enumerate(clean_text(first_row))]
+
+
+def roles_of_header(cells: Row, columns: Mapping[str, Any], header: bool, where: str) -> Roles:
     wanted = _wanted_names(columns)
-    spelled = clean_text(pd.Series([_without_hash(cell, wanted) for cell in cells]))
-    names = [name if header and pd.notna(name) else position for position, name in enumerate(spelled)]
+    names = column_names(pd.Series([_without_hash(cell, wanted) for cell in cells]), header)
     # Numbers can be names, such as wavelengths, but then the bag column has one that says so.
     is_named = columns["bag"] is ONE_SAMPLE or _bag_names(columns) & {str(name).lower() for name in names}
     if header and not is_named and _looks_like_data(cells):
