@@ -10,7 +10,7 @@ import numpy as np
 
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
-from mi_prob.io.frames import MissingColumnError, find_columns
+from mi_prob.io.roles import MissingColumnError, find_columns
 
 
 class Contents(NamedTuple):

@@ -18,7 +18,8 @@ from mi_prob.io.folders.layout import Layout, is_unlabelled, listed, needs_table
 from mi_prob.io.folders.listing import Kind, kind_of, stem_of
 from mi_prob.io.folders.samples import SampleReader
 from mi_prob.io.folders.tiles import tiles_from
-from mi_prob.io.frames import ALL_OTHERS, from_frame
+from mi_prob.io.frames import from_frame
+from mi_prob.io.roles import ALL_OTHERS
 from mi_prob.io.tables import require
 
 Reader = Callable[[Path, dict[str, Any]], tuple[Bags, Any]]

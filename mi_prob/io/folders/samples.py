@@ -16,8 +16,10 @@ from mi_prob.bags import Bags
 from mi_prob.bags.array_files import naming
 from mi_prob.io.folders.contents import Contents, check_found, check_not_empty, check_same_columns, chosen_among
 from mi_prob.io.folders.layout import listed
-from mi_prob.io.frames import ONE_SAMPLE, USUAL_NAMES, from_frame
-from mi_prob.io.tables import column_names, open_text, require
+from mi_prob.io.frames import from_frame
+from mi_prob.io.header import column_names
+from mi_prob.io.roles import ONE_SAMPLE, USUAL_NAMES
+from mi_prob.io.tables import open_text, require
 
 _TOO_LARGE = "Tables are always loaded. Save each sample as a .npy file, which can stay on disk."
 _MAY_BE_LABELS = " If one of the two is the table of labels, give it as labels=."
