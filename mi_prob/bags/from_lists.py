@@ -14,6 +14,7 @@ from mi_prob._support.frames import as_pandas
 from mi_prob._support.memory import aligned_zeros
 from mi_prob._support.per_bag import check_one_per_bag
 from mi_prob.bags.columns import Levels, caution_of_spellings_in, columns_to_matrix
+from mi_prob.bags.row_numbers import row_number_columns
 
 DENSE_LIMIT_BYTES = 2**30
 
@@ -157,6 +158,8 @@ def _stack_frames(frames: list[pd.DataFrame], names: Any) -> tuple[np.ndarray, n
     nominal = {name for frame in frames for name, kind in frame.dtypes.items() if isinstance(kind, pd.CategoricalDtype)}
     stacked = stacked.astype(dict.fromkeys(nominal, "category")) if nominal else stacked
     named = _are_names(columns)
+    if row_numbers := row_number_columns(stacked):
+        stacked, columns = stacked.drop(columns=row_numbers), columns.drop(row_numbers)
     stacked = stacked if named else stacked.set_axis(range(len(columns)), axis=1).add_prefix("x")
     matrix, levels = columns_to_matrix(stacked)
     caution_of_spellings_in(stacked)

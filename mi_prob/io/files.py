@@ -22,7 +22,7 @@ from mi_prob.io.anndata import is_anndata, read_anndata, write_h5ad
 from mi_prob.io.arff.reader import read_arff
 from mi_prob.io.arff.writer import format_arff
 from mi_prob.io.default_roles import tell_of_default_groups
-from mi_prob.io.folders import read_folder
+from mi_prob.io.folders import holds_anndata, read_folder
 from mi_prob.io.joining import read_joined
 from mi_prob.io.layout import Layout
 from mi_prob.io.matlab import read_matlab
@@ -119,7 +119,7 @@ def read_bags(
     columns |= {"censored": censored, "event_value": event_value, "skip_unlabelled": skip_unlabelled}
     check_event_value(columns)
     layout = Layout(header, sep, decimal, thousands, encoding, skip_rows, sheet)
-    if features is not None and not is_anndata(path):
+    if features is not None and not holds_anndata(path):
         raise ValueError(
             f"features= chooses a matrix of an .h5ad file or of AnnData's Zarr store, which {path} is not."
         )

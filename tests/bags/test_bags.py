@@ -136,3 +136,8 @@ def test_an_array_among_frames_with_names_is_refused():
     with pytest.raises(ValueError, match=r"Bag b is an array.* bag a is a DataFrame"):
         mi.Bags([frame, frame.to_numpy(), frame], ids=list("abc"))
     assert mi.Bags([pd.DataFrame([[1, 2]]), np.array([[3, 4]])]).instances.tolist() == [[1, 2], [3, 4]]
+
+
+def test_row_numbers_in_a_list_of_frames_are_no_feature():
+    frame = pd.DataFrame({"Unnamed: 0": range(8), "u": np.arange(8.0) / 3}).reset_index()
+    assert mi.Bags([frame[:3], frame[3:]]).feature_names == ["u"]

@@ -105,8 +105,11 @@ def test_wrong_files_of_labels_are_named(torchmil, tmp_path):
     with pytest.raises(ValueError, match=r"s0.npy: It holds 1 labels, but its bag has 3"):
         mi.read_bags(torchmil, labels=tmp_path / "labels", instance_labels=True)
     (tmp_path / "labels" / "s2.npy").unlink()
-    with pytest.raises(ValueError, match=r"no label for .*'s2'"):
+    with pytest.raises(ValueError, match=r"no label for .*'s2'.*skip_unlabelled"):
         mi.read_bags(tmp_path)
+    with pytest.warns(UserWarning, match="'s2'"):
+        bags, y = mi.read_bags(tmp_path, skip_unlabelled=True)
+    assert (bags.ids.tolist(), bags.sizes.tolist(), list(map(str, y))) == (["s0", "s1", "s3"], [3, 4, 6], list("010"))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import tracemalloc
 
+import anndata
 import flowio
 import numpy as np
 import pandas as pd
@@ -68,7 +69,7 @@ def test_row_numbers_are_no_feature(tmp_path, index_label, rows):
 
 def test_a_header_of_positions_and_none_at_all(tmp_path):
     assert_array_equal(mi.read_bags(write(tmp_path, header=["0", "1", "2"]))[0].instances, VALUES)
-    with pytest.raises(ValueError, match=r"tube0.csv: .*header=False"):
+    with pytest.raises(ValueError, match=r"Its first row looks like data.*header=False"):
         mi.read_bags(write(tmp_path, header=False))
     bags, _ = mi.read_bags(tmp_path, header=False)
     assert not bags.has_feature_names
@@ -114,6 +115,37 @@ def test_what_is_wrong_with_a_table_is_named(tmp_path, text, options, message):
     (write(tmp_path) / "tube1.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         mi.read_bags(tmp_path, **options)
+
+
+@pytest.mark.parametrize("has_table", [False, True])
+def test_the_largest_sample_shows_which_columns_are_ids(tmp_path, has_table):
+    """The first has too few rows to show that they are numbered, and its patient could be a flag."""
+    write(tmp_path, [own.assign(X=own.index + 1, patient=who) for own, who in zip(FRAMES, "7781", strict=True)])
+    options = {"labels": write_labels(tmp_path, "meta.csv"), "bag": "sample"} if has_table else {}
+    with pytest.warns(UserWarning, match="'patient' puts the 4 bags into 3 groups"):
+        by_default, _ = mi.read_bags(tmp_path, **options)
+    confirmed, apart = (mi.read_bags(tmp_path, groups=groups, **options)[0] for groups in ("patient", []))
+    assert by_default.feature_names == confirmed.feature_names == apart.feature_names == MARKERS
+    assert (by_default.groups.tolist(), confirmed.groups.tolist(), apart.groups) == (list("7781"), list("7781"), None)
+    with pytest.raises(ValueError, match="no column 'site' for groups="):
+        mi.read_bags(tmp_path, groups="site", **options)
+
+
+def test_one_anndata_per_sample(tmp_path):
+    for k, (name, frame) in enumerate(zip(IDS, FRAMES, strict=True)):
+        frame = frame.iloc[:, :: (-1) ** k].set_axis(pd.Index([f"c{row}" for row in frame.index], object))
+        obs, var = pd.DataFrame({"label": k % 2}, frame.index), pd.DataFrame(index=frame.columns.astype(object))
+        anndata.AnnData(frame.to_numpy(), obs, var, layers={"twice": 2 * frame.to_numpy()}).write(
+            tmp_path / f"{name}.h5ad"
+        )
+    bags, y = mi.read_bags(tmp_path, features="twice")
+    assert (bags.ids.tolist(), y.tolist(), bags.feature_names, bags.instance_ids[6]) == (
+        IDS,
+        [0, 1, 0, 1],
+        MARKERS,
+        "c1",
+    )
+    assert_array_equal(bags.instances, 2 * VALUES)
 
 
 def test_an_empty_table_is_skipped_on_request(tmp_path):

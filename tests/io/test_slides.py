@@ -28,7 +28,7 @@ def read(tmp_path):
 
     def with_table(table=TABLE, bag="slide_id", **options):
         table.to_csv(tmp_path / "table.csv", index=False)
-        return mi.read_bags(folder, labels=tmp_path / "table.csv", bag=bag, **options)
+        return mi.read_bags(folder, labels=tmp_path / "table.csv", bag=bag, **{"groups": []} | options)
 
     with_table.folder = folder
     return with_table
@@ -61,7 +61,7 @@ def test_a_table_selects_files_and_may_name_the_slides_own(read):
 def test_a_folders_own_table_says_what_it_leaves_out(read):
     TABLE[1:].to_csv(read.folder / "labels.csv", index=False)
     with pytest.warns(UserWarning, match="no row for 'slide_0.h5'"):
-        assert len(mi.read_bags(read.folder, bag="slide_id")[0]) == 5
+        assert len(mi.read_bags(read.folder, bag="slide_id", groups=[])[0]) == 5
 
 
 def test_a_decomposed_file_name_matches(read):

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
@@ -23,6 +24,8 @@ class Contents(NamedTuple):
     tile_sizes: np.ndarray | None = None
     labels: list[Any] | None = None
     """Of the files that are not empty, if they hold their own."""
+    patients: pd.Series | None = None
+    """Likewise, under the name of their column."""
 
 
 def check_not_empty(paths: Sequence[Path], sizes: np.ndarray, skip_empty: bool) -> None:

@@ -13,6 +13,7 @@ from typing import Any
 
 from mi_prob._support.checks import preview
 from mi_prob.bags.array_files import is_zarr
+from mi_prob.io.anndata import is_anndata
 
 
 class Kind(IntEnum):
@@ -29,7 +30,7 @@ _KINDS = {".npy": Kind.ARRAY, ".h5": Kind.ARRAY, ".hdf5": Kind.ARRAY, ".fcs": Ki
 _KINDS |= {".csv": Kind.TABLE, ".tsv": Kind.TABLE, ".csv.gz": Kind.TABLE, ".tsv.gz": Kind.TABLE}
 _KINDS |= {".txt": Kind.TEXT, ".txt.gz": Kind.TEXT}
 # Ids may hold dots of their own, as TCGA's do, so only known endings are dropped.
-_FILE_ENDING = re.compile(f"({'|'.join(map(re.escape, [*_KINDS, '.zarr']))})$", re.I)
+_FILE_ENDING = re.compile(f"({'|'.join(map(re.escape, [*_KINDS, '.zarr', '.h5ad']))})$", re.I)
 _SLIDE_ENDING = re.compile(r"(\.ome)?\.(svs|tiff?|ndpi|mrxs|scn|vms|vmu|bif|czi|dcm|isyntax|sdpc|png|jpe?g|pt)$", re.I)
 _HOLD_NO_FEATURES = ("patches", "coords", "coordinates", "labels", "inst_labels")
 
@@ -37,9 +38,16 @@ _composed = partial(unicodedata.normalize, "NFC")
 
 
 def kind_of(path: Path) -> Kind | None:
+    if is_anndata(path):
+        return Kind.TABLE
     if path.is_dir():
         return Kind.ARRAY if is_zarr(path) else None
     return _KINDS.get(ending[0].lower()) if (ending := _FILE_ENDING.search(path.name)) else None
+
+
+def holds_anndata(path: Path) -> bool:
+    """Whether it is an AnnData, or a folder with one per sample."""
+    return any(map(is_anndata, [path, *path.glob("*")]))
 
 
 def stem_of(path: Path) -> str:
@@ -82,7 +90,7 @@ class Listing:
         """A tool's output may have a few tables at the top, and its features further down."""
         if not self.files or (self.kinds[self.files[0]] >= Kind.TABLE and len(self._elsewhere()) >= len(self.files)):
             raise ValueError(
-                f"The folder {self.folder} needs one .npy, .h5, .fcs, CSV, TSV or Parquet file or one Zarr store per "
+                f"The folder {self.folder} needs one .npy, .h5, .h5ad, .fcs, CSV or Parquet file or Zarr store per "
                 f"bag, and holds {preview((path.name for path in self.entries), 4) or 'nothing'}.{self._advice()}"
             )
         self._refuse_namesakes(self.files)

@@ -4,19 +4,18 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from mi_prob._support.checks import preview
 from mi_prob.bags.array_files import is_zarr, opened
 from mi_prob.io.folders.listing import Kind, Listing
 from mi_prob.io.paths import as_path
+from mi_prob.io.roles import as_list
 
 _INSTANCE_LABELS = ("inst_labels", "patch_labels", "slice_labels")
 # torchmil's names, and then that of CLAM and TRIDENT.
 _COORDINATES = ("coords", "coordinates", "patches")
 
 
-class Layout(NamedTuple):
+class Parts(NamedTuple):
     features: Listing
     table: Path | None
     """With a row per bag or slide."""
@@ -26,7 +25,7 @@ class Layout(NamedTuple):
     """With a file per bag."""
 
     @classmethod
-    def of(cls, folder: Path, labels: Path | None, columns: dict[str, Any]) -> "Layout":
+    def of(cls, folder: Path, labels: Path | None, columns: dict[str, Any]) -> "Parts":
         if labels is not None and not labels.exists():
             raise FileNotFoundError(f"There is no file or folder {labels} for labels=.")
         label_folder, table = (Listing(labels), None) if labels and labels.is_dir() else (None, labels)
@@ -38,7 +37,7 @@ class Layout(NamedTuple):
             names = _INSTANCE_LABELS if columns["instance_labels"] else ["labels"]
             label_folder = next((root.subfolders[name] for name in names if name in root.subfolders), None)
         own_table = None
-        if labels is None and (needs_table(columns) or not is_unlabelled(columns)):
+        if labels is None and (needs_table(columns) or as_list(columns["groups"]) or not is_unlabelled(columns)):
             own_table = root.own_table() or features.own_table()
         return cls(features, table or own_table, own_table is not None, label_folder)
 
@@ -50,24 +49,19 @@ class Layout(NamedTuple):
             if not folder.name.startswith(("features", "h5_files")):
                 return None
             return next((Listing(own) for name in _COORDINATES if (own := folder.with_name(name)).is_dir()), None)
-        if not (names := listed(given)):
+        if not (names := as_list(given)):
             return None
         if len(names) > 1 or not isinstance(names[0], str | os.PathLike) or not as_path(names[0]).is_dir():
             raise ValueError(f"For these files, coordinates= takes a folder with a file per bag; got {preview(names)}.")
         return Listing(as_path(names[0]))
 
 
-def listed(given: Any) -> list[Any]:
-    """What an option names, be it nothing, one thing or several."""
-    return [] if given is None else [given] if isinstance(given, str | int | np.integer | os.PathLike) else list(given)
-
-
 def is_unlabelled(columns: dict[str, Any]) -> bool:
-    return columns["label"] is not None and not listed(columns["label"])
+    return columns["label"] is not None and not as_list(columns["label"])
 
 
 def needs_table(columns: dict[str, Any]) -> bool:
-    return any(listed(columns[role]) for role in ("event", "covariates", "groups", "slide"))
+    return any(as_list(columns[role]) for role in ("event", "censored", "covariates", "slide"))
 
 
 def _features_in(root: Listing) -> Listing:
