@@ -25,14 +25,10 @@ from mi_prob.io.parsing import (
 )
 from mi_prob.io.roles import Roles, as_list
 
-_UNKNOWN = ("unknown", "missing", ".")
-"""Missing among numbers and events. Among other words, they may be a class."""
 _SAYS_NO_EVENT = re.compile(r"(?<!un)(?<!not.)censor|\bcens\b|cnsr|alive|living|survived|survivor|event.?free")
 _SAYS_EVENT = re.compile(r"dead|death|died|deceased")
-_WORDS_OF_LEVELS = {
-    *("batch", "site", "center", "centre", "hospital", "scanner", "plate", "lane", "run", "pool", "chip", "library"),
-    *("cluster", "leiden", "louvain", "donor", "patient", "sample", "id", "code"),
-}
+_WORDS_OF_CODES = {"id", "code", "group", "class", "category", "bin", "band", "cluster", "leiden", "louvain"}
+_WORDS_OF_PLACES = {"batch", "site", "center", "centre", "hospital", "scanner", "plate", "lane", "run", "pool", "chip"}
 _WORDS_OF_AMOUNTS = {"age", "bmi", "weight", "height", "days", "weeks", "months", "years"}
 _FEW_CLASSES = 5
 
@@ -72,7 +68,9 @@ def with_values(frame: pd.DataFrame, roles: Roles, source: Source, marks: Marks,
     for name, text in texts.items():
         if name == roles.label and roles.event is not None:
             values = _as_times(text.distinct, marks)
-        elif name == roles.event or name in roles.nominal or text.is_ordered:
+        elif name == roles.event:
+            values = as_labels(text.distinct.mask(_is_unknown(text.distinct)), marks)
+        elif name in roles.nominal or text.is_ordered:
             values = text.distinct
         elif name == roles.label:
             values = _as_labels(text, source, marks, n_bags)
@@ -144,13 +142,18 @@ def _is_missing(text: pd.Series, source: Source) -> pd.Series:
     return text.isna() | is_placeholder(text) if source is Source.DECLARED else is_missing(text)
 
 
+def _is_unknown(text: pd.Series) -> pd.Series:
+    """Missing among numbers and events. Among other words, it may be a class."""
+    return text.str.lower().isin(["unknown", "missing", "."])
+
+
 def _without_unknown(text: pd.Series, marks: Marks) -> pd.Series:
-    known = text.mask(text.str.lower().isin(_UNKNOWN))
+    known = text.mask(_is_unknown(text))
     return known if parse_numbers(known, marks).count() == known.count() > 0 else text
 
 
 def _as_times(text: pd.Series, marks: Marks) -> pd.Series:
-    text = text.mask(text.str.lower().isin(_UNKNOWN))
+    text = text.mask(_is_unknown(text))
     times = parse_numbers(text, marks)
     if (unread := text.notna() & times.isna()).any():
         raise not_a_number(text, unread)
@@ -177,39 +180,36 @@ def _are_measured(numbers: pd.Series, n_bags: int) -> bool:
 def _as_covariate(text: _Text, roles: Roles, marks: Marks, n_bags: int) -> pd.Series:
     spelled = _without_unknown(text.distinct, marks)
     numbers = parse_numbers(spelled, marks)
-    if spelled.name in roles.known_numbers:
+    groups_would_merge = spelled.name == roles.groups and numbers.nunique() < spelled.nunique()
+    are_ids = text.is_categorical and spelled.name in (roles.groups, *roles.patients)
+    are_levels = groups_would_merge or are_ids or _are_levels(text, spelled, numbers, n_bags)
+    if spelled.name in roles.known_numbers or not are_levels:
         return as_values(spelled, marks)
-    # AnnData stores all text as categories, so only their name and values tell ages from batches 0, 1, 2.
-    words = set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(spelled.name)).lower()))
-    is_named_amount = bool(words & _WORDS_OF_AMOUNTS)
-    are_codes = (words & _WORDS_OF_LEVELS and not is_named_amount) or spelled.str.match(r"0\d", na=False).any()
-    if spelled.name == roles.groups and numbers.nunique() < spelled.nunique():
-        are_levels = True
-    elif text.is_categorical:
-        are_levels = are_codes or not _are_amounts(spelled, numbers, is_named_amount, n_bags)
-    else:
-        are_levels = are_codes and text.source is Source.FRAME
-    if not are_levels:
-        return as_values(spelled, marks)
-    return (
-        text.distinct.astype(object).astype("category")
-        if numbers.notna().any() and not text.is_categorical
-        else text.distinct
-    )
+    # Levels that spell numbers must be declared, or Bags would refuse them.
+    is_declared = text.is_categorical or numbers.isna().all()
+    return text.distinct if is_declared else text.distinct.astype(object).astype("category")
 
 
-def _are_amounts(text: pd.Series, numbers: pd.Series, is_named_so: bool, n_bags: int) -> bool:
-    if 2 * numbers.count() <= text.count():
+def _are_levels(text: _Text, spelled: pd.Series, numbers: pd.Series, n_bags: int) -> bool:
+    """AnnData stores all text as categories, so only their name and values tell batches 0, 1, 2 from ages."""
+    if text.source is Source.TEXT:
         return False
+    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(spelled.name)).lower())
+    if spelled.str.match(r"0\d", na=False).any() or _WORDS_OF_CODES.intersection(words):
+        return True
+    if text.is_categorical and 2 * numbers.count() <= spelled.count():
+        return True
+    if _WORDS_OF_AMOUNTS.intersection(words):
+        return False
+    if _WORDS_OF_PLACES.intersection(words) and not (numbers % 1).any():
+        return True
     distinct = np.unique(numbers.dropna())
-    are_numbered = distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
-    return (is_named_so and numbers.count() == text.count()) or (not are_numbered and _are_measured(numbers, n_bags))
+    are_numbered = len(distinct) and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
+    return text.is_categorical and bool(are_numbered or not _are_measured(numbers, n_bags))
 
 
 def _as_events(column: pd.Series, roles: Roles) -> pd.Series:
     """1 for an event, 0 for censoring, and NaN where it is missing."""
-    if _holds_text(column):
-        column = column.mask(column.astype("string").str.lower().isin(_UNKNOWN))
     convert = _events_by_rule if roles.event_value is None else _events_by_value
     return _by_value(column, partial(convert, roles=roles))
 

@@ -36,6 +36,8 @@ def group_rows(
     if (unnamed := frame[_ID].isna()).any():
         _refuse_or_tell_of_unnamed(frame, roles, unnamed)
         frame, bag_of_row = _without_rows(frame, bag_of_row, unnamed.to_numpy())
+        if frame[_ID].dtype.kind == "f":  # The gaps made floats of whole numbers.
+            frame = frame.assign(**{_ID: frame[_ID].convert_dtypes()})
     roles = with_default_groups(frame, roles, source, bag_of_row)
     groups = None if roles.groups is None else as_names(frame[roles.groups], source)
     frame = with_values(frame, roles, source, marks, bag_of_row.max() + 1)

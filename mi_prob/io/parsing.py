@@ -45,7 +45,7 @@ def clean_text(column: pd.Series) -> pd.Series:
 
 def is_placeholder(text: pd.Series) -> pd.Series:
     """Words for a missing value that nobody would choose as a name."""
-    return text.str.lower().str.fullmatch(_PLACEHOLDER, na=False)
+    return text.str.lower().str.fullmatch(f"(?:{_PLACEHOLDER})", na=False)
 
 
 def is_missing(text: pd.Series) -> pd.Series:

@@ -199,13 +199,17 @@ def _filled_rows(file: Iterable[str], sep: str, skip_rows: int) -> Iterator[_Row
 def _lacks_row_names(file: IO[str], sep: str, skipped: int, width: int) -> bool:
     """R's write.table begins each row with a name of its own, for which the header has no cell."""
     file.seek(0)
-    names, is_filled = set(), False
+    is_quoted = next(itertools.islice(file, skipped, None)).startswith('"')
+    file.seek(0)
+    names, has_last_column = set(), False
     for row in itertools.islice(_filled_rows(file, sep, skipped), 1, None):
         if len(row.cells) != width + 1 or row.cells[0] in names:
             return False
         names.add(row.cells[0])
-        is_filled |= bool(row.cells[-1].strip())
-    return is_filled
+        last = row.cells[-1].strip()
+        # Digits after a comma may be the decimals or thousands of the number before.
+        has_last_column |= bool(last) and (sep != "," or is_quoted or not last.isdigit())
+    return has_last_column
 
 
 def _check_row_lengths(rows: Iterable[_Row], width: int, first_line: int) -> dict[int, int]:
@@ -213,9 +217,12 @@ def _check_row_lengths(rows: Iterable[_Row], width: int, first_line: int) -> dic
     lines = {}
     for line, record, cells in rows:
         if len(cells) < width or any(map(str.strip, cells[width:])):
+            is_one_short = not lines and len(cells) == width + 1
             raise ValueError(
                 f"Line {line} has {len(cells)} cells, but line {first_line} has {width}. "
                 f"Correct the line, or pass skip_rows= if line {first_line} is not the header."
+                + f" If the rows begin with row names, begin line {first_line} with an empty cell."
+                * is_one_short
             )
         lines[record] = line
     if not lines:

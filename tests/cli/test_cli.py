@@ -18,7 +18,7 @@ LABELS = np.where(Y, "active", "inactive")
 @pytest.fixture
 def table(tmp_path):
     path = tmp_path / "lab.csv"
-    mi.Bags(BAGS).to_frame(state=LABELS, patient=np.arange(40) // 2).to_csv(path, index=False)
+    mi.Bags(BAGS).to_frame(state=LABELS, litter=np.arange(40) // 2).to_csv(path, index=False)
     return str(path)
 
 
@@ -34,14 +34,14 @@ def test_help_imports_nothing_heavy():
 def test_describe(capsys, table):
     assert main(["describe", "musk1"]) == 0
     assert "92 bags, 476 instances" in capsys.readouterr().out
-    assert main(["describe", table, "--label", "2", "--covariates", "patient", "--json"]) == 0
+    assert main(["describe", table, "--label", "2", "--covariates", "litter", "--json"]) == 0
     facts = json.loads(capsys.readouterr().out)
-    assert (facts["features"], facts["covariates"]) == (["x0", "x1", "x2"], ["patient"])
+    assert (facts["features"], facts["covariates"]) == (["x0", "x1", "x2"], ["litter"])
     assert [(row["class"], row["bags"]) for row in facts["classes"]] == [("active", 20), ("inactive", 20), ("all", 40)]
 
 
 def test_compare_gives_the_librarys_figures(capsys, table):
-    flags = "--label state --groups patient --pos-label active --models geometric noisy-or --cv 4 --repeats 1 --ridge 1"
+    flags = "--label state --groups litter --pos-label active --models geometric noisy-or --cv 4 --repeats 1 --ridge 1"
     models = {name: mi.MILogistic(name, ridge=1, pos_label="active") for name in ("geometric", "noisy_or")}
     expected = mi.compare(models, BAGS, LABELS, 4, 1, (np.arange(40) // 2).astype(str))
     assert main(["compare", table, *flags.split(), "--json"]) == 0
@@ -76,9 +76,9 @@ def test_bad_input_is_one_line_and_exit_code_2(capsys, table, arguments, message
 
 
 def test_a_column_can_be_both_groups_and_a_covariate(capsys, table):
-    flags = "--label state --groups patient --covariates patient --models geometric --cv 4 --repeats 1 --json"
+    flags = "--label state --groups litter --covariates litter --models geometric --cv 4 --repeats 1 --json"
     assert main(["compare", table, *flags.split()]) == 0
-    bags = mi.Bags(BAGS, covariates={"patient": np.arange(40) // 2})
+    bags = mi.Bags(BAGS, covariates={"litter": np.arange(40) // 2})
     expected = mi.cross_validate(mi.MILogistic("geometric"), bags, LABELS, 4, 1, (np.arange(40) // 2).astype(str))
     assert json.loads(capsys.readouterr().out)["models"][0]["log_loss"] == pytest.approx(expected.log_loss)
 
@@ -98,14 +98,14 @@ def test_simulate_writes_what_the_library_draws(capsys, tmp_path):
 @pytest.mark.slow
 def test_compare_knows_every_model(capsys, table):
     names = ["diverse_density", "tld", "tld_simple", "naive_bayes", "empirical_bayes"]
-    flags = f"--label state --drop patient --pos-label active --cv 4 --repeats 1 --json --models {' '.join(names)}"
+    flags = f"--label state --drop litter --pos-label active --cv 4 --repeats 1 --json --models {' '.join(names)}"
     assert main(["compare", table, *flags.split()]) == 0
     assert sorted(row["model"] for row in json.loads(capsys.readouterr().out)["models"]) == sorted(names)
 
 
 def test_the_learners_without_a_likelihood_have_names(capsys, table):
     names = ["wrapper", "citation_knn", "bagged_citation_knn", "apr"]
-    flags = f"--label state --drop patient --pos-label active --cv 2 --repeats 1 --json --models {' '.join(names)}"
+    flags = f"--label state --drop litter --pos-label active --cv 2 --repeats 1 --json --models {' '.join(names)}"
     assert main(["compare", table, *flags.split()]) == 0
     errors = {row["model"]: row["error"] for row in json.loads(capsys.readouterr().out)["models"]}
     assert set(errors) == set(names)

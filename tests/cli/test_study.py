@@ -47,7 +47,7 @@ def test_integer_sites_are_levels_in_a_folder_and_in_a_file(folder, tmp_path, ca
     mi.write_bags(tmp_path / "tiles.h5ad", mi.Bags(SLIDES.bags, covariates={"site": sites}), SLIDES.y)
     named = mi.Bags(SLIDES.bags, covariates={"site": pd.Categorical(sites)})
     expected = mi.association_test(mi.MIStack(), named, SLIDES.y, n_permutations=99).effect_size
-    for source in ([folder, "--bag", "slide_id", "--model", "geometric"], [tmp_path / "tiles.h5ad"]):
+    for source in ([folder, "--bag", "slide_id", "--no-groups", "--model", "geometric"], [tmp_path / "tiles.h5ad"]):
         said = run(capsys, "test", *source, "--group-effects", "site", "--permutations", 99, "--json")
         assert json.loads(said)["effect_size"] == pytest.approx(expected)
 

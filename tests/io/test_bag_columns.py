@@ -182,6 +182,11 @@ def test_events_that_could_be_misread(name, spelled, options, message):
         mi.from_frame(frame_of(time=[1, 2], **{name: spelled}), event=name, **options)
 
 
+def test_events_with_a_decimal_comma(tmp_path):
+    (path := tmp_path / "t.csv").write_text("bag;time;event;x\na;1,5;1,0;2\nb;1.200,5;0,0;3\n")
+    assert mi.read_bags(path, event="event")[1].to_dict("list") == {"time": [1.5, 1200.5], "event": [True, False]}
+
+
 def test_words_say_the_same_under_censored():
     _, y = mi.from_frame(frame_of(time=[1, 2], vital=["Dead", "Alive"]), censored="vital")
     assert y.event.tolist() == [True, False]
@@ -193,6 +198,7 @@ def test_words_say_the_same_under_censored():
         ("pmi", 3 * np.arange(60) % 140, True),
         ("dose", np.arange(60) % 4 / 2, True),
         ("donor_age", 60 + np.arange(60) % 3, True),
+        ("age_group", 1 + np.arange(60) % 3, False),
         ("wave", np.arange(60) % 30, False),
         ("wave", 101 + np.arange(60) % 16, False),
         ("site", 101 + 3 * np.arange(60) % 90, False),

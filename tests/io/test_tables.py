@@ -106,6 +106,7 @@ def test_parquet_and_xlsx(tmp_path):
         (CLEAN.replace("b,no", ",no"), "no bag id in line 5"),
         (CLEAN.replace(",N", ',"').replace(",\n", ',"\n'), "quotation mark in line 3"),
         ("molecule;active;logp;x\na;1;1.250;0,5\n", "'1.250' in line 2.*thousands="),
+        ("molecule,active,logp,x\na,1,2,0,5\nb,0,1,7,25\n", "Line 2 has 5 cells.*row names"),
         (CLEAN[:-4], "Line 5 has 4 cells"),
         (CLEAN.replace("1e3", "1,000"), "Line 3 has 6 cells"),
         (CLEAN.replace("size", "atom"), "repeated: 'atom'"),

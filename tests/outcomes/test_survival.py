@@ -114,7 +114,7 @@ def test_coarse_times_get_a_warning():
         ({"time": [1, -2, 3], "event": [1, 1, 0]}, "Bag b has the time -2"),
         ({"time": [1, 2, None], "event": [1, 1, 0]}, "Bag c has the time"),
         ({"time": [1, 2, 3], "event": [1, 2, 1]}, "Bag b has the event 2"),
-        ({"time": [1, 2, 3], "event": ["dead", "alive", "dead"]}, "Bag a has the event 'dead'"),
+        ({"time": [1, 2, 3], "event": ["dead", "alive", "lost"]}, "Bag c has the event 'lost'"),
         ({"time": [1, 2, 3], "event": [0, 0, 0]}, "All 3 bags are censored"),
         ({"time": [2, 2, 3], "event": [1, 1, 0]}, "All events are at one time"),
         ({"time": pd.date_range("2020", periods=3), "event": [1, 1, 0]}, "must be numbers"),
