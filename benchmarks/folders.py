@@ -27,6 +27,7 @@ WRITERS = {
     "FCS": (".fcs", write_fcs),
     "CSV": (".csv", lambda frame, path: frame.to_csv(path)),
     "CSV with decimal commas": (".csv", lambda frame, path: frame.to_csv(path, sep=";", decimal=",", index=False)),
+    "CSV with missing values": (".csv", lambda frame, path: frame.where(frame < 20).to_csv(path, index=False)),
     "Parquet": (".parquet", lambda frame, path: frame.to_parquet(path)),
     "Zarr": (".zarr", lambda frame, path: zarr.create_array(path, data=frame.to_numpy())),
 }

@@ -104,6 +104,8 @@ def test_the_files_may_hold_their_labels(tmp_path, name):
         ("CD4,CD8,CD19\n1,2,3\n", {}, "tube1.csv: .* tube0.csv: it lacks 'CD3' and also has 'CD19'.*drop="),
         ("CD4,CD8,CD3\n1,2,3\n4,5\n", {}, "tube1.csv: Line 3 has 2 cells"),
         ("CD4,CD8,CD3\n1,2,high\n", {}, "tube1.csv: Column 'CD3' holds numbers in some files"),
+        ("CD4;CD8;CD3\n1,250;2;3\n", {}, "tube1.csv: .*decimals or thousands"),
+        ("CD4;CD8;CD3\n1,25;2.5;3\n", {}, "tube1.csv: .*CD[48]"),
         ("CD4,CD8,CD3\n1,2,inf\n", {}, "tube1.csv: .*infinity"),
         ("bag,CD4,CD8,CD3\na,1,2,3\nb,1,2,3\n", {}, "tube1.csv: It holds the bags 'a', 'b'"),
         ("CD4,CD8,CD3\n", {}, "'tube1.csv' are empty.*skip_empty"),

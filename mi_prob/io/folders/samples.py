@@ -1,8 +1,6 @@
 """One table or AnnData of instances per sample."""
 
-import csv
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,11 +15,12 @@ from mi_prob.bags.array_files import naming, opened
 from mi_prob.io.anndata import is_anndata
 from mi_prob.io.bag_columns import Source
 from mi_prob.io.folders.contents import Contents, check_found, check_not_empty, chosen_among
+from mi_prob.io.folders.plain_numbers import read_plain_numbers
 from mi_prob.io.folders.sample_stack import SampleStack
 from mi_prob.io.grouping import group_rows
-from mi_prob.io.header import roles_of_header, without_unnamed
+from mi_prob.io.header import without_unnamed
 from mi_prob.io.numbers import Marks
-from mi_prob.io.roles import ONE_SAMPLE, USUAL_NAMES, Roles, as_list
+from mi_prob.io.roles import ONE_SAMPLE, USUAL_NAMES, as_list
 from mi_prob.io.tables import open_text, require
 
 _OF_THE_TABLE = dict.fromkeys(("event", "censored", "event_value", "covariates", "slide"))
@@ -72,7 +71,7 @@ class SampleReader:
             dict(zip(sample.feature_names, np.ptp(sample.instances, axis=0) == 0, strict=True)),
         )
         patients = [name for name in roles.patients if is_constant.get(name, name in sample._other_columns)]
-        self._patient = next(iter(as_list(roles.groups) + patients), None)
+        self._patient = roles.groups if self.columns["groups"] is not None else next(iter(patients), None)
         self._features = [name for name in sample.feature_names if name not in patients]
         used = (*self._features, roles.bag, roles.label, roles.instance_id, *roles.coordinates)
         self._ids = [name for name in roles.columns if isinstance(name, str) and name not in used]
@@ -97,7 +96,7 @@ class SampleReader:
     def _read_one(self, path: Path) -> tuple[Bags, Any]:
         roles = partial(self._roles, has_features=not is_anndata(path))
         columns = self.columns | _OF_THE_TABLE | {"bag": ONE_SAMPLE, "drop": roles, "known_numbers": self._features}
-        if plain := self._plain_numbers(path, columns):
+        if plain := read_plain_numbers(path, columns, self.text):
             with naming(path):
                 sample, label = group_rows(*without_unnamed(*plain), Source.TEXT, Marks("."))
         else:
@@ -108,24 +107,6 @@ class SampleReader:
             if sample.has_feature_names and _are_data(sample.feature_names):
                 raise ValueError("Its first row looks like data. If the files have no header, pass header=False.")
         return sample, label
-
-    def _plain_numbers(self, path: Path, columns: dict[str, Any]) -> tuple[pd.DataFrame, Roles] | None:
-        """Names above nothing but numbers, which NumPy reads several times faster than the reader of any table."""
-        is_usual = self.text["header"] and not (
-            self.text["skip_rows"] or self.text["thousands"] or self.text["decimal"] == ","
-        )
-        if not is_usual or is_anndata(path) or path.suffix.lower() == ".parquet":
-            return None
-        with suppress(ValueError, csv.Error), open_text(path, self.text["encoding"]) as file:
-            first_line = file.readline()
-            sep = self.text["sep"] or ("\t" if "\t" in first_line else ",")
-            roles = roles_of_header(next(csv.reader([first_line], delimiter=sep)), columns, True, "line 1")
-            if not (roles.names or roles.nominal or first_line.startswith("#")):
-                values = np.loadtxt(file, delimiter=sep, comments=None, ndmin=2)
-                table = pd.DataFrame(values, columns=pd.Index(roles.columns, object), copy=False)
-                # Labels have rules of their own, which start from the text.
-                return table if roles.label is None else table.astype({roles.label: str}), roles
-        return None
 
     def _roles(self, names: list[Any], given: dict[str, Any], has_features: bool) -> dict[str, Any]:
         """`has_features` is false for the columns of an AnnData's `obs`."""
