@@ -10,6 +10,7 @@ from mi_prob.bags.row_numbers import ROW_NAMES
 from mi_prob.batch import Encoding
 from mi_prob.cli.data import load, names_a_path
 from mi_prob.io.anndata import is_anndata
+from mi_prob.io.folders import holds_anndata
 from mi_prob.io.paths import as_path
 from mi_prob.io.roles import USUAL_NAMES, as_written_by_us, find_columns
 
@@ -33,7 +34,8 @@ def load_like(options: Namespace, model: Any) -> Bags:
     unlabelled: dict[str, Any] = {"label": [], "groups": [], "covariates": options.covariates or covariates or None}
     levels = [name for name in covariates if encoding and name in (*encoding.covariates.levels, *encoding.groups)]
     if as_path(options.data).is_dir() and not is_anndata(as_path(options.data)):
-        options.nominal = options.nominal or [name for name in levels if name in before.get("nominal", levels)]
+        options.nominal = options.nominal or levels
+        options.features = options.features or (before.get("matrix") if holds_anndata(as_path(options.data)) else None)
         options.dataset = options.dataset or before.get("dataset")
         # Where a bag had several slides, only the table says which belong together.
         slide = options.slide or (before.get("slide") if not before.get("features") else None)

@@ -1,5 +1,6 @@
 """Roles that only a column's values can settle: row numbers are no feature, and patients' ids are the groups."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -42,7 +43,7 @@ def with_default_groups(frame: pd.DataFrame, roles: Roles, source: Source, bag_o
     return replace(roles, groups=min(repeating, key=counts.__getitem__)) if repeating and roles.seeks_groups else roles
 
 
-def _without(roles: Roles, features: list) -> Roles:
+def _without(roles: Roles, features: list[Hashable]) -> Roles:
     if features and len(features) == len(roles.features):
         raise ValueError(f"No column is left for features, since {preview(features)} holds only ids or row numbers.")
     return roles.without_features(features)

@@ -31,9 +31,9 @@ def test_a_clinical_table_beside_the_instances(tmp_path, capsys):
 
 
 def fit_and_predict(capsys, training, new, *flags):
-    model = training.with_name("model")
+    model, scores = training.with_name("model"), new.with_name("scores.csv")
     assert main(["fit", str(training), str(model), "--model", "geometric", "--ridge", "1", *flags]) == 0
-    assert main(["predict", str(model), str(new), "--instances", str(scores := new.with_name("scores.csv"))]) == 0
+    assert main(["predict", str(model), str(new), "--instances", str(scores)]) == 0
     assert capsys.readouterr().err == ""
     return pd.read_csv(scores)
 
