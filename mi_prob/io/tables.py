@@ -214,7 +214,7 @@ def _lacks_row_names(file: IO[str], sep: str, skipped: int, width: int) -> bool:
 
 def _check_row_lengths(rows: Iterable[_Row], width: int, first_line: int) -> dict[int, int]:
     """Each record's line. pandas would fill a short row with missing values, which hides a truncated file."""
-    lines = {}
+    lines: dict[int, int] = {}
     for line, record, cells in rows:
         if len(cells) < width or any(map(str.strip, cells[width:])):
             is_one_short = not lines and len(cells) == width + 1
