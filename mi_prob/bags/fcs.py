@@ -11,7 +11,8 @@ class Events:
     """Like an HDF5 dataset, it knows its shape and type from the header, and `events[()]` reads it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, header = path, _parse(path, only_text=True)
+        self.path, header = path, _parse(path, only_text=True, use_header_offsets=True)
+        self._lacks_offsets = "begindata" not in header.text
         self.shape = (header.event_count, header.channel_count)
         self.dtype = np.dtype(float if header.data_type.upper() == "D" else np.float32)
         self.names = _marker_names(header.pns_labels, header.pnn_labels)
@@ -20,19 +21,20 @@ class Events:
 
     def __getitem__(self, key: Any) -> np.ndarray:
         """On a linear scale, without the amplifier's gain."""
-        values = _parse(self.path, only_text=False).as_array()
+        # Some cytometers give the data's end as one byte too far. The number of events shows any worse fault.
+        values = _parse(self.path, use_header_offsets=self._lacks_offsets, ignore_offset_error=True).as_array()
         if values.shape != self.shape:
             raise ValueError(f"Its header announces {self.shape[0]:,} events, but it holds {len(values):,}.")
         return values.astype(self.dtype, copy=False)[key]
 
 
-def _parse(path: Path, only_text: bool) -> Any:
+def _parse(path: Path, **options: bool) -> Any:
     from flowio import FlowData
     from flowio.exceptions import FlowIOException
 
     with path.open("rb") as file:
         try:
-            return FlowData(file, only_text=only_text)
+            return FlowData(file, **options)
         except (FlowIOException, ValueError, LookupError, EOFError) as error:
             raise ValueError(f"FlowIO cannot read it as an FCS file ({type(error).__name__}: {error}).") from None
 

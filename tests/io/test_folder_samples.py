@@ -1,6 +1,7 @@
 """One table or FCS file per sample."""
 
 import tracemalloc
+from contextlib import nullcontext
 
 import anndata
 import flowio
@@ -192,6 +193,19 @@ def test_a_marker_on_two_channels_and_panels_that_differ(tmp_path):
     with pytest.raises(ValueError, match=r"b.fcs: .*lacks 'CD8' and also has 'CD19'"):
         mi.read_bags(tmp_path)
     assert_allclose(mi.read_bags(tmp_path, drop=["CD8", "CD19"])[0].instances, VALUES[:11, ::2], rtol=1e-6)
+
+
+@pytest.mark.parametrize("overshoot", [0, 1])
+@pytest.mark.parametrize("version", [b"2.0", b"3.0"])
+def test_integers_from_a_logarithmic_amplifier(tmp_path, version, overshoot):
+    text = b"/$BYTEORD/4,3,2,1/$DATATYPE/I/$MODE/L/$PAR/2/$TOT/2/$P1N/FSC-H/$P1B/16/$P1R/1024/$P1E/0,0/"
+    text += b"$P2N/FL1-H/$P2S/CD4/$P2B/16/$P2R/1024/$P2E/4,1/"
+    offsets = b"".join(b"%8d" % k for k in (58, 57 + len(text), 58 + len(text), 65 + len(text) + overshoot, 0, 0))
+    events = np.array([[7, 256], [9, 768]], ">u2").tobytes()
+    (tmp_path / "a.fcs").write_bytes(b"FCS" + version + b"    " + offsets + text + events)
+    with pytest.warns(UserWarning, match="a.fcs.*offset") if overshoot else nullcontext():
+        bags, _ = mi.read_bags(tmp_path)
+    assert (bags.feature_names, bags[0].tolist()) == (["FSC-H", "CD4"], [[7, 10], [9, 1000]])
 
 
 @pytest.mark.parametrize("length", [0, 30, 100, -8])

@@ -1,6 +1,7 @@
 """Learn from the headers of NumPy, HDF5, Zarr and FCS files what they hold. Their values stay on disk."""
 
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -37,7 +38,7 @@ def inspect_arrays(
     files = tuple(str(paths[k]) for k in filled)
     rows = StoredRows(files, sizes[filled], len(first[1]), is_float32, dataset, columns=names)
     rows.check_unchanged()  # The first check notes how the files are now.
-    coordinates, tile_sizes = joined(tiles, [tiles_beside[k] for k in filled], rows)
+    coordinates, tile_sizes = joined(tiles, list(compress(tiles_beside, sizes)), rows)
     return Contents(rows, sizes, {"feature_names": names, "coordinates": coordinates}, tile_sizes)
 
 

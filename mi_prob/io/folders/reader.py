@@ -118,7 +118,7 @@ def _inspect(parts: Parts, paths: list[Path], columns: dict[str, Any], dataset: 
         require("zarr", "zarr")
     places, is_asked_for = parts.coordinates(columns["coordinates"]), columns["coordinates"] is not None
     names = [parts.features.below(path.with_name(stem_of(path))) for path in paths]
-    beside = [places and tiles_from(places, name, is_asked_for) for name in names]
+    beside = [tiles_from(places, name, is_asked_for) if places else None for name in names]
     return inspect_arrays(paths, dataset, as_list(columns["drop"]), skip_empty, beside)
 
 

@@ -65,7 +65,7 @@ class SampleReader:
 
     def _settle_ids(self, largest: Path) -> None:
         """Values tell ids from features, and a small sample's may mislead. So the largest decides for all."""
-        sample = self._read_one(largest)[0]
+        sample: Any = self._read_one(largest)[0]
         roles, is_constant = (
             sample._roles,
             dict(zip(sample.feature_names, np.ptp(sample.instances, axis=0) == 0, strict=True)),
