@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.special import log_softmax, logsumexp, softmax
 from sklearn.utils.validation import check_is_fitted
 
+from mi_prob.bags.blank import allowing_blank
 from mi_prob.bags.stored import are_same
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.estimators.state import BayesianState
@@ -63,7 +64,8 @@ class Posterior:
 
     @classmethod
     def restored(cls, fitted: BayesianState, encoding: Encoding, outcome: Outcome, saved: dict[str, Any]) -> Posterior:
-        training = Training.of(saved["bags"], encoding, outcome, saved["y"], saved["groups"])
+        # An earlier version fitted such bags, and the files of bags on disk may be gone.
+        training = Training.of(allowing_blank(saved["bags"]), encoding, outcome, saved["y"], saved["groups"])
         training = replace(training, data=replace(training.data, precision=saved["precision"]))
         return cls(fitted, training, saved["diagnosis"])
 

@@ -10,6 +10,7 @@ from mi_prob._support.checks import preview
 from mi_prob._support.frames import as_pandas
 from mi_prob._support.per_bag import align_by_id, check_one_per_bag, ids_of, is_per_instance
 from mi_prob.bags import Bags, as_bags
+from mi_prob.bags.blank import allowing_blank, refuse_blank
 from mi_prob.batch import Dataset, Encoding
 
 
@@ -38,7 +39,8 @@ class Measurements(NamedTuple):
         _refuse(bags, ~(trials >= 0) | (trials % 1 > 0), "trials must be whole numbers that are not negative", trials)
         is_wrong = (successes < 0) | (successes > trials) | (successes % 1 > 0)
         _refuse(bags, is_wrong, "Successes must be whole numbers from 0 to their trials", successes)
-        shares = Bags(bags)
+        refuse_blank(bags, bags.instances)
+        shares = allowing_blank(Bags(bags))  # A bag without trials has no share, and is no mistake.
         shares._instances = successes / np.where(trials > 0, trials, np.nan)
         return cls(shares, np.maximum(trials, 1))
 

@@ -59,7 +59,7 @@ class Reader:
                 further = {part: self.read(node[part]) for part in ("groups", "per_bag") if part in node}
                 return Encoding(features, covariates, **further)
             case "files":
-                parts = ("files", "sizes", "n_columns", "is_float32", "dataset", "checksums")
+                parts = ("files", "sizes", "n_columns", "is_float32", "dataset", "checksums", "columns")
                 return StoredRows(*(self.read(node[part]) for part in parts if part in node))
             case "bags":
                 bags = Bags.from_flat(**self._all(node["parts"]))

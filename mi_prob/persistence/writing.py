@@ -85,6 +85,7 @@ class Writer:
         if isinstance(value, StoredRows):
             parts = {"files": value.files, "sizes": value.sizes, "n_columns": value.n_columns}
             parts["checksums"] = {file: value.checksums[file] for file in value.files if file in value.checksums}
+            parts["columns"] = value.columns
             return "files", self._all(parts | {"is_float32": value.is_float32, "dataset": value.dataset})
         if isinstance(value, Bags):
             parts = {"instances": value._instances, "sizes": value.sizes, "instance_ids": value.instance_ids}

@@ -4,6 +4,7 @@ import numpy as np
 from sklearn.isotonic import IsotonicRegression
 
 from mi_prob.bags import Bags
+from mi_prob.bags.blank import allowing_blank, refuse_blank
 
 _MOST_SHARE_EXPLAINED, _MOST_CELLS = 0.9, 2**26
 
@@ -18,9 +19,11 @@ def sizes_give_labels_away(sizes: np.ndarray, labels: np.ndarray) -> bool:
 
 def of_one_size(bags: Bags, rng: np.random.Generator) -> Bags:
     """A sample of each bag, as large as the smallest bag is and memory allows."""
+    refuse_blank(bags, bags._instances)
     size = int(min(bags.sizes.min(), max(1, _MOST_CELLS // (len(bags) * bags.n_features))))
     # Sorted, so that the order of a bag's rows does not matter.
     samples = [bag[np.lexsort(bag.T)[rng.choice(len(bag), size, replace=False)]] for bag in bags]
-    return Bags.from_flat(
+    sampled = Bags.from_flat(
         np.vstack(samples), np.full(len(bags), size), feature_names=bags.feature_names, levels=bags.levels
     )
+    return allowing_blank(sampled)

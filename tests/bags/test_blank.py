@@ -1,12 +1,17 @@
 """Bags of nothing but NaN."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pytest
+import zarr
 from sklearn.impute import SimpleImputer
 
 import mi_prob as mi
 from mi_prob.bags import stored
+from mi_prob.bags.blank import allowing_blank
+from mi_prob.study.bag_sizes import of_one_size
 from tests.support import toy_bags
 
 ARRAYS, Y = toy_bags()
@@ -71,3 +76,34 @@ def test_a_file_is_looked_at_once(tmp_path, monkeypatch):
     monkeypatch.setattr(stored, "_is_blank", lambda *given: looks.append(given[1]) or original(*given))
     mi.BagSummary().fit(bags[:30]).transform(bags)
     assert len(looks) == 40
+
+
+@pytest.mark.thorough
+def test_a_bag_without_trials_is_estimated_from_the_others():
+    successes, trials = [1, 9, 4, 15, 2, 0], [20, 20, 20, 20, 20, 0]
+    model = mi.EmpiricalBayes("beta_binomial")
+    estimates = model.fit_transform(successes, trials=trials).ravel()
+    assert estimates[:5] == pytest.approx(model.fit_transform(successes[:5], trials=trials[:5]).ravel(), abs=1e-3)
+    assert estimates[2] < estimates[5] < estimates[1]
+
+
+def test_a_sample_of_a_bags_rows_may_happen_to_be_blank():
+    bags = mi.Bags([[[1.0]], [[2.0]] + [[np.nan]] * 999])
+    assert np.asarray(mi.BagSummary("mean").fit_transform(of_one_size(bags, np.random.default_rng(0)))).tolist() == [
+        [1],
+        [1],
+    ]
+
+
+@pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore:The posterior cannot be trusted")
+def test_a_saved_posterior_opens_whatever_became_of_its_training_bags(tmp_path):
+    for name, bag in zip(IDS, BLANK, strict=True):
+        zarr.create_array(tmp_path / f"{name}.zarr", data=bag, attributes={"markers": list("abc")})
+    bags = allowing_blank(mi.read_bags(tmp_path, drop="b", in_memory=False)[0])
+    model = mi.MILogistic("geometric", inference=mi.Laplace(50)).fit(bags, Y)
+    mi.save(model, tmp_path / "model")
+    labels = mi.load(tmp_path / "model").sample_posterior_predictive(random_state=0)
+    assert np.array_equal(labels, model.sample_posterior_predictive(random_state=0))
+    shutil.rmtree(tmp_path / "s00.zarr")
+    assert np.array_equal(mi.load(tmp_path / "model").coef_, model.coef_)
