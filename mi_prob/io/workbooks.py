@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ import pandas as pd
 from mi_prob._support.checks import preview
 from mi_prob.io.bag_columns import Source
 from mi_prob.io.grouping import group_rows
-from mi_prob.io.header import ROWS_SEARCHED, find_start, roles_of_header, without_unnamed
+from mi_prob.io.header import ROWS_SEARCHED, find_start, roles_of_header, row_with_names, without_unnamed
 from mi_prob.io.layout import Layout
 from mi_prob.io.parsing import trimmed
 from mi_prob.io.tables import Labelled, require
@@ -23,7 +24,7 @@ _WIDEST_GAP = 100
 def read_workbook(path: Path, columns: dict[str, Any], layout: Layout) -> Labelled:
     require("openpyxl", "xlsx")
     with _opened(path, formulas=False) as book:
-        sheet = _choose_sheet(book, layout.sheet)
+        sheet = _only_sheet(book, columns) if layout.sheet is None else _named_sheet(book, layout.sheet)
         stored = _as_table(_filled_rows(book[sheet], layout.skip_rows))
     if (cells := stored.apply(trimmed).dropna(how="all")).empty:
         raise ValueError("The sheet has no rows.")
@@ -54,14 +55,18 @@ def _opened(path: Path, formulas: bool) -> Any:
         raise ValueError(f"This is not an xlsx workbook ({error}).") from None
 
 
-def _choose_sheet(book: Any, wanted: str | int | None) -> str:
+def _only_sheet(book: Any, columns: dict[str, Any]) -> str:
+    """The only one with data, or else the only one with the named columns."""
+    tops = {sheet.title: list(islice(_filled_rows(sheet), ROWS_SEARCHED)) for sheet in book.worksheets}
+    filled = {name: [[str(cell.value) for cell in row] for row in rows] for name, rows in tops.items() if rows}
+    fitting = [name for name, rows in filled.items() if len(filled) == 1 or row_with_names(rows, columns) is not None]
+    if len(fitting) != 1:
+        raise ValueError(f"The workbook has {len(filled)} sheets with data; choose among {preview(tops)} with sheet=.")
+    return fitting[0]
+
+
+def _named_sheet(book: Any, wanted: str | int) -> str:
     names = [sheet.title for sheet in book.worksheets]
-    if wanted is None:
-        if len(filled := [name for name in names if any(_filled_rows(book[name]))]) != 1:
-            raise ValueError(
-                f"The workbook has {len(filled)} sheets with data; choose among {preview(names)} with sheet=."
-            )
-        return filled[0]
     known = {str(position): name for position, name in enumerate(names)}
     if (name := str(wanted) if wanted in names else known.get(str(wanted))) is None:
         raise ValueError(f"There is no sheet {wanted!r}; the sheets are {preview(names)}.")

@@ -142,9 +142,10 @@ def test_a_value_that_is_spelled_like_a_name_is_no_header(tmp_path):
         read(tmp_path, "item,x,y\nshoe,1,2\nbag,3,4\nhat,5,6\n", bag=None, label=None, covariates=None)
 
 
-def test_a_workbook_with_a_title(tmp_path):
+def test_a_workbook_with_a_title_and_a_sheet_of_notes(tmp_path):
     frame = read(tmp_path, CLEAN) and pd.read_csv(tmp_path / "lab.csv", dtype={"molecule": str})
     with pd.ExcelWriter(tmp_path / "lab.xlsx") as writer:
+        pd.DataFrame([["One row per molecule"]]).to_excel(writer, sheet_name="Read me")
         pd.DataFrame([["Results", None], ["Year", 2024]]).to_excel(writer, index=False, header=False)
         frame.to_excel(writer, startrow=3)
     assert_is_the_clean_file(*mi.read_bags(tmp_path / "lab.xlsx", **OPTIONS))
