@@ -3,6 +3,7 @@
 import zipfile
 from collections.abc import Iterator
 from contextlib import closing
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,35 +11,39 @@ import numpy as np
 import pandas as pd
 
 from mi_prob._support.checks import preview
-from mi_prob.io.parsing import clean_text, interpret
-from mi_prob.io.tables import Labelled, column_names, group_named, require, roles_of_header
+from mi_prob.io.bag_columns import Source
+from mi_prob.io.grouping import group_rows
+from mi_prob.io.header import ROWS_SEARCHED, find_start, roles_of_header, row_with_names, without_unnamed
+from mi_prob.io.layout import Layout
+from mi_prob.io.parsing import trimmed
+from mi_prob.io.tables import Labelled, require
 
 _WIDEST_GAP = 100
 
 
-def read_workbook(
-    path: Path, columns: dict[str, Any], *, header: bool, sheet: str | int | None, decimal: str | None, skip_rows: int
-) -> Labelled:
+def read_workbook(path: Path, columns: dict[str, Any], layout: Layout) -> Labelled:
     require("openpyxl", "xlsx")
     with _opened(path, formulas=False) as book:
-        sheet = _choose_sheet(book, sheet)
-        stored = _as_table(_filled_rows(book[sheet], skip_rows))
-    if (cells := stored.apply(clean_text).dropna(how="all")).empty:
+        sheet = _only_sheet(book, columns) if layout.sheet is None else _named_sheet(book, layout.sheet)
+        stored = _as_table(_filled_rows(book[sheet], layout.skip_rows))
+    if (cells := stored.apply(trimmed).dropna(how="all")).empty:
         raise ValueError("The sheet has no rows.")
-    names = column_names(cells.iloc[0], header)
-    roles = roles_of_header(names, columns, header, f"row {cells.index[0]}")
-    table = cells.iloc[int(header) :].set_axis(pd.Index(names, dtype=object), axis=1)
-    as_text, empty = (roles.bag, roles.instance_id, roles.label, roles.event, *roles.nominal), {}
-    for position, name in enumerate(names):
+    first_rows = cells.head(ROWS_SEARCHED).fillna("").to_numpy().tolist()
+    start = find_start(first_rows, columns, layout.header)
+    roles = roles_of_header(first_rows[start], columns, layout.header, f"row {cells.index[start]}")
+    table = cells.iloc[start + layout.header :].set_axis(pd.Index(roles.columns, dtype=object), axis=1)
+    as_text, empty = (*roles.names, *roles.nominal), {}
+    for position, name in enumerate(roles.columns):
         filled = stored.loc[table.index[table[name].notna()], position]
+        kinds = set(map(type, filled))
         if filled.empty and isinstance(name, str):
             empty[position] = name
-        elif name not in as_text and set(map(type, filled)) <= {int, float}:
+        elif name not in as_text and kinds <= {int, float} and (name != roles.label or float in kinds):
             # A cell that is stored as a number has no decimal mark to interpret.
             table[name] = filled.astype(float)
     if empty:
         _refuse_uncomputed_formulas(path, sheet, empty)
-    return group_named(interpret(table, roles, decimal, parsed_text=False), roles)
+    return group_rows(*without_unnamed(table, roles), Source.TEXT, layout.marks)
 
 
 def _opened(path: Path, formulas: bool) -> Any:
@@ -50,14 +55,18 @@ def _opened(path: Path, formulas: bool) -> Any:
         raise ValueError(f"This is not an xlsx workbook ({error}).") from None
 
 
-def _choose_sheet(book: Any, wanted: str | int | None) -> str:
+def _only_sheet(book: Any, columns: dict[str, Any]) -> str:
+    """The only one with data, or else the only one with the named columns."""
+    tops = {sheet.title: list(islice(_filled_rows(sheet), ROWS_SEARCHED)) for sheet in book.worksheets}
+    filled = {name: [[str(cell.value) for cell in row] for row in rows] for name, rows in tops.items() if rows}
+    fitting = [name for name, rows in filled.items() if len(filled) == 1 or row_with_names(rows, columns) is not None]
+    if len(fitting) != 1:
+        raise ValueError(f"The workbook has {len(filled)} sheets with data; choose among {preview(tops)} with sheet=.")
+    return fitting[0]
+
+
+def _named_sheet(book: Any, wanted: str | int) -> str:
     names = [sheet.title for sheet in book.worksheets]
-    if wanted is None:
-        if len(filled := [name for name in names if any(_filled_rows(book[name]))]) != 1:
-            raise ValueError(
-                f"The workbook has {len(filled)} sheets with data; choose among {preview(names)} with sheet=."
-            )
-        return filled[0]
     known = {str(position): name for position, name in enumerate(names)}
     if (name := str(wanted) if wanted in names else known.get(str(wanted))) is None:
         raise ValueError(f"There is no sheet {wanted!r}; the sheets are {preview(names)}.")

@@ -129,3 +129,15 @@ def test_text_that_is_no_category_is_refused_on_every_route(values, message):
         mi.Bags([pd.DataFrame({"x": values})])
     with pytest.raises(ValueError, match=message):
         mi.Bags(np.ones((len(values), 1, 1)), covariates={"u": values})
+
+
+def test_an_array_among_frames_with_names_is_refused():
+    frame = pd.DataFrame({"u": [1.0], "v": [2.0]})
+    with pytest.raises(ValueError, match=r"Bag b is an array.* bag a is a DataFrame"):
+        mi.Bags([frame, frame.to_numpy(), frame], ids=list("abc"))
+    assert mi.Bags([pd.DataFrame([[1, 2]]), np.array([[3, 4]])]).instances.tolist() == [[1, 2], [3, 4]]
+
+
+def test_row_numbers_in_a_list_of_frames_are_no_feature():
+    frame = pd.DataFrame({"Unnamed: 0": range(8), "u": np.arange(8.0) / 3}).reset_index()
+    assert mi.Bags([frame[:3], frame[3:]]).feature_names == ["u"]

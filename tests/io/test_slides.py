@@ -28,7 +28,7 @@ def read(tmp_path):
 
     def with_table(table=TABLE, bag="slide_id", **options):
         table.to_csv(tmp_path / "table.csv", index=False)
-        return mi.read_bags(folder, labels=tmp_path / "table.csv", bag=bag, **options)
+        return mi.read_bags(folder, labels=tmp_path / "table.csv", bag=bag, **{"groups": []} | options)
 
     with_table.folder = folder
     return with_table
@@ -61,7 +61,7 @@ def test_a_table_selects_files_and_may_name_the_slides_own(read):
 def test_a_folders_own_table_says_what_it_leaves_out(read):
     TABLE[1:].to_csv(read.folder / "labels.csv", index=False)
     with pytest.warns(UserWarning, match="no row for 'slide_0.h5'"):
-        assert len(mi.read_bags(read.folder, bag="slide_id")[0]) == 5
+        assert len(mi.read_bags(read.folder, bag="slide_id", groups=[])[0]) == 5
 
 
 def test_a_decomposed_file_name_matches(read):
@@ -92,7 +92,7 @@ def test_an_empty_slide_is_skipped_only_on_request(read):
 
 def test_coordinates_of_the_wrong_length_are_not_used(read):
     write(read.folder / "slide_0.h5", SIM.bags[0], PLACES[0][1:])
-    with pytest.warns(UserWarning, match="coordinates in 'slide_0.h5'"):
+    with pytest.warns(UserWarning, match="coordinates of 'slide_0.h5'"):
         bags, _ = read()
     assert np.isnan(bags[[0]].coordinates).all()
     assert_array_equal(bags[[1]].coordinates, PLACES[1])
