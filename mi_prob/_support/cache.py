@@ -3,8 +3,10 @@
 import os
 from pathlib import Path
 
+SIZE_LIMIT = "JAX_COMPILATION_CACHE_MAX_SIZE"
+"""For our own folder only. Under a limit, JAX cannot write to a folder that it has filled without one."""
 # As environment variables, or in lower case as JAX's options.
-SETTINGS = {"JAX_COMPILATION_CACHE_MAX_SIZE": 200 * 2**20, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0.1}
+SETTINGS = {SIZE_LIMIT: 200 * 2**20, "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": 0.1}
 
 
 def default_folder() -> Path | None:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from distributed import WorkerPlugin
+from distributed import WorkerPlugin, get_worker
 
 SHARED: dict[str, Any] = {}
 
@@ -38,3 +38,11 @@ def on_every_worker(client: Any, data: Any) -> Iterator[str]:
 
 def with_shared(key: str, function: Callable[..., Any], *arguments: Any) -> Any:
     return function(SHARED[key], *arguments)
+
+
+def is_in_task() -> bool:
+    try:
+        get_worker()
+    except ValueError:
+        return False
+    return True

@@ -4,7 +4,10 @@ import ctypes
 import gc
 import os
 import platform
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import numpy as np
@@ -21,8 +24,9 @@ class TooLargeError(MemoryError, ValueError):
 def aligned_zeros(n_rows: int, n_columns: int, dtype: Any = float, advice: str = "Use fewer instances.") -> np.ndarray:
     n_bytes = int(n_rows) * int(n_columns) * np.dtype(dtype).itemsize
     need = f"{n_rows:,} instances of {n_columns:,} features need {n_bytes / 2**30:,.1f} GiB as {np.dtype(dtype)}"
-    if n_bytes > (most := machine_bytes()):
-        raise TooLargeError(f"{need}, and this machine has {most / 2**30:,.1f} GiB of memory. {advice}")
+    if n_bytes > (most := min(machine_bytes(), cgroup_bytes())):
+        limit = "this machine has" if most == machine_bytes() else "this container or job is limited to"
+        raise TooLargeError(f"{need}, and {limit} {most / 2**30:,.1f} GiB of memory. {advice}")
     if n_bytes > _FEWEST_BYTES_TO_TIDY:
         gc.collect(0)  # Only a collection makes JAX let go of the arrays that an earlier fit adopted.
         hand_back_freed()
@@ -49,3 +53,26 @@ def _glibc() -> ctypes.CDLL | None:
 def machine_bytes() -> float:
     """Windows does not say, but there an allocation that cannot be met fails at once."""
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else np.inf
+
+
+@cache
+def cgroup_bytes(root: Path = Path("/")) -> float:
+    """The limit that Docker, Kubernetes or Slurm has set. Linux kills a process that exceeds it, without an error."""
+    limits = [np.inf]
+    for file in _files_of_limits(root):
+        with suppress(OSError, ValueError):  # Without a limit, the file is absent or says "max".
+            limits.append(int(file.read_text()))
+    return min(limits)
+
+
+def _files_of_limits(root: Path) -> Iterator[Path]:
+    """Of this process's group and all above it, in both versions of cgroups. A container sees its own as the top."""
+    with suppress(OSError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            group = PurePosixPath(path.lstrip("/"))
+            for each in (group, *group.parents):
+                if not controllers:
+                    yield root / "sys/fs/cgroup" / each / "memory.max"
+                elif "memory" in controllers.split(","):
+                    yield root / "sys/fs/cgroup/memory" / each / "memory.limit_in_bytes"

@@ -30,6 +30,9 @@ def cluster_size() -> int:
 
 def run_jobs(function: Callable[..., Any], shared: Any, jobs: Sequence[tuple[Any, ...]], n_jobs: Any) -> Iterator[Any]:
     """`function(shared, *job)` for each job, in order."""
+    if _is_on_dask_worker():
+        yield from (function(shared, *job) for job in jobs)
+        return
     if (client := _dask_client()) is None:
         yield from Parallel(n_jobs, return_as="generator")(delayed(function)(shared, *job) for job in jobs)
         return
@@ -77,7 +80,16 @@ def _in_thread(shared: Any, function: Callable[..., Any], *arguments: Any) -> An
 
 
 def _dask_client() -> Any:
-    return getattr(get_active_backend()[0], "client", None)
+    """None inside a worker's task, such as a fold of scikit-learn's: it would wait for tasks queued behind it."""
+    return None if _is_on_dask_worker() else getattr(get_active_backend()[0], "client", None)
+
+
+def _is_on_dask_worker() -> bool:
+    if not hasattr(get_active_backend()[0], "client"):
+        return False
+    from mi_prob._support.cluster import is_in_task
+
+    return is_in_task()
 
 
 def _on_worker(function: Callable[..., Any], key: str, job: tuple[Any, ...]) -> tuple[Any, list[tuple[str, type]]]:

@@ -10,10 +10,13 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import preview
-from mi_prob._support.per_bag import align_by_id, check_one_per_bag
+from mi_prob._support.per_bag import align_by_id, check_one_per_bag, flatten_per_instance, has_several_per_bag
+from mi_prob._support.tags import taking_bags
+from mi_prob._support.times import as_time_table, check_times
 from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.stored import StoredRows, TransformedRows
 from mi_prob.batch import Dataset, Encoding
@@ -91,14 +94,17 @@ class BagSummary(TransformerMixin, BaseEstimator):
         ]
         return np.concatenate([*names, self._encoding.covariates.encoded_names], dtype=object)
 
+    def __sklearn_tags__(self) -> Any:
+        return taking_bags(super().__sklearn_tags__())
+
 
 @dataclass(eq=False, repr=False)
 class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Apply a scikit-learn transformer to the instances, and keep the bags, their ids and their covariates.
 
-    It is fitted on all training instances alike, each with its bag's label. It sees nominal features as indicators,
-    missing values as NaN, and a DataFrame if the features have names. Float32 features stay float32, unless their means
-    are several times their spread: scikit-learn's PCA would then be wrong, so it gets them as float64.
+    It is fitted on all training instances alike, each with its own label or its bag's. It sees nominal features as
+    indicators, missing values as NaN, and a DataFrame if the features have names. Float32 features stay float32, unless
+    their means are several times their spread: scikit-learn's PCA would then be wrong, so it gets them as float64.
 
     From bags on disk, a transformer with `partial_fit` learns from all instances in parts, and any other from a sample
     of about 33 million values. Their result is loaded if it takes up to 1 GiB. A larger one is bags on disk again, and
@@ -123,7 +129,7 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         bags = as_bags(bags)
         self._encoding = Encoding.of(bags)
         _record_names(self, bags)
-        labels = None if y is None else np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
+        labels = None if y is None else _labels_of_instances(y, bags)
         values, self.n_features_in_ = self._encoding.encode(bags)[0], bags.n_features
         data = Dataset.plain(values, bags.sizes)
         self._widens = values.dtype == np.float32 and data.blocks.is_far_for_single
@@ -179,6 +185,30 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     def set_output(self, *, transform: Any = None) -> Self:
         """The output is always bags. This lets a pipeline set its other steps' output."""
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = taking_bags(super().__sklearn_tags__())
+        tags.transformer_tags.preserves_dtype = []
+        if hasattr(self.transformer, "__sklearn_tags__"):
+            inner = get_tags(self.transformer)
+            tags.input_tags.allow_nan = inner.input_tags.allow_nan
+            tags.input_tags.positive_only = inner.input_tags.positive_only
+            tags.target_tags.required = inner.target_tags.required
+        return tags
+
+
+def _labels_of_instances(y: Any, bags: Bags) -> np.ndarray:
+    """Of any outcome. Times with events become scikit-survival's array, and several labels per bag a row each."""
+    if as_time_table(y) is not None:
+        times, events = check_times(y, bags).T
+        return np.repeat(np.rec.fromarrays([events > 0, times], names=["event", "time"]), bags.sizes)
+    y = align_by_id(y, bags, "labels")
+    if has_several_per_bag(rows := y.to_numpy() if isinstance(y, pd.DataFrame) else y):
+        lengths = [np.size(row) for row in rows]
+        if len(rows) == len(bags) and len(set(lengths)) == 1 and lengths != bags.sizes.tolist():
+            return np.repeat(rows, bags.sizes, axis=0)
+        return flatten_per_instance(rows, bags, "y")
+    return np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
 
 
 def _as_given(schema: Schema, widens: bool, values: np.ndarray) -> Any:

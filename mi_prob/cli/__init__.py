@@ -18,6 +18,7 @@ from mi_prob.cli.progress import clear_line, showing_progress
 _OUT_OF_MEMORY = re.compile(
     "RESOURCE_EXHAUSTED|Out of memory|Cannot allocate memory|bad_alloc|can't start new thread|failed to map segment"
 )
+_INTERRUPTED = 130
 _MODULES = {"fit": "fitting", "predict": "fitting", "test": "study", "find": "study"}
 _FOR_LESS_MEMORY = "Allow more, or use fewer instances or features, or a folder with one file per bag."
 
@@ -28,6 +29,9 @@ def run() -> int:
     gc.set_threshold(2_000_000)
     cache.switch_on()
     status = main(shows_progress=True)
+    if status == _INTERRUPTED:
+        # XLA may still be compiling in a thread, and aborts the process if Python shuts down around it.
+        os._exit(status)
     gc.freeze()
     return status
 
@@ -58,7 +62,7 @@ def main(argv: Sequence[str] | None = None, shows_progress: bool = False) -> int
             raise
         return 2
     except KeyboardInterrupt:
-        return 130
+        return _INTERRUPTED
     return 0
 
 

@@ -21,6 +21,8 @@ from mi_prob.cli.output import as_json, write_csv
 from mi_prob.io.table_writer import write_delimited
 from mi_prob.outcomes import fitted_outcome, guessed_outcome
 
+_EXPLAINED_CLASS = "contribution_class"
+
 
 def fit(options: Namespace) -> str:
     check_new_file(options.output, options)
@@ -74,7 +76,7 @@ def predict(options: Namespace) -> str:
     if explains:
         with watched("scoring the instances"):
             label = class_named(options.pos_label, np.asarray(getattr(model, "classes_", [])).tolist())
-            explained = model.explain(seen, label=label, prob=options.prob)
+            explained = _explained(model, seen, label, options.prob)
     if options.instances:
         scores = _of_instances(model, seen, options.prob)
         # The columns that a script may know by their positions come first.
@@ -84,8 +86,33 @@ def predict(options: Namespace) -> str:
     else:
         tables[options.output] = _of_bags(model, seen, bags.ids, options.prob).assign(**_survival(model, seen, options))
     lines = [write_csv(path, table) for path, table in tables.items() if path]
-    lines += draw_heatmaps(maps, explained, seen)
+    lines += _heatmaps(maps, explained, seen)
     return "\n".join(lines) if options.output else write_delimited(tables[None], None, ",").rstrip("\r\n")
+
+
+def _explained(model: Any, bags: Bags, label: Any, prob: float) -> pd.DataFrame:
+    """With several classes, each bag is explained for its predicted one, unless the user has chosen a `label`."""
+    if not fitted_outcome(model).is_multiclass:
+        return model.explain(bags, label=label, prob=prob)
+    labels = model.predict(bags) if label is None else np.full(len(bags), label)
+    parts = []
+    for each in pd.unique(labels).tolist():
+        chosen = np.flatnonzero(labels == each)
+        part = model.explain(bags[chosen], label=each, prob=prob)
+        parts.append(part.set_axis(bags._rows(chosen)).assign(**{_EXPLAINED_CLASS: each}))
+    return pd.concat(parts).sort_index()
+
+
+def _heatmaps(paths: dict[int, Path], explained: pd.DataFrame, bags: Bags) -> list[str]:
+    """Each map names its bag's class."""
+    if _EXPLAINED_CLASS not in explained:
+        return draw_heatmaps(paths, explained, bags)
+    labels, lines = explained[_EXPLAINED_CLASS].to_numpy()[np.cumsum(bags.sizes) - 1], []
+    for label in pd.unique(labels).tolist():
+        explained.attrs["label"] = label
+        own = {position: path for position, path in paths.items() if labels[position] == label}
+        lines += [f"{line}, for the class {label!r}" for line in draw_heatmaps(own, explained, bags)]
+    return lines
 
 
 def _has_posterior(model: Any) -> bool:

@@ -37,7 +37,7 @@ class _Watcher:
         """In a thread, since one step of a job may take minutes."""
         started, in_terminal = time.monotonic(), sys.stderr.isatty()
         while not ended.wait(_IN_A_TERMINAL if in_terminal else _IN_A_LOG):
-            share = f", {min(self.done, 0.99):.0%} done" * (self.done > 0)
+            share = f", {min(self.done, 0.99):.0%} done" if self.done > 0 else ""
             line = f"mi-prob: {self.title or 'working'}{share} ({time.monotonic() - started:.0f} s)"
             print(line, end="\033[K\r" if in_terminal else "\n", file=sys.stderr, flush=True)
         clear_line()

@@ -19,6 +19,7 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count, check_names, check_probability, preview
 from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, progress_bar, silent, watched
+from mi_prob._support.tags import taking_bags
 from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.coordinates import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
@@ -383,8 +384,7 @@ class BagEstimator(BaseEstimator):
         self._posterior = drawn and Posterior.restored(state, self._encoding, self._outcome, drawn)
 
     def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.allow_nan = False, True, True
+        tags = taking_bags(super().__sklearn_tags__())
         if tags.classifier_tags:
             tags.classifier_tags.multi_class = not self._two_classes_only
         return tags

@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.metrics import get_scorer
 
-from mi_prob._support.per_bag import check_groups
+from mi_prob._support.per_bag import check_groups, holds_event_times
 from mi_prob._support.routing import innermost
 from mi_prob._support.splits import Split, make_splits
 from mi_prob.bags import Bags, as_bags
-from mi_prob.outcomes import DeclaresOutcome, Metrics, Outcome, declared_outcome
+from mi_prob.outcomes import DeclaresOutcome, Metrics, Outcome, Survival, declared_outcome
 
 Scorers = dict[str, str | Callable[..., float]]
 
@@ -51,7 +51,9 @@ def plan(
     random_state: Any,
 ) -> Experiment:
     bags = as_bags(bags)
-    outcome, coded = shared_outcome(list(models)).read(y, bags)
+    outcome = shared_outcome(list(models))
+    _refuse_several_labels(y, bags, outcome)
+    outcome, coded = outcome.read(y, bags)
     labels = outcome.as_given(coded)
     balanced = outcome.strata(coded)
     strata = None if balanced is None else np.asarray(balanced)
@@ -61,6 +63,19 @@ def plan(
     experiment = Experiment(bags, labels, outcome, outcome.metrics.truth(coded), strata, groups, splits, scorers)
     outcome.metrics.check_folds(experiment.truth_of(test) for _, test in splits)
     return experiment
+
+
+def _refuse_several_labels(y: Any, bags: Bags, outcome: Outcome) -> None:
+    """A fit's advice to wrap the model would not help here, since the figures are those of one label."""
+    if outcome.labels_instances or isinstance(outcome, Survival) or holds_event_times(y):
+        return
+    rows = y if isinstance(y, list | tuple) else np.asarray(y) if len(getattr(y, "shape", ())) == 2 else ()
+    lengths = np.array([np.size(row) for row in rows])
+    if len(lengths) == len(bags) and lengths.min() == lengths.max() > 1 and (lengths != bags.sizes).any():
+        raise ValueError(
+            f"Each bag has {lengths[0]} labels, but this cross-validation scores one. Run it for each column, or "
+            "score them together with sklearn.model_selection.cross_validate and a model that takes several."
+        )
 
 
 def shared_outcome(models: list[BaseEstimator]) -> Outcome:

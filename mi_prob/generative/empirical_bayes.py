@@ -17,6 +17,7 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_count, check_probability, preview
 from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import progress_bar
+from mi_prob._support.tags import taking_bags
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
@@ -143,6 +144,9 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
     def set_params(self, **params: Any) -> Self:
         """As in `MILogistic`."""
         return super().set_params(**with_settings_replaced(self, params))
+
+    def __sklearn_tags__(self) -> Any:
+        return taking_bags(super().__sklearn_tags__())
 
     def _read(self, bags: Any, standard_errors: Any, trials: Any, family: Family) -> Measurements:
         if trials is not None and not isinstance(family, BetaBinomial):

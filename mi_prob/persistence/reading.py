@@ -75,8 +75,10 @@ class Reader:
             case "function":
                 return FUNCTIONS[node["name"]]
             case "numpyro" if "arguments" in node:
+                if not isinstance(constructor := NUMPYRO[node["name"]], type):
+                    raise ValueError(f"Loading it would call {node['name']}.")
                 with float64():
-                    return NUMPYRO[node["name"]](**self._all(node["arguments"]))
+                    return constructor(**self._all(node["arguments"]))
             case "numpyro":
                 return NUMPYRO[node["name"]]
             case "own":

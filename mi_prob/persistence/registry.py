@@ -41,7 +41,6 @@ WRAPPERS = {
     "sklearn_calibrated_part": "calibration._CalibratedClassifier",
     "sklearn_fixed_threshold": "model_selection.FixedThresholdClassifier",
     "sklearn_grid_search": "model_selection.GridSearchCV",
-    "sklearn_one_vs_one": "multiclass.OneVsOneClassifier",
     "sklearn_one_vs_rest": "multiclass.OneVsRestClassifier",
     "sklearn_own_score": "metrics._scorer._PassthroughScorer",
     "sklearn_pipeline": "pipeline.Pipeline",
@@ -54,6 +53,8 @@ WRAPPERS = {
     "sklearn_voting": "ensemble.VotingClassifier",
     "sklearn_voting_regressor": "ensemble.VotingRegressor",
 }
+# It takes only a table, and so goes to skops. Files of formats 1 and 2 have it under this key.
+_ONLY_READ = {"sklearn_one_vs_one": "multiclass.OneVsOneClassifier"}
 
 
 def key_of(table: dict[str, Any], value: Any) -> str | None:
@@ -69,7 +70,7 @@ def wrapper_key(value: Any) -> str | None:
 
 
 def wrapper_type(key: str) -> Any:
-    module, _, name = f"sklearn.{WRAPPERS[key]}".rpartition(".")
+    module, _, name = f"sklearn.{(WRAPPERS | _ONLY_READ)[key]}".rpartition(".")
     if not hasattr(found := import_module(module), name):
         raise ImportError(f"The file holds scikit-learn's {name}, which this version of scikit-learn does not have.")
     return getattr(found, name)

@@ -1,13 +1,14 @@
 """Multiple-instance linear regression."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from numpyro.distributions import Distribution
 from sklearn.base import BaseEstimator, RegressorMixin
 
+from mi_prob.bags import as_bags
 from mi_prob.estimators.linear.base import LinearModel
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.shrinkage import Shrinkage
@@ -87,12 +88,6 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
             setattr(self, f"{name}_", float(self.params_[name]))
 
     def predict_contributions(self, bags: Any) -> list[np.ndarray]:
-        """Each instance's part in its bag's prediction, as one array per bag.
-
-        A bag's parts add up to its prediction less the training bags' mean y, apart from what covariates add. Under a
-        smooth maximum, an instance's share is how much the prediction moves with its score. For counts, they add up to
-        the log rate or the log-odds less that of all training bags.
-        """
-        data, unit = self._dataset(bags), self._state.fit.fold.target_unit
-        fitted = replace(self._state, problem=self._state.problem.with_hyper(contributions=True))
-        return data.split(fitted.mean_of_site(data, "instance_contribution", lambda parts: parts * unit))
+        """The column `contribution` of `explain`, as one array per bag."""
+        bags = as_bags(bags)
+        return bags.split(self.explain(bags).contribution.to_numpy(copy=True))

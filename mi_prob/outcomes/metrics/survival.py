@@ -12,6 +12,7 @@ from mi_prob.bags import Bags
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics
 
 _PAIRS_PER_PASS = 2**22
+_WIDEST_TIE = 1e-8
 
 
 class SurvivalMetrics(Metrics):
@@ -49,12 +50,15 @@ class SurvivalMetrics(Metrics):
 def concordance(risks: np.ndarray, times: np.ndarray, events: np.ndarray, weights: np.ndarray | None = None) -> float:
     """Harrell's C: of the pairs whose order is known, the share in which the earlier event has the higher risk.
 
-    Tied risks count half. A bag censored at the time of an event outlived it. NaN without any such pair.
+    Risks within 1e-8 are tied, as in scikit-survival, and count half. A bag censored at the time of an event outlived
+    it. NaN without any such pair.
     """
     weights, earlier = np.ones(len(risks)) if weights is None else weights, np.flatnonzero(events)
     right = pairs = 0.0
     for part in gen_batches(len(earlier), max(1, _PAIRS_PER_PASS // len(risks))) if len(earlier) else ():
         own = earlier[part, None]
         known = weights[own] * weights * ((times > times[own]) | ((times == times[own]) & (events == 0)))
-        right, pairs = right + np.sum(known * (np.sign(risks[own] - risks) + 1)) / 2, pairs + known.sum()
+        gaps = risks[own] - risks
+        credit = (np.sign(gaps) * (np.abs(gaps) > _WIDEST_TIE) + 1) / 2
+        right, pairs = right + np.sum(known * credit), pairs + known.sum()
     return float(right / pairs) if pairs else np.nan
