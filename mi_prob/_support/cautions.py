@@ -4,7 +4,7 @@ import inspect
 import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from types import FrameType
 
@@ -36,3 +36,8 @@ def resampling() -> Iterator[None]:
 
 def is_resampling() -> bool:
     return _IS_RESAMPLING.get()
+
+
+def already_checked() -> AbstractContextManager[None]:
+    """Around further predictions for bags whose warnings have been given. They are as silent as a fold's."""
+    return resampling()

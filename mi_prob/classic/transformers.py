@@ -21,6 +21,7 @@ from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.stored import StoredRows, TransformedRows
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.batch.encoding import Schema
+from mi_prob.estimators.new_data.check import ALREADY_WARNED_OF, UsualBags, caution_of_unusual_bags
 
 _STATISTICS = ("mean", "min", "max", "std", "size")
 _CELLS_IN_SAMPLE, _CELLS_PER_PART, _MOST_BYTES_LOADED = 2**25, 2**23, 2**30
@@ -54,7 +55,8 @@ class BagSummary(TransformerMixin, BaseEstimator):
         _refuse_labels_out_of_order(y, bags)
         self._chosen, self._encoding, self.n_features_in_ = chosen, Encoding.of(bags), bags.n_features
         _record_names(self, bags)
-        self._means = Dataset.of(bags, self._encoding).fold(np.ones(len(bags))).origins
+        data = Dataset.of(bags, self._encoding)
+        self._means, self._usual_bags = data.fold(np.ones(len(bags))).origins, UsualBags.of(data, self._encoding)
         return self
 
     def _export(self) -> dict[str, Any]:
@@ -67,7 +69,8 @@ class BagSummary(TransformerMixin, BaseEstimator):
 
     def transform(self, bags: Any) -> np.ndarray:
         check_is_fitted(self)
-        data = Dataset.of(as_bags(bags), self._encoding)
+        data = Dataset.of(bags := as_bags(bags), self._encoding)
+        caution_of_unusual_bags(self._usual_bags, bags, data, self._encoding)
         count, mean, variance = data.moments
 
         def columns(statistic: str) -> np.ndarray:
@@ -130,8 +133,8 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         self._encoding = Encoding.of(bags)
         _record_names(self, bags)
         labels = None if y is None else _labels_of_instances(y, bags)
-        values, self.n_features_in_ = self._encoding.encode(bags)[0], bags.n_features
-        data = Dataset.plain(values, bags.sizes)
+        data, self.n_features_in_ = Dataset.of(bags, self._encoding), bags.n_features
+        values, self._usual_bags = data.features, UsualBags.of(data, self._encoding)
         self._widens = values.dtype == np.float32 and data.blocks.is_far_for_single
         if bags.on_disk:
             self.transformer_ = self._fit_on_disk(clone(transformer), data, labels)
@@ -168,13 +171,17 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         check_is_fitted(self)
         bags = as_bags(bags)
         function = partial(_transformed, self.transformer_, self._as_given())
-        given: Any = self._encoding.encode(bags)[0]
+        data = Dataset.of(bags, self._encoding)
+        has_warned = caution_of_unusual_bags(self._usual_bags, bags, data, self._encoding)
+        given: Any = data.features
         values = _transformed_on_disk(given, function) if bags.on_disk else function(given)
         has_names = hasattr(self.transformer_, "get_feature_names_out") and not _has_nameless_step(self.transformer_)
         names = list(self.get_feature_names_out()) if has_names else None
         plain = Bags.from_flat(values, bags.sizes, feature_names=names)
         transformed = bags._with_instances(plain._instances, plain.feature_names if plain.has_feature_names else None)
         transformed.levels = plain.levels
+        if has_warned or bags in ALREADY_WARNED_OF:
+            ALREADY_WARNED_OF.add(transformed)
         return transformed
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The subcommands fit and predict."""
 
 from argparse import Namespace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 import mi_prob as mi
+from mi_prob._support.cautions import already_checked
 from mi_prob._support.checks import check_probability
 from mi_prob._support.progress import watched
 from mi_prob._support.routing import final_with_bags
@@ -18,6 +20,7 @@ from mi_prob.cli.data import check_new_file, check_new_table, class_named, load_
 from mi_prob.cli.heatmaps import draw_heatmaps, plan_heatmaps
 from mi_prob.cli.like_training import load_like, remember
 from mi_prob.cli.output import as_json, write_csv
+from mi_prob.estimators.base import BagEstimator
 from mi_prob.io.table_writer import write_delimited
 from mi_prob.outcomes import fitted_outcome, guessed_outcome
 
@@ -73,18 +76,24 @@ def predict(options: Namespace) -> str:
     bags = load_like(options, whole)
     model, seen = final_with_bags(whole, bags)
     maps, tables, explained = plan_heatmaps(seen, options), {}, pd.DataFrame()
-    if explains:
-        with watched("scoring the instances"):
-            label = class_named(options.pos_label, np.asarray(getattr(model, "classes_", [])).tolist())
-            explained = _explained(model, seen, label, options.prob)
-    if options.instances:
-        scores = _of_instances(model, seen, options.prob)
-        # The columns that a script may know by their positions come first.
-        tables[options.instances] = scores.join(explained.filter(regex="^(slide|coord_.|contribution.*|attention)$"))
-    if fitted_outcome(model).labels_instances:
-        tables[options.output] = _of_instances(model, seen, options.prob)
-    else:
-        tables[options.output] = _of_bags(model, seen, bags.ids, options.prob).assign(**_survival(model, seen, options))
+    if isinstance(model, BagEstimator):
+        model._dataset(seen)  # It warns of what training lacked, once for all the tables.
+    with already_checked() if isinstance(model, BagEstimator) else nullcontext():
+        if explains:
+            with watched("scoring the instances"):
+                label = class_named(options.pos_label, np.asarray(getattr(model, "classes_", [])).tolist())
+                explained = _explained(model, seen, label, options.prob)
+        if options.instances:
+            scores = _of_instances(model, seen, options.prob)
+            # The columns that a script may know by their positions come first.
+            tables[options.instances] = scores.join(
+                explained.filter(regex="^(slide|coord_.|contribution.*|attention)$")
+            )
+        if fitted_outcome(model).labels_instances:
+            tables[options.output] = _of_instances(model, seen, options.prob)
+        else:
+            of_bags = _of_bags(model, seen, bags.ids, options.prob)
+            tables[options.output] = of_bags.assign(**_survival(model, seen, options))
     lines = [write_csv(path, table) for path, table in tables.items() if path]
     lines += _heatmaps(maps, explained, seen)
     return "\n".join(lines) if options.output else write_delimited(tables[None], None, ",").rstrip("\r\n")

@@ -15,7 +15,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.cautions import caution
+from mi_prob._support.cautions import already_checked, caution
 from mi_prob._support.checks import check_count, check_names, check_probability, preview
 from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, progress_bar, silent, watched
@@ -26,6 +26,7 @@ from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import approximation_check
 from mi_prob.estimators.effective_weights import with_effective_weights
 from mi_prob.estimators.explain.request import Explanation, Question
+from mi_prob.estimators.new_data.check import UsualBags, caution_of_unusual_bags
 from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
@@ -63,6 +64,7 @@ class BagEstimator(BaseEstimator):
     _two_classes_only = False
     _instead_of_two_classes = ""
     _posterior: Posterior | None = None
+    _usual_bags: UsualBags | None = None
     _state: object
     """A subclass narrows this to its own type."""
     _outcome: Outcome
@@ -135,6 +137,7 @@ class BagEstimator(BaseEstimator):
             caution(result.caution)
         if result.warning:
             warnings.warn(result.warning, ConvergenceWarning, stacklevel=2)
+        self._usual_bags = UsualBags.of(training.data, training.encoding, fold.weights)
         return self._adopt(training, result)
 
     def _read(self, bags: Any, y: Any, groups: Any) -> Training:
@@ -241,7 +244,9 @@ class BagEstimator(BaseEstimator):
     def _dataset(self, bags: Any) -> Dataset:
         check_is_fitted(self)
         bags = as_bags(bags)
-        return Dataset.of(bags, self._encoding, *self._outcome.further_data(bags))
+        data = Dataset.of(bags, self._encoding, *self._outcome.further_data(bags))
+        caution_of_unusual_bags(self._usual_bags, bags, data, self._encoding)
+        return data
 
     def predict(self, bags: Any) -> Any:
         """Each bag's most probable class, its expected y, or for survival its risk: a log hazard ratio."""
@@ -284,7 +289,8 @@ class BagEstimator(BaseEstimator):
         check_probability(prob, "prob")
         if baseline is not None and not (isinstance(baseline, Real) and np.isfinite(baseline)):
             raise ValueError(f"baseline must be a finite number on the scale of the scores; got {baseline!r}.")
-        found = self._explain(bags, data, Question(self._outcome.scored(label)[1], baseline, prob))
+        with already_checked():
+            found = self._explain(bags, data, Question(self._outcome.scored(label)[1], baseline, prob))
         table = name_rows(bags).assign(**found.columns)
         table.attrs["baseline"] = float(found.baseline)
         if self._outcome.is_classification and hasattr(self, "pos_label_"):

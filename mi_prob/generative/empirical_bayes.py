@@ -20,6 +20,7 @@ from mi_prob._support.progress import progress_bar
 from mi_prob._support.tags import taking_bags
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding
+from mi_prob.estimators.new_data.check import UsualBags, caution_of_unusual_bags
 from mi_prob.estimators.parameters import parameters_of, with_settings_replaced
 from mi_prob.estimators.posterior import Posterior, need_posterior
 from mi_prob.estimators.screening import caution_of_wild_values
@@ -127,6 +128,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         fitted = replace(fitted, fit=fitted.fit._replace(converged=converged))
         self._fitted: Any = fitted
         self._encoding, self._fitted_with = training.encoding, parameters_of(self)
+        self._usual_bags = UsualBags.of(data, training.encoding, fold.weights)
         self._posterior = None if method is MAP else Posterior.of(cast(Any, fitted), training, fitted.warning)
         if warning := (self._posterior or fitted).warning:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)
@@ -306,7 +308,9 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         if isinstance(self._fitted.family, KnownErrors) != (standard_errors is not None):
             raise ValueError("Give standard_errors here if, and only if, the model was fitted with them.")
         given = self._read(bags, standard_errors, trials, self._fitted.family)
-        return given.bags, given.dataset(self._encoding)
+        data = given.dataset(self._encoding)
+        caution_of_unusual_bags(self._usual_bags, given.bags, data, self._encoding)
+        return given.bags, data
 
 
 def _check_bags_are_given(bags: Any, standard_errors: Any, trials: Any) -> None:

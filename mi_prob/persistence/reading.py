@@ -12,6 +12,7 @@ from sklearn.utils import Bunch
 from mi_prob.bags import Bags
 from mi_prob.bags.stored import StoredRows
 from mi_prob.batch import Encoding, Scaling, Schema
+from mi_prob.estimators.new_data.check import UsualBags
 from mi_prob.estimators.parameters import parameters_of
 from mi_prob.inference.compiling import float64
 from mi_prob.persistence.registry import ESTIMATORS, FUNCTIONS, NUMPYRO, VALUES, wrapper_type
@@ -96,6 +97,7 @@ def build_estimator(name: str, *parts: dict[str, Any], table: Any) -> Any:
     params, fitted_with, attributes, fit = parts
     model = _with_attributes(ESTIMATORS[name](**params | fitted_with), attributes)
     if fit:
+        model._usual_bags = UsualBags.restored(fit["usual_bags"]) if fit.get("usual_bags") else None
         model._restore(fit)
         model._fitted_with = parameters_of(model)
     return _with_attributes(model, params | ({"_read_with": table} if table else {}))

@@ -109,11 +109,12 @@ class Writer:
         public = [name for name in vars(model) if name not in params and (name[0] != "_" or name in _SKLEARN_SETTINGS)]
         # The estimator rebuilds these from its state, which outlasts them.
         public = [name for name in public if not (is_fitted and name in getattr(model, "_not_saved", ()))]
+        usual = getattr(model, "_usual_bags", None)
         return {
             "params": params,
             "fitted_with": {name: node for name, node in at_fit.items() if node != params[name]},
             "attributes": self._all({name: getattr(model, name) for name in public}),
-            "fit": self._all(model._export()) if is_fitted else None,
+            "fit": self._all(model._export() | {"usual_bags": usual and usual.export()}) if is_fitted else None,
             "table": self.write(getattr(model, "_read_with", None), "table"),
         }
 
