@@ -2,14 +2,17 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.base import clone
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.ensemble import ExtraTreesClassifier, VotingClassifier
-from sklearn.feature_selection import SelectKBest, f_classif
+from sklearn.feature_selection import RFE, SelectKBest, f_classif
+from sklearn.model_selection import cross_validate
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
+from sklearn.utils import get_tags
 
 import mi_prob as mi
 from tests.support import toy_bags
@@ -108,3 +111,69 @@ def test_members_may_be_wrapped_by_scikit_learn():
     model = mi.MIBagging(steps, 1, pos_label="active").fit(BAGS, y)
     assert model.estimators_[0][-1].pos_label_ == "active"
     assert [scores.max() > 0.5 for scores in model.predict_instances(NEW)] == list(model.predict(NEW) == "active")
+
+
+class Recording(StandardScaler):
+    def fit(self, X, y=None):
+        self.labels_ = y
+        return super().fit(X)
+
+
+TIMES = pd.DataFrame({"time": 1.0 + np.arange(40), "event": np.arange(40) % 4 > 0})
+OWN_LABELS = [np.arange(size) % 2 for size in BAGS.sizes]
+SEVERAL = np.c_[Y, 1 - Y, np.arange(40) % 2]
+
+
+@pytest.mark.parametrize(
+    ("y", "expected"),
+    [
+        (TIMES, TIMES[["event", "time"]].to_records(index=False).repeat(BAGS.sizes)),
+        (OWN_LABELS, np.concatenate(OWN_LABELS)),
+        (SEVERAL, SEVERAL.repeat(BAGS.sizes, axis=0)),
+        (pd.DataFrame(SEVERAL), SEVERAL.repeat(BAGS.sizes, axis=0)),
+        (pd.DataFrame({"y": Y}), Y.repeat(BAGS.sizes)),
+    ],
+    ids=["survival", "instances", "several", "table", "one column"],
+)
+def test_a_transformer_gives_each_instance_its_label_of_any_kind(y, expected):
+    assert_array_equal(mi.InstanceTransformer(Recording()).fit(BAGS, y).transformer_.labels_, expected)
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (mi.MISurvival(ridge=1), TIMES),
+        pytest.param(mi.SemiMILogistic("intercept"), OWN_LABELS, marks=pytest.mark.thorough),
+    ],
+    ids=["survival", "instances"],
+)
+def test_a_model_after_a_transformer_is_the_model_of_the_transformed_bags(model, y):
+    pipeline = make_pipeline(mi.InstanceTransformer(PCA(3)), clone(model)).fit(BAGS, y)
+    reduced = pipeline[0].transform(BAGS)
+    assert pipeline.score(BAGS, y) == clone(model).fit(reduced, y).score(reduced, y)
+    assert len(mi.cross_validate(pipeline, BAGS, y, cv=4, repeats=1).scores) == 4
+
+
+@pytest.mark.parametrize("transformer", [mi.BagSummary(), mi.InstanceTransformer(), mi.EmpiricalBayes()], ids=repr)
+def test_a_transformers_tags_say_what_it_takes(transformer):
+    tags, bags = get_tags(transformer).input_tags, np.array([bag[:2] for bag in ARRAYS])
+    assert (tags.two_d_array, tags.three_d_array, tags.allow_nan) == (False, True, True)
+    bags[0, 0, 0] = np.nan
+    assert len(transformer.fit_transform(bags)) == 40
+    with pytest.raises(ValueError, match="bag"):
+        transformer.fit(bags[:, 1])
+
+
+def test_an_instance_transformer_takes_what_its_transformer_does():
+    assert not get_tags(mi.InstanceTransformer(PCA())).input_tags.allow_nan
+    assert get_tags(mi.InstanceTransformer(RFE(SVC()))).target_tags.required
+
+
+@pytest.mark.parametrize("y", [SEVERAL, SEVERAL.tolist(), pd.DataFrame(SEVERAL)], ids=["array", "list", "table"])
+def test_the_advice_on_several_labels_per_bag_can_be_followed(y):
+    with pytest.raises(ValueError, match="OneVsRestClassifier"):
+        mi.CitationKNN().fit(BAGS, y)
+    model = OneVsRestClassifier(mi.CitationKNN())
+    with pytest.raises(ValueError, match=r"has 3 labels.*sklearn.model_selection.cross_validate"):
+        mi.cross_validate(model, BAGS, y)
+    assert np.isfinite(cross_validate(model, BAGS, y, cv=2, error_score="raise")["test_score"]).all()

@@ -1,5 +1,7 @@
 import io
 import json
+import subprocess
+import sys
 import warnings
 
 import h5py
@@ -63,6 +65,7 @@ def test_predict_writes_what_the_model_has(name, bags, of_bags, of_instances, tm
     table = pd.read_csv(first)
     assert table.columns.tolist() == ["bag", *of_bags.split()]
     shares = ["contribution", *["contribution_lower", "contribution_upper"] * ("lower" in of_instances)]
+    shares += ["contribution_class"] * (name == "softmax")
     assert pd.read_csv(second).columns.tolist() == ["bag", "instance", *of_instances.split(), *shares]
     if "lower" in table:
         assert_allclose(table[["lower", "upper"]], mi.load(model).predict_interval(bags, 0.5))
@@ -225,3 +228,55 @@ def test_the_default_is_the_stack_with_its_groups_and_intervals(tmp_path, capsys
     expected = mi.MIStack().fit(arrays, y, groups=np.arange(40) // 2).predict_interval(arrays)
     assert_allclose(pd.read_csv(tmp_path / "out.csv")[["lower", "upper"]], expected, atol=1e-4)
     assert "Fitted prototypes" in run(capsys, "fit", data, saved, "--inference", "laplace", "--force")
+
+
+@pytest.mark.parametrize("chosen", [None, 1])
+def test_with_three_classes_contributions_are_for_a_class_that_a_column_names(chosen, tmp_path, capsys, monkeypatch):
+    source, titles = SAVED / "format1" / "softmax.miprob", {}
+    model, bags = mi.load(source), mi.Bags(PLAIN, coordinates=[np.c_[range(len(own)), own[:, 0]] for own in PLAIN])
+
+    def draw(paths, table, _):
+        titles.update(dict.fromkeys(paths, table.attrs["label"]))
+        return []
+
+    monkeypatch.setattr("mi_prob.cli.fitting.load_like", lambda *_: bags)
+    monkeypatch.setattr("mi_prob.cli.fitting.draw_heatmaps", draw)
+    flags = [
+        "--instances",
+        tmp_path / "t.csv",
+        "--heatmaps",
+        tmp_path / "maps",
+        *["--pos-label", chosen] * bool(chosen),
+    ]
+    run(capsys, "predict", source, "new.csv", *flags)
+    table, labels = pd.read_csv(tmp_path / "t.csv"), model.predict(bags) if chosen is None else np.ones(len(bags), int)
+    assert len(set(labels)) == (1 if chosen else 3)
+    assert titles == dict(enumerate(labels))
+    assert table.contribution_class.tolist() == np.repeat(labels, bags.sizes).tolist()
+    for label in set(labels):
+        rows = table.contribution_class == label
+        assert_allclose(table.contribution[rows], model.explain(bags, label=label).contribution[rows], atol=1e-9)
+
+
+@pytest.mark.filterwarnings("always:New bags are unlike")
+def test_predict_warns_once_of_bags_in_other_units(tmp_path, capsys):
+    mi.save(mi.MIStack(["mean_common", mi.CitationKNN()]).fit(PLAIN, Y), tmp_path / "model")
+    mi.write_bags(tmp_path / "new.csv", [bag * [1, 1000, 1] for bag in PLAIN], Y)
+    arguments = ["predict", tmp_path / "model", tmp_path / "new.csv", "--instances", tmp_path / "t.csv"]
+    assert main(list(map(str, arguments))) == 0
+    [line] = capsys.readouterr().err.splitlines()
+    assert "warning: New bags are unlike" in line
+    assert "the feature 'x1'." in line
+
+
+def test_an_interrupted_command_does_not_shut_down_around_running_threads():
+    code = """
+import threading, time
+from mi_prob import cli
+threading.Thread(target=time.sleep, args=[600]).start()
+cli.import_module = lambda name: __import__("signal").default_int_handler(2, None)
+cli.cache.switch_on = lambda: None
+cli.run()
+"""
+    done = subprocess.run([sys.executable, "-c", code, "describe", "musk1"], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (130, b"")

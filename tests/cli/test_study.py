@@ -102,7 +102,7 @@ def test_heat_maps_without_coordinates_are_refused_before_the_work(tmp_path, cap
 def test_long_work_reports_to_a_log(quiet, capsys, monkeypatch):
     def work(_):
         with progress_bar("sorting", None) as report, progress_bar("inner", None) as inner:
-            report(0.25), inner(0.5)
+            report(np.float64(0.25)), inner(0.5)
             for _ in range(5 if quiet else 500):
                 said.append(capsys.readouterr().err)
                 if "25%" not in "".join(said):

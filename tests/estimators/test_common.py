@@ -2,7 +2,7 @@
 
 import pickle
 import tracemalloc
-from functools import cache
+from functools import cache, partial
 from typing import NamedTuple
 
 import jax
@@ -481,3 +481,14 @@ def test_constant_and_wholly_missing_columns_change_nothing(name):
 
     padded = probabilities(estimator, widened(BAGS, [0.1, np.nan]), new=widened(NEW, [5.0, -2.0]))
     assert_same(padded, usual(estimator))
+
+
+@having(without=SAME_ENGINE - {"bagging", "survival", "empirical Bayes", "EM-DD"})
+def test_each_prediction_warns_once_of_bags_in_other_units(estimator):
+    model, wrong = fitted(estimator), [bag * [1, 1, 1000] for bag in NEW]
+    calls = {"predict": (), "score": (labels_for(estimator, wrong),)}
+    calls |= dict.fromkeys(["predict_proba", "decision_function", "predict_instances"], ())
+    for name in filter(partial(hasattr, model), calls):
+        with pytest.warns(UserWarning, match=r"unlike the training bags.* the feature 'x2'\.") as caught:
+            getattr(model, name)(wrong, *calls[name])
+        assert len(caught) == 1, name

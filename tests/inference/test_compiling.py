@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from types import SimpleNamespace
 
 import jax
 import jax.numpy as jnp
@@ -18,7 +19,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
 
 import mi_prob as mi
-from mi_prob.inference import compiling
+from mi_prob.inference import caching, compiling
 from mi_prob.inference.calls import Call
 from mi_prob.inference.compiling import float64
 from tests.support import compilations, toy_bags
@@ -227,3 +228,24 @@ def test_a_cache_in_the_place_of_a_file_is_refused(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(FileExistsError, match="file"):
         mi.cache_compiled_code(tmp_path / "file")
+
+
+def test_only_the_librarys_own_cache_has_a_limit(tmp_path, monkeypatch):
+    settings = {"jax_compilation_cache_max_size": -1}
+    monkeypatch.setattr(
+        caching, "jax", SimpleNamespace(config=SimpleNamespace(values=settings, update=settings.__setitem__))
+    )
+    monkeypatch.setattr(caching.compilation_cache, "reset_cache", lambda: None)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_MAX_SIZE", raising=False)
+
+    def limit_after(*folder):
+        mi.cache_compiled_code(*folder)
+        return settings["jax_compilation_cache_max_size"]
+
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path / "jax"))
+    assert limit_after() == -1
+    monkeypatch.delenv("JAX_COMPILATION_CACHE_DIR")
+    assert [limit_after(), limit_after(tmp_path / "other")] == [200 * 2**20, -1]
+    settings["jax_compilation_cache_max_size"] = 12345
+    assert limit_after(tmp_path / "other") == 12345

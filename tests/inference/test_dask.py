@@ -1,6 +1,8 @@
 """On a real cluster of two worker processes on loopback."""
 
 import os
+import threading
+from functools import partial
 from pathlib import Path
 
 import joblib
@@ -9,6 +11,7 @@ import pytest
 from distributed import Client, LocalCluster, get_task_stream
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import cross_val_score
 
 import mi_prob as mi
 from mi_prob.bags.stored import StoredRows
@@ -55,6 +58,29 @@ def test_the_workers_share_the_passes_over_bags_on_disk(client, tmp_path, monkey
     with joblib.parallel_config(backend="dask"), get_task_stream() as tasks:
         assert_allclose(mi.cross_validate(model, bags, Y, cv=4, repeats=1).probabilities, expected, atol=1e-5)
     assert len({task["worker"] for task in tasks.data if task["key"].startswith("with_shared")}) == 2
+
+
+def test_scikit_learns_folds_fit_bags_on_disk_inside_the_workers(client, tmp_path):
+    for k, bag in enumerate(BAGS):
+        np.save(tmp_path / f"{k:02}.npy", bag)
+    bags, found = mi.read_bags(tmp_path, in_memory=False)[0], []
+    # As many folds as the cluster has threads, so that none is free for a task that a fold submits.
+    score = partial(
+        cross_val_score,
+        mi.MIBagging(mi.MILogistic("noisy_or"), 2),
+        y=Y,
+        cv=4,
+        scoring="neg_log_loss",
+        error_score="raise",
+    )
+
+    def on_the_cluster():
+        with joblib.parallel_config(backend="dask"):
+            found.extend(score(bags, n_jobs=-1))
+
+    (thread := threading.Thread(target=on_the_cluster, daemon=True)).start()
+    thread.join(120)
+    assert_allclose(found, score(BAGS), atol=1e-5)
 
 
 def test_bagging_gives_the_results_of_one_process(client):

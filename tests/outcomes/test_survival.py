@@ -131,3 +131,8 @@ def test_bad_times_and_a_model_of_another_kind(model):
         model.predict_survival(BAGS, [1, -1])
     with pytest.raises(ValueError, match="MISurvival"):
         mi.MIRegression().fit(BAGS, Y)
+
+
+@pytest.mark.parametrize(("gap", "expected"), [(1e-16, 0.5), (9e-9, 0.5), (2e-8, 1), (-2e-8, 0)])
+def test_risks_that_differ_by_rounding_are_tied(gap, expected):
+    assert concordance(np.array([gap, 0]), np.array([1.0, 2]), np.ones(2)) == expected

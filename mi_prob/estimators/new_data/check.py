@@ -21,7 +21,8 @@ from mi_prob.estimators.new_data.sample import sampled_moments
 _FEWEST_TRAINING_BAGS = 5
 _SHARE_OF_BAGS, _FEWEST_BAGS = 0.5, 4
 _SHARE_OF_COLUMNS, _FEWEST_COLUMNS = 0.3, 4
-_HUGE_DISTANCE = 12.0
+_DISTANCE_FOR_FEW_BAGS = 6.0
+"""In multiples of the pattern's limit, where the new bags are too few to confirm each other."""
 
 ALREADY_WARNED_OF: WeakSet[Bags] = WeakSet()
 """What a transformer made of bags that it warned of. The next step of its pipeline would only repeat that."""
@@ -101,7 +102,7 @@ def _find(usual: UsualBags, bags: Bags, data: Dataset, columns: list[_Column]) -
         [(_, example)] = sampled_moments(data, np.array([bag]))
         sentence = f"In bag {bags.ids[bag]}, {columns[worst[0]].name!r} {ranges.contrast(example, worst[0])}."
         return _Finding(np.flatnonzero(cells.any(axis=1)), worst, sentence)
-    if (is_far := distances > (1 if _of_most_bags(distances > 1) else _HUGE_DISTANCE)).any():
+    if _of_most_bags(is_far := distances > 1) or np.median(distances) > _DISTANCE_FOR_FEW_BAGS:
         worst = np.argsort(-blame, kind="stable")[: np.count_nonzero(blame >= blame.max() / 4)]
         return _Finding(np.flatnonzero(is_far), worst, "The features no longer vary together as they did.")
     return None

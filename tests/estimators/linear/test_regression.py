@@ -46,7 +46,10 @@ def test_predictions_and_contributions_follow_the_reported_parameters(pooling):
         expected = [logsumexp(t * own, b=1 / len(own)) / t for own in scores]
     assert_allclose(model.predict(BAGS), expected)
     assert_allclose(np.hstack(model.predict_instances(BAGS)), np.hstack(scores))
-    assert_allclose([own.sum() for own in model.predict_contributions(BAGS)], expected - y.mean(), atol=1e-9)
+    baseline = model.params_["offset"] if pooling == "sum" else y.mean()
+    parts = model.predict_contributions(BAGS)
+    assert_allclose([own.sum() for own in parts], np.array(expected) - baseline, atol=1e-9)
+    assert_allclose(np.hstack(parts), model.explain(BAGS).contribution)
 
 
 def test_a_users_model_sees_y_as_it_is():
