@@ -208,7 +208,7 @@ def _labels_of_instances(y: Any, bags: Bags) -> np.ndarray:
     """Of any outcome. Times with events become scikit-survival's array, and several labels per bag a row each."""
     if as_time_table(y) is not None:
         times, events = check_times(y, bags).T
-        return np.repeat(np.rec.fromarrays([events > 0, times], names=["event", "time"]), bags.sizes)
+        return np.repeat(np.rec.fromarrays([events, times], [("event", bool), ("time", float)]), bags.sizes)
     y = align_by_id(y, bags, "labels")
     if has_several_per_bag(rows := y.to_numpy() if isinstance(y, pd.DataFrame) else y):
         lengths = [np.size(row) for row in rows]

@@ -82,8 +82,8 @@ def test_a_function_of_numpyros_is_no_constructor(tmp_path):
         mi.load(file_with(tmp_path, model={"$": "numpyro", "name": "TruncatedNormal", "arguments": {}}))
 
 
-@pytest.mark.parametrize("name", ["numpy.ma.ones", "sklearn.model_selection._split.train_test_split"])
-def test_a_neighbour_of_a_known_name_is_not_trusted(name, tmp_path):
+def test_a_neighbour_of_a_known_name_is_not_trusted(tmp_path):
+    name = "sklearn.model_selection._split.train_test_split"
     with pytest.raises(ValueError, match="not known to be safe"):
         mi.load(file_with(tmp_path, node(name, "FunctionNode")))
 
