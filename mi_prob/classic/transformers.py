@@ -10,14 +10,18 @@ import pandas as pd
 from scipy import sparse
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, TransformerMixin, clone
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import preview
-from mi_prob._support.per_bag import align_by_id, check_one_per_bag
+from mi_prob._support.per_bag import align_by_id, check_one_per_bag, flatten_per_instance, has_several_per_bag
+from mi_prob._support.tags import taking_bags
+from mi_prob._support.times import as_time_table, check_times
 from mi_prob.bags import Bags, as_bags
 from mi_prob.bags.stored import StoredRows, TransformedRows
 from mi_prob.batch import Dataset, Encoding
 from mi_prob.batch.encoding import Schema
+from mi_prob.estimators.new_data.check import ALREADY_WARNED_OF, UsualBags, caution_of_unusual_bags
 
 _STATISTICS = ("mean", "min", "max", "std", "size")
 _CELLS_IN_SAMPLE, _CELLS_PER_PART, _MOST_BYTES_LOADED = 2**25, 2**23, 2**30
@@ -51,7 +55,8 @@ class BagSummary(TransformerMixin, BaseEstimator):
         _refuse_labels_out_of_order(y, bags)
         self._chosen, self._encoding, self.n_features_in_ = chosen, Encoding.of(bags), bags.n_features
         _record_names(self, bags)
-        self._means = Dataset.of(bags, self._encoding).fold(np.ones(len(bags))).origins
+        data = Dataset.of(bags, self._encoding)
+        self._means, self._usual_bags = data.fold(np.ones(len(bags))).origins, UsualBags.of(data, self._encoding)
         return self
 
     def _export(self) -> dict[str, Any]:
@@ -64,7 +69,8 @@ class BagSummary(TransformerMixin, BaseEstimator):
 
     def transform(self, bags: Any) -> np.ndarray:
         check_is_fitted(self)
-        data = Dataset.of(as_bags(bags), self._encoding)
+        data = Dataset.of(bags := as_bags(bags), self._encoding)
+        caution_of_unusual_bags(self._usual_bags, bags, data, self._encoding)
         count, mean, variance = data.moments
 
         def columns(statistic: str) -> np.ndarray:
@@ -91,14 +97,17 @@ class BagSummary(TransformerMixin, BaseEstimator):
         ]
         return np.concatenate([*names, self._encoding.covariates.encoded_names], dtype=object)
 
+    def __sklearn_tags__(self) -> Any:
+        return taking_bags(super().__sklearn_tags__())
+
 
 @dataclass(eq=False, repr=False)
 class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """Apply a scikit-learn transformer to the instances, and keep the bags, their ids and their covariates.
 
-    It is fitted on all training instances alike, each with its bag's label. It sees nominal features as indicators,
-    missing values as NaN, and a DataFrame if the features have names. Float32 features stay float32, unless their means
-    are several times their spread: scikit-learn's PCA would then be wrong, so it gets them as float64.
+    It is fitted on all training instances alike, each with its own label or its bag's. It sees nominal features as
+    indicators, missing values as NaN, and a DataFrame if the features have names. Float32 features stay float32, unless
+    their means are several times their spread: scikit-learn's PCA would then be wrong, so it gets them as float64.
 
     From bags on disk, a transformer with `partial_fit` learns from all instances in parts, and any other from a sample
     of about 33 million values. Their result is loaded if it takes up to 1 GiB. A larger one is bags on disk again, and
@@ -123,9 +132,9 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         bags = as_bags(bags)
         self._encoding = Encoding.of(bags)
         _record_names(self, bags)
-        labels = None if y is None else np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
-        values, self.n_features_in_ = self._encoding.encode(bags)[0], bags.n_features
-        data = Dataset.plain(values, bags.sizes)
+        labels = None if y is None else _labels_of_instances(y, bags)
+        data, self.n_features_in_ = Dataset.of(bags, self._encoding), bags.n_features
+        values, self._usual_bags = data.features, UsualBags.of(data, self._encoding)
         self._widens = values.dtype == np.float32 and data.blocks.is_far_for_single
         if bags.on_disk:
             self.transformer_ = self._fit_on_disk(clone(transformer), data, labels)
@@ -162,13 +171,17 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         check_is_fitted(self)
         bags = as_bags(bags)
         function = partial(_transformed, self.transformer_, self._as_given())
-        given: Any = self._encoding.encode(bags)[0]
+        data = Dataset.of(bags, self._encoding)
+        has_warned = caution_of_unusual_bags(self._usual_bags, bags, data, self._encoding)
+        given: Any = data.features
         values = _transformed_on_disk(given, function) if bags.on_disk else function(given)
         has_names = hasattr(self.transformer_, "get_feature_names_out") and not _has_nameless_step(self.transformer_)
         names = list(self.get_feature_names_out()) if has_names else None
         plain = Bags.from_flat(values, bags.sizes, feature_names=names)
         transformed = bags._with_instances(plain._instances, plain.feature_names if plain.has_feature_names else None)
         transformed.levels = plain.levels
+        if has_warned or bags in ALREADY_WARNED_OF:
+            ALREADY_WARNED_OF.add(transformed)
         return transformed
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -179,6 +192,30 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
     def set_output(self, *, transform: Any = None) -> Self:
         """The output is always bags. This lets a pipeline set its other steps' output."""
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = taking_bags(super().__sklearn_tags__())
+        tags.transformer_tags.preserves_dtype = []
+        if hasattr(self.transformer, "__sklearn_tags__"):
+            inner = get_tags(self.transformer)
+            tags.input_tags.allow_nan = inner.input_tags.allow_nan
+            tags.input_tags.positive_only = inner.input_tags.positive_only
+            tags.target_tags.required = inner.target_tags.required
+        return tags
+
+
+def _labels_of_instances(y: Any, bags: Bags) -> np.ndarray:
+    """Of any outcome. Times with events become scikit-survival's array, and several labels per bag a row each."""
+    if as_time_table(y) is not None:
+        times, events = check_times(y, bags).T
+        return np.repeat(np.rec.fromarrays([events, times], [("event", bool), ("time", float)]), bags.sizes)
+    y = align_by_id(y, bags, "labels")
+    if has_several_per_bag(rows := y.to_numpy() if isinstance(y, pd.DataFrame) else y):
+        lengths = [np.size(row) for row in rows]
+        if len(rows) == len(bags) and len(set(lengths)) == 1 and lengths != bags.sizes.tolist():
+            return np.repeat(rows, bags.sizes, axis=0)
+        return flatten_per_instance(rows, bags, "y")
+    return np.repeat(check_one_per_bag(y, bags, "labels"), bags.sizes)
 
 
 def _as_given(schema: Schema, widens: bool, values: np.ndarray) -> Any:
