@@ -87,6 +87,12 @@ class StoredRows:
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("_ends", "_latest")}
 
+    def sample(self, rows: np.ndarray) -> np.ndarray:
+        """A few ascending rows, without reading the rest of their files. They are not checked."""
+        owners = np.searchsorted(self._ends, rows, side="right")
+        places = rows - (self._ends - self.sizes)[owners]
+        return np.concatenate([self._read_rows(file, places[owners == file]) for file in np.unique(owners)])
+
     def copy_bags(self, rows: slice, out: np.ndarray) -> None:
         """Read whole bags again. Their values were checked the first time, and the files are still the same."""
         for file in range(*np.searchsorted(self._ends, [rows.start, rows.stop], side="right")):
@@ -153,6 +159,15 @@ class StoredRows:
             if self.checksums.setdefault(self.files[file], checksum) != checksum:
                 raise ValueError(_CHANGED)
 
+    def _read_rows(self, file: int, rows: np.ndarray) -> np.ndarray:
+        with opened_matrix(Path(self.files[file]), self.dataset) as matrix:
+            stored, (n_rows, width) = matrix.values, matrix_shape(matrix.values)
+            self._check_stamp(self.files[file])
+            if n_rows != self.sizes[file] or (self.columns is None and width != self.n_columns):
+                raise ValueError(_CHANGED)
+            values = stored[rows] if len(stored.shape) == 2 else stored[0, rows]
+            return np.array(values[:, self._positions_in(matrix)], self.dtype)
+
     def _positions_in(self, matrix: Matrix) -> Any:
         if self.columns is None:
             return slice(None)
@@ -192,6 +207,9 @@ class TransformedRows(StoredRows):
     def _read(self, file: int, out: np.ndarray) -> None:
         self.source._read_checked(file, values := np.empty((len(out), self.source.n_columns), self.source.dtype))
         out[...] = self.function(values)
+
+    def _read_rows(self, file: int, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(self.function(self.source._read_rows(file, rows)), self.dtype)
 
 
 def _stamp(path: Path) -> tuple[int, int]:

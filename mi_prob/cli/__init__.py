@@ -81,12 +81,15 @@ _IN_THE_COMMAND = {
     "header=False": "--no-header",
     "in_memory=True": "--in-memory",
     "skip_empty=True": "--skip-empty",
+    "skip_unlabelled=True": "--skip-unlabelled",
+    "groups=[]": "--no-groups",
     "instance_labels=True": "--instance-labels",
     "such as MIRegression": "such as regression_prototypes or regression_mean",
 }
 _KEYWORDS = (
     "bag|labels?|event|exposure|trials|instance_id|covariates|drop|nominal|groups|features|coordinates|slide|"
-    "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference|trusted"
+    "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference|trusted|"
+    "censored|event_value|thousands|labels_options"
 )
 
 

@@ -63,7 +63,7 @@ def build_parser() -> argparse.ArgumentParser:
     predict.add_argument("--output", metavar="FILE", help="for the bags' predictions (default: print them)")
     predict.add_argument("--instances", metavar="FILE", help="for the instances' scores, coordinates and contributions")
     _add_heatmaps(predict)
-    purpose = "of three or more classes, the one that contributions and heat maps are for"
+    purpose = "of three or more classes, the one for contributions and heat maps (default: each bag's predicted one)"
     predict.add_argument("--pos-label", metavar="CLASS", help=purpose)
     predict.add_argument("--prob", type=float, default=0.9, help="of any intervals (default: 0.9)")
     predict.add_argument("--times", nargs="+", type=float, metavar="TIME", help="at which to predict survival")

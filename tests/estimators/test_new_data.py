@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import mi_prob as mi
+from mi_prob.bags.stored import StoredRows
 from tests.support import toy_bags
 
 BAGS, Y = toy_bags()
@@ -146,6 +148,20 @@ def test_bags_on_disk_get_the_warning_of_those_in_memory(tmp_path):
         np.save(tmp_path / f"{k:02}.npy", bag)
     step, bags = mi.BagSummary().fit(cells(60, 0)), mi.read_bags(tmp_path, in_memory=False)[0]
     assert warning_of(step.transform, bags) == warning_of(step.transform, bags.load())
+
+
+@pytest.mark.parametrize("shape", [(50, 6), (1, 50, 6)])
+@pytest.mark.parametrize("suffix", ["npy", "h5"])
+def test_the_check_reads_only_some_rows_of_each_file(suffix, shape, tmp_path, monkeypatch):
+    for k, bag in enumerate(wrong := np.exp(cells(4, 1))):
+        if suffix == "npy":
+            np.save(tmp_path / f"{k}.npy", bag.reshape(shape))
+        else:
+            with h5py.File(tmp_path / f"{k}.h5", "w") as file:
+                file["features"] = bag.reshape(shape)
+    model, bags = mi.CitationKNN().fit(cells(40, 0), Y), mi.read_bags(tmp_path, in_memory=False)[0]
+    monkeypatch.setattr(StoredRows, "_read", lambda *_: pytest.fail("A whole file was read."))
+    assert warning_of(model._dataset, bags) == warning_of(model._dataset, mi.Bags(wrong, ids=bags.ids))
 
 
 def test_an_older_file_has_no_check():

@@ -136,3 +136,9 @@ def test_bad_times_and_a_model_of_another_kind(model):
 @pytest.mark.parametrize(("gap", "expected"), [(1e-16, 0.5), (9e-9, 0.5), (2e-8, 1), (-2e-8, 0)])
 def test_risks_that_differ_by_rounding_are_tied(gap, expected):
     assert concordance(np.array([gap, 0]), np.array([1.0, 2]), np.ones(2)) == expected
+
+
+def test_a_model_without_the_parameter_outcome_is_not_told_to_use_it():
+    sim = mi.simulate.survival(40, random_state=0)
+    with pytest.raises(ValueError, match=r"Use MISurvival\.$"):
+        mi.MIStack().fit(sim.bags, sim.y)

@@ -24,7 +24,10 @@ from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer
 
 import mi_prob as mi
+from mi_prob.bags.stored import StoredRows
 from mi_prob.persistence import archive, registry
+from mi_prob.persistence.reading import Reader
+from mi_prob.persistence.writing import Writer
 from tests.persistence.cases import CASES, OWN, PLAIN, SAVED, Y, fit, outputs
 
 FILES = sorted(SAVED.glob("format*/*.miprob"))
@@ -242,3 +245,9 @@ def test_an_older_point_estimate_says_that_its_intervals_lack_the_means_error():
     model = mi.load(SAVED / "format1" / "meta_analysis.miprob")
     with pytest.warns(UserWarning, match="too narrow. Refit it"):
         model.posterior(PLAIN, standard_errors=0.5)
+
+
+def test_bags_on_disk_keep_the_columns_that_were_chosen():
+    rows = StoredRows(("a.fcs",), np.array([3]), 2, True, None, columns=("CD4", "CD3"))
+    node = (writer := Writer()).write(rows, "rows")
+    assert Reader(writer.arrays.__getitem__, [], {}).read(node).columns == ("CD4", "CD3")

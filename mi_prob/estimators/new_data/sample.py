@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mi_prob.bags.stored import blocks, rows_of
+from mi_prob.bags.stored import StoredRows, blocks, rows_of
 from mi_prob.batch import Dataset, Moments
 
 _ROWS_PER_BAG, _CELLS_PER_BLOCK = 32, 2**17
@@ -17,7 +17,8 @@ def sampled_moments(data: Dataset, bags: np.ndarray) -> Iterator[tuple[np.ndarra
         own, taken = bags[run], counts[run]
         steps = rows_of(np.zeros_like(taken), taken) + 0.5
         places = (steps * np.repeat(data.sizes[own] / taken, taken)).astype(int)
-        features = Moments.of(data.features[np.repeat(data.offsets[own], taken) + places], taken)
+        rows, matrix = np.repeat(data.offsets[own], taken) + places, data.features
+        features = Moments.of(matrix.sample(rows) if isinstance(matrix, StoredRows) else matrix[rows], taken)
         is_seen = ~np.isnan(data.covariates[own])
         covariates = (is_seen, np.where(is_seen, data.covariates[own], 0), np.zeros(is_seen.shape))
         yield own, Moments(*map(np.hstack, zip(features, covariates, strict=True)))
