@@ -13,6 +13,7 @@ MODELS = {
     pooling: mi.MILogistic(pooling, ridge=2)
     for pooling in ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
 }
+MODELS |= {f"default_{pooling}": mi.MILogistic(pooling) for pooling in ("geometric", "arithmetic", "noisy_or")}
 MODELS |= {
     "at_least_2": mi.MILogistic(mi.AtLeast(2), ridge=2),
     "quadratic_noisy_or": mi.MILogistic("noisy_or", quadratic=True, ridge=2),

@@ -80,7 +80,10 @@ def test_arviz_takes_the_posterior_as_it_is(name, tmp_path):
     az.plot_trace(idata, var_names=[site])
     matplotlib.pyplot.close("all")
     high_k = az.loo(idata, pointwise=True).pareto_k.to_numpy()
-    assert np.corrcoef(high_k, model.diagnose().pareto_k)[0, 1] > 0.7
+    # Ours is 0 for a bag whose likelihood hardly varies.
+    own_k = np.asarray(model.diagnose().pareto_k)
+    assert np.mean(own_k != 0) > 0.7
+    assert np.corrcoef(high_k[own_k != 0], own_k[own_k != 0])[0, 1] > 0.7
     idata.to_netcdf(tmp_path / "posterior.nc")
     assert az.from_netcdf(tmp_path / "posterior.nc").posterior[site].equals(draws)
 
