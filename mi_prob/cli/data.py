@@ -14,9 +14,9 @@ from mi_prob._support.per_bag import is_per_instance
 from mi_prob._support.progress import watched
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import DATASETS, plain_name
+from mi_prob.io.columns.roles import COLUMN_OPTIONS, NameOrPosition, as_list, find_columns
 from mi_prob.io.folders import TABLE_NAMES
 from mi_prob.io.paths import as_path
-from mi_prob.io.roles import COLUMN_OPTIONS, NameOrPosition, as_list, find_columns
 
 _PLAIN_OPTIONS = (
     *("decimal", "thousands", "encoding", "skip_rows", "sheet", "labels", "dataset", "features"),

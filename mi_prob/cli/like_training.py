@@ -10,9 +10,9 @@ from mi_prob.bags.row_numbers import ROW_NAMES
 from mi_prob.batch import Encoding
 from mi_prob.cli.data import load, names_a_path
 from mi_prob.io.anndata import is_anndata
+from mi_prob.io.columns.roles import USUAL_NAMES, as_written_by_us, find_columns
 from mi_prob.io.folders import holds_anndata
 from mi_prob.io.paths import as_path
-from mi_prob.io.roles import USUAL_NAMES, as_written_by_us, find_columns
 
 
 def remember(bags: Bags, options: Namespace) -> dict[str, Any]:

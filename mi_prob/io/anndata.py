@@ -18,12 +18,12 @@ from mi_prob.bags import Bags
 from mi_prob.bags.container import GROUP_COLUMN
 from mi_prob.bags.coordinates import are_coordinates
 from mi_prob.bags.from_lists import DENSE_LIMIT_BYTES
-from mi_prob.io.bag_columns import Source
-from mi_prob.io.default_roles import tell_of_default_groups
+from mi_prob.io.columns.bag_columns import Source
+from mi_prob.io.columns.default_roles import tell_of_default_groups
+from mi_prob.io.columns.numbers import Marks
+from mi_prob.io.columns.parsing import decoded
+from mi_prob.io.columns.roles import ALL_OTHERS, Column, Columns, MissingColumnError, check_event_value
 from mi_prob.io.frames import read_frame
-from mi_prob.io.numbers import Marks
-from mi_prob.io.parsing import decoded
-from mi_prob.io.roles import ALL_OTHERS, Column, Columns, MissingColumnError, check_event_value
 from mi_prob.io.table_writer import caution_of_missing_marks, check_ids
 from mi_prob.io.tables import require
 

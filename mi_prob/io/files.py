@@ -21,13 +21,13 @@ from mi_prob.bags import Bags, as_bags
 from mi_prob.io.anndata import is_anndata, read_anndata, write_h5ad
 from mi_prob.io.arff.reader import read_arff
 from mi_prob.io.arff.writer import format_arff
-from mi_prob.io.default_roles import tell_of_default_groups
+from mi_prob.io.columns.default_roles import tell_of_default_groups
+from mi_prob.io.columns.layout import Layout
+from mi_prob.io.columns.roles import Column, Columns, check_event_value
 from mi_prob.io.folders import holds_anndata, read_folder
 from mi_prob.io.joining import read_joined
-from mi_prob.io.layout import Layout
 from mi_prob.io.matlab import read_matlab
 from mi_prob.io.paths import as_path, replacing, writing
-from mi_prob.io.roles import Column, Columns, check_event_value
 from mi_prob.io.table_writer import write_table
 from mi_prob.io.tables import open_text, read_delimited, read_parquet
 from mi_prob.io.workbooks import read_workbook

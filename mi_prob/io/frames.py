@@ -8,11 +8,11 @@ import pandas as pd
 from mi_prob._support.frames import as_pandas
 from mi_prob.bags import Bags
 from mi_prob.bags.from_lists import refuse_anndata
-from mi_prob.io.bag_columns import Source
-from mi_prob.io.default_roles import tell_of_default_groups
-from mi_prob.io.grouping import group_rows
-from mi_prob.io.numbers import Marks
-from mi_prob.io.roles import USUAL_NAMES, Column, Columns, assign_roles, check_event_value
+from mi_prob.io.columns.bag_columns import Source
+from mi_prob.io.columns.default_roles import tell_of_default_groups
+from mi_prob.io.columns.grouping import group_rows
+from mi_prob.io.columns.numbers import Marks
+from mi_prob.io.columns.roles import USUAL_NAMES, Column, Columns, assign_roles, check_event_value
 
 
 def from_frame(

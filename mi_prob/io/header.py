@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 
 from mi_prob.bags.row_numbers import ROW_NAMES, row_number_columns
-from mi_prob.io.parsing import clean_text
-from mi_prob.io.roles import (
+from mi_prob.io.columns.parsing import clean_text
+from mi_prob.io.columns.roles import (
     COLUMN_OPTIONS,
     ONE_SAMPLE,
     USUAL_NAMES,

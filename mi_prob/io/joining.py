@@ -12,7 +12,7 @@ from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import id_text
 from mi_prob.bags import Bags
 from mi_prob.io.anndata import is_anndata
-from mi_prob.io.roles import ALL_OTHERS, as_list, find_columns
+from mi_prob.io.columns.roles import ALL_OTHERS, as_list, find_columns
 
 Reader = Callable[[Path, dict[str, Any]], tuple[Bags, Any]]
 

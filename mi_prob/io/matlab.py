@@ -10,9 +10,9 @@ import pandas as pd
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.bags.from_lists import refuse_large_sparse
+from mi_prob.io.columns.numbers import Marks
+from mi_prob.io.columns.roles import USUAL_NAMES
 from mi_prob.io.frames import read_frame
-from mi_prob.io.numbers import Marks
-from mi_prob.io.roles import USUAL_NAMES
 
 # The last name of each is that of a PRTools data set, the form of the MIL toolbox.
 _USUAL_NAMES = {

@@ -8,8 +8,8 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.io.bag_columns import Source, as_names
-from mi_prob.io.parsing import escape_formula, is_missing, trimmed
+from mi_prob.io.columns.bag_columns import Source, as_names
+from mi_prob.io.columns.parsing import escape_formula, is_missing, trimmed
 from mi_prob.io.tables import require
 
 

@@ -15,13 +15,13 @@ import pandas as pd
 
 from mi_prob._support.frames import as_pandas
 from mi_prob.bags import Bags
-from mi_prob.io.bag_columns import Source
+from mi_prob.io.columns.bag_columns import Source
+from mi_prob.io.columns.grouping import group_rows
+from mi_prob.io.columns.layout import Layout
+from mi_prob.io.columns.numbers import with_commas
+from mi_prob.io.columns.parsing import MISSING, clean_text
 from mi_prob.io.frames import read_frame
-from mi_prob.io.grouping import group_rows
 from mi_prob.io.header import ROWS_SEARCHED, find_start, roles_of_header, row_with_names, without_unnamed
-from mi_prob.io.layout import Layout
-from mi_prob.io.numbers import with_commas
-from mi_prob.io.parsing import MISSING, clean_text
 
 Labelled = tuple[Bags, np.ndarray | None]
 

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from mi_prob._support.checks import preview
-from mi_prob.io.bag_columns import Source
-from mi_prob.io.grouping import group_rows
+from mi_prob.io.columns.bag_columns import Source
+from mi_prob.io.columns.grouping import group_rows
+from mi_prob.io.columns.layout import Layout
+from mi_prob.io.columns.parsing import trimmed
 from mi_prob.io.header import ROWS_SEARCHED, find_start, roles_of_header, row_with_names, without_unnamed
-from mi_prob.io.layout import Layout
-from mi_prob.io.parsing import trimmed
 from mi_prob.io.tables import Labelled, require
 
 _WIDEST_GAP = 100

@@ -11,11 +11,11 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.io.arff.syntax import Attribute, Contents, parse
-from mi_prob.io.bag_columns import Source
-from mi_prob.io.grouping import group_rows
-from mi_prob.io.numbers import Marks
-from mi_prob.io.parsing import as_labels, is_placeholder
-from mi_prob.io.roles import COLUMN_OPTIONS, USUAL_NAMES, Roles, as_list, assign_roles, is_survival
+from mi_prob.io.columns.bag_columns import Source
+from mi_prob.io.columns.grouping import group_rows
+from mi_prob.io.columns.numbers import Marks
+from mi_prob.io.columns.parsing import as_labels, is_placeholder
+from mi_prob.io.columns.roles import COLUMN_OPTIONS, USUAL_NAMES, Roles, as_list, assign_roles, is_survival
 
 _IDS_COLUMN = "(instance ids)"
 

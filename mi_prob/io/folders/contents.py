@@ -11,7 +11,7 @@ import pandas as pd
 
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
-from mi_prob.io.roles import MissingColumnError, find_columns
+from mi_prob.io.columns.roles import MissingColumnError, find_columns
 
 
 class Contents(NamedTuple):

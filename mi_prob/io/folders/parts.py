@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from mi_prob._support.checks import preview
 from mi_prob.bags.array_files import is_zarr, opened
+from mi_prob.io.columns.roles import as_list
 from mi_prob.io.folders.listing import Kind, Listing
 from mi_prob.io.paths import as_path
-from mi_prob.io.roles import as_list
 
 _INSTANCE_LABELS = ("inst_labels", "patch_labels", "slice_labels")
 # torchmil's names, and then that of CLAM and TRIDENT.

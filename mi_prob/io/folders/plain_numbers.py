@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from mi_prob.io.anndata import is_anndata
+from mi_prob.io.columns.roles import Roles
 from mi_prob.io.header import roles_of_header
-from mi_prob.io.roles import Roles
 from mi_prob.io.tables import open_text
 
 _COMMA_NOT_OF_THOUSANDS = re.compile(r",(\d{1,2}|\d{4,})\b")

@@ -12,6 +12,8 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
+from mi_prob.io.columns.numbers import Marks
+from mi_prob.io.columns.roles import ALL_OTHERS, COLUMN_OPTIONS, as_list
 from mi_prob.io.folders.arrays import inspect_arrays
 from mi_prob.io.folders.contents import Contents, chosen_among
 from mi_prob.io.folders.label_files import read_labels
@@ -20,8 +22,6 @@ from mi_prob.io.folders.parts import Parts, needs_table
 from mi_prob.io.folders.samples import SampleReader
 from mi_prob.io.folders.tiles import tiles_from
 from mi_prob.io.frames import read_frame
-from mi_prob.io.numbers import Marks
-from mi_prob.io.roles import ALL_OTHERS, COLUMN_OPTIONS, as_list
 from mi_prob.io.tables import require
 
 Reader = Callable[[Path, dict[str, Any]], tuple[Bags, Any]]

@@ -13,14 +13,14 @@ from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
 from mi_prob.bags.array_files import naming, opened
 from mi_prob.io.anndata import is_anndata
-from mi_prob.io.bag_columns import Source
+from mi_prob.io.columns.bag_columns import Source
+from mi_prob.io.columns.grouping import group_rows
+from mi_prob.io.columns.numbers import Marks
+from mi_prob.io.columns.roles import ONE_SAMPLE, USUAL_NAMES, as_list
 from mi_prob.io.folders.contents import Contents, check_found, check_not_empty, chosen_among
 from mi_prob.io.folders.plain_numbers import read_plain_numbers
 from mi_prob.io.folders.sample_stack import SampleStack
-from mi_prob.io.grouping import group_rows
 from mi_prob.io.header import without_unnamed
-from mi_prob.io.numbers import Marks
-from mi_prob.io.roles import ONE_SAMPLE, USUAL_NAMES, as_list
 from mi_prob.io.tables import open_text, require
 
 _OF_THE_TABLE = dict.fromkeys(("event", "censored", "event_value", "covariates", "slide"))

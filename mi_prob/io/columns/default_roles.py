@@ -11,8 +11,8 @@ from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import id_text
 from mi_prob.bags import Bags
 from mi_prob.bags.row_numbers import row_number_columns
-from mi_prob.io.bag_columns import Source, as_names
-from mi_prob.io.roles import Roles
+from mi_prob.io.columns.bag_columns import Source, as_names
+from mi_prob.io.columns.roles import Roles
 
 _FLAGS = {"0", "1", "true", "false", "yes", "no", "y", "n"}
 

@@ -10,7 +10,7 @@ import pandas as pd
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags import Bags
-from mi_prob.io.roles import Roles
+from mi_prob.io.columns.roles import Roles
 
 _EVENT_NAMES = ("event", "status", "censored", "censorship")
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 from mi_prob._support.checks import check_count, preview
-from mi_prob.io.numbers import OTHER_MARK, Marks
+from mi_prob.io.columns.numbers import OTHER_MARK, Marks
 
 
 @dataclass(frozen=True)

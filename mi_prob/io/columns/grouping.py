@@ -12,12 +12,12 @@ from mi_prob._support.per_bag import id_text, looks_measured, one_array_per_bag,
 from mi_prob._support.times import time_table
 from mi_prob.bags import Bags
 from mi_prob.bags.columns import caution_of_spellings_in, columns_to_matrix, locate
-from mi_prob.io.bag_columns import Source, as_names, with_values
-from mi_prob.io.default_roles import with_default_groups, without_row_numbers
-from mi_prob.io.further_labels import caution_of_an_event, caution_of_other_labels
-from mi_prob.io.numbers import Marks
-from mi_prob.io.parsing import clean_text, decoded
-from mi_prob.io.roles import Roles
+from mi_prob.io.columns.bag_columns import Source, as_names, with_values
+from mi_prob.io.columns.default_roles import with_default_groups, without_row_numbers
+from mi_prob.io.columns.further_labels import caution_of_an_event, caution_of_other_labels
+from mi_prob.io.columns.numbers import Marks
+from mi_prob.io.columns.parsing import clean_text, decoded
+from mi_prob.io.columns.roles import Roles
 
 # The ids and groups as they are written. Their own columns may also be read as numbers.
 _ID, _GROUP = "(bag id)", "(group)"

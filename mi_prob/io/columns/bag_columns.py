@@ -12,8 +12,8 @@ from mi_prob._support.checks import preview
 from mi_prob._support.per_bag import id_text, looks_measured
 from mi_prob._support.times import EVENT_RULE, as_events
 from mi_prob.bags.columns import locate
-from mi_prob.io.numbers import Marks, find_marks, not_a_number, parse_numbers
-from mi_prob.io.parsing import (
+from mi_prob.io.columns.numbers import Marks, find_marks, not_a_number, parse_numbers
+from mi_prob.io.columns.parsing import (
     as_labels,
     as_values,
     clean_text,
@@ -23,7 +23,7 @@ from mi_prob.io.parsing import (
     is_placeholder,
     trimmed,
 )
-from mi_prob.io.roles import Roles, as_list
+from mi_prob.io.columns.roles import Roles, as_list
 
 _SAYS_NO_EVENT = re.compile(r"(?<!un)(?<!not.)censor|\bcens\b|cnsr|alive|living|survived|survivor|event.?free")
 _SAYS_EVENT = re.compile(r"dead|death|died|deceased")

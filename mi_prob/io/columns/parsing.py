@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from mi_prob.io.numbers import Marks, not_a_number, parse_numbers
+from mi_prob.io.columns.numbers import Marks, not_a_number, parse_numbers
 
 MISSING = [
     *("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "<NA>", "NULL", "null", "--", "'--"),

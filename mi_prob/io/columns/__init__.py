@@ -1,0 +1,1 @@
+"""What the columns of a table mean, whichever source it came from."""
