@@ -1,5 +1,6 @@
 """Values that belong to bags, such as labels, weights, groups and covariates: their alignment and their checks."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence, Sized
 from typing import Any
@@ -11,6 +12,13 @@ from mi_prob._support.cautions import caution
 from mi_prob._support.checks import LARGEST_VALUE, preview
 from mi_prob._support.frames import as_pandas
 
+PLACEHOLDER = (
+    r"\[?not[ _](?:available|applicable|evaluated|reported)\]?|'--|"
+    r"\[(?:unknown|discrepancy|pending|completed|not submitted)\]"
+)
+"""For a missing value, in lower case, as in the clinical tables of TCGA and the GDC."""
+
+_NO_CLASS = re.compile(f"{PLACEHOLDER}|nan|<na>|#?n/a")
 _MOST_CLASSES = 20
 _ANY_POSITIVE = "to call a bag positive if any instance is, pass [any(label == 1 for label in own) for own in {}]"
 
@@ -100,9 +108,14 @@ def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
     if len(array) != n_bags:
         advice = _advice_on_shape(array, bags) if what == "labels" else ""
         raise ValueError(f"Got {len(array)} {what} for {n_bags} bags; give one per bag, not one per instance.{advice}")
-    if (missing := pd.isna(array)).any():
-        raise ValueError(f"{missing.sum()} of the {what} are missing, the first {_place(missing.argmax(), bags)}.")
+    _refuse_missing(pd.isna(array), bags, what)
     return pd.Series(array).infer_objects().to_numpy() if array.dtype == object else array
+
+
+def _refuse_missing(missing: np.ndarray, bags: Any, what: str, advice: str = "") -> None:
+    if missing.any():
+        first = _place(missing.argmax(), bags)
+        raise ValueError(f"{missing.sum()} of the {what} are missing, the first {first}.{advice}")
 
 
 def _place(position: Any, bags: Any) -> str:
@@ -148,7 +161,11 @@ def with_order(labels: np.ndarray, order: Sequence[Any] | None) -> Any:
 
 def check_classes(y: Any, bags: Sized, allow_fractions: bool = False) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Class labels as (the labels, their sorted classes, each label's index in those)."""
-    found = _as_classes(check_one_per_bag(y, bags, "labels"), "bags")
+    labels = check_one_per_bag(y, bags, "labels")
+    if marks := [text for text in pd.unique(labels) if isinstance(text, str) and _NO_CLASS.fullmatch(text.lower())]:
+        advice = f" They are written as {preview(marks)}. Leave out those bags, or rename the class if it is one."
+        _refuse_missing(pd.Series(labels).isin(marks).to_numpy(), bags, "labels", advice)
+    found = _as_classes(labels, "bags")
     if not allow_fractions or len(found[1]) > _MOST_CLASSES:
         _refuse_fractions(found[1])
     return found

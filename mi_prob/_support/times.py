@@ -14,7 +14,10 @@ EVENT_RULE = "1, True or Dead for an event, and 0, False or Alive for censoring"
 
 _FLAGS = dict.fromkeys(("true", "t", "yes", "y"), 1.0) | dict.fromkeys(("false", "f", "no", "n"), 0.0)
 _DEATH = ("dead", "deceased", "died", "death")
-_OTHER_EVENTS = ("event", "progressed", "progression", "recurred", "recurrence", "relapsed", "relapse")
+_OTHER_EVENTS = (
+    *("event", "uncensored", "progressed", "progression", "relapsed", "relapse"),
+    *("recurred", "recurrence", "recurred/progressed"),
+)
 _NO_EVENT = ("alive", "living", "censored", "no event", "disease free", "diseasefree")
 
 

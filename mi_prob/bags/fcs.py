@@ -16,7 +16,8 @@ class Events:
         self.shape = (header.event_count, header.channel_count)
         self.dtype = np.dtype(float if header.data_type.upper() == "D" else np.float32)
         self.names = _marker_names(header.pns_labels, header.pnn_labels)
-        self.clock = None if header.time_index is None else self.names[header.time_index]
+        by_marker = next((name for name in self.names if name.lower() == "time"), None)
+        self.clock = by_marker if header.time_index is None else self.names[header.time_index]
         """The name of the channel that says when each event was recorded."""
 
     def __getitem__(self, key: Any) -> np.ndarray:

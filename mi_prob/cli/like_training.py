@@ -37,6 +37,7 @@ def load_like(options: Namespace, model: Any) -> Bags:
         options.nominal = options.nominal or levels
         options.features = options.features or (before.get("matrix") if holds_anndata(as_path(options.data)) else None)
         options.dataset = options.dataset or before.get("dataset")
+        options.no_header |= bool(before.get("no_header") and not before.get("features"))
         # Where a bag had several slides, only the table says which belong together.
         slide = options.slide or (before.get("slide") if not before.get("features") else None)
         bag = options.bag or (before.get("bag") if covariates or options.labels or slide else None)
@@ -51,8 +52,17 @@ def load_like(options: Namespace, model: Any) -> Bags:
         adjust = partial(_by_position, before)
     else:
         adjust = partial(_by_name, before, encoding, covariates)
-    of_table = {"bag": options.bag or before.get("bag"), **unlabelled} if options.labels else {}
-    return load(options, adjust=adjust, **of_table)[0]
+    if options.labels:
+        return load(options, adjust=adjust, bag=options.bag or before.get("bag"), **unlabelled)[0]
+    if options.bag or not isinstance(before.get("bag"), str) or {".arff", ".mat"} & _endings(options.data):
+        return load(options, adjust=adjust)[0]
+    # Any of these names shows the reader the sheet and the header, and `adjust` then chooses among them.
+    sought = [before["bag"], *USUAL_NAMES["bag"]]
+    return load(options, adjust=lambda names, given: adjust(names, given | {"bag": None}), bag=sought)[0]
+
+
+def _endings(path: str) -> set[str]:
+    return set(as_path(path.lower()).suffixes)
 
 
 def _first_step(model: Any) -> Any:

@@ -145,7 +145,9 @@ def _read_labels(path: Path, columns: dict[str, Any], layout: Layout) -> tuple[B
     try:
         return _read_file(path, columns, layout, None)
     except ValueError as error:
-        if not (option := re.search(r"\b(encoding|sheet)=", str(error))):
+        are_set = {"sep": layout.sep, "skip_rows": layout.skip_rows, "header": not layout.header}
+        suspects = ["encoding", "sheet", *(name for name, is_set in are_set.items() if is_set)]
+        if not (option := re.search(rf"\b({'|'.join(suspects)})=", str(error))):
             raise
         raise ValueError(f"{error} For this table alone, give {option[1]!r} in labels_options=.") from None
 

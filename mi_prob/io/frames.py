@@ -12,7 +12,7 @@ from mi_prob.io.columns.bag_columns import Source
 from mi_prob.io.columns.default_roles import tell_of_default_groups
 from mi_prob.io.columns.grouping import group_rows
 from mi_prob.io.columns.numbers import Marks
-from mi_prob.io.columns.roles import USUAL_NAMES, Column, Columns, assign_roles, check_event_value
+from mi_prob.io.columns.roles import USUAL_NAMES, Column, Columns, as_list, assign_roles, check_event_value
 
 
 def from_frame(
@@ -80,10 +80,9 @@ def from_frame(
 
 
 def read_frame(frame: pd.DataFrame, columns: Mapping[str, Any], marks: Marks) -> tuple[Bags, Any]:
-    bag = columns["bag"]
-    wanted = USUAL_NAMES["bag"] if bag is None else [bag] if isinstance(bag, str) else []
+    wanted = [name for name in as_list(columns["bag"]) or USUAL_NAMES["bag"] if isinstance(name, str)]
     if in_index := [name for name in wanted if name in frame.index.names and name not in frame.columns]:
-        frame = frame.reset_index(in_index[0])
+        frame = frame.reset_index(str(in_index[0]))
     roles = assign_roles(list(frame.columns), columns).with_covariates(frame.attrs.get("covariates", ()))
     # `write_bags` leaves this note in a Parquet file.
     return group_rows(frame, roles, Source.DECLARED if "covariates" in frame.attrs else Source.FRAME, marks)

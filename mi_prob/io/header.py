@@ -112,7 +112,10 @@ def roles_of_header(cells: Row, columns: Mapping[str, Any], header: bool, where:
     # Numbers can be names, such as wavelengths, but then the bag column has one that says so.
     is_named = columns["bag"] is ONE_SAMPLE or _bag_names(columns) & {str(name).lower() for name in names}
     if header and not is_named and _looks_like_data(cells):
-        raise ValueError(f"The header in {where} looks like data. Pass header=False, or give bag= by name.")
+        raise ValueError(
+            f"The header in {where} looks like data. Pass header=False, or give bag= by name. If it is not the "
+            "table's first row, set skip_rows=."
+        )
     try:
         return assign_roles(names, columns)
     except MissingColumnError as error:

@@ -1,5 +1,6 @@
 """scikit-learn's own objects, through skops, which is imported only for them."""
 
+import copy
 import io
 import json
 import warnings
@@ -26,7 +27,7 @@ class NeedsUserError(ValueError):
 def dump_learners(learners: list[Any]) -> bytes:
     import skops.io
 
-    data = skops.io.dumps(learners)
+    data = skops.io.dumps(_without_cycles(learners))
     unknown = [name for name in skops.io.get_untrusted_types(data=data) if name not in KNOWN]
     if ours := [name for name in unknown if name.startswith("mi_prob.")]:
         raise ValueError(f"{ours[0].split('.')[-1]} is inside an estimator that a saved model cannot hold. Use pickle.")
@@ -35,6 +36,17 @@ def dump_learners(learners: list[Any]) -> bytes:
     if unknown:
         warnings.warn(f"Loading this model will need trusted={unknown!r}.", stacklevel=3)
     return data
+
+
+def _without_cycles(learners: list[Any]) -> list[Any]:
+    """What set_fit_request records refers back to its estimator, though only for a name in messages."""
+    parts: dict[int, Any] = {}
+    copies = copy.deepcopy(learners, parts)
+    for part in parts.values():
+        is_request = type(part).__module__ == "sklearn.utils._metadata_requests"
+        if is_request and not isinstance(getattr(part, "owner", ""), str):
+            part.owner = type(part.owner).__name__
+    return copies
 
 
 def load_learners(data: bytes, trusted: Sequence[str]) -> list[Any]:

@@ -40,7 +40,7 @@ def fit_and_predict(capsys, training, new, *flags):
 
 def test_predict_keeps_row_names_and_what_was_a_feature(tmp_path, capsys):
     rng = np.random.default_rng(0)
-    frame = pd.DataFrame({"bag": np.arange(16) // 2, "label": np.arange(16) // 8, "X": rng.normal(size=16)})
+    frame = pd.DataFrame({"bag": np.arange(16) // 2, "label": np.arange(16) // 8, "X": rng.normal(8, 5, 16)})
     frame.set_axis([f"cell{k}" for k in range(16)]).to_csv(tmp_path / "old.csv")
     frame.assign(X=range(16)).set_axis([f"new{k}" for k in range(16)]).to_csv(tmp_path / "new.csv")
     scores = fit_and_predict(capsys, tmp_path / "old.csv", tmp_path / "new.csv")
@@ -61,3 +61,30 @@ def test_predict_reads_a_few_categories_as_the_numbers_that_they_were(tmp_path, 
     bags, _ = mi.read_bags(tmp_path / "old.h5ad", covariates="pmi")
     expected = mi.load(tmp_path / "model").predict_instances(bags[:2])
     assert scores.probability_1.tolist() == pytest.approx(np.concatenate(expected))
+
+
+@pytest.mark.parametrize("ending", ["csv", "xlsx", "parquet"])
+def test_predict_finds_the_table_by_the_bag_column_of_training(tmp_path, capsys, ending):
+    frame = pd.DataFrame({"slide": np.arange(16) // 2, "ill": np.arange(16) // 8, "x": np.arange(16) % 5 / 2})
+    path = tmp_path / f"cells.{ending}"
+    if ending == "csv":
+        path.write_text("Instrument,Aurora\nOperator,JS\n" + frame.to_csv(index=False))
+    elif ending == "xlsx":
+        with pd.ExcelWriter(path) as book:
+            pd.DataFrame({"note": ["none"]}).to_excel(book, sheet_name="Notes")
+            frame.to_excel(book, sheet_name="Cells", index=False)
+    else:
+        frame.set_index("slide").to_parquet(path)
+    scores = fit_and_predict(capsys, path, path, "--bag", "slide", "--label", "ill")
+    assert scores.bag.tolist() == frame.slide.tolist()
+
+
+def test_predict_remembers_that_a_folders_files_have_no_header(tmp_path, capsys):
+    (folder := tmp_path / "tubes").mkdir()
+    for k in range(8):
+        np.savetxt(folder / f"{k}.csv", [[k % 2, 1 + k % 5], [k % 4, 1 + k % 3]], "%d", ",")
+    (table := tmp_path / "table.csv").write_text("".join(f"{k},{k // 4}\n" for k in range(8)))
+    scores = fit_and_predict(
+        capsys, folder, folder, "--no-header", "--labels", str(table), "--bag", "0", "--label", "1"
+    )
+    assert scores.bag.tolist() == (np.arange(16) // 2).tolist()

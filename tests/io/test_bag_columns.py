@@ -244,6 +244,9 @@ def test_other_columns_called_donor_or_patient_stay_features():
         ("X", [1, 2, 5, 90, 91, 200, 201, 300], False),
         ("X", [8, 3, 1, 2, 7, 5, 4, 6], False),
         ("index", [0, 1, 2, 3] * 2, False),
+        ("Event #", range(1, 9), False),
+        ("ObjectNumber", [1, 2, 3, 4] * 2, False),
+        ("cell_number", [210, 35, 870, 35, 402, 99, 640, 12], True),
         ("X", [512, 0, 256, 0, 512, 256, 768, 0], True),
         ("index", np.arange(8) / 3, True),
         ("depth", range(8), True),
@@ -277,3 +280,88 @@ def test_arff_has_placeholders_and_unlabelled_bags_too(tmp_path):
     with pytest.warns(UserWarning, match="Such bags are left out, 1 in all"):
         bags, y = mi.read_bags(path, skip_unlabelled=True)
     assert (bags.instances.tolist(), y.tolist()) == ([[0], [0], [2]], [0, 1])
+
+
+@pytest.mark.parametrize(("first", "second"), [("X", "Y"), ("row", "col"), ("V1", "V2")])
+def test_an_axis_of_a_grid_is_no_row_number(first, second):
+    frame = frame_of(**{first: np.arange(24) % 6, second: np.arange(24) // 6})
+    assert mi.from_frame(frame)[0].feature_names == ["x", first, second]
+    assert mi.from_frame(frame.assign(**{first: range(1, 25)}))[0].feature_names == ["x", second]
+
+
+@pytest.mark.parametrize("name", ["index", "X"])
+def test_row_numbers_of_a_subsample_are_no_feature(name):
+    cells = pd.DataFrame({"bag": np.arange(2000) // 200, "x": 0.5}).groupby("bag").sample(5, random_state=0)
+    assert mi.from_frame(cells.reset_index(names=name))[0].feature_names == ["x"]
+
+
+@pytest.mark.parametrize("name", ["osCens", "death_censored", "no_event"])
+def test_further_names_for_censoring(name):
+    with pytest.raises(ValueError, match=f"censored='{name}'"):
+        mi.from_frame(frame_of(time=[1, 2], **{name: [1, 0]}), event=name)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [
+        ("DFS_STATUS", ["Recurred/Progressed", "DiseaseFree"]),
+        ("status", ["uncensored", "censored"]),
+        ("death_censored_graft_loss", [1, 0]),
+    ],
+)
+def test_further_ways_to_spell_an_event(name, spelled):
+    assert mi.from_frame(frame_of(time=[1, 2], **{name: spelled}), event=name)[1].event.tolist() == [True, False]
+
+
+@pytest.mark.parametrize("name", ["cases.submitter_id", "cases.case_id", "record_id", "USUBJID", "Patient No."])
+def test_patients_as_registries_name_them(name):
+    with pytest.warns(UserWarning, match="puts the 4 bags into 2 groups"):
+        bags, _ = mi.from_frame(frame_of(**{name: [7, 7, 8, 8]}))
+    assert (bags.feature_names, bags.groups.tolist()) == (["x"], [7, 7, 8, 8])
+
+
+@pytest.mark.parametrize("labels", [("0", "1", "None"), ("0", "1", "-"), ("0", "1", "na"), ("a", "b", "n.a.")])
+def test_further_marks_of_a_missing_label(labels):
+    with pytest.raises(ValueError, match="no label for bag 2"):
+        mi.from_frame(frame_of(label=labels))
+
+
+def test_two_minus_signs_are_a_level_beside_other_signs(read):
+    signs = ["++", "+-", "--", "-+"] * 2
+    bags, y = read({"label": signs, "gate": signs, "dose": ["--", *TIMES[1:]]}, covariates=["gate", "dose"])
+    assert y.tolist() == bags.covariates.gate.tolist() == signs
+    assert bags.covariates.dose.isna().tolist() == [True] + [False] * 7
+
+
+def test_classes_of_a_frame_are_not_merged_as_numbers():
+    for codes in (["1.1", "1.10", "1.2"], ["01", "1", "02"]):
+        assert mi.from_frame(frame_of(label=codes))[1].tolist() == codes
+    assert mi.from_frame(frame_of(label=["1.0", "1", "0"]))[1].tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("levels", [["20-29", "30-39"], ["<5", "5-10"], ["10x 3' v2", "10x 3' v3"]])
+def test_levels_of_a_frame_may_begin_with_digits(levels):
+    assert mi.from_frame(frame_of(age=levels), covariates="age")[0].covariates.age.tolist() == levels
+
+
+def test_advice_on_a_covariate_names_only_what_helps():
+    with pytest.raises(ValueError, match=r"'90\+' in row 1, .* Correct it, or pass nominal=\['age'\] if"):
+        mi.from_frame(frame_of(age=["61", "90+"]), covariates="age")
+
+
+@pytest.mark.parametrize("options", [{"sep": ";"}, {"skip_rows": 1}])
+def test_an_option_that_spoils_the_table_of_labels_is_pointed_out(tmp_path, options):
+    (cells := tmp_path / "cells.csv").write_text("Title\nbag;x\na;1\nb;2\n")
+    (table := tmp_path / "labels.csv").write_text("bag,label\na,0\nb,1\n")
+    with pytest.raises(ValueError, match=f"give '{next(iter(options))}' in labels_options="):
+        mi.read_bags(cells, labels=table, **options)
+    _, y = mi.read_bags(cells, labels=table, labels_options={"sep": None, "skip_rows": 0}, **options)
+    assert y.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("mark", ["[Not Available]", "not reported", "'--", "nan"])
+def test_a_placeholder_given_to_fit_is_no_class(mark):
+    bags = mi.Bags(np.arange(8.0).reshape(8, 1, 1), ids=IDS)
+    y = pd.Series([*CLASSES[:7], mark], IDS)[::-1]
+    with pytest.raises(ValueError, match=r"1 of the labels are missing, the first at position 7 \(bag s7\)"):
+        mi.CitationKNN().fit(bags, y)

@@ -231,3 +231,31 @@ def test_the_command_fits_and_predicts(tmp_path, capsys):
     assert mi.load(tmp_path / "model").feature_names_in_.tolist() == MARKERS
     assert main(["predict", str(tmp_path / "model"), str(folder)]) == 0
     assert "\ntube3," in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("name", "values"), [("sample_id", range(4)), ("FileName", IDS)])
+def test_a_samples_own_id_is_no_feature(tmp_path, name, values):
+    frames = [frame.assign(**{name: value}) for frame, value in zip(FRAMES, values, strict=True)]
+    assert mi.read_bags(write(tmp_path, frames))[0].feature_names == MARKERS
+
+
+def test_a_clock_that_only_its_marker_names_is_left_out(tmp_path):
+    write_fcs(tmp_path / "tube.fcs", FRAMES[0].assign(Time=range(5)), ["FL1-A", "FL2-A", "FL3-A", "HDR-T"])
+    assert mi.read_bags(tmp_path)[0].feature_names == MARKERS
+
+
+def test_endings_match_in_any_letter_case(tmp_path):
+    write_fcs(tmp_path / "a.FCS", FRAMES[0])
+    write_fcs(tmp_path / "b.fcs", FRAMES[1])
+    (tmp_path / "labels.csv").write_text("bag,label\nb.FCS,1\na.fcs,0\n")
+    bags, y = mi.read_bags(tmp_path)
+    assert (bags.ids.tolist(), bags.sizes.tolist(), y.tolist()) == (["b", "a"], [6, 5], [1, 0])
+
+
+def test_a_table_of_splits_above_torchmils_folders_is_no_bag(tmp_path):
+    (features := tmp_path / "patches_512/features/features_UNI").mkdir(parents=True)
+    np.save(features / "a.npy", VALUES)
+    (tmp_path / "splits.csv").write_text("bag_name,fold\n1,0\n2,1\n")
+    with pytest.raises(ValueError, match="such files in 'patches_512'; read that folder"):
+        mi.read_bags(tmp_path)
+    assert mi.read_bags(tmp_path / "patches_512")[0].ids.tolist() == ["a"]

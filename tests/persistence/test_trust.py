@@ -6,6 +6,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import sklearn
 import skops.io
 from numpy.testing import assert_array_equal
 from sklearn.feature_selection import SelectKBest
@@ -108,3 +109,15 @@ def test_usual_learners_need_no_trust(steps, tmp_path):
 def test_one_vs_one_is_no_wrapper_of_bags_but_older_files_may_name_it():
     assert registry.wrapper_key(OneVsOneClassifier(None)) is None
     assert registry.wrapper_type("sklearn_one_vs_one") is OneVsOneClassifier
+
+
+def test_steps_that_request_metadata(tmp_path):
+    with sklearn.config_context(enable_metadata_routing=True):
+        learner = LogisticRegression().set_fit_request(sample_weight=True)
+        model = make_pipeline(mi.BagSummary(), learner).fit(PLAIN, Y)
+        mi.save(model, tmp_path / "model")
+        loaded = mi.load(tmp_path / "model")
+        assert_array_equal(loaded.predict_proba(PLAIN), model.predict_proba(PLAIN))
+        assert sklearn.clone(loaded)[-1].get_metadata_routing().fit.requests == {"sample_weight": True}
+        mi.save(mi.MILogistic().set_fit_request(groups=True), tmp_path / "model")
+        assert mi.load(tmp_path / "model").get_metadata_routing().fit.requests["groups"] is True

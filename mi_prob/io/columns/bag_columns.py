@@ -1,7 +1,7 @@
 """The columns that describe bags: ids, groups, labels, events and covariates. Every source's go through here."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from enum import Enum, auto
 from functools import partial
 
@@ -25,12 +25,18 @@ from mi_prob.io.columns.parsing import (
 )
 from mi_prob.io.columns.roles import Roles, as_list
 
-_SAYS_NO_EVENT = re.compile(r"(?<!un)(?<!not.)censor|\bcens\b|cnsr|alive|living|survived|survivor|event.?free")
-_SAYS_EVENT = re.compile(r"dead|death|died|deceased")
+_SAYS_NO_EVENT = re.compile(r"(?<!un)(?<!not )censor|\bcens\b|cnsr|alive|living|surviv(ed|or)|event ?free|\bno event")
+# "death_censored" flags censoring, but "death_censored_graft_loss" an event.
+_SAYS_EVENT = re.compile(r"(dead|death|died|deceased)(?! cens\w*$)")
 _WORDS_OF_CODES = {"id", "code", "group", "class", "category", "bin", "band", "cluster", "leiden", "louvain"}
 _WORDS_OF_PLACES = {"batch", "site", "center", "centre", "hospital", "scanner", "plate", "lane", "run", "pool", "chip"}
 _WORDS_OF_AMOUNTS = {"age", "bmi", "weight", "height", "days", "weeks", "months", "years"}
 _FEW_CLASSES = 5
+_MOST_BANDS = 20
+"""Such as 20-29 and 30-39. More different texts that begin with a number are amounts."""
+_UNKNOWN = ("unknown", "missing", ".", "na", "nan")
+# For a covariate or an event, these may mean zero.
+_NO_LABEL = (*_UNKNOWN, "none", "-")
 
 
 class Source(Enum):
@@ -142,13 +148,13 @@ def _is_missing(text: pd.Series, source: Source) -> pd.Series:
     return text.isna() | is_placeholder(text) if source is Source.DECLARED else is_missing(text)
 
 
-def _is_unknown(text: pd.Series) -> pd.Series:
+def _is_unknown(text: pd.Series, words: Collection[str] = _UNKNOWN) -> pd.Series:
     """Missing among numbers and events. Among other words, it may be a class."""
-    return text.str.lower().isin(["unknown", "missing", "."])
+    return text.str.lower().isin(words)
 
 
-def _without_unknown(text: pd.Series, marks: Marks) -> pd.Series:
-    known = text.mask(_is_unknown(text))
+def _without_unknown(text: pd.Series, marks: Marks, words: Collection[str] = _UNKNOWN) -> pd.Series:
+    known = text.mask(_is_unknown(text, words))
     return known if parse_numbers(known, marks).count() == known.count() > 0 else text
 
 
@@ -161,15 +167,19 @@ def _as_times(text: pd.Series, marks: Marks) -> pd.Series:
 
 
 def _as_labels(text: _Text, source: Source, marks: Marks, n_bags: int) -> pd.Series:
-    spelled = text.distinct if source is Source.DECLARED else _without_unknown(text.distinct, marks)
+    # Beside a single number, "-" or "none" is the other class.
+    words = _NO_LABEL if text.distinct.nunique() > 2 else _UNKNOWN
+    spelled = text.distinct if source is Source.DECLARED else _without_unknown(text.distinct, marks, words)
     numbers = parse_numbers(spelled, marks)
     if (unread := spelled.notna() & numbers.isna()).any():
         n_decorated = spelled[is_decorated_number(spelled)].nunique()
         are_amounts = n_decorated > max(2 * _FEW_CLASSES, n_bags / 2, spelled.nunique() / 2)
         if are_amounts or _are_measured(numbers, n_bags):
             raise not_a_number(spelled, unread, f", or pass nominal=[{spelled.name!r}] if the labels are classes")
-    would_merge = not unread.any() and numbers.nunique() < spelled.nunique() and not _are_measured(numbers, n_bags)
-    return spelled if source is Source.DECLARED or (text.is_categorical and would_merge) else as_labels(spelled, marks)
+    n_codes = spelled.str.removesuffix(".0").nunique()
+    would_merge = not unread.any() and numbers.nunique() < n_codes and not _are_measured(numbers, n_bags)
+    stays_text = source is Source.DECLARED or (source is Source.FRAME and would_merge)
+    return spelled if stays_text else as_labels(spelled, marks)
 
 
 def _are_measured(numbers: pd.Series, n_bags: int) -> bool:
@@ -184,7 +194,7 @@ def _as_covariate(text: _Text, roles: Roles, marks: Marks, n_bags: int) -> pd.Se
     are_ids = text.is_categorical and spelled.name in (roles.groups, *roles.patients)
     are_levels = groups_would_merge or are_ids or _are_levels(text, spelled, numbers, n_bags)
     if spelled.name in roles.known_numbers or not are_levels:
-        return as_values(spelled, marks)
+        return as_values(spelled, marks, is_feature=False)
     # Levels that spell numbers must be declared, or Bags would refuse them.
     is_declared = text.is_categorical or numbers.isna().all()
     return text.distinct if is_declared else text.distinct.astype(object).astype("category")
@@ -194,10 +204,12 @@ def _are_levels(text: _Text, spelled: pd.Series, numbers: pd.Series, n_bags: int
     """AnnData stores all text as categories, so only their name and values tell batches 0, 1, 2 from ages."""
     if text.source is Source.TEXT:
         return False
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(spelled.name)).lower())
+    words = _words_of(spelled.name)
     if spelled.str.match(r"0\d", na=False).any() or _WORDS_OF_CODES.intersection(words):
         return True
     if text.is_categorical and 2 * numbers.count() <= spelled.count():
+        return True
+    if not numbers.count() and spelled.nunique() <= _MOST_BANDS:
         return True
     if _WORDS_OF_AMOUNTS.intersection(words):
         return False
@@ -206,6 +218,10 @@ def _are_levels(text: _Text, spelled: pd.Series, numbers: pd.Series, n_bags: int
     distinct = np.unique(numbers.dropna())
     are_numbered = len(distinct) and distinct[0] in (0, 1) and (np.diff(distinct) == 1).all()
     return text.is_categorical and bool(are_numbered or not _are_measured(numbers, n_bags))
+
+
+def _words_of(name: object) -> list[str]:
+    return re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", str(name)).lower())
 
 
 def _as_events(column: pd.Series, roles: Roles) -> pd.Series:
@@ -223,7 +239,7 @@ def _events_by_rule(values: pd.Series, roles: Roles) -> pd.Series:
             f"must be {rule}. Or give it as event=, and say with event_value= which of {preview(values.dropna())} "
             "mean an event."
         )
-    name = str(values.name).lower().replace("_", " ")
+    name = " ".join(_words_of(values.name))
     are_flags = not np.array_equal(events, as_events(values, True), equal_nan=True)
     if are_flags and _SAYS_NO_EVENT.search(name) and not _SAYS_EVENT.search(name):
         raise ValueError(

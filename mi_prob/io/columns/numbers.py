@@ -85,7 +85,7 @@ def _any_is(columns: Iterable[pd.Series], pattern: str) -> bool:
 
 def not_a_number(text: pd.Series, unread: pd.Series, otherwise: str = "") -> ValueError:
     value = text[unread].iloc[0]
-    fix = "Correct it, or set decimal= or thousands=" if re.fullmatch(r"[-+\d.,]+", value) else "Correct it"
+    fix = "Correct it, or set decimal= or thousands=" if re.fullmatch(r"[-+]?[\d.,]+", value) else "Correct it"
     return ValueError(
         f"Column {text.name!r} holds {value!r} in {locate(unread)}, which is not a plain number. {fix}{otherwise}."
     )

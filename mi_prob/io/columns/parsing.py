@@ -5,17 +5,14 @@ from typing import Any
 
 import pandas as pd
 
+from mi_prob._support.per_bag import PLACEHOLDER
 from mi_prob.io.columns.numbers import Marks, not_a_number, parse_numbers
 
 MISSING = [
-    *("", "?", "NA", "N/A", "n/a", "NaN", "nan", "NAN", "<NA>", "NULL", "null", "--", "'--"),
+    *("", "?", "NA", "N/A", "n/a", "N.A.", "n.a.", "NaN", "nan", "NAN", "<NA>", "NULL", "null", "'--"),
     *("#N/A", "#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!"),
 ]
 
-# As in the clinical tables of TCGA and the GDC.
-_PLACEHOLDER = (
-    r"\[?not[ _](?:available|applicable|evaluated|reported)\]?|\[(?:unknown|discrepancy|pending|completed)\]|'--"
-)
 _FORMULA = r"'*(?:\s*[=+\-@]|[\t\r])"
 # Amounts, percentages, dates and the like, which must not pass for categories.
 _DECORATED_NUMBER = r"[(<>≤≥~=$€£¥+\-\s]*[.,]?\d"
@@ -45,11 +42,13 @@ def clean_text(column: pd.Series) -> pd.Series:
 
 def is_placeholder(text: pd.Series) -> pd.Series:
     """Words for a missing value that nobody would choose as a name."""
-    return text.str.lower().str.fullmatch(f"(?:{_PLACEHOLDER})", na=False)
+    return text.str.lower().str.fullmatch(f"(?:{PLACEHOLDER})", na=False)
 
 
 def is_missing(text: pd.Series) -> pd.Series:
-    return text.isna() | text.isin(MISSING) | is_placeholder(text)
+    # Beside ++ and +-, it is a double negative.
+    is_dash = text.isin(["--"]) & (not text.isin(["++", "+-", "-+"]).any())
+    return text.isna() | text.isin(MISSING) | is_placeholder(text) | is_dash
 
 
 def is_decorated_number(text: pd.Series) -> pd.Series:
@@ -66,7 +65,7 @@ def as_labels(text: pd.Series, marks: Marks) -> pd.Series:
     return truth.astype("boolean") if truth.count() == text.count() else text
 
 
-def as_values(text: pd.Series, marks: Marks) -> pd.Series:
+def as_values(text: pd.Series, marks: Marks, is_feature: bool = True) -> pd.Series:
     """A feature or a covariate: numbers, or text that has none among it."""
     numbers = parse_numbers(text, marks)
     unread = text.notna() & numbers.isna()
@@ -75,6 +74,6 @@ def as_values(text: pd.Series, marks: Marks) -> pd.Series:
     if (truth := text.str.lower().map(_TRUTH)).count() == text.count():
         return truth.astype(float)
     if numbers.notna().any() or is_decorated_number(text.dropna()).all():
-        otherwise = f", or pass drop=[{text.name!r}], or nominal=[{text.name!r}] if the column holds categories"
-        raise not_a_number(text, unread, otherwise)
+        drop = f"drop=[{text.name!r}], or " * is_feature
+        raise not_a_number(text, unread, f", or pass {drop}nominal=[{text.name!r}] if the column holds categories")
     return text

@@ -26,8 +26,11 @@ USUAL_NAMES = {"bag": ("bag", "bag_id"), "label": ("label", "class"), "instance_
 COLUMN_OPTIONS = ("bag", "label", "instance_id", "covariates", "event", "censored", "groups", "coordinates", "slide")
 _SINGLE = (*USUAL_NAMES, "event", "censored", "groups", "slide")
 _MOST_LISTED = 50
-# "case" alone often tells cases from controls.
-_PATIENT = re.compile(r"(patient|donor|subject|participant|individual)(id)?|case(submitter)?id|bcrpatientbarcode")
+# "case" alone often tells cases from controls. The last names are those of the GDC, REDCap and CDISC.
+_PATIENT = re.compile(
+    r"(patient|donor|subject|participant|individual)(id|identifier|barcode|no|num|number)?|case(id|barcode)|"
+    r"bcrpatientbarcode|(cases?)?submitterid|casescaseid|recordid|u?subjid"
+)
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,10 @@ def stem_of(path: Path) -> str:
     return _FILE_ENDING.sub("", path.name)
 
 
+def _with_lower_ending(name: str) -> str:
+    return _FILE_ENDING.sub(lambda ending: ending[0].lower(), name)
+
+
 class Listing:
     """A folder's files, apart from hidden ones and tables of labels."""
 
@@ -153,7 +157,9 @@ class Listing:
 
     def _named(self, name: str) -> list[Path]:
         by_name, by_slide = self._indexes
-        return self._of_first_kind(by_name.get(name) or by_slide.get(_SLIDE_ENDING.sub("", name), []))
+        return self._of_first_kind(
+            by_name.get(name) or by_name.get(_with_lower_ending(name)) or by_slide.get(_SLIDE_ENDING.sub("", name), [])
+        )
 
     @cached_property
     def _indexes(self) -> tuple[dict[str, list[Path]], dict[str, list[Path]]]:
@@ -162,7 +168,8 @@ class Listing:
         for path in self.kinds:
             by_name.setdefault(stem := _composed(stem_of(path)), []).append(path)
             by_slide.setdefault(_SLIDE_ENDING.sub("", stem), []).append(path)
-        return {_composed(path.name): [path] for path in self.kinds} | by_name, by_slide
+        whole = {_composed(path.name): [path] for path in self.kinds}
+        return {_with_lower_ending(name): own for name, own in whole.items()} | whole | by_name, by_slide
 
     def _of_first_kind(self, paths: list[Path]) -> list[Path]:
         first = min((self.kinds[path] for path in paths), default=None)
@@ -177,7 +184,7 @@ class Listing:
         if tensors := list(self.folder.glob("*.pt")):
             return list(self.folder.glob("../h5_files/*.h5")) or tensors
         inner = [path for own in self.subfolders.values() for path in own.files if own.kinds[path] < Kind.TABLE]
-        return [*inner, *self.folder.glob("*/features_*/*.h5")]
+        return [*inner, *self.folder.glob("*/features_*/*.h5"), *self.folder.glob("*/features/**/*.npy")]
 
     def _advice(self) -> str:
         paths = self._elsewhere() or [path for own in self.subfolders.values() for path in own.files]
@@ -187,6 +194,8 @@ class Listing:
                 "the coordinates, or convert each with numpy.save(path.with_suffix('.npy'), torch.load(path).numpy())."
             )
         holders = sorted({self.below(path.parent) for path in paths if path.parent.name not in _HOLD_NO_FEATURES})
+        # torchmil's labels lie beside its folder of features.
+        holders = sorted({holder.partition("/features/")[0].removesuffix("/features") for holder in holders})
         if len(holders) > 1:
             return (
                 f" There are such files in {preview(holders)}. Read one of those folders, or to read several, pass "

@@ -1,5 +1,6 @@
 """One table or AnnData of instances per sample."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -24,6 +25,7 @@ from mi_prob.io.header import without_unnamed
 from mi_prob.io.tables import open_text, require
 
 _OF_THE_TABLE = dict.fromkeys(("event", "censored", "event_value", "covariates", "slide"))
+_OF_THE_SAMPLE = re.compile(r"(sample|slide|file|tube)[ _.]?(id|name|no|num|number)?", re.IGNORECASE)
 
 
 @dataclass
@@ -37,7 +39,7 @@ class SampleReader:
     """The columns of the table of labels that have a role. A sample's copy of one must not become a feature."""
     _found: dict[str, set[Any]] = field(default_factory=lambda: {"drop": set(), "nominal": set(), "label": set()})
     _ids: list[Any] = field(default_factory=list)
-    """The columns that number the rows or name the patient."""
+    """The columns that number the rows, or name the sample or the patient."""
     _features: list[str] = field(default_factory=list)
     _patient: Any = None
 
@@ -66,13 +68,13 @@ class SampleReader:
     def _settle_ids(self, largest: Path) -> None:
         """Values tell ids from features, and a small sample's may mislead. So the largest decides for all."""
         sample: Any = self._read_one(largest)[0]
-        roles, is_constant = (
-            sample._roles,
-            dict(zip(sample.feature_names, np.ptp(sample.instances, axis=0) == 0, strict=True)),
-        )
+        roles = sample._roles
+        is_constant = dict(zip(sample.feature_names, np.ptp(sample.instances, axis=0) == 0, strict=True))
         patients = [name for name in roles.patients if is_constant.get(name, name in sample._other_columns)]
         self._patient = roles.groups if self.columns["groups"] is not None else next(iter(patients), None)
-        self._features = [name for name in sample.feature_names if name not in patients]
+        own_ids = [name for name in sample.feature_names if is_constant[name] and _OF_THE_SAMPLE.fullmatch(name)]
+        own_ids = [name for name in own_ids if name not in roles.nominal]
+        self._features = [name for name in sample.feature_names if name not in (*patients, *own_ids)]
         used = (*self._features, roles.bag, roles.label, roles.instance_id, *roles.coordinates)
         self._ids = [name for name in roles.columns if isinstance(name, str) and name not in used]
 
