@@ -48,22 +48,34 @@ class Design:
     """The median bag's score."""
     group_size: int = 1
     """Related bags have nearly one centre. They share their class, or half the variance of their noise."""
+    largest_group: int = 0
+    """The first group's size, if it differs."""
+    slope_sd: float = 0.0
+    """Of the first coefficient, between groups. Their bags then have centres and noise of their own."""
+    twin: float = 0.0
+    """The correlation of the first two features."""
 
-    def features(self, n_bags, rng, group_size=1):
-        width = len(self.coef)
-        centres = np.repeat(rng.normal(size=(n_bags // group_size, 1, width)), group_size, axis=0)
+    @cached_property
+    def groups(self):
+        others = np.arange(self.n_bags - self.largest_group) // self.group_size
+        return np.r_[np.zeros(self.largest_group, int), others + bool(self.largest_group)]
+
+    def features(self, groups, rng):
+        n_bags, width = len(groups), len(self.coef)
+        centres = rng.normal(size=(groups[-1] + 1, 1, width))[groups]
         values = self.between * centres + self.within * rng.normal(size=(n_bags, self.size, width))
+        values[..., 1] = self.twin * values[..., 0] + np.sqrt(1 - self.twin**2) * values[..., 1]
         lags = np.abs(np.subtract.outer(np.arange(width), np.arange(width)))
         return values @ np.linalg.cholesky(self.correlation**lags).T
 
     @cached_property
     def intercept(self):
-        scores = self.features(1000, np.random.default_rng(0)) @ self.coef
+        scores = self.features(np.arange(1000), np.random.default_rng(0)) @ self.coef
         return optimize.brentq(lambda b: np.median(POOLS[self.pooling](scores + b)) - self.level, -25, 25)
 
-    def labels(self, score, rng, group_size=1):
+    def labels(self, score, rng, groups=None):
         def shared(draw):
-            return np.repeat(draw(size=len(score) // group_size), group_size)
+            return draw(size=len(score)) if groups is None else draw(size=groups[-1] + 1)[groups]
 
         match self.outcome:
             case "classes":
@@ -139,6 +151,7 @@ DESIGNS = {
     "sparse": Design("classes", 100, sparse([1, -1, 0.7], 20)),
     "dense": Design("classes", 100, dense(20, 2)),
     "correlated": Design("classes", 100, dense(20, 1.5), correlation=0.7),
+    "twins": Design("classes", 200, [3, -3, 0.5, 0, 0], twin=0.98),
     "null": Design("classes", 100, [0.0] * 20),
     "very_large": Design("classes", 200, [8, -8]),
     "rare_class": Design("classes", 400, [1, -0.5, 0.3, 0], level=-3.5),
@@ -157,6 +170,9 @@ DESIGNS = {
     "measured_large": Design("normal", 30, [30, -10, 1, 0.3]),
     "measured_few_bags": Design("normal", 60, dense(100, 2)),
     "measured_groups": Design("normal", 180, [0.5, -0.3, 0], group_size=6, within=0.3),
+    "measured_twins": Design("normal", 80, [1.5, -1.5, 0.3, 0, 0], twin=0.98),
+    "measured_one_large_group": Design("normal", 180, [0.5, -0.3, 0], group_size=3, within=0.3, largest_group=120),
+    "measured_own_slopes": Design("normal", 300, [0.5, 0], group_size=15, slope_sd=0.7),
     "measured_max": Design("normal", 100, [1, -0.5, 0.3, 0], "max", size=10),
     "measured_sum": Design("normal", 100, [0.1, -0.05, 0.03, 0], "sum", size=10),
     "student_t": Design("student_t", 100, [1, -0.5, 0.3, 0]),
@@ -171,11 +187,14 @@ DESIGNS = {
 
 def simulate(design, inference, seed):
     rng, coef = np.random.default_rng([seed, 24]), np.array(design.coef)
-    bags, new = design.features(design.n_bags, rng, design.group_size), design.features(N_NEW, rng)
+    related = np.arange(design.n_bags) if design.slope_sd else design.groups
+    bags, new = design.features(related, rng), design.features(np.arange(N_NEW), rng)
     score, new_score = (POOLS[design.pooling](each @ coef + design.intercept) for each in (bags, new))
-    y = design.labels(score, rng, design.group_size)
-    groups = np.arange(design.n_bags) // design.group_size if design.group_size > 1 else None
-    model = design.model(inference).fit(bags, y, groups=groups)
+    if design.slope_sd:
+        score = score + rng.normal(0, design.slope_sd, design.n_bags)[design.groups] * bags[..., 0].mean(axis=1)
+        new_score = new_score + rng.normal(0, design.slope_sd, N_NEW) * new[..., 0].mean(axis=1)
+    y = design.labels(score, rng, related)
+    model = design.model(inference).fit(bags, y, groups=design.groups if design.group_size > 1 else None)
     rows = model.summary().query("kind == 'feature'")
     covers = ((rows.lower <= coef) & (coef <= rows.upper)).to_numpy()
     return {

@@ -119,3 +119,34 @@ def neighbours_resemble_lesions(rng):
 @design
 def illness_spreads_every_instance(rng):
     return cohort(halves(), rng, spread=1 + 0.3 * halves())
+
+
+@design
+def illness_shifts_each_patient_differently(rng):
+    return cohort(halves(), rng, rng.normal(0.7, 0.9, BAGS) * halves())
+
+
+@design
+def illness_shifts_some_patients(rng):
+    return cohort(halves(), rng, 2.0 * (rng.random(BAGS) < 0.3) * halves())
+
+
+def transformed(function, rng):
+    """The illness shifts every instance, on a scale that the features do not show."""
+    bags, y, is_lesion = cohort(halves(), rng, 0.7 * halves())
+    return mi.Bags.from_flat(function(bags.instances), bags.sizes), y, is_lesion
+
+
+@design
+def shifted_rectified_features(rng):
+    return transformed(lambda x: np.maximum(x, 0), rng)
+
+
+@design
+def shifted_log_normal_features(rng):
+    return transformed(lambda x: np.exp(0.7 * x), rng)
+
+
+@design
+def shifted_sparse_counts(rng):
+    return transformed(lambda x: np.log1p(rng.poisson(np.exp(x - 1.5))), rng)

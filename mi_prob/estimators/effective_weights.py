@@ -5,12 +5,14 @@ Class weights would otherwise count as further bags, and a patient's related bag
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from mi_prob.batch import Fold
 from mi_prob.batch.encoding import GROUP_CODES
 from mi_prob.estimators.training import CLASS_WEIGHT_WORTH, Training
 
 _PARTS = 5
+_CHANCE_OF_FALSE_SLOPES = 0.05
 _RIDGES = np.array([1e-4, 1e-2, 0.1, 1, 10, 1e6])
 
 
@@ -43,12 +45,25 @@ def design_effects(training: Training, fold: Fold) -> np.ndarray:
     means = training.standardised_moments(training.data.fold(fold.weights), used)[0]
     predictors = np.column_stack([means, fold.covariates.apply(training.data.covariates[used])])
     predictors = _standardised(predictors)
-    of_labels = 1.0 if shares_labels else _correlations(_residuals(predictors, labels, groups), groups).max(initial=0)
+    residuals = None if shares_labels else _residuals(predictors, labels, groups)
+    of_labels = 1.0 if residuals is None else _correlations(residuals, groups).max(initial=0)
     # One weight serves all coefficients, so the one that it must protect most decides. The intercept's is 1.
     of_each = _correlations(predictors, groups)
     of_predictors = max(of_each.max(initial=0), np.mean([1, *of_each]))
-    effects[used] = 1 + (counts[groups] - 1) * of_labels * of_predictors
+    of_slopes = 0.0 if residuals is None else _correlation_of_slopes(predictors, residuals, groups)
+    effects[used] = 1 + (counts[groups] - 1) * max(of_labels * of_predictors, of_slopes)
     return effects
+
+
+def _correlation_of_slopes(predictors: np.ndarray, residuals: np.ndarray, groups: np.ndarray) -> float:
+    """Where a feature's effect differs between groups, its products with the residuals are alike within each."""
+    products = predictors[:, :, None] * _standardised(residuals)[:, None]
+    # The model gives each product the variance 1, so their covariance is what it leaves out.
+    covariances, variances = _moments_within(products.reshape(len(groups), -1), groups)
+    counts = np.bincount(groups)
+    standard_error = np.sqrt(_shares_of_pairs(counts) ** 2 @ (2 / np.maximum(counts * (counts - 1), 1)))
+    by_chance = variances * standard_error * -ndtri(_CHANCE_OF_FALSE_SLOPES / max(len(covariances), 1))
+    return float(min(covariances[covariances > by_chance].max(initial=0), 1))
 
 
 def _is_constant_within(values: np.ndarray, groups: np.ndarray) -> bool:
@@ -63,10 +78,26 @@ def _standardised(columns: np.ndarray) -> np.ndarray:
 
 
 def _correlations(columns: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each column that varies, the mean product of its standardised values over pairs of bags in one group."""
-    values, counts = _standardised(columns / (np.abs(columns).max(initial=0) or 1)), np.bincount(groups)
-    sums = pd.DataFrame(values).groupby(groups).sum().to_numpy()
-    return np.clip((np.sum(sums**2, axis=0) - len(values)) / (counts @ (counts - 1)), 0, 1)
+    """Within groups, of each column that varies."""
+    covariances, variances = _moments_within(_standardised(columns / (np.abs(columns).max(initial=0) or 1)), groups)
+    return np.clip(covariances / np.maximum(variances, 1e-12), 0, 1)
+
+
+def _moments_within(columns: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's covariance between two bags of a group, and its variance.
+
+    Groups count about equally. A very large one would otherwise set the mean, and so seem to share nothing.
+    """
+    counts = np.bincount(groups)
+    values = columns - (1 / counts[groups]) @ columns / len(counts)
+    sums, squares = (pd.DataFrame(own).groupby(groups).sum().to_numpy() for own in (values, values**2))
+    of_pairs = (sums**2 - squares) / np.maximum(counts * (counts - 1), 1)[:, None]
+    shares = _shares_of_pairs(counts)
+    return shares @ of_pairs, shares @ (squares / counts[:, None])
+
+
+def _shares_of_pairs(counts: np.ndarray) -> np.ndarray:
+    return (1 - 1 / counts) / np.sum(1 - 1 / counts)
 
 
 def _residuals(predictors: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -31,6 +31,8 @@ class Spread:
 
     Normal draws lie far out in directions that the labels leave open, and any maximum of such scores would be too high.
     """
+    estimate: FittedModel | None = None
+    """The point estimate itself, which its intervals must hold. A tuned ridge may put it far from the centre."""
 
     @classmethod
     def of(cls, fitted: FittedModel) -> Spread | None:
@@ -40,7 +42,7 @@ class Spread:
             return None
         fit = fitted.fit._replace(fold=fitted.fit.fold._replace(learned=found.learned))
         plain = FittedModel(fitted.problem.with_plain_sites(), fitted.solver, fit)
-        return cls(plain.with_params(found.draws), plain.with_params(found.centre))
+        return cls(plain.with_params(found.draws), plain.with_params(found.centre), fitted)
 
     @classmethod
     def needed(cls, fitted: FittedModel, what: str) -> Spread:
@@ -48,7 +50,7 @@ class Spread:
             raise ValueError(f"{what} needs the parameters' uncertainty, but {_obstacle(fitted)}.")
         return spread
 
-    def columns(self, draws: np.ndarray, prob: float, prefix: str = "") -> dict[str, np.ndarray]:
+    def columns(self, draws: np.ndarray, estimate: np.ndarray, prob: float, prefix: str = "") -> dict[str, np.ndarray]:
         """A summary's, for a quantity computed from `drawn`. One that is exactly normal gets its exact interval."""
         found = spread_columns(draws, prob, prefix)
         if self.centre is None:
@@ -56,9 +58,9 @@ class Spread:
         first, mirrored = np.split(draws.reshape(len(draws), -1), 2)
         middle, sd = (first + mirrored) / 2, found[f"{prefix}sd"]
         is_normal = np.ptp(middle, axis=0) <= 1e-6 * sd
-        for end, sign in (("lower", -1), ("upper", 1)):
+        for end, sign, outer in (("lower", -1, np.minimum), ("upper", 1, np.maximum)):
             exact = middle[0] + sign * ndtri(0.5 + prob / 2) * sd
-            found[prefix + end] = np.where(is_normal, exact, found[prefix + end])
+            found[prefix + end] = outer(np.where(is_normal, exact, found[prefix + end]), estimate.ravel())
         return found
 
     def draws(self, data: Dataset) -> np.ndarray:
@@ -73,7 +75,8 @@ class Spread:
         step = max(1, _CELLS_PER_BLOCK // self.drawn.fit.n_draws)
         parts = np.split(np.arange(len(data.sizes)), range(step, len(data.sizes), step))
         convert = self.drawn.problem.outcome.predict_draws
-        return np.concatenate([interval(convert(self.draws(data.select(part))), prob) for part in parts])
+        ends = np.concatenate([interval(convert(self.draws(data.select(part))), prob) for part in parts])
+        return ends if self.estimate is None else _holding(ends, convert(self.estimate.mean(data)[None])[0])
 
     def of_instances(self, data: Dataset, prob: float) -> np.ndarray:
         fitted = self.drawn if self.centre is None else self._near(self.drawn)
@@ -83,7 +86,8 @@ class Spread:
             return interval(fitted.problem.instance_scores(values, fitted.fit.fold), prob)
 
         site = trace_queries.Recorded(fitted.problem.outcome.instance_site)
-        return prediction.summarise_instances(fitted.problem.for_prediction(), fitted.fit, data, site, summary)
+        ends = prediction.summarise_instances(fitted.problem.for_prediction(), fitted.fit, data, site, summary)
+        return ends if self.estimate is None else _holding(ends, self.estimate.instance_scores(data))
 
     def _near(self, drawn: FittedModel) -> FittedModel:
         """The centre, and then a short step towards each draw."""
@@ -104,8 +108,8 @@ def parameter_columns(fitted: FittedModel, prob: float) -> Callable[..., dict[st
     check_probability(prob, "prob")
     if (spread := Spread.of(fitted)) is None:
         return lambda name, prefix="": {}
-    draws = spread.drawn.in_user_units()
-    return lambda name, prefix="": spread.columns(draws[name], prob, prefix)
+    draws, estimates = spread.drawn.in_user_units(), fitted.in_user_units()
+    return lambda name, prefix="": spread.columns(draws[name], estimates[name], prob, prefix)
 
 
 def of_new_labels(fitted: FittedModel, data: Dataset, prob: float) -> np.ndarray:
@@ -115,6 +119,10 @@ def of_new_labels(fitted: FittedModel, data: Dataset, prob: float) -> np.ndarray
         caution(f"These intervals leave out the parameters' uncertainty, since {_obstacle(fitted)}.")
     drawn, data = spread.drawn.with_new_levels(data) if spread else (fitted, data)
     return drawn.label_interval(data, prob)
+
+
+def _holding(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.stack([np.minimum(ends[..., 0], values), np.maximum(ends[..., 1], values)], axis=-1)
 
 
 def _extrapolated(near: np.ndarray) -> np.ndarray:

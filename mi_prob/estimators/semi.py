@@ -155,7 +155,7 @@ class SemiMILogistic(LabelModel):
         if (spread := Spread.of(self._state)) is None:
             return table
         draws = NamedDraws.of(spread.drawn.in_user_units(), _DIMS, axes).entries()[table.index]
-        return table.assign(**spread.columns(draws.to_numpy(), prob))
+        return table.assign(**spread.columns(draws.to_numpy(), table.estimate.to_numpy(), prob))
 
 
 @dataclass(frozen=True)

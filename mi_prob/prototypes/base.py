@@ -202,7 +202,7 @@ class PrototypeModel(LabelModel):
         for k, draws in enumerate(series):
             name = "effect" if len(series) == 1 else f"effect_{self.classes_[k]}"
             columns[name] = draws.mean(axis=0)
-            columns |= spread.columns(drawn[k], prob, f"{name}_" * (len(series) > 1)) if spread else {}
+            columns |= spread.columns(drawn[k], draws, prob, f"{name}_" * (len(series) > 1)) if spread else {}
         size = np.linalg.norm([draws.mean(axis=0) for draws in series], axis=0)
         index = pd.MultiIndex.from_arrays([self.prototype_bags_, self._prototype_names], names=["bag", "instance"])
         table = pd.DataFrame(columns | {"importance": size / (size.max() or 1)}, index)

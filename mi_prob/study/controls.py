@@ -75,6 +75,7 @@ def against_empirical_null(marks: np.ndarray, sizes: np.ndarray, controls: Contr
     weights = np.repeat(controls.weights, sizes)
     is_candidate = np.repeat(controls.is_candidate, sizes)
     scores = as_normal_scores(marks, weights)
+    scores = scores - np.repeat(_own_shifts(typical_marks(scores, sizes), sizes, controls), sizes)
     levels = np.array([_LOW_QUANTILE, _ORDINARY_QUANTILE])
     low, ordinary = _quantiles(scores, is_candidate, levels)
     usual_low, usual = _quantiles(scores, weights, levels)
@@ -91,6 +92,19 @@ def against_empirical_null(marks: np.ndarray, sizes: np.ndarray, controls: Contr
     share_higher = np.clip((expected - stats.rankdata(scores[is_far], "max")) / is_candidate.sum(), 0, 0.5)
     corrected[is_far] = np.minimum(corrected[is_far], -special.ndtri(share_higher))
     return corrected
+
+
+def _own_shifts(typical: np.ndarray, sizes: np.ndarray, controls: Controls) -> np.ndarray:
+    """An illness may move each patient by another amount. Without these, the candidates vary as the controls do."""
+    deviations, variance = _around_mean(typical, sizes * controls.is_candidate)
+    _, usual_variance = _around_mean(typical, sizes * controls.weights)
+    excess = 1 - np.sqrt(usual_variance / variance) if variance > usual_variance else 0
+    return excess * deviations * controls.is_candidate
+
+
+def _around_mean(values: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, float]:
+    deviations = values - np.average(values, weights=weights)
+    return deviations, float(np.average(deviations**2, weights=weights))
 
 
 def as_normal_scores(marks: np.ndarray, weights: np.ndarray) -> np.ndarray:

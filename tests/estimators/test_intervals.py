@@ -59,6 +59,52 @@ def test_large_effects_are_left_alone():
     assert 0.82 <= share(simulate) <= 0.97
 
 
+@pytest.mark.parametrize("twin", ["feature", "covariate"])
+def test_a_feature_that_resembles_another_column_keeps_its_effect(twin):
+    def simulate(rng):
+        means = rng.normal(size=(60, 4))
+        means[:, 3] = 0.98 * means[:, 0] + 0.2 * means[:, 3]
+        y = means @ [1.5, 0, 0, -1.5] + rng.normal(size=60)
+        bags = means[:, None] if twin == "feature" else mi.Bags(means[:, None, :3], covariates={"age": means[:, 3]})
+        return covered(mi.MIRegression().fit(bags, y), 1.5)[0]
+
+    assert share(simulate) >= 0.8
+
+
+def test_one_large_group_does_not_hide_what_groups_share():
+    groups = np.maximum(np.arange(60) // 2 - 19, 0)
+
+    def simulate(rng):
+        means = rng.normal(size=(11, 3))[groups] + rng.normal(0, 0.2, (60, 3))
+        y = rng.normal(size=11)[groups] + rng.normal(0, 0.3, 60)
+        return covered(mi.MIRegression().fit(means[:, None], y, groups=groups), 0)
+
+    assert share(simulate) >= 0.8
+
+
+def test_slopes_that_differ_between_groups_widen_the_interval():
+    def simulate(rng):
+        means = rng.normal(size=(60, 3))
+        y = (1.5 * stats.zscore(rng.normal(size=10)))[GROUPS] * means[:, 0] + rng.normal(0, 0.3, 60)
+        return mi.MIRegression().fit(means[:, None], y, groups=GROUPS).summary().sd["x0"]
+
+    assert share(simulate, 20) == pytest.approx(1.5 / np.sqrt(10), rel=0.25)
+
+
+def test_the_instances_of_a_sum_have_finite_intervals_in_bags_of_one_size():
+    bags = np.random.default_rng(0).normal(size=(60, 5, 3))
+    y = bags[..., 0].sum(axis=1) + np.random.default_rng(1).normal(size=60)
+    assert np.abs(mi.MIRegression("sum").fit(bags, y).predict_instance_intervals(bags[:5])).max() < 3 * y.std()
+
+
+@pytest.mark.thorough
+def test_a_tuned_estimate_lies_inside_its_intervals():
+    model = mi.MILogistic("geometric", ridge="auto").fit(BAGS, Y)
+    table, ends = model.summary(prob=0.01), model.predict_interval(BAGS, prob=0.01)
+    assert table.estimate.between(table.lower, table.upper).all()
+    assert pd.Series(model.predict_proba(BAGS)[:, 1]).between(ends[:, 0] - 1e-9, ends[:, 1] + 1e-9).all()
+
+
 def test_related_bags_count_as_one_patient():
     def simulate(rng):
         bags = rng.normal(size=(10, 1, 3))[GROUPS] + rng.normal(0, 0.3, (60, 5, 3))

@@ -152,6 +152,13 @@ def test_the_rate_holds_when_illness_shifts_the_ordinary_instances():
     assert false_share_and_recall([found_in(1.5 * Y[:, None], 0, empirical_null=False)])[0] > 0.3
 
 
+def test_the_rate_holds_when_illness_shifts_only_some_patients():
+    shifts = 3.0 * (Y * (np.arange(40) % 5 < 2))[:, None]
+    false_share, recall = false_share_and_recall(found_in(shifts, seed) for seed in range(3))
+    assert false_share <= 0.13
+    assert recall > 0.6
+
+
 def test_nothing_is_found_in_a_batch_without_controls():
     batch = (Y == 1) & (np.arange(40) < 16)
     table = found_in(5 * batch[:, None] * (np.arange(20) >= 16), 0, {"batch": batch})

@@ -172,6 +172,9 @@ def _for_fold(
 
 
 def _recipe(settings: LinearSettings, problem: LinearProblem, training: Training, solver: Solver, fit: Fit) -> Recipe:
+    if settings.pooling.adds_up and settings.priors.intercept is None:
+        # In bags of one size, the labels cannot tell the instances' intercept from the bag's offset.
+        problem = problem.with_priors(intercept=None)
     if settings.tuned:
         # A ridge that predicts best may be far too strong to say which coefficients are 0.
         with_default_priors = partial(_for_fold, problem, settings, settings.tuned)

@@ -20,6 +20,10 @@ _STANDARD_ERRORS = 2.0
 _USUAL, _HIGHEST_FLOOR = 1.0, 1.5
 # A class that the fit is nearly sure of holds little information on the coefficients.
 _LEFT_OF_CLASSES = 0.2
+# With under two bags to a coefficient, every feature resembles the others by chance.
+_TOO_FEW_TO_TELL_APART = 0.5
+# This bounds the prior of a feature that has an exact copy.
+_LEAST_OWN_VARIANCE = 0.005
 _EVEN_ODDS = 0.25
 """The information in a label of two equally likely classes."""
 
@@ -42,7 +46,9 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     varies = fold.features.inverse_scale > 0
     # A feature that is centred within each bag has means that differ by rounding alone.
     spread = np.sqrt(np.maximum(pooling._pooled_variance(means, within, sizes, shares), 1e-3 / sizes.max())) * varies
-    eigenvalues = _eigenvalues_of_correlation(means[:, varies], shares)
+    rows = _with_unit_columns(means[:, varies] * np.sqrt(shares)[:, None])
+    eigenvalues = _eigenvalues(rows)
+    usual_eigenvalue = max(np.median(eigenvalues) if varies.any() else 1, 1e-6)
 
     per_bag = np.broadcast_to(training.outcome.information(training.y, fold), len(fold.weights))
     information = float(per_bag[used] @ shares) or _EVEN_ODDS
@@ -50,13 +56,19 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     # An effect of this size on every feature makes the bags' scores vary about as much as the labels' noise does.
     typical = (np.clip(information, _EVEN_ODDS, 1) * n_coefficients) ** -0.5
     # Correlated features tell less about each coefficient.
-    standard_error = (n_bags * information * max(np.median(eigenvalues) if varies.any() else 1, 1e-6)) ** -0.5
+    standard_error = (n_bags * information * usual_eigenvalue) ** -0.5
     estimable = min(1, n_bags / n_coefficients / _ENOUGH_BAGS)
     # Where scores saturate, the labels set a coefficient's size no upper limit. The floor must then reach that size,
     # and the tails must not lead far beyond it.
     scatter = (shares @ within)[varies] / spread[varies] ** 2
     damping = pooling._damping(float(scatter.mean()) if varies.any() else 0.0) ** estimable
     standard_error *= damping
+    if estimable > _TOO_FEW_TO_TELL_APART and varies.any():
+        covariates = fold.covariates.apply(training.data.covariates[used]) * np.sqrt(shares)[:, None]
+        rows = rows - covariates @ np.linalg.lstsq(covariates, rows)[0]
+        widening = _widening(rows, usual_eigenvalue) ** estimable**2
+        spread[varies] /= widening
+        eigenvalues = _eigenvalues(rows * widening)
     at_the_fit = information * (_LEFT_OF_CLASSES if isinstance(training.outcome, ClassOutcome) else 1)
     return DefaultPrior(
         spread=spread,
@@ -86,9 +98,17 @@ def _of_rule(pooling: Pooling, of_scores: DefaultPrior) -> DefaultPrior:
     )
 
 
-def _eigenvalues_of_correlation(centred: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """One for each column."""
-    rows = centred * np.sqrt(shares)[:, None]
-    rows /= np.maximum(np.linalg.norm(rows, axis=0), 1e-8)
+def _widening(rows: np.ndarray, usual_eigenvalue: float) -> np.ndarray:
+    """How much larger than usual each standard error is, since the covariates or other features resemble its own."""
+    inflation = np.diag(np.linalg.inv(rows.T @ rows + _LEAST_OWN_VARIANCE * np.eye(rows.shape[1])))
+    return np.sqrt(np.maximum(inflation * usual_eigenvalue, 1))
+
+
+def _with_unit_columns(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=0), 1e-8)
+
+
+def _eigenvalues(rows: np.ndarray) -> np.ndarray:
+    """Of the columns' products, one for each column."""
     values = np.linalg.eigvalsh(rows @ rows.T if len(rows) < rows.shape[1] else rows.T @ rows)
     return np.pad(np.maximum(values, 0), (rows.shape[1] - len(values), 0))

@@ -106,13 +106,14 @@ def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float)
             {
                 "kind": kinds.get(site, "pooling"),
                 "estimate": np.ravel(estimate.mean(axis=0)),
-                **(spread.columns(drawn, prob) if spread else {}),
+                **(spread.columns(drawn, estimate, prob) if spread else {}),
                 "standardised": np.ravel(standardised.mean(axis=0)),
                 "importance": importance.get(site, np.nan),
             },
             index=pd.Index(names.get(site) or flat_names(site, estimate.shape[1:]), name="parameter"),
         )
-        per_sd = {"estimate": table.standardised, **(spread.columns(drawn_standardised, prob) if spread else {})}
+        per_sd = spread.columns(drawn_standardised, standardised, prob) if spread else {}
+        per_sd["estimate"] = table.standardised.to_numpy()
         return _with_ratios(table, per_sd, None if problem.outcome.is_multiclass else problem.outcome.ratio_name)
 
     check_probability(prob, "prob")
