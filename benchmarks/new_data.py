@@ -24,7 +24,7 @@ MOST_COLUMNS_TO_ROTATE = 1000
 
 def checker(training):
     encoding = Encoding.of(training)
-    usual = UsualBags.of(Dataset.of(training, encoding), encoding)
+    usual = UsualBags.of(Dataset.of(training, encoding), encoding, groups=training.groups)
 
     def warns(bags):
         with warnings.catch_warnings(action="ignore"):
@@ -48,7 +48,7 @@ def mistakes(features, varying, rng):
 
 
 def trials(arrays, rng):
-    bags = mi.Bags.from_flat(arrays["X"].astype(np.float32), np.bincount(arrays["bag"]))
+    bags = mi.Bags.from_flat(arrays["X"].astype(np.float32), np.bincount(arrays["bag"]), groups=arrays.get("group"))
     splitter, groups = (GroupKFold, arrays["group"]) if "group" in arrays else (KFold, None)
     for repeat in range(REPEATS):
         for train, test in splitter(FOLDS, shuffle=True, random_state=repeat).split(bags.sizes, groups=groups):

@@ -56,7 +56,8 @@ class BagSummary(TransformerMixin, BaseEstimator):
         self._chosen, self._encoding, self.n_features_in_ = chosen, Encoding.of(bags), bags.n_features
         _record_names(self, bags)
         data = Dataset.of(bags, self._encoding)
-        self._means, self._usual_bags = data.fold(np.ones(len(bags))).origins, UsualBags.of(data, self._encoding)
+        self._means = data.fold(np.ones(len(bags))).origins
+        self._usual_bags = UsualBags.of(data, self._encoding, groups=bags.groups)
         return self
 
     def _export(self) -> dict[str, Any]:
@@ -134,7 +135,8 @@ class InstanceTransformer(TransformerMixin, BaseEstimator, auto_wrap_output_keys
         _record_names(self, bags)
         labels = None if y is None else _labels_of_instances(y, bags)
         data, self.n_features_in_ = Dataset.of(bags, self._encoding), bags.n_features
-        values, self._usual_bags = data.features, UsualBags.of(data, self._encoding)
+        values = data.features
+        self._usual_bags = UsualBags.of(data, self._encoding, groups=bags.groups)
         self._widens = values.dtype == np.float32 and data.blocks.is_far_for_single
         if bags.on_disk:
             self.transformer_ = self._fit_on_disk(clone(transformer), data, labels)

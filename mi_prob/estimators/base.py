@@ -137,7 +137,7 @@ class BagEstimator(BaseEstimator):
             caution(result.caution)
         if result.warning:
             warnings.warn(result.warning, ConvergenceWarning, stacklevel=2)
-        self._usual_bags = UsualBags.of(training.data, training.encoding, fold.weights)
+        self._usual_bags = UsualBags.of(training.data, training.encoding, fold.weights, training.groups)
         return self._adopt(training, result)
 
     def _read(self, bags: Any, y: Any, groups: Any) -> Training:

@@ -128,7 +128,7 @@ class EmpiricalBayes(TransformerMixin, BaseEstimator):
         fitted = replace(fitted, fit=fitted.fit._replace(converged=converged))
         self._fitted: Any = fitted
         self._encoding, self._fitted_with = training.encoding, parameters_of(self)
-        self._usual_bags = UsualBags.of(data, training.encoding, fold.weights)
+        self._usual_bags = UsualBags.of(data, training.encoding, fold.weights, training.groups)
         self._posterior = None if method is MAP else Posterior.of(cast(Any, fitted), training, fitted.warning)
         if warning := (self._posterior or fitted).warning:
             warnings.warn(warning, ConvergenceWarning, stacklevel=2)

@@ -227,7 +227,8 @@ def test_the_default_is_the_stack_with_its_groups_and_intervals(tmp_path, capsys
     run(capsys, "predict", saved, data, "--output", tmp_path / "out.csv")
     expected = mi.MIStack().fit(arrays, y, groups=np.arange(40) // 2).predict_interval(arrays)
     assert_allclose(pd.read_csv(tmp_path / "out.csv")[["lower", "upper"]], expected, atol=1e-4)
-    assert "Fitted prototypes" in run(capsys, "fit", data, saved, "--inference", "laplace", "--force")
+    options = ["--groups", "patient", "--inference", "laplace", "--force"]
+    assert "Fitted prototypes" in run(capsys, "fit", data, saved, *options)
 
 
 @pytest.mark.parametrize("chosen", [None, 1])

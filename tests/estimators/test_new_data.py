@@ -167,3 +167,11 @@ def test_the_check_reads_only_some_rows_of_each_file(suffix, shape, tmp_path, mo
 def test_an_older_file_has_no_check():
     model = mi.load(Path(__file__).parents[1] / "persistence/saved/format2/citation_knn.miprob")
     assert len(model.predict(WRONG)) == 40
+
+
+def test_a_new_patient_is_no_surprise_after_many_bags_of_a_few():
+    rng, patients = np.random.default_rng(0), np.arange(66) // 6
+    bags = mi.Bags(rng.normal(size=(11, 1, 15))[patients] + rng.normal(0, 0.3, (66, 5, 15)), groups=patients)
+    summary = mi.BagSummary().fit(bags[:60])
+    assert len(summary.transform(bags[60:])) == 6
+    assert "(6 of 6)" in warning_of(summary.transform, [255 * bag for bag in bags[60:]])

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
+import pandas as pd
 
 from mi_prob._support.cautions import caution, is_resampling
 from mi_prob._support.checks import preview
@@ -46,7 +47,9 @@ class UsualBags(NamedTuple):
     pattern: Pattern | None
 
     @classmethod
-    def of(cls, data: Dataset, encoding: Encoding, weights: np.ndarray | None = None) -> UsualBags | None:
+    def of(
+        cls, data: Dataset, encoding: Encoding, weights: np.ndarray | None = None, groups: np.ndarray | None = None
+    ) -> UsualBags | None:
         """None for a member or a fold, which is never checked, and for too few bags to show what is usual."""
         used = np.arange(len(data.sizes)) if weights is None else np.flatnonzero(weights)
         if is_resampling() or len(used) < _FEWEST_TRAINING_BAGS:
@@ -54,6 +57,11 @@ class UsualBags(NamedTuple):
         runs = (moments for _, moments in sampled_moments(data, used))
         training = Moments(*map(np.concatenate, zip(*runs, strict=True)))
         ranges = Ranges.of(training, np.array([column.is_numeric for column in _columns(encoding)], bool))
+        if groups is not None:
+            # Related bags resemble each other more than new ones will.
+            is_first = ~pd.Series(groups[used]).duplicated().to_numpy()
+            training = Moments(*(part[is_first] for part in training))
+            ranges = ranges._replace(n_bags=max(int(is_first.sum()), _FEWEST_TRAINING_BAGS))
         return cls(ranges, Pattern.of(training, np.flatnonzero(ranges.is_dense[: data.features.shape[1]])))
 
     def export(self) -> dict[str, Any]:

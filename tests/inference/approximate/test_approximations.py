@@ -72,11 +72,12 @@ def test_a_poor_approximation_says_what_is_off_and_the_advice_works():
 @pytest.mark.thorough
 def test_a_good_approximation_passes_although_it_is_not_exact_in_all_parameters_together():
     bags, y = toy_bags(200, 60)
-    model = mi.MILogistic("geometric", inference="svi").fit(bags, y)
+    # These classes are separable, so only a ridge makes the posterior nearly normal.
+    model = mi.MILogistic("geometric", ridge=2, inference="svi").fit(bags, y)
     log_weights = model._posterior.sampling.stats["log_weight"].ravel()
     assert np.log(np.mean(np.exp(log_weights - log_weights.mean()))) > 0.1
     assert model.diagnose().agreement.index.tolist() == ["parameters", "predictions", "instance scores"]
-    exact = mi.MILogistic("geometric", inference="mcmc").fit(bags, y)
+    exact = mi.MILogistic("geometric", ridge=2, inference="mcmc").fit(bags, y)
     assert_allclose(model.predict_proba(bags), exact.predict_proba(bags), atol=0.02)
 
 
@@ -88,8 +89,8 @@ def test_the_check_streams_bags_on_disk_and_its_advice_suits_them(tmp_path, monk
     pd.DataFrame({"bag": range(40), "label": Y}).to_csv(tmp_path / "labels.csv", index=False)
     bags, y = mi.read_bags(tmp_path, in_memory=False)
     with pytest.warns(ConvergenceWarning, match=r"approximation is poor.*Try mi.SVI\(steps=40\)"):
-        mi.MILogistic(inference=mi.SVI(10, max_instances=50)).fit(bags, y)
-    assert mi.MILogistic(inference=mi.SVI(640, max_instances=50)).fit(bags, y).converged_
+        mi.MILogistic(ridge=2, inference=mi.SVI(10, max_instances=50)).fit(bags, y)
+    assert mi.MILogistic(ridge=2, inference=mi.SVI(640, max_instances=50)).fit(bags, y).converged_
 
 
 def minibatches(sizes, weights, budget):
