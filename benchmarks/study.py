@@ -89,6 +89,6 @@ PARTS = {part.__name__: part for part in (power, lesions, real, null_discoveries
 PARTS["size"] = partial(rejections, NULLS)
 PARTS["confounded_power"] = partial(rejections, ALTERNATIVES)
 PARTS["noisy_or"] = partial(discoveries, NOISY_OR)
-PARTS["stack"] = partial(discoveries, mi.MIStack())
+PARTS["stack"] = partial(discoveries, mi.MIStack(), n_seeds=10)
 for name in sys.argv[3:] or PARTS:
     PARTS[name]()
