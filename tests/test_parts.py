@@ -197,7 +197,8 @@ class MeanWithIdleSite(mi.models.Pooling):
 @pytest.mark.thorough
 def test_a_rules_own_sites_neither_sway_the_ridge_nor_change_units():
     values = [bag[:, 0].mean() for bag in ARRAYS] + 0.5 * np.random.default_rng(1).normal(size=40)
-    own, plain = (mi.MIRegression(rule).fit(ARRAYS, 10 * values) for rule in (MeanWithIdleSite(), "mean"))
+    rules = (MeanWithIdleSite(), "mean")
+    own, plain = (mi.MIRegression(rule, ridge="auto").fit(ARRAYS, 10 * values) for rule in rules)
     assert own.ridge_ == plain.ridge_
     assert_allclose(own.coef_, plain.coef_, atol=1e-3)
     assert_allclose(own.params_["t"], 2, atol=0.01)

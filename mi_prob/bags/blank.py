@@ -1,12 +1,19 @@
 """Refuse a bag of nothing but NaN, of which a model would see the training mean and make a confident prediction."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mi_prob._support.checks import preview
 from mi_prob.bags.stored import StoredRows
+
+
+class BlankBagsError(ValueError):
+    def __init__(self, message: str, positions: Sequence[int] = ()) -> None:
+        super().__init__(message)
+        self.positions = list(positions)
 
 
 def refuse_blank(bags: Any, features: Any) -> None:
@@ -28,7 +35,8 @@ def refuse_blank(bags: Any, features: Any) -> None:
     runs = list(zip(owners, slides, strict=True))
     filled = {run for run, blank in zip(runs, is_blank, strict=True) if not blank}
     if blanks := [run for run in dict.fromkeys(runs) if run not in filled]:
-        raise ValueError(_message(bags.ids[[owner for owner, _ in blanks]], [slide for _, slide in blanks]))
+        positions = [owner for owner, _ in blanks]
+        raise BlankBagsError(_message(bags.ids[positions], [slide for _, slide in blanks]), positions)
 
 
 def allowing_blank(bags: Any) -> Any:

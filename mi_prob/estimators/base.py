@@ -21,6 +21,7 @@ from mi_prob._support.per_bag import check_groups, check_weights
 from mi_prob._support.progress import Report, progress_bar, silent, watched
 from mi_prob._support.tags import taking_bags
 from mi_prob.bags import Bags, as_bags
+from mi_prob.bags.blank import BlankBagsError
 from mi_prob.bags.coordinates import name_rows
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import approximation_check
@@ -262,8 +263,18 @@ class BagEstimator(BaseEstimator):
 
     @if_offered
     def predict_proba(self, bags: Any) -> np.ndarray:
-        """(bags, classes), in the order of `classes_`."""
-        return np.exp(self.predict_log_proba(bags))
+        """(bags, classes), in the order of `classes_`. A bag of nothing but NaN gets NaN, with a warning."""
+        check_is_fitted(self)
+        bags = as_bags(bags)
+        try:
+            return np.exp(self.predict_log_proba(bags))
+        except BlankBagsError as blank:
+            caution(f"{blank} The probabilities of such bags are NaN.")
+            usable = np.delete(np.arange(len(bags)), blank.positions)
+        probabilities = np.full((len(bags), len(self._classes.classes)), np.nan)
+        if len(usable):
+            probabilities[usable] = self.predict_proba(bags[usable])
+        return probabilities
 
     @if_offered
     def decision_function(self, bags: Any) -> np.ndarray:

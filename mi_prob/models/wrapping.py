@@ -17,6 +17,8 @@ from mi_prob.inference.sites import OBSERVATION
 from mi_prob.models.linear import observe
 from mi_prob.outcomes import Outcome
 
+_SCALE_OF_PARAMS = 100.0
+
 
 def wrapped(
     batch: Batch,
@@ -26,13 +28,15 @@ def wrapped(
     arguments: Mapping[str, Any],
     outcome: Outcome,
     has_params: bool,
+    sampled: bool,
     fixed: Mapping[str, Array],
     bag_scores: bool = False,
 ) -> None:
     """Each array of a param becomes a sample site with a flat prior, unless it is among the `fixed`."""
     run = partial(model, batch, y, **arguments)
     if has_params:
-        values = _map_params(run, 0, lambda name, *rest: fixed[name] if name in fixed else _flat_site(name, *rest))
+        site = _nearly_flat_site if sampled else _flat_site
+        values = _map_params(run, 0, lambda name, *rest: fixed[name] if name in fixed else site(name, *rest))
         run = handlers.block(handlers.substitute(run, values), hide_fn=lambda site: site["type"] == "param")
     with handlers.trace() as sites:
         scores = run()
@@ -87,3 +91,10 @@ def _map_params(run: Callable[[], Any], seed: Any, function: Callable[[str, Arra
 
 def _flat_site(name: str, initial: Array, constraint: constraints.Constraint) -> Array:
     return numpyro.sample(name, dist.ImproperUniform(constraint, (), initial.shape))
+
+
+def _nearly_flat_site(name: str, initial: Array, constraint: constraints.Constraint) -> Array:
+    """A flat prior has no posterior if the labels leave a param open, as they do for the indicators of all levels."""
+    value = _flat_site(name, initial, constraint)
+    numpyro.factor(f"{name}_tails", -jnp.log1p((value / _SCALE_OF_PARAMS) ** 2).sum())
+    return value

@@ -47,6 +47,15 @@ def test_predictions_and_folds_name_the_bag_and_the_advice_works(bags):
     assert model.predict(bags[bags.ids != "s03"]).tolist() == np.delete(model.predict(ARRAYS), 3).tolist()
 
 
+def test_its_probabilities_are_nan_and_the_others_keep_theirs(bags):
+    model = mi.CitationKNN().fit(ARRAYS, Y)
+    expected = model.predict_proba(ARRAYS)
+    expected[3] = np.nan
+    for chosen in (slice(None), slice(3, 4)):
+        with pytest.warns(UserWarning, match="Bag s03 holds nothing.*are NaN"):
+            np.testing.assert_allclose(model.predict_proba(bags[chosen]), expected[chosen])
+
+
 def test_one_number_is_enough(tmp_path):
     arrays = [np.full((3, 3), np.nan), *ARRAYS[1:]]
     arrays[0][-1, -1] = 7

@@ -55,6 +55,7 @@ def test_independent_features_keep_the_probabilities_of_bayes_rule():
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore:New bags are unlike")  # As they are, if the patients are not declared.
 def test_noise_that_separates_the_training_bags_or_their_patients_gives_no_confidence():
     rng, y = np.random.default_rng(0), np.arange(20) % 2
     patients, new = rng.normal(size=(20, 1, N_FEATURES)), rng.normal(size=(2000, 1, N_FEATURES))

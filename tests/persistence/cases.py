@@ -72,7 +72,7 @@ CASES = {
     "regression_learned": (mi.MIRegression(mi.models.Learned(dist.Gamma(2, 1))), PLAIN, VALUES),
     "bag_regressor": (mi.BagRegressor(), PLAIN, VALUES),
     "attention": (mi.MILogistic(mi.Attention(3.0), ridge=1, group_effects=["site"]), RICH, Y),
-    "attention_regression": (mi.MIRegression("attention", inference=LAPLACE), PLAIN, VALUES),
+    "attention_regression": (mi.MIRegression("attention", inference=LAPLACE), PLAIN, VALUES + np.arange(24) % 3 / 2),
     "covariates_alone": (mi.MILogistic("none", inference=LAPLACE), RICH, Y),
     "ordinal": (mi.MIOrdinal(order=["low", "mid", "high"], ridge=1, inference=LAPLACE), RICH, GRADES),
     "poisson": (mi.MIRegression(noise="poisson", exposure="size", ridge=1), RICH, TALLIES),

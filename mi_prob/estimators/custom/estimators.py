@@ -32,7 +32,7 @@ class _UserModel(LabelModel):
         init = {name: np.asarray(value, float) for name, value in (self.init or {}).items()}
         model, arguments = self.model or self._default_model, dict(self.hyperparameters or {})
         outcome = outcome if sampled else outcome.for_point_estimate()
-        return UserProblem.of(model, arguments, outcome, encoding, init, dict(self.dims or {}))
+        return UserProblem.of(model, arguments, outcome, encoding, init, dict(self.dims or {}), sampled)
 
     def _labels_chose_settings(self) -> bool:
         """A file from an earlier release may hold a posterior whose params were fixed."""

@@ -24,11 +24,13 @@ class UserProblem(Problem):
     blank: "_Blank"
 
     @classmethod
-    def of(cls, model: Any, arguments: Any, outcome: Outcome, encoding: Encoding, init: Any, dims: Any) -> Self:
+    def of(
+        cls, model: Any, arguments: Any, outcome: Outcome, encoding: Encoding, init: Any, dims: Any, sampled: bool
+    ) -> Self:
         blank = _Blank(encoding, outcome)
         names = tuple(site_shapes(_looking_at(initial_params, model, arguments, blank)))
         hyper = {"model": model, "arguments": arguments, "outcome": outcome, "has_params": bool(names), "fixed": {}}
-        return cls(wrapped, hyper, outcome, init, dims, names, blank)
+        return cls(wrapped, hyper | {"sampled": sampled}, outcome, init, dims, names, blank)
 
     def starts(self, target: Any, folds: Sequence[Fold]) -> list[Params]:
         """Each start has its own seed for the params."""
