@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mi_prob.batch import Dataset
+from mi_prob.batch.spaces import floored_spread
 from mi_prob.descriptors import pooled
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.descriptors.instance_features import InstanceFeatures
 from mi_prob.descriptors.pooled import MAXIMUM, MEAN, MINIMUM, ROOT_OF_MEAN, Measure, Part
 from mi_prob.descriptors.regressions import Predictor, Responses, kernel_ridge, one_of, ridge
-from mi_prob.descriptors.spaces import floored_spread
 
 _SAMPLE = 10_000
 # Each description of the training bags holds bags × prototypes numbers.

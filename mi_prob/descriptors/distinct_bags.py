@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from mi_prob.batch import Dataset, Fold
-from mi_prob.descriptors.sampling import draw_by_weight
+from mi_prob.batch.sampling import draw_by_weight
 from mi_prob.estimators.training import Training
 
 _FOLDS = 5

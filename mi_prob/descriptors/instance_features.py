@@ -14,7 +14,7 @@ from scipy.special import softmax
 from sklearn.cluster import KMeans
 
 from mi_prob.batch import Scaling
-from mi_prob.descriptors.spaces import squared_distances, squash, typical_distance
+from mi_prob.batch.spaces import squared_distances, squash, typical_distance
 
 # Of exp(−gamma·d²), where two typical instances are 1 apart. The narrow closeness is its fourth power.
 _BROAD_GAMMA = 4.0

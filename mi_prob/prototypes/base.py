@@ -14,8 +14,8 @@ from mi_prob._support.cautions import ONE_AT_A_TIME
 from mi_prob._support.checks import check_count, check_positive, preview
 from mi_prob._support.progress import Report
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.batch.sampling import subset_by_weight
 from mi_prob.descriptors.distinct_bags import find_copies
-from mi_prob.descriptors.sampling import subset_by_weight
 from mi_prob.estimators.effective_weights import design_effects, with_effective_weights
 from mi_prob.estimators.explain.fitted import Draws, bag_scores, instance_scores
 from mi_prob.estimators.explain.request import adding_up

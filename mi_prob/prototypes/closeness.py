@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mi_prob.batch import Dataset, Scaling
+from mi_prob.batch.sampling import subset_by_weight
+from mi_prob.batch.spaces import squared_distances, squash, typical_distance
 from mi_prob.descriptors.pooled import MEAN, MINIMUM, pool
-from mi_prob.descriptors.sampling import subset_by_weight
-from mi_prob.descriptors.spaces import squared_distances, squash, typical_distance
 
 _CELLS_PER_PASS = 2**18
 _CANDIDATES_PER_PROTOTYPE = 4

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mi_prob.batch import Dataset, Fold, Scaling, size_class
+from mi_prob.batch.spaces import floored_spread
 from mi_prob.descriptors.pooled import MAXIMUM, MEAN, Part, describe, shares
-from mi_prob.descriptors.spaces import floored_spread
 from mi_prob.prototypes.closeness import Prototypes
 from mi_prob.prototypes.evidence import Evidence
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mi_prob.batch import Scaling
+from mi_prob.batch.moments import Scaling
 
 _LEAST_SHARE_OF_SPREAD = 0.3
 
