@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
     from mi_prob.inference import MCMC, NUTS, SVI, Laplace, cache_compiled_code
     from mi_prob.io import from_anndata, from_frame, from_images, read_bags, write_bags
-    from mi_prob.models import AtLeast, Attention, HierarchicalNormal, Horseshoe, Learned, MostLikely
+    from mi_prob.models import AtLeast, Attention, HierarchicalNormal, Horseshoe, Kernel, Learned, MostLikely
     from mi_prob.persistence import load, save
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
@@ -63,7 +63,7 @@ _NAMES_BY_MODULE = {
     "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
     "inference": ["MCMC", "NUTS", "SVI", "Laplace", "cache_compiled_code"],
     "io": ["from_anndata", "from_frame", "from_images", "read_bags", "write_bags"],
-    "models": ["AtLeast", "Attention", "HierarchicalNormal", "Horseshoe", "Learned", "MostLikely"],
+    "models": ["AtLeast", "Attention", "HierarchicalNormal", "Horseshoe", "Kernel", "Learned", "MostLikely"],
     "persistence": ["load", "save"],
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],

@@ -22,14 +22,16 @@ SIMULATORS = (
 )
 POOLINGS = ("geometric", "arithmetic", "noisy_or", "most_likely", "learned")
 OF_SCORES = ("mean", "sum", "max", "learned")
+_RULES = tuple(dict.fromkeys(POOLINGS + OF_SCORES))
 # Left out of a comparison unless they are named: attention is slow to tune, and "none" reads only covariates.
 _ON_REQUEST = ("attention", "none")
 _FAMILIES: dict[str, tuple[str, dict[str, str]]] = {
     "regression": ("MIRegression", {}),
     "ordinal": ("MIOrdinal", {}),
-    **{noise: ("MIRegression", {"noise": noise}) for noise in ("poisson", "negative_binomial", "binomial")},
+    **{noise: ("MIRegression", {"noise": noise}) for noise in ("poisson", "negative_binomial", "binomial", "beta")},
     "survival": ("MISurvival", {}),
 }
+_SCORES: dict[str, dict[str, Any]] = {"": {}, "quadratic_": {"quadratic": True}, "kernel_": {"scores": "kernel"}}
 _FAMILY_BY_FLAG = {"event": "survival", "order": "ordinal", "trials": "binomial", "exposure": "negative_binomial"}
 OTHERS = {
     "stack": "MIStack",
@@ -55,11 +57,12 @@ DEFAULT_MODEL = {"classes": "stack", "measured labels": "regression_stack", "ins
 FEWEST_FOR_STACK = 8
 """Bags or groups. With fewer, the command does not choose the stack by itself."""
 MODEL_HELP = (
-    f"the logistic models {', '.join(POOLINGS + _ON_REQUEST)} and at_least_R (such as at_least_2), each also with "
-    f"quadratic_ in front; {', '.join(OTHERS)}; any of these with bagged_ in front; for other labels KIND_RULE, such "
-    f"as survival_attention, with a KIND among {', '.join(_FAMILIES)} and a RULE among "
-    f"{', '.join(OF_SCORES + _ON_REQUEST)}, each also with quadratic_ in front; regression_stack; "
-    "regression_prototypes; semi_mi for labelled instances"
+    f"the logistic models {', '.join(_RULES + _ON_REQUEST)} and at_least_R (such as at_least_2), each also with "
+    f"kernel_ or quadratic_ in front; {', '.join(OTHERS)}; any of these with bagged_ in front; for other labels "
+    f"KIND_RULE, such as survival_attention, with a KIND among {', '.join(_FAMILIES)} and a RULE among "
+    f"{', '.join(OF_SCORES + _ON_REQUEST)}, each also with kernel_ or quadratic_ in front; beta_arithmetic and "
+    "binomial_arithmetic for a share of the instances; regression_stack; regression_prototypes; semi_mi for labelled "
+    "instances"
 )
 
 
@@ -88,11 +91,12 @@ def _make_model(name: str, ridge: float | str | None, seed: int, of_labels: dict
         if any(word in plain for word in (*_FAMILIES, "semi_mi")):
             raise ValueError(f"There is no model {name!r}: bagging is for classifiers of bags.")
         return mi.MIBagging(_make_model(plain.removeprefix("bagged_"), ridge, seed, of_labels), random_state=seed)
-    if match := re.fullmatch(rf"(quadratic_)?({'|'.join(POOLINGS + _ON_REQUEST)}|at_least_(\d+))", plain):
-        model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], quadratic=bool(match[1]))
-    elif match := re.fullmatch(rf"(quadratic_)?({'|'.join(_FAMILIES)})_({'|'.join(OF_SCORES + _ON_REQUEST)})", plain):
+    scores, families, rules = ("|".join(names) for names in (_SCORES, _FAMILIES, _RULES + _ON_REQUEST))
+    if match := re.fullmatch(rf"({scores})({rules}|at_least_(\d+))", plain):
+        model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], **_SCORES[match[1]])
+    elif match := re.fullmatch(rf"({scores})({families})_({rules})", plain):
         class_name, own = _FAMILIES[match[2]]
-        model = getattr(mi, class_name)(match[3], quadratic=bool(match[1]), **own)
+        model = getattr(mi, class_name)(match[3], **_SCORES[match[1]], **own)
     elif plain in (by_name := OTHERS | _NOT_OF_BAGS_CLASSES):
         model = getattr(mi, by_name[plain])()
     else:

@@ -107,8 +107,9 @@ def _obstacle(recipe: Recipe, bag_means: np.ndarray | None) -> str | None:
 def _approximate(recipe: Recipe) -> Approximation:
     training, fit = recipe.training, recipe.fit
     fold = fit.fold if recipe.has_effective_weights else with_effective_weights(training, fit.fold)
-    problem = recipe.instead(training, fold) if recipe.instead else recipe.problem
-    target = LabelTarget(problem, recipe.solver, problem.prepare(training.data), training.y)
+    prepared = replace(training, data=recipe.problem.prepare(training.data))
+    problem = recipe.instead(prepared, fold) if recipe.instead else recipe.problem
+    target = LabelTarget(problem, recipe.solver, prepared.data, training.y)
     if recipe.instead:
         [fit] = target.maximise([fold])
     elif fold is not fit.fold:

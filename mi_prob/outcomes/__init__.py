@@ -16,6 +16,7 @@ from mi_prob.outcomes.instances import InstanceClasses
 from mi_prob.outcomes.measured import Measured
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics, says_it_is_a_regressor
 from mi_prob.outcomes.ordered import Ordered
+from mi_prob.outcomes.shares import Share
 from mi_prob.outcomes.survival import Survival
 
 
@@ -49,11 +50,13 @@ def outcome_of_numbers(
 ) -> Outcome:
     """By the name of its noise."""
     counts = {"poisson": Poisson, "negative_binomial": NegativeBinomial, "binomial": Binomial}
-    if name not in (known := ["normal", "student_t", *counts]):
+    if name not in (known := ["normal", "student_t", "beta", *counts]):
         raise ValueError(f"{option} must be one of {preview(known)}; got {name!r}.")
     given = {"exposure": exposure, "trials": trials}
     role = counts[name].role if name in counts else None
     if unused := [each for each, value in given.items() if value is not None and each != role]:
         kinds = "'binomial'" if unused[0] == "trials" else "'poisson' or 'negative_binomial'"
         raise ValueError(f"{unused[0]} needs {option}={kinds}; got {name!r}.")
-    return counts[name](given[role]) if role else Measured(name)
+    if role:
+        return counts[name](given[role])
+    return Share() if name == "beta" else Measured(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -168,6 +168,7 @@ class Binomial(Poisson):
     kind = "successes"
     ratio_name = "odds_ratio"
     role = "trials"
+    has_probabilities = True
 
     def _with_sizes(self, y: ArrayLike, bags: Bags) -> np.ndarray:
         coded = super()._with_sizes(y, bags)
@@ -186,6 +187,11 @@ class Binomial(Poisson):
 
     def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         return y[:, 1] * special.expit(self.level(fold)) * special.expit(-self.level(fold))
+
+    def pool(self, rule: Any, scores: Array, batch: Batch) -> tuple[Array, Array]:
+        """An instance's probability includes the level, which the likelihood adds again."""
+        level = jnp.asarray(batch.learned["level"] * rule.needs_probabilities, scores.dtype)
+        return rule.pool(scores + level, batch) - level, scores
 
     def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         return _Binomial(predictor + batch.learned["level"], batch.per_bag(self.role).astype(int), validate_args=False)

@@ -18,7 +18,7 @@ ESTIMATORS: dict[str, Any] = {
 }
 
 # Public dataclasses, saved as their constructors' arguments.
-_VALUES = "AtLeast Attention Diagnosis HierarchicalNormal Horseshoe Laplace Learned MCMC MostLikely NUTS SVI"
+_VALUES = "AtLeast Attention Diagnosis HierarchicalNormal Horseshoe Kernel Laplace Learned MCMC MostLikely NUTS SVI"
 VALUES: dict[str, Any] = {name: getattr(mi, name) for name in _VALUES.split()}
 
 _FUNCTIONS = "arithmetic diverse_density geometric logistic noisy_or regression semi_mi softmax"

@@ -72,7 +72,7 @@ def find_instances(
     bags = experiment.bags
     outcome, coded = experiment.outcome.read(experiment.y, bags)
     outcome.scored(label)
-    if label is None and getattr(innermost(model), "pos_label", "") is None and outcome.has_probabilities:
+    if label is None and getattr(innermost(model), "pos_label", "") is None and outcome.is_classification:
         _caution_of_class(innermost(model), outcome)
     positive, fold_of = outcome.is_positive(coded, label), np.empty(len(bags), int)
     for fold, (_, test) in enumerate(experiment.splits):
@@ -111,7 +111,7 @@ def find_instances(
 
 def _trust_as_negative(outcome: Outcome, labels: np.ndarray) -> np.ndarray:
     """A bag just below the mean, or one censored early, may well hold the instances that are sought."""
-    if outcome.has_probabilities:
+    if outcome.is_classification:
         return np.ones(len(labels))
     distances = labels[:, 0] - labels[:, 0].mean()
     return np.abs(distances) + _LEAST_WEIGHT * distances.std()

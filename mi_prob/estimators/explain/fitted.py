@@ -64,7 +64,9 @@ def by_pooling(fitted: FittedModel, data: Dataset, column: Any, baseline: float)
         shares = scores + np.repeat(left, data.sizes, axis=1)
     else:
         sites = ({name: values[k] for name, values in fitted.fit.params.items()} for k in range(len(scores)))
-        shares = np.array([by_rule(rule, own, data, baseline, each) for own, each in zip(scores, sites, strict=True)])
+        level = outcome.level(fitted.fit.fold) * rule.needs_probabilities
+        pairs = zip(scores + level, sites, strict=True)
+        shares = np.array([by_rule(rule, own, data, baseline + level, each) for own, each in pairs])
     if outcome.is_multiclass:
         # The classes are pooled jointly, so pooling one against the rest comes only close.
         departures = bag_scores(fitted, data, column) - baseline

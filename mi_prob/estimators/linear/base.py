@@ -1,6 +1,7 @@
 """What the estimators with a coefficient per feature share, whatever their outcome: the ridge or prior, and the fit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -14,14 +15,14 @@ from mi_prob._support.progress import Report, part_of
 from mi_prob.bags import Bags
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.fitted import FittedModel, restore_fit, solver_warning
-from mi_prob.estimators.linear import summary
+from mi_prob.estimators.linear import special_case, summary
 from mi_prob.estimators.linear.default_priors import default_priors
 from mi_prob.estimators.linear.problem import LinearProblem, side_by_side
 from mi_prob.estimators.linear.sampling import for_sampling
 from mi_prob.estimators.linear.settings import LinearSettings
 from mi_prob.estimators.linear.tuning import tune
 from mi_prob.estimators.numpyro_estimator import LabelModel, check_bag_sizes
-from mi_prob.estimators.training import FoldResult, Training, as_seed
+from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature
 from mi_prob.estimators.uncertainty import Recipe, Uncertainty
 from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.problem import Fit
@@ -31,6 +32,8 @@ from mi_prob.models.pooling import attention
 from mi_prob.models.priors.default import DefaultPrior, SampledDefaultPrior
 from mi_prob.models.priors.linear import SCORES
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, Shrinkage, guess_information
+from mi_prob.models.scores.base import Scores
+from mi_prob.models.scores.basis import Basis, resolve_scores
 from mi_prob.outcomes import Outcome
 from mi_prob.posterior import Effects
 
@@ -49,6 +52,25 @@ class LinearModel(LabelModel):
         return LinearSettings.of(self, outcome)
 
     def _fit(  # type: ignore[override]
+        self, settings: LinearSettings, training: Training, folds: Sequence[Fold], report: Report
+    ) -> list[FoldResult]:
+        if settings.scores is None:
+            return self._fit_coefficients(settings, training, folds, report)
+        [fold] = folds
+        basis, embedded = self._basis(settings.scores, training, fold)
+        fold, seed = basis.fold(fold), as_seed(self.random_state)
+        special = special_case.chosen(settings, embedded, fold, seed)
+        [result] = self._fit_coefficients(special or settings, embedded, [fold], report)
+        if special:
+            result = result._replace(state=special_case.as_general(result.state, settings.pooling))
+        return [result._replace(state=_in_basis(result.state, basis, training))]
+
+    def _basis(self, scores: Scores, training: Training, fold: Fold) -> tuple[Basis, Training]:
+        need_a_varying_feature(fold)
+        basis = Basis.of(scores, training.data, fold, as_seed(self.random_state))
+        return basis, replace(training, data=basis.embed(training.data))
+
+    def _fit_coefficients(
         self, settings: LinearSettings, training: Training, folds: Sequence[Fold], report: Report
     ) -> list[FoldResult]:
         problem = settings.problem(training.encoding, settings.is_sampled)
@@ -81,6 +103,10 @@ class LinearModel(LabelModel):
     def _problem(self, outcome: Outcome, encoding: Encoding, sampled: bool) -> LinearProblem:
         return self._settings(outcome).problem(encoding, sampled)
 
+    def _can_batch_folds(self, bags: Bags) -> bool:
+        """Each fold has a basis of its own."""
+        return resolve_scores(self.scores) is None and super()._can_batch_folds(bags)
+
     def _spreads_passes(self, bags: Bags) -> bool:
         return bags.on_disk and resolve_inference(self.inference) is MAP
 
@@ -94,8 +120,9 @@ class LinearModel(LabelModel):
 
     def _export_state(self) -> dict[str, Any]:
         prior = self._state.problem.priors.coef
-        further = {"information": prior._information()} if isinstance(prior, HierarchicalNormal) else {}
+        further: dict[str, Any] = {"information": prior._information()} if isinstance(prior, HierarchicalNormal) else {}
         defaults = {name: vars(prior) for name, prior in self._state.problem.priors.defaults.items()}
+        further |= {"basis": basis.export()} if (basis := self._state.problem.basis) else {}
         return super()._export_state() | further | {"default_priors": defaults}
 
     def _restore_state(self, saved: dict[str, Any]) -> FittedModel[LinearProblem]:
@@ -111,6 +138,8 @@ class LinearModel(LabelModel):
             # The draws mean something only with the guess that they were made under. A file may not state it.
             guess = guess_information(fit.fold.weights.sum(), problem.n_coefficients(fit.fold), may_be_none=False)
             problem = problem.with_priors(coef=prior._with_information(np.asarray(saved.get("information", guess))))
+        if settings.scores:
+            problem = replace(problem, basis=Basis(settings.scores, **saved["basis"]))
         solver = settings.solver._replace(seed=saved["seed"])
         return FittedModel(problem, solver, fit, Uncertainty.restored(saved.get("uncertainty")))
 
@@ -122,15 +151,23 @@ class LinearModel(LabelModel):
         advice = "There are no more bags than coefficients, so the fit has no one answer. Use ridge='auto'."
         return [advice if is_undetermined(fit.fold) else None for fit in fits]
 
+    def _prior(self, training: Training, count: int, seed: int) -> FittedModel:
+        if (scores := self._settings(training.outcome).scores) is None:
+            return super()._prior(training, count, seed)
+        basis, embedded = self._basis(scores, training, training.without_labels())
+        return _in_basis(super()._prior(embedded, count, seed), basis, training)
+
     def _prior_problem(self, training: Training, fold: Fold) -> LinearProblem:
         settings = self._settings(training.outcome)
         problem = settings.problem(training.encoding, sampled=True)
         names = settings.tuned + settings.inferred
-        priors = default_priors(names, settings.pooling, settings.quadratic, training, fold)
+        priors = default_priors(names, settings, training, fold)
         return problem.with_named_priors(priors).sampled_around({})
 
     def _publish(self) -> None:
         super()._publish()
+        if self._state.problem.basis:
+            return
         params, shaped = self.params_, self._outcome.as_attribute
         self.intercept_, self.coef_ = shaped(params["intercept"]), shaped(params["coef"])
         self.quadratic_coef_ = shaped(params.get("quadratic_coef", np.zeros_like(params["coef"])))
@@ -150,6 +187,8 @@ class LinearModel(LabelModel):
         return self._outcome.instance_scores(scores + self._outcome.level(fold), fold).mean(axis=0)
 
     def _effects(self) -> Effects:
+        if self._state.problem.basis:
+            raise ValueError(f"With scores={self.scores!r}, the features have no coefficients of their own.")
         return summary.effects(self._state, self._encoding)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
@@ -167,8 +206,15 @@ class LinearModel(LabelModel):
 def _for_fold(
     problem: LinearProblem, settings: LinearSettings, inferred: Sequence[str], training: Training, fold: Fold
 ) -> LinearProblem:
-    priors = default_priors(inferred, settings.pooling, settings.quadratic, training, fold)
-    return problem.for_fold(fold).with_named_priors(priors)
+    return problem.for_fold(fold).with_named_priors(default_priors(inferred, settings, training, fold))
+
+
+def _in_basis(fitted: FittedModel, basis: Basis, training: Training) -> FittedModel:
+    """From a model of embedded bags to one that embeds them itself, and keeps no embedded copy of `training`."""
+    uncertainty = None
+    if recipe := fitted.uncertainty and fitted.uncertainty.recipe:
+        uncertainty = Uncertainty.of(recipe._replace(training=training, problem=replace(recipe.problem, basis=basis)))
+    return replace(fitted, problem=replace(fitted.problem, basis=basis), uncertainty=uncertainty)
 
 
 def _recipe(settings: LinearSettings, problem: LinearProblem, training: Training, solver: Solver, fit: Fit) -> Recipe:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mi_prob.batch import Fold
+from mi_prob.estimators.linear.settings import LinearSettings
 from mi_prob.estimators.training import Training
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.default import DefaultPrior
@@ -24,17 +25,25 @@ _LEFT_OF_CLASSES = 0.2
 _TOO_FEW_TO_TELL_APART = 0.5
 # This bounds the prior of a feature that has an exact copy.
 _LEAST_OWN_VARIANCE = 0.005
+import os
+
+_FLOOR_OF_BASIS, _USUAL_OF_BASIS, _WIDTH_OF_BASIS = map(float, os.environ.get("KP", "0.5,1,0.8").split(","))
+_NEARLY_NORMAL = 1000.0
 _EVEN_ODDS = 0.25
 """The information in a label of two equally likely classes."""
 
 
 def default_priors(
-    names: Sequence[str], pooling: Pooling, quadratic: bool, training: Training, fold: Fold
+    names: Sequence[str], settings: LinearSettings, training: Training, fold: Fold
 ) -> dict[str, DefaultPrior]:
     """For the named sets of coefficients."""
     if not names:
         return {}
-    of_scores = _of_scores(pooling, quadratic, training, fold)
+    pooling = settings.pooling
+    if settings.scores:
+        of_scores = _of_basis(pooling, training, fold)
+    else:
+        of_scores = _of_scores(pooling, settings.quadratic, training, fold)
     return {name: of_scores if name == SCORES else _of_rule(pooling, of_scores) for name in names}
 
 
@@ -50,8 +59,7 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     eigenvalues = _eigenvalues(rows)
     usual_eigenvalue = max(np.median(eigenvalues) if varies.any() else 1, 1e-6)
 
-    per_bag = np.broadcast_to(training.outcome.information(training.y, fold), len(fold.weights))
-    information = float(per_bag[used] @ shares) or _EVEN_ODDS
+    information = _information(training, fold, shares)
     n_coefficients = max(1, len(eigenvalues)) * (1 + quadratic)
     # An effect of this size on every feature makes the bags' scores vary about as much as the labels' noise does.
     typical = (np.clip(information, _EVEN_ODDS, 1) * n_coefficients) ** -0.5
@@ -69,11 +77,10 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
         widening = _widening(rows, usual_eigenvalue) ** estimable**2
         spread[varies] /= widening
         eigenvalues = _eigenvalues(rows * widening)
-    at_the_fit = information * (_LEFT_OF_CLASSES if isinstance(training.outcome, ClassOutcome) else 1)
     return DefaultPrior(
         spread=spread,
         within=shares @ within,
-        information=np.pad(n_bags * at_the_fit * eigenvalues, (0, int(np.sum(~varies)))),
+        information=np.pad(n_bags * _at_the_fit(information, training) * eigenvalues, (0, int(np.sum(~varies)))),
         # The tails can single out a large effect only if the labels can.
         df=np.array(3 * damping + 4 * n_coefficients / n_bags),
         floor=np.array(min(_STANDARD_ERRORS * standard_error, _HIGHEST_FLOOR * typical) * estimable**2),
@@ -83,6 +90,40 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
         # One more keeps the noise from 0 where the features could fit every label.
         n_unshrunk=np.array((2.0 + np.count_nonzero(fold.covariates.inverse_scale)) / (1 + quadratic)),
     )
+
+
+def _of_basis(pooling: Pooling, training: Training, fold: Fold) -> DefaultPrior:
+    """Normal, and the same for all basis functions. Its scale is the standard deviation of the bags' pooled scores."""
+    used = np.flatnonzero(fold.weights)
+    n_bags = fold.weights.sum()
+    shares, sizes = fold.weights[used] / n_bags, training.data.sizes[used]
+    means, within = training.standardised_moments(fold, used)
+    means = means - shares @ means
+    variances = np.maximum(pooling._pooled_variance(means, within, sizes, shares), 1e-3 / sizes.max())
+    rows = _with_unit_columns(means * np.sqrt(shares)[:, None]) * np.sqrt(variances / variances.sum())
+    information = _information(training, fold, shares)
+    noise = np.clip(information, _EVEN_ODDS, 1) ** -0.5
+    return DefaultPrior(
+        spread=np.full(len(variances), np.sqrt(variances.sum())),
+        within=shares @ within,
+        information=n_bags * _at_the_fit(information, training) * _eigenvalues(rows),
+        df=np.array(_NEARLY_NORMAL),
+        floor=np.array(_FLOOR_OF_BASIS * noise),
+        usual=np.array(_USUAL_OF_BASIS * noise),
+        width=np.array(_WIDTH_OF_BASIS),
+        size=np.array(shares @ sizes),
+        n_unshrunk=np.array(2.0 + np.count_nonzero(fold.covariates.inverse_scale)),
+    )
+
+
+def _information(training: Training, fold: Fold, shares: np.ndarray) -> float:
+    """In the mean bag's label."""
+    per_bag = np.broadcast_to(training.outcome.information(training.y, fold), len(fold.weights))
+    return float(per_bag[fold.weights > 0] @ shares) or _EVEN_ODDS
+
+
+def _at_the_fit(information: float, training: Training) -> float:
+    return information * (_LEFT_OF_CLASSES if isinstance(training.outcome, ClassOutcome) else 1)
 
 
 def _of_rule(pooling: Pooling, of_scores: DefaultPrior) -> DefaultPrior:

@@ -14,6 +14,10 @@ from mi_prob.estimators.training import WEIGHTS_PER_PASS, Training
 _INNER_FOLDS = 5
 
 
+class TooFewForFoldsError(ValueError):
+    pass
+
+
 def in_passes(folds: Sequence[Fold], weights_per_fold: int) -> list[Sequence[Fold]]:
     step = max(1, WEIGHTS_PER_PASS // (weights_per_fold * _INNER_FOLDS))
     return [folds[first : first + step] for first in range(0, len(folds), step)]
@@ -65,6 +69,8 @@ def inner_weights(training: Training, weights: np.ndarray, seed: int) -> list[np
     if fewest < least:
         needed = f"three {unit}" if classes is None else f"two {unit} of each class"
         rarest = "" if classes is None else f", and {classes.categories.tolist()[counts.idxmin()]!r} has one"
-        raise ValueError(f"Choosing a ridge by cross-validation needs at least {needed}{rarest}. Give a fixed ridge.")
+        raise TooFewForFoldsError(
+            f"Choosing a ridge by cross-validation needs at least {needed}{rarest}. Give a fixed ridge."
+        )
     splits = stratified_splits(strata, groups, min(_INNER_FOLDS, fewest), 1, seed)
     return [weights * np.isin(np.arange(len(weights)), members[train]) for train, _ in splits]

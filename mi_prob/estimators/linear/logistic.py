@@ -19,6 +19,7 @@ from mi_prob.inference.target import LabelTarget
 from mi_prob.models.pooling.rules import AnyPooling
 from mi_prob.models.priors.linear import SCORES
 from mi_prob.models.priors.shrinkage import Shrinkage
+from mi_prob.models.scores.base import Scores
 
 _PROBE_RIDGE = 1e-4
 _NO_MLE = (
@@ -38,7 +39,11 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     ----------
     pooling : "geometric", "arithmetic", "noisy_or", "most_likely", "learned", "attention", `AtLeast(r)` or your own
         All but noisy-or and `AtLeast` take any number of classes, with a softmax for the instances. "none" leaves the
-        instances out, for a model of the covariates alone.
+        instances out, for a model of the covariates alone. "mean", "max" and "sum" pool the log-odds as in
+        `MIRegression`, so the first two are "geometric" and "most_likely".
+    scores : "linear", "kernel", `Kernel(...)` or your own `mi.models.Scores`
+        "kernel" makes an instance's score a Gaussian process. The features then have no coefficients of their own, so
+        there is no `coef_` or `feature_importances_`.
     ridge : a number or "auto", in place of the default prior
         0 gives the maximum likelihood estimate. "auto" chooses from 0.01 to 1,000 by the log loss of a 5-fold
         cross-validation within the training bags, and is the default for a point estimate under attention. Intervals
@@ -89,6 +94,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
 
     pooling: AnyPooling = "arithmetic"
     _: KW_ONLY
+    scores: str | Scores = "linear"
     ridge: float | str | None = None
     quadratic: bool = False
     prior: Distribution | Shrinkage | str | None = None

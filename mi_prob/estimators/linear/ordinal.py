@@ -11,6 +11,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from mi_prob.estimators.linear.base import LinearModel
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.shrinkage import Shrinkage
+from mi_prob.models.scores.base import Scores
 from mi_prob.outcomes import Ordered, Outcome
 
 
@@ -26,7 +27,7 @@ class MIOrdinal(LinearModel, ClassifierMixin, BaseEstimator):
     order : the classes from the lowest to the highest
         Text needs it, unless the labels are an ordered Categorical. Numbers are in their own order.
     ridge : a number or "auto", in place of the default prior of `MILogistic`
-    quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
+    scores, quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
     n_starts, class_weight, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
@@ -47,6 +48,7 @@ class MIOrdinal(LinearModel, ClassifierMixin, BaseEstimator):
 
     pooling: str | Pooling = "mean"
     _: KW_ONLY
+    scores: str | Scores = "linear"
     order: Sequence[Any] | None = None
     ridge: float | str | None = None
     quadratic: bool = False

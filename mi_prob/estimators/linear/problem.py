@@ -9,7 +9,7 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from mi_prob.batch import Encoding, Fold
+from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.covariates import against_reference, covariates_in_user_units, with_group_effects
 from mi_prob.estimators.linear.rule_starts import starts_of_rule
 from mi_prob.inference import trace_queries
@@ -24,6 +24,7 @@ from mi_prob.models.priors.default import SampledDefaultPrior
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.models.priors.linear import SCORES, Priors, scale_site
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, guess_information
+from mi_prob.models.scores.basis import Basis
 from mi_prob.outcomes import Outcome
 
 _PER_FEATURE = ("coef", "quadratic_coef", "coef_local", "quadratic_coef_local")
@@ -31,6 +32,9 @@ _PER_FEATURE = ("coef", "quadratic_coef", "coef_local", "quadratic_coef_local")
 
 @dataclass(frozen=True)
 class LinearProblem(Problem):
+    basis: Basis | None = None
+    """Where the scores are linear in basis functions, these take the features' place."""
+
     @classmethod
     def of(cls, outcome: Outcome, pooling: Pooling, priors: Priors, quadratic: bool = False) -> Self:
         return cls(linear, {"outcome": outcome, "pooling": pooling, "priors": priors, "quadratic": quadratic}, outcome)
@@ -68,6 +72,9 @@ class LinearProblem(Problem):
     @property
     def records_bag_scores(self) -> bool:
         return True
+
+    def prepare(self, data: Dataset) -> Dataset:
+        return self.basis.embed(data) if self.basis else data
 
     def with_priors(self, **changes: Any) -> Self:
         return self.with_hyper(priors=replace(self.priors, **changes))
@@ -144,7 +151,7 @@ class LinearProblem(Problem):
         """A probability comes from the rule itself, and a value from the smooth form that it was calibrated to."""
         # All folds, and both forms of the default prior, then share one program.
         problem = self.with_plain_sites() if SCORES in self.priors.defaults else self
-        return problem.with_hyper(pooling=self.pooling._unsmoothed()) if self.outcome.has_probabilities else problem
+        return problem.with_hyper(pooling=self.pooling._unsmoothed()) if self.outcome.is_classification else problem
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
         prior = next(iter(self.priors.defaults.values()), None)
@@ -202,9 +209,13 @@ class LinearProblem(Problem):
 
     def dims(self, params: Params, encoding: Encoding) -> dict[str, list[str]]:
         leading = list(self.outcome.coordinates)
-        dims = {name: [*leading, "feature"] for name in (*_PER_FEATURE, *self.sites_of_rule)}
+        dims = {name: [*leading, "basis" if self.basis else "feature"] for name in (*_PER_FEATURE, *self.sites_of_rule)}
         dims |= {"group_sd": ["group"], "group_effect": [*leading, "level"], "cutpoints": ["cutpoint"]}
         return dims | {"intercept": leading, "offset": leading, "covariate_coef": [*leading, "covariate"]}
+
+    def axes(self, fold: Fold, encoding: Encoding) -> dict[str, tuple[Any, Any]]:
+        of_basis = {"basis": (np.arange(self.basis.width), slice(None))} if self.basis else {}
+        return super().axes(fold, encoding) | of_basis
 
 
 def side_by_side(problems: Sequence[LinearProblem]) -> LinearProblem:

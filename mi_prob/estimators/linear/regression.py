@@ -10,8 +10,9 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 from mi_prob.bags import as_bags
 from mi_prob.estimators.linear.base import LinearModel
-from mi_prob.models.pooling.base import Pooling
+from mi_prob.models.pooling.rules import AnyPooling
 from mi_prob.models.priors.shrinkage import Shrinkage
+from mi_prob.models.scores.base import Scores
 from mi_prob.outcomes import Outcome, outcome_of_numbers
 
 
@@ -27,10 +28,11 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
     ----------
     pooling : "mean", "sum", "max", "learned", "attention", "none" or your own `mi.models.Pooling`
         "max" is the smooth maximum (1/t) log mean exp(t z) at t = 200, or 20 for counts, or any t as `MostLikely(t)`.
-        "learned" fits t, so it ranges from the mean to the maximum.
-    noise : "normal", "student_t", or for counts "poisson", "negative_binomial" or "binomial"
+        "learned" fits t, so it ranges from the mean to the maximum. A share or a binomial count also takes the rules
+        of probabilities, as in `MILogistic`. Under "arithmetic" it is the share of the bag's instances that are positive.
+    noise : "normal", "student_t", "beta" for a share from 0 to 1, or for counts "poisson", "negative_binomial" or "binomial"
         Outlying labels disturb Student-t noise less; its degrees of freedom are fitted. The mean of a count is
-        exposure · exp(pooled score), and that of a binomial one trials · σ(pooled score).
+        exposure · exp(pooled score), that of a binomial one trials · σ(pooled score), and that of a share σ(pooled score).
     exposure, trials : the name of a covariate, "size" for the bag's number of instances, or one number
         That covariate gets no coefficient, and new bags need it too. The exposure is 1 by default.
     ridge : a number or "auto", in place of the default prior of `MILogistic`
@@ -38,14 +40,14 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
         within the training bags, of the squared error or for Student-t noise the absolute one. For counts it is as
         in `MILogistic`, and goes by the held-out likelihood.
     noise_prior : NumPyro distribution of the noise's scale, default HalfNormal(1)
-    quadratic, prior, intercept_prior, covariate_prior, group_effects : as in `MILogistic`
+    scores, quadratic, prior, intercept_prior, covariate_prior, group_effects : as in `MILogistic`
     inference, n_starts, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
     ----------
     intercept_, coef_, quadratic_coef_ : an instance's score is `intercept_ + coef_ @ x + quadratic_coef_ @ x**2`
     noise_scale_ : the noise's standard deviation, or the Student-t's scale, in the units of y
-    dispersion_ : of a negative binomial, whose variance is mean + dispersion · mean²
+    dispersion_ : of a negative binomial, whose variance is mean + dispersion · mean²; of a share, 1 over its precision
     gate_coef_, gate_ridge_ : as in `MILogistic`
     params_ : every fitted site; also "offset", which is added once to a sum, "t" and "df"
     covariate_coef_, covariate_mean_, feature_importances_, ridge_, idata_, objective_, converged_ : as in `MILogistic`
@@ -59,8 +61,9 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
     ([1.0, -2.0], 0.5)
     """
 
-    pooling: str | Pooling = "mean"
+    pooling: AnyPooling = "mean"
     _: KW_ONLY
+    scores: str | Scores = "linear"
     noise: str = "normal"
     exposure: str | float | None = None
     trials: str | int | None = None

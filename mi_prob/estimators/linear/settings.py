@@ -20,6 +20,8 @@ from mi_prob.models.pooling.rules import resolve_pooling
 from mi_prob.models.priors.distributions import Ridge, check_distribution, check_positive_support
 from mi_prob.models.priors.linear import SCORES, Priors
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
+from mi_prob.models.scores.base import Scores
+from mi_prob.models.scores.basis import resolve_scores
 from mi_prob.outcomes import Outcome
 
 _SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
@@ -33,6 +35,8 @@ _TAKEN_NAMES = {SCORES, "quadratic", "covariate"}
 class LinearSettings(Settings):
     pooling: Pooling
     quadratic: bool
+    scores: Scores | None
+    """Those that have a basis of their own."""
     priors: Priors
     """As the user gave them, without the rule's."""
     tuned: tuple[str, ...]
@@ -49,6 +53,9 @@ class LinearSettings(Settings):
             raise ValueError(f"A pooling rule cannot name its coefficients {taken.pop()!r}; the model uses that name.")
         if parameters.quadratic not in (True, False):
             raise ValueError(f"quadratic must be True or False; got {parameters.quadratic!r}.")
+        scores = resolve_scores(parameters.scores)
+        if scores and parameters.quadratic:
+            raise ValueError("quadratic=True is for linear scores. Leave it out with other scores.")
         method = resolve_inference(parameters.inference)
         coef = _coef_prior(parameters.ridge, parameters.prior)
         chosen: tuple[str, ...] = (SCORES,) if coef is _TO_BE_CHOSEN and pooling._reads_features else ()
@@ -63,6 +70,7 @@ class LinearSettings(Settings):
             needs_effective_weights=method is not MAP or (bool(chosen) and not is_tuned),
             pooling=pooling,
             quadratic=bool(parameters.quadratic),
+            scores=scores if pooling._reads_features else None,
             priors=Priors(
                 coef,
                 _given(parameters, "intercept_prior"),

@@ -29,6 +29,7 @@ _KINDS = {
     "noise_scale": "noise",
     "df": "noise",
     "dispersion": "noise",
+    "log_resolution": "noise",
     "log_shape": "baseline",
     "shape_changes": "baseline",
 }
@@ -95,6 +96,7 @@ def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float)
 
     hidden = {"coef_local", "quadratic_coef_local", *map(scale_site, problem.priors.defaults)}
     hidden |= set() if problem.pooling._reads_features else {"coef"}
+    hidden |= {"coef", *problem.sites_of_rule} if problem.basis else set()
 
     spread = Spread.of(fitted)
     estimates = (fitted.in_user_units(), standardised_draws(fitted))

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from mi_prob.estimators.linear.base import LinearModel
 from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.shrinkage import Shrinkage
+from mi_prob.models.scores.base import Scores
 from mi_prob.outcomes import Outcome, Survival
 
 
@@ -25,7 +26,7 @@ class MISurvival(LinearModel, BaseEstimator):
     ----------
     pooling : as in `MIRegression`
     ridge : a number or "auto", in place of the default prior of `MILogistic`
-    quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
+    scores, quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
     n_starts, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
@@ -45,6 +46,7 @@ class MISurvival(LinearModel, BaseEstimator):
 
     pooling: str | Pooling = "mean"
     _: KW_ONLY
+    scores: str | Scores = "linear"
     ridge: float | str | None = None
     quadratic: bool = False
     prior: Distribution | Shrinkage | str | None = None

@@ -110,6 +110,10 @@ class Pooling:
     def _has_kinks(self) -> bool:
         return False
 
+    def _special_case(self) -> tuple[Pooling, dict[str, float]] | None:
+        """A simpler rule that this one contains, and the values of its sites at which it does."""
+        return None
+
     def _unsmoothed(self) -> Pooling:
         """For a rule that is smoothed for fitting, what it stands for."""
         return self
@@ -225,6 +229,9 @@ class Learned(Pooling):
 
     def _lift(self, variance: Array, size: Array) -> Array:
         return super()._lift(variance, size) / 2
+
+    def _special_case(self) -> tuple[Pooling, dict[str, float]] | None:
+        return (Geometric(), {"t": 0.0}) if self.prior is None else None
 
     def _with_vague_priors(self) -> tuple[Pooling, float]:
         return Learned(ClosedExponential(1e-3)), 1.0

@@ -13,30 +13,31 @@ AnyPooling = str | Pooling | Callable[..., Any]
 
 geometric, arithmetic, noisy_or = Geometric(), Arithmetic(), NoisyOr()
 
-_FOR_ALL = {"learned": Learned(), "attention": Attention(), "none": NoInstances()}
-# "mean" would be ambiguous for classes, where it could be of the log-odds or of the probabilities.
-_FOR_CLASSES = {
+_BY_NAME = {
+    "mean": geometric,
     "geometric": geometric,
+    "sum": Sum(),
     "arithmetic": arithmetic,
     "noisy_or": noisy_or,
-    "most_likely": MostLikely(),
-    **_FOR_ALL,
+    "learned": Learned(),
+    "attention": Attention(),
+    "none": NoInstances(),
 }
 
 
 def resolve_pooling(pooling: Any, outcome: Outcome) -> Pooling:
-    of_scores = {"mean": geometric, "sum": Sum(), "max": MostLikely(outcome.sharpness_of_max), **_FOR_ALL}
-    names = _FOR_CLASSES if outcome.has_probabilities else of_scores
+    names = _BY_NAME | dict.fromkeys(["max", "most_likely"], MostLikely(outcome.sharpness_of_max))
     rule: Any = names.get(pooling) if isinstance(pooling, str) else pooling
     if callable(rule) and not isinstance(rule, Pooling | type):
         rule = PoolingFunction(rule)
     if isinstance(rule, Pooling) and (outcome.has_probabilities or not rule.needs_probabilities):
         return rule
+    usable = [name for name, own in names.items() if outcome.has_probabilities or not own.needs_probabilities]
     others = (
         "AtLeast(r), a function" if outcome.has_probabilities else "MostLikely(t), Learned(prior), Attention(ridge)"
     )
     why = f" It pools probabilities, which {outcome.kind} do not have." * isinstance(rule, Pooling)
     raise ValueError(
-        f"pooling must be one of {preview(names)}, {others} or an instance of your own subclass of mi.models.Pooling; "
+        f"pooling must be one of {preview(usable, len(usable))}, {others} or an instance of your own subclass of mi.models.Pooling; "
         f"got {pooling!r}.{why}"
     )

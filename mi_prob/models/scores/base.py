@@ -1,0 +1,33 @@
+"""The part of a model that gives each instance its score."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+LearnedArrays = Mapping[str, np.ndarray]
+
+
+class Scores:
+    """Subclass this and write `basis` to get scores for every pooling rule, kind of label and inference method.
+
+    An instance's score is `intercept + coef · basis(x)`. All coefficients share one normal prior, whose size is
+    inferred, so the columns' relative sizes say how much each may matter. Both methods take NumPy arrays of
+    standardised features, in which a missing value is 0.
+    """
+
+    def learn(self, instances: np.ndarray, deviations: np.ndarray, rng: np.random.Generator) -> LearnedArrays:
+        """Any arrays that `basis` needs. They are saved with the model.
+
+        `instances` are up to 2,000 of the training bags', in random order, and each bag had the same chance to give
+        one. `deviations` has each feature's standard deviation in its own units.
+        """
+        return {}
+
+    def basis(self, instances: np.ndarray, learned: LearnedArrays) -> np.ndarray:
+        """From (instances, features) to (instances, basis functions)."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method basis(self, instances, learned).")
+
+    def __call__(self, *arguments: Any) -> np.ndarray:
+        """As for any function of the user's, a saved model asks for it by name and holds none of its code."""
+        return self.basis(*arguments)

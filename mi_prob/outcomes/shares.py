@@ -1,0 +1,118 @@
+"""A label that is a share, from 0 to 1 with both ends."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+from numpy.typing import ArrayLike
+from numpyro.distributions import Distribution, constraints
+from scipy import special
+
+from mi_prob._support.logspace import log_probabilities
+from mi_prob._support.per_bag import check_values
+from mi_prob.bags import Bags
+from mi_prob.batch import Batch, Fold
+from mi_prob.outcomes.base import Column, Outcome
+from mi_prob.outcomes.measured import Measured
+
+# Beyond these log-odds, a share rounds to 0 or 1 in the formulas below.
+_MOST_LOGIT = 30.0
+_LEAST_DISPERSION = 1e-8
+
+
+@dataclass(frozen=True)
+class Share(Outcome):
+    """Its mean is σ(score). It is compared and scored as any measured label is."""
+
+    kind = Measured.kind
+    metrics = Measured.metrics
+    has_probabilities = True
+    ratio_name = "odds_ratio"
+
+    def read(self, y: ArrayLike, bags: Bags) -> tuple[Outcome, np.ndarray]:
+        shares = check_values(y, bags)
+        if (is_outside := (shares < 0) | (shares > 1)).any():
+            first = is_outside.argmax()
+            raise ValueError(
+                f"Bag {bags.ids[first]} has the label {shares[first]:g}, but a share lies between 0 and 1. Divide "
+                "percentages by 100, or give counts with noise='binomial'."
+            )
+        return self, shares
+
+    def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
+        if not np.ptp(used := y[fold.weights > 0]):
+            raise ValueError(f"Every training bag has the share {used[0]:g}, so there is nothing to learn.")
+        return fold
+
+    def for_point_estimate(self) -> Outcome:
+        return replace(self, has_flat_priors=True)
+
+    def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
+        mean = np.average(y, weights=fold.weights)
+        variance = np.average((y - mean) ** 2, weights=fold.weights)
+        return float((mean * (1 - mean)) ** 2 / variance) if variance else 1.0
+
+    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
+        prior = dist.ImproperUniform(constraints.positive, (), ()) if self.has_flat_priors else dist.Gamma(0.5, 2.0)
+        dispersion = numpyro.sample("dispersion", prior) + _LEAST_DISPERSION
+        log_resolution = numpyro.sample("log_resolution", dist.Normal(3.0, 3.0))
+        logits = jnp.clip(predictor, -_MOST_LOGIT, _MOST_LOGIT)
+        return BetaWithEnds(logits, 1 / dispersion, jnp.exp(log_resolution))
+
+    def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
+        return {"intercept": rule._even_odds_logit(mean_size), "dispersion": 0.3, "log_resolution": 3.0}
+
+    def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
+        return special.expit(recorded)
+
+    def scored(self, label: Hashable = None) -> tuple[str, Column]:
+        return "Probability of counting towards the share", super().scored(label)[1]
+
+
+class BetaWithEnds(Distribution):
+    """A share whose mean is p = σ(logits).
+
+    It is exactly 0 or 1 as often as the share of successes in `resolution` + 1 trials would be. Otherwise it has the
+    beta distribution of the given precision that keeps the mean.
+    """
+
+    support = constraints.unit_interval
+    pytree_data_fields = ("logits", "precision", "resolution")
+
+    def __init__(self, logits: Any, precision: Any, resolution: Any) -> None:
+        self.logits, self.precision, self.resolution = logits, precision, resolution
+        super().__init__(jnp.shape(logits), validate_args=False)
+
+    @property
+    def mean(self) -> Array:
+        return jax.nn.sigmoid(self.logits)
+
+    def log_prob(self, value: Array) -> Array:
+        log_one, log_zero, log_between, between = self._parts()
+        is_between = (value > 0) & (value < 1)
+        inside = log_between + between.log_prob(jnp.where(is_between, value, 0.5))
+        return jnp.where(is_between, inside, jnp.where(value > 0, log_one, log_zero))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        log_one, log_zero, _, between = self._parts()
+        for_ends, for_between = jax.random.split(key)
+        chance = jax.random.uniform(for_ends, self.shape(sample_shape))
+        drawn = jnp.where(chance < jnp.exp(log_zero), 0.0, between.sample(for_between, sample_shape))
+        return jnp.where(1 - chance <= jnp.exp(log_one), 1.0, drawn)
+
+    def _parts(self) -> tuple[Array, Array, Array, Distribution]:
+        """The log probabilities of 1, of 0 and of the rest, and the distribution of the rest."""
+        log_p, log_not_p = log_probabilities(self.logits)
+        # What the ends leave of the mean p, and of 1 − p.
+        left = [own + jnp.log(-jnp.expm1(self.resolution * own)) for own in (log_p, log_not_p)]
+        log_between = jnp.logaddexp(*left)
+        between = dist.Beta(*(self.precision * jnp.exp(own - log_between) for own in left), validate_args=False)
+        return (self.resolution + 1) * log_p, (self.resolution + 1) * log_not_p, log_between, between
