@@ -90,6 +90,8 @@ class Design:
                 return rng.poisson(np.exp(score))
             case "negative_binomial":
                 return rng.poisson(np.exp(score) * rng.gamma(2, 0.5, len(score)))
+            case "beta":
+                return rng.beta(10 * expit(score), 10 * expit(-score))
             case "binomial":
                 return rng.binomial(TRIALS, expit(score))
         event, end = rng.weibull(1.3, len(score)) * np.exp(-score / 1.3), rng.uniform(0.3, 3, len(score))
@@ -179,6 +181,8 @@ DESIGNS = {
     "poisson": Design("poisson", 60, sparse([0.4, -0.1], 10), level=2.5),
     "negative_binomial": Design("negative_binomial", 100, [0.5, -0.3, 0.1, 0], level=2.5),
     "binomial": Design("binomial", 60, [0.5, -0.3, 0.1, 0]),
+    "shares": Design("beta", 60, [1, -0.5, 0.3, 0], "arithmetic", size=20),
+    "binomial_shares": Design("binomial", 60, [1, -0.5, 0.3, 0], "arithmetic", size=20, level=-1),
     "grades": Design("grades", 100, sparse([1, -0.5, 0.3], 10)),
     "survival": Design("survival", 50, sparse([0.5, -0.3], 6)),
     "survival_dense": Design("survival", 200, dense(40, 1), correlation=0.5),

@@ -1,6 +1,6 @@
-"""How often the 90% intervals of the stacks or the prototype models hold fixed truths, as Markdown rows.
+"""How often the 90% intervals of the stacks, prototypes or kernel scores hold fixed truths, as Markdown rows.
 
-Arguments: "stack" or "prototypes", the number of simulations a design, and the designs to run, by default all. For
+Arguments: "stack", "prototypes" or "kernel", the number of simulations a design, and the designs, by default all. For
 classes the truth is each new bag's probability, and for a measured label a new measurement.
 """
 
@@ -17,7 +17,11 @@ import mi_prob as mi
 NEW_BAGS = 200
 BAG_SIZE = 8
 GROUP_SIZE = 5
-FAMILIES = {"stack": (mi.MIStack, mi.MIStackRegressor), "prototypes": (mi.MIPrototypes, mi.MIPrototypesRegressor)}
+FAMILIES = {
+    "stack": (mi.MIStack, mi.MIStackRegressor),
+    "prototypes": (mi.MIPrototypes, mi.MIPrototypesRegressor),
+    "kernel": tuple(partial(kind, "learned", scores="kernel") for kind in (mi.MILogistic, mi.MIRegression)),
+}
 
 
 class Cohort(NamedTuple):

@@ -25,9 +25,8 @@ _LEFT_OF_CLASSES = 0.2
 _TOO_FEW_TO_TELL_APART = 0.5
 # This bounds the prior of a feature that has an exact copy.
 _LEAST_OWN_VARIANCE = 0.005
-import os
-
-_FLOOR_OF_BASIS, _USUAL_OF_BASIS, _WIDTH_OF_BASIS = map(float, os.environ.get("KP", "0.5,1,0.8").split(","))
+# For scores in a basis. The first two are in units of the labels' noise.
+_FLOOR_OF_BASIS, _USUAL_OF_BASIS, _WIDTH_OF_BASIS = 0.5, 1.0, 0.8
 _NEARLY_NORMAL = 1000.0
 _EVEN_ODDS = 0.25
 """The information in a label of two equally likely classes."""

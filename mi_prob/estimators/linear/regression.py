@@ -29,10 +29,11 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
     pooling : "mean", "sum", "max", "learned", "attention", "none" or your own `mi.models.Pooling`
         "max" is the smooth maximum (1/t) log mean exp(t z) at t = 200, or 20 for counts, or any t as `MostLikely(t)`.
         "learned" fits t, so it ranges from the mean to the maximum. A share or a binomial count also takes the rules
-        of probabilities, as in `MILogistic`. Under "arithmetic" it is the share of the bag's instances that are positive.
-    noise : "normal", "student_t", "beta" for a share from 0 to 1, or for counts "poisson", "negative_binomial" or "binomial"
-        Outlying labels disturb Student-t noise less; its degrees of freedom are fitted. The mean of a count is
-        exposure · exp(pooled score), that of a binomial one trials · σ(pooled score), and that of a share σ(pooled score).
+        of probabilities, as in `MILogistic`. Under "arithmetic" it is the share of the instances that are positive.
+    noise : "normal", "student_t", "beta", or for counts "poisson", "negative_binomial" or "binomial"
+        Outlying labels disturb Student-t noise less; its degrees of freedom are fitted. "beta" is for a share from 0
+        to 1, whose mean is σ(pooled score). The mean of a count is exposure · exp(pooled score), and that of a
+        binomial one trials · σ(pooled score).
     exposure, trials : the name of a covariate, "size" for the bag's number of instances, or one number
         That covariate gets no coefficient, and new bags need it too. The exposure is 1 by default.
     ridge : a number or "auto", in place of the default prior of `MILogistic`

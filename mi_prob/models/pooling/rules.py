@@ -38,6 +38,6 @@ def resolve_pooling(pooling: Any, outcome: Outcome) -> Pooling:
     )
     why = f" It pools probabilities, which {outcome.kind} do not have." * isinstance(rule, Pooling)
     raise ValueError(
-        f"pooling must be one of {preview(usable, len(usable))}, {others} or an instance of your own subclass of mi.models.Pooling; "
-        f"got {pooling!r}.{why}"
+        f"pooling must be one of {preview(usable, len(usable))}, {others} or an instance of your own subclass of "
+        f"mi.models.Pooling; got {pooling!r}.{why}"
     )

@@ -1,7 +1,6 @@
 """A Gaussian process as the instance score."""
 
 import math
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,7 +14,9 @@ from mi_prob.models.scores.base import LearnedArrays, Scores
 _LEAST_EIGENVALUE = 1e-8
 # The basis keeps the principal axes that hold all but this share of the process's variance among the instances.
 _SHARE_LEFT_OUT = 1e-3
-W = [float(x) for x in os.environ.get("KW", "1,.3,1,2,.25").split(",")]
+# The kernel's weights: of the two spaces, and within each of a narrow and a linear term beside the broad one.
+_OF_SPACES = (1.0, 0.3)
+_NARROW, _LINEAR = 2.0, 0.5
 
 
 @dataclass(frozen=True)
@@ -54,11 +55,12 @@ class Kernel(Scores):
         """(instances, inducing points)"""
         points, deviations = learned["points"], learned["deviations"]
         total = np.zeros((len(instances), len(points)))
-        spaces = zip(_spaces(instances, deviations), _spaces(points, deviations), learned["medians"], strict=True)
-        for k, (rows, columns, median) in enumerate(spaces):
+        spaces = (_spaces(instances, deviations), _spaces(points, deviations), learned["medians"], _OF_SPACES)
+        for rows, columns, median, weight in zip(*spaces, strict=True):
             products = rows @ columns.T
             broad = np.exp(squared_distances(rows, columns, products) / -(median * self.width**2))
-            total += W[k] * (W[2] * broad + W[3] * np.square(np.square(broad)) + W[4] * 2 * products / median)
+            narrow = np.square(np.square(broad))
+            total += weight * (broad + _NARROW * narrow + _LINEAR / median * products)
         return total
 
 

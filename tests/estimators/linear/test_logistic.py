@@ -239,3 +239,10 @@ def test_nearly_collinear_features_are_not_separable():
 def test_a_level_is_the_same_as_a_number_and_as_text():
     model = mi.MILogistic().fit([pd.DataFrame({"g": pd.Categorical([label + 1.0])}) for label in Y], Y)
     assert model.predict([pd.DataFrame({"g": pd.Categorical([text])}) for text in "12"]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("rule", "pool"), [("mean", np.mean), ("max", np.max), ("sum", np.sum)])
+def test_the_rules_of_regression_pool_the_log_odds(rule, pool):
+    model = mi.MILogistic(rule, ridge=2).fit(BAGS, Y)
+    pooled = [pool(model.intercept_ + bag @ model.coef_[0]) for bag in BAGS]
+    assert_allclose(model.decision_function(BAGS), pooled + model.params_.get("offset", np.zeros(())), atol=1e-8)
