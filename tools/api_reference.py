@@ -17,7 +17,7 @@ SECTIONS = {
     "A whole study": ("study",),
     "Saving": ("persistence",),
     "Settings and results of inference": ("inference", "posterior"),
-    "Pooling rules, priors and batches": ("models", "batch"),
+    "Scores, pooling rules, priors and batches": ("models", "batch"),
 }
 
 

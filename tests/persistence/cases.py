@@ -61,6 +61,8 @@ CASES = {
     "softmax": (mi.MILogistic(), PLAIN, np.arange(24) % 3),
     "own_rule": (mi.MILogistic(own_rule), PLAIN, Y),
     "own_model": (mi.BagClassifier(own_model), PLAIN, Y),
+    "kernel": (mi.MILogistic("learned", scores=mi.Kernel(n_inducing=8)), RICH, Y),
+    "shares": (mi.MIRegression("arithmetic", noise="beta"), PLAIN, np.array([np.mean(bag > 1) for bag in ARRAYS])),
     "diverse_density": (mi.DiverseDensity(), PLAIN, Y),
     "prototypes": (mi.MIPrototypes(max_prototypes=10, inference=LAPLACE), RICH, Y),
     "prototypes_regressor": (mi.MIPrototypesRegressor(max_prototypes=10), PLAIN, VALUES),
