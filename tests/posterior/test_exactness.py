@@ -41,7 +41,7 @@ def grid_posterior():
 def test_against_a_grid_in_two_dimensions(inference, tolerance):
     mass, points, first_bag = grid_posterior()
     mean, sd = mass @ points, np.sqrt(np.diag(np.cov(points.T, aweights=mass, ddof=0)))
-    model = mi.MILogistic("noisy_or", inference=inference).fit(SIM.bags, SIM.y)
+    model = mi.MILogistic("noisy_or", ridge=2, inference=inference).fit(SIM.bags, SIM.y)
     table = model.summary()
     assert_allclose((table.estimate - mean) / sd, 0, atol=tolerance)
     assert_allclose(table.sd / sd, 1, atol=0.08)
@@ -89,7 +89,7 @@ def test_svi_has_the_means_of_nuts_with_correlated_features():
     sim = mi.simulate.rectangles(1000, [0.4, -0.3, 0.2, 0, 0, 0], random_state=0)
     bags = [bag @ np.triu(np.ones((6, 6))) for bag in sim.bags]
     exact, *others = (
-        mi.MILogistic(inference=inference).fit(bags, sim.y).summary()
+        mi.MILogistic(ridge=2, inference=inference).fit(bags, sim.y).summary()
         for inference in ("nuts", mi.SVI(max_instances=1000), mi.SVI(max_instances=20_000))
     )
     for table in others:

@@ -29,7 +29,7 @@ MINIMA = {
 @pytest.mark.parametrize("pooling", ["geometric", "arithmetic", "noisy_or"])
 def test_musk_minima_and_wekas_probabilities(musk, name, pooling):
     bags, y = musk[name]
-    model = mi.MILogistic(pooling).fit(bags, y)
+    model = mi.MILogistic(pooling, ridge=2).fit(bags, y)
     assert model.objective_ == pytest.approx(MINIMA[name][pooling], abs=1e-4)
     # Weka 3.6.14, MILR -R 2, fitted to all bags and applied to them. Its noisy-or fit ends elsewhere.
     weka = pd.read_csv(Path(__file__).with_name("weka_milr_probabilities.csv"), index_col=[0, 1, 2])
@@ -53,7 +53,8 @@ def test_musk_minima_and_wekas_probabilities(musk, name, pooling):
 )
 @pytest.mark.slow
 def test_errors_are_near_those_of_xu_2003(musk, name, pooling, cv, published):
-    assert 100 * mi.cross_validate(mi.MILogistic(pooling), *musk[name], cv).error == pytest.approx(published, abs=2.5)
+    model = mi.MILogistic(pooling, ridge=2)
+    assert 100 * mi.cross_validate(model, *musk[name], cv).error == pytest.approx(published, abs=2.5)
 
 
 @pytest.mark.slow

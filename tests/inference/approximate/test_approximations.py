@@ -128,6 +128,8 @@ def test_one_huge_bag_does_not_set_the_cost_of_a_step(largest):
 def test_a_huge_bag_that_few_steps_see_still_counts_in_full():
     bags, y = toy_bags(120)
     bags[y.argmin()] = np.random.default_rng(0).normal(-1, 1, (20_000, 3))
-    rough, exact = (mi.MILogistic("noisy_or", inference=each).fit(bags, y).summary() for each in ("svi", "mcmc"))
+    rough, exact = (
+        mi.MILogistic("noisy_or", ridge=2, inference=each).fit(bags, y).summary() for each in ("svi", "mcmc")
+    )
     assert_allclose((rough.estimate - exact.estimate) / exact.sd, 0, atol=0.2)
     assert_allclose(rough.sd / exact.sd, 1, atol=0.15)

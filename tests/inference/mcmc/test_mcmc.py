@@ -151,10 +151,10 @@ def test_single_precision_gives_the_posterior_of_double_precision_far_from_the_o
     bags, y = toy_bags(60, 8, largest=200, smallest=100)
     bags = [bag + 1e6 for bag in bags]
     assert mi.Batch.from_bags(bags)._in_single_precision().columns.values.dtype == np.float32
-    single = mi.MILogistic("noisy_or", inference="mcmc").fit(bags, y).summary()
-    assert mi.MILogistic("noisy_or", inference=mi.NUTS(400, 150)).fit(bags, y).converged_
+    single = mi.MILogistic("noisy_or", ridge=2, inference="mcmc").fit(bags, y).summary()
+    assert mi.MILogistic("noisy_or", ridge=2, inference=mi.NUTS(400, 150)).fit(bags, y).converged_
     monkeypatch.setattr(mi.Batch, "_in_single_precision", lambda batch: batch)
-    double = mi.MILogistic("noisy_or", inference="mcmc", random_state=1).fit(bags, y).summary()
+    double = mi.MILogistic("noisy_or", ridge=2, inference="mcmc", random_state=1).fit(bags, y).summary()
     assert_allclose((single.estimate - double.estimate) / double.sd, 0, atol=0.15)
     assert_allclose(single.sd / double.sd, 1, atol=0.1)
 

@@ -102,7 +102,7 @@ def test_users_can_run_their_own_mcmc():
     mcmc = MCMC(NUTS(models.logistic), num_warmup=200, num_samples=400, progress_bar=False)
     mcmc.run(jax.random.key(0), mi.Batch.from_bags(bags), y, pooling="geometric")
     draws = mcmc.get_samples()["coef"]
-    mode = mi.MILogistic("geometric").fit(bags, y).summary().standardised[1:]
+    mode = mi.MILogistic("geometric", ridge=2).fit(bags, y).summary().standardised[1:]
     assert (np.abs(draws.mean(axis=0) - mode.to_numpy()) < 0.5 * draws.std(axis=0)).all()
 
 
