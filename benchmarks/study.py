@@ -25,14 +25,19 @@ def row(*cells):
 
 
 def rejections(designs):
-    """400 cohorts each: 20 sets of bags, with 20 draws of their labels."""
+    """400 cohorts each: 20 sets of bags, with 20 draws of their labels. Those that the test refuses do not count."""
     for name, design in designs.items():
         p_values = []
         for seed in range(1000, 1020):
             model, bags, draw = design(np.random.default_rng(seed))
-            tests = (mi.association_test(model, bags, draw(), n_permutations=99, random_state=seed) for _ in range(20))
-            p_values += [own.p_value for own in tests]
-        row(name, np.mean(np.less_equal(p_values, 0.05)))
+            for _ in range(20):
+                try:
+                    result = mi.association_test(model, bags, draw(), n_permutations=99, random_state=seed)
+                    p_values.append(result.p_value)
+                except ValueError as error:
+                    if "give every bag's label away" not in str(error):
+                        raise
+        row(name, len(p_values), np.mean(np.less_equal(p_values, 0.05)))
 
 
 def power():
