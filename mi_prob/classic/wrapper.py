@@ -101,7 +101,7 @@ class MIWrapper(PlainClassifier):
         def pooled(code: int) -> np.ndarray:
             p = np.clip(probabilities[:, [code]], _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
             # The logistic model with a coefficient of 1 does nothing but pool the logits.
-            identity = {"intercept": np.zeros(()), "coef": np.ones(1)}
+            identity = {"intercept": np.zeros(()), "coef": np.ones(1), "offset": np.zeros(())}
             problem = Problem(logistic, {"pooling": self._state.pooling}, Classes())
             return predict_unscaled(problem, identity, np.log(p / (1 - p)), data.sizes, usual(problem)).bags[0]
 

@@ -94,9 +94,10 @@ def _make_model(name: str, ridge: float | str | None, seed: int, of_labels: dict
     scores, families, rules = ("|".join(names) for names in (_SCORES, _FAMILIES, _RULES + _ON_REQUEST))
     if match := re.fullmatch(rf"({scores})({rules}|at_least_(\d+))", plain):
         model = mi.MILogistic(mi.AtLeast(int(match[3])) if match[3] else match[2], **_SCORES[match[1]])
-    elif match := re.fullmatch(rf"({scores})({families})_({rules})", plain):
+    elif match := re.fullmatch(rf"({scores})({families})_({rules}|at_least_(\d+))", plain):
         class_name, own = _FAMILIES[match[2]]
-        model = getattr(mi, class_name)(match[3], **_SCORES[match[1]], **own)
+        rule = mi.AtLeast(int(match[4])) if match[4] else match[3]
+        model = getattr(mi, class_name)(rule, **_SCORES[match[1]], **own)
     elif plain in (by_name := OTHERS | _NOT_OF_BAGS_CLASSES):
         model = getattr(mi, by_name[plain])()
     else:

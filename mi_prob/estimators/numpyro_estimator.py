@@ -156,7 +156,10 @@ class LabelModel(BagEstimator):
 
 def check_bag_sizes(pooling: Pooling, training: Training) -> None:
     """A positive bag must have room for the instances that the rule counts."""
-    if (r := pooling._positives_needed) and (too_small := (training.y == 1) & (training.data.sizes < r)).any():
+    if not (r := pooling._positives_needed):
+        return
+    is_positive = training.y.reshape(len(training.y), -1)[:, 0] > 0
+    if (too_small := is_positive & (training.data.sizes < r)).any():
         raise ValueError(
             f"Under {pooling}, a bag with fewer instances than r cannot be positive, but these are: "
             f"{preview(training.bags.ids[too_small])}. Lower r, or check pos_label."

@@ -43,10 +43,10 @@ def linear(
     adds_up = pooling.adds_up
     products = jnp.zeros((batch.n_instances, *outcome.shape))
     if pooling._reads_features:
-        coefs = _coefficients(priors.coef, scale, quadratic, batch, outcome.shape)
+        coefs = _coefficients(priors.coef, outcome, scale, quadratic, batch)
         if follows_scores:
             intercept = _intercept_at_even_odds(cast(DefaultPrior, priors.coef), coefs[0], pooling)
-        of_rule = _coefficients_of_rule(pooling, priors, scale, batch, outcome.shape)
+        of_rule = _coefficients_of_rule(pooling, priors, _of_scores(scale, outcome), batch, outcome.shape)
         products, pooling = _products(batch, coefs, of_rule, pooling)
     scores = products + jnp.asarray(intercept, products.dtype)
     offset = sample_array("offset", intercept_prior, *outcome.shape) if adds_up else None
@@ -70,7 +70,8 @@ def observe(
 ) -> None:
     """Add the covariates' and groups' effects to the pooled scores, and declare the site "y"."""
     predictor = pooled + covariate_effect(batch, covariate_prior, *outcome.shape)
-    label = outcome.likelihood(predictor + group_effect(batch, scale, *outcome.shape), scale, batch)
+    predictor += group_effect(batch, _of_scores(scale, outcome), *outcome.shape)
+    label = outcome.likelihood(predictor, scale, batch)
     with numpyro.plate("bag", batch.n_bags):
         numpyro.sample("y", label, obs=y)
 
@@ -83,6 +84,11 @@ def covariate_effect(batch: Batch, prior: Distribution | None, *leading: int) ->
     return batch.covariates @ sample_array("covariate_coef", prior, *leading, batch.n_covariates).T
 
 
+def _of_scores(scale: Any, outcome: Outcome) -> Any:
+    """The size of a noise that adds to the scores, if there is one."""
+    return scale if outcome.has_noise_scale else None
+
+
 def _intercept_at_even_odds(prior: DefaultPrior, coef: Array, pooling: Pooling) -> Array:
     """The highest of many scores lies far above their mean, so an intercept near 0 would make every bag positive."""
     centre = -pooling._lift(coef**2 @ prior.within, prior.size)
@@ -91,12 +97,13 @@ def _intercept_at_even_odds(prior: DefaultPrior, coef: Array, pooling: Pooling) 
 
 
 def _coefficients(
-    prior: Distribution | Shrinkage | DefaultPrior, scale: Any, quadratic: bool, batch: Batch, leading: tuple[int, ...]
+    prior: Distribution | Shrinkage | DefaultPrior, outcome: Outcome, scale: Any, quadratic: bool, batch: Batch
 ) -> list[Array]:
+    leading = outcome.shape
     names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
     if isinstance(prior, DefaultPrior):
-        return prior.sample(names, scale_site(SCORES), scale, *leading)
-    if scale is None or not isinstance(prior, Ridge):
+        return prior.sample(names, scale_site(SCORES), outcome.relative_noise(scale), *leading)
+    if not outcome.has_noise_scale or not isinstance(prior, Ridge):
         return sample_coefficients(prior, quadratic, batch, *leading)
     return [_relative_to_noise(name, prior, scale, *leading, batch.n_features) for name in names]
 

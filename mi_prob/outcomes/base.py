@@ -170,8 +170,12 @@ class Outcome:
     def sample_scale(
         self, noise_prior: Distribution | None = None, noise_scale: float | None = None
     ) -> Array | float | None:
-        """Any size of the noise, against which a ridge is measured. A given `noise_scale` is fixed."""
+        """Any size of the noise. With `has_noise_scale`, ridges are measured against it. A given one is fixed."""
         return None
+
+    def relative_noise(self, scale: Any) -> Array | float | None:
+        """From that size, the noise in units of the one that `information` assumes."""
+        return scale
 
     def pool(self, rule: Any, scores: Array, batch: Batch) -> tuple[Array, Array]:
         """The bags' pooled scores, and the value of `instance_site`."""

@@ -45,24 +45,36 @@ class Share(Outcome):
                 f"Bag {bags.ids[first]} has the label {shares[first]:g}, but a share lies between 0 and 1. Divide "
                 "percentages by 100, or give counts with noise='binomial'."
             )
+        if len(np.unique(shares)) == 2 and np.isin(shares, [0, 1]).all():
+            raise ValueError("Every share is 0 or 1, so these are classes. Use MILogistic('arithmetic').")
         return self, shares
 
     def scaled(self, fold: Fold, y: np.ndarray) -> Fold:
         if not np.ptp(used := y[fold.weights > 0]):
             raise ValueError(f"Every training bag has the share {used[0]:g}, so there is nothing to learn.")
-        return fold
+        # Shares of a few instances lie on a grid, and their ties must not pass for a fit without noise.
+        step = np.diff(np.unique([0, 1, *used])).min()
+        return fold._replace(learned={"least_dispersion": np.array(max(step**2 / 3, _LEAST_DISPERSION))})
+
+    def without_labels(self, fold: Fold) -> Fold:
+        return fold._replace(learned={"least_dispersion": np.array(_LEAST_DISPERSION)})
 
     def for_point_estimate(self) -> Outcome:
         return replace(self, has_flat_priors=True)
 
     def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         mean = np.average(y, weights=fold.weights)
-        variance = np.average((y - mean) ** 2, weights=fold.weights)
-        return float((mean * (1 - mean)) ** 2 / variance) if variance else 1.0
+        return float(mean * (1 - mean))
 
-    def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
+    def sample_scale(self, noise_prior: Distribution | None = None, noise_scale: float | None = None) -> Array:
         prior = dist.ImproperUniform(constraints.positive, (), ()) if self.has_flat_priors else dist.Gamma(0.5, 2.0)
-        dispersion = numpyro.sample("dispersion", prior) + _LEAST_DISPERSION
+        return numpyro.sample("dispersion", prior)
+
+    def relative_noise(self, scale: Any) -> Array:
+        return jnp.sqrt(scale / (1 + scale))
+
+    def likelihood(self, predictor: Array, scale: Any, batch: Batch) -> Distribution:
+        dispersion = scale + batch.learned["least_dispersion"]
         log_resolution = numpyro.sample("log_resolution", dist.Normal(3.0, 3.0))
         logits = jnp.clip(predictor, -_MOST_LOGIT, _MOST_LOGIT)
         return BetaWithEnds(logits, 1 / dispersion, jnp.exp(log_resolution))

@@ -74,6 +74,7 @@ def rectangles(
         intercepts = together(coef=weights, intercept=finite(intercept, "intercept", 0, 1).reshape(-1, 1))["intercept"]
         params = {"coef": weights, "intercept": intercepts[:, 0]}
     params |= _pooling_params(rule, t) | _gate_params(rule, gate, params["coef"])
+    params |= {"offset": 0 * params["intercept"]} if rule.adds_up else {}
     counts = draw_sizes(n_bags, sizes, rng)
     n_features = params["coef"].shape[-1]
     boxes, instances = _draw_boxes(counts, n_features, density, rng)

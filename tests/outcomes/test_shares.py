@@ -53,8 +53,32 @@ def test_the_binomial_pools_probabilities_as_written_out():
 
 
 @pytest.mark.parametrize(
-    ("y", "message"), [(5 * COUNTS, "Divide percentages by 100"), (0 * COUNTS, "nothing to learn")]
+    ("y", "message"),
+    [
+        (5 * COUNTS, "Divide percentages by 100"),
+        (0 * COUNTS, "nothing to learn"),
+        (1 * (COUNTS > 2), "these are classes"),
+    ],
 )
 def test_labels_that_are_no_shares_are_refused(y, message):
     with pytest.raises(ValueError, match=message):
         mi.MIRegression(noise="beta").fit(BAGS, y)
+
+
+def test_tied_shares_are_no_fit_without_noise():
+    counts = (np.random.default_rng(1).random((60, 20)) < expit(2 * BAGS[..., 0] - 6)).any(axis=1)
+    model = mi.MIRegression("arithmetic", noise="beta").fit(BAGS, counts / 20)
+    assert model.coef_[0] > 0.5
+
+
+@pytest.mark.thorough
+def test_more_coefficients_than_bags_leave_some_noise():
+    rng = np.random.default_rng(0)
+    means = CHANCES.mean(axis=1) / 2 + 0.25
+    model = mi.MIRegression("arithmetic", noise="beta", scores="kernel")
+    assert 0.05 < model.fit(BAGS, rng.beta(10 * means, 10 * (1 - means))).dispersion_ < 0.2
+
+
+def test_a_rule_that_counts_needs_room_for_any_success():
+    with pytest.raises(ValueError, match="fewer instances than r cannot be positive, but these are: 1\\."):
+        mi.MIRegression(mi.AtLeast(2), noise="binomial", trials=9).fit([BAGS[0, :1], BAGS[1, :1], BAGS[2]], [0, 3, 4])

@@ -138,8 +138,8 @@ class LinearModel(LabelModel):
             # The draws mean something only with the guess that they were made under. A file may not state it.
             guess = guess_information(fit.fold.weights.sum(), problem.n_coefficients(fit.fold), may_be_none=False)
             problem = problem.with_priors(coef=prior._with_information(np.asarray(saved.get("information", guess))))
-        if settings.scores:
-            problem = replace(problem, basis=Basis(settings.scores, **saved["basis"]))
+        if "basis" in saved:
+            problem = replace(problem, basis=Basis.restored(settings.scores, saved["basis"]))
         solver = settings.solver._replace(seed=saved["seed"])
         return FittedModel(problem, solver, fit, Uncertainty.restored(saved.get("uncertainty")))
 

@@ -116,7 +116,8 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
         return self.pooling == "noisy_or" or bool(getattr(self.pooling, "_positives_needed", None))
 
     def _notes(self) -> tuple[str, ...]:
-        if SCORES not in self._state.problem.priors.ridges or self.ridge_ is None:
+        problem = self._state.problem
+        if SCORES not in problem.priors.ridges or self.ridge_ is None or problem.basis:
             return ()
         coef = standardised_draws(self._state)["coef"].mean(axis=0)
         in_prior_sds = np.abs(np.atleast_2d(coef)).max(axis=0) * np.sqrt(2 * self.ridge_)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 LearnedArrays = Mapping[str, np.ndarray]
+INSTANCES_TO_LEARN_FROM = 2000
 
 
 class Scores:

@@ -12,10 +12,9 @@ from mi_prob._support.memory import aligned_zeros
 from mi_prob.bags.stored import StoredRows, TransformedRows
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.batch.sampling import draw_by_weight
-from mi_prob.models.scores.base import LearnedArrays, Scores
+from mi_prob.models.scores.base import INSTANCES_TO_LEARN_FROM, LearnedArrays, Scores
 from mi_prob.models.scores.kernel import Kernel
 
-_INSTANCES_TO_LEARN_FROM = 2000
 _ROWS_PER_PASS = 2**10
 # Beyond the first, the basis is float32. Beyond the second, that of bags on disk is computed anew in each pass.
 _MOST_CELLS_IN_FLOAT64, _MOST_CELLS_FROM_DISK = 2**22, 2**26
@@ -45,7 +44,7 @@ class InBasis(Dataset):
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """Its columns are centred, and have a mean variance of 1 as standardised features do. The names are saved."""
+    """Its columns are centred, and have a mean variance of 1 as standardised features do."""
 
     scores: Scores
     of_features: Scaling
@@ -82,7 +81,14 @@ class Basis:
         return fold._replace(features=Scaling(np.zeros(self.width), np.ones(self.width)))
 
     def export(self) -> dict[str, Any]:
-        return {"of_features": self.of_features, "learned": self.learned, "of_columns": self.of_columns}
+        scalings = {"of_features": self.of_features, "of_columns": self.of_columns}
+        return {"kind": type(self.scores).__name__, "learned": self.learned, **scalings}
+
+    @classmethod
+    def restored(cls, scores: Scores | None, saved: dict[str, Any]) -> Basis:
+        if scores is None or type(scores).__name__ != saved["kind"]:
+            raise ValueError(f"The model was fitted with scores of the class {saved['kind']}; got {scores!r}.")
+        return cls(scores, saved["of_features"], saved["learned"], saved["of_columns"])
 
     def _in_float32(self, features: np.ndarray) -> np.ndarray:
         return self._values(features, np.float32)
@@ -104,7 +110,7 @@ def _sample(data: Dataset, fold: Fold, rng: np.random.Generator) -> np.ndarray:
     data = data.subset(used)
     chance = np.repeat(fold.weights[used] / data.sizes, data.sizes)
     order = np.lexsort((chance, data.sort_keys(fold.features)))
-    rows = order[draw_by_weight(chance[order], _INSTANCES_TO_LEARN_FROM, rng)]
+    rows = order[draw_by_weight(chance[order], INSTANCES_TO_LEARN_FROM, rng)]
     # Files are read in ascending order.
     return data.features[np.sort(rows)][np.argsort(np.argsort(rows))]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from mi_prob._support.checks import check_count, check_positive
 from mi_prob.batch.spaces import squared_distances
-from mi_prob.models.scores.base import LearnedArrays, Scores
+from mi_prob.models.scores.base import INSTANCES_TO_LEARN_FROM, LearnedArrays, Scores
 
 # Relative to the largest. Directions below it are mostly rounding error.
 _LEAST_EIGENVALUE = 1e-8
@@ -33,7 +33,8 @@ class Kernel(Scores):
     width: float = 1.0
 
     def __post_init__(self) -> None:
-        check_count(self.n_inducing, "n_inducing")
+        if check_count(self.n_inducing, "n_inducing") > INSTANCES_TO_LEARN_FROM:
+            raise ValueError(f"n_inducing can be at most {INSTANCES_TO_LEARN_FROM:,}; got {self.n_inducing:,}.")
         check_positive(self.width, "width")
 
     def learn(self, instances: np.ndarray, deviations: np.ndarray, rng: np.random.Generator) -> LearnedArrays:

@@ -71,6 +71,8 @@ def test_a_users_basis_is_not_standardised_column_by_column(tmp_path):
     mi.save(model, tmp_path / "model")
     with pytest.raises(ValueError, match="scores="):
         mi.load(tmp_path / "model")
+    with pytest.raises(ValueError, match="scores of the class Products"):
+        mi.load(tmp_path / "model", scores=SMALL)
     assert_allclose(mi.load(tmp_path / "model", scores=Products()).predict(NEW), model.predict(NEW))
 
 

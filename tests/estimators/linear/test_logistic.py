@@ -247,3 +247,11 @@ def test_the_rules_of_regression_pool_the_log_odds(rule, pool):
     model = mi.MILogistic(rule, ridge=2).fit(BAGS, Y)
     pooled = [pool(model.intercept_ + bag @ model.coef_[0]) for bag in BAGS]
     assert_allclose(model.decision_function(BAGS), pooled + model.params_.get("offset", np.zeros(())), atol=1e-8)
+
+
+def test_the_wrapper_and_the_simulator_take_a_sum_too():
+    sim = mi.simulate.rectangles(40, coef=[0.2, 0.1], pooling="sum", random_state=0)
+    assert_allclose(sim.probabilities, [expit(np.sum(bag @ [0.2, 0.1])) for bag in sim.bags])
+    model = mi.MIWrapper(pooling="sum").fit(sim.bags, sim.y)
+    sums = [np.sum(np.log(own / (1 - own))) for own in model.predict_instances(sim.bags)]
+    assert_allclose(model.decision_function(sim.bags), sums, atol=1e-6)
