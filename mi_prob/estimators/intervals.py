@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import log_softmax, ndtri
+from scipy.special import expit, log_softmax, logit, ndtri
 
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_probability
@@ -19,6 +19,8 @@ from mi_prob.posterior import interval, spread_columns
 
 _CELLS_PER_BLOCK = 2**21
 _STEP = 1e-4
+# A standard deviation, as a share of the log-odds. The stack's intervals have the same.
+_RELATIVE_MISFIT = 0.3
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,12 @@ class Spread:
         parts = np.split(np.arange(len(data.sizes)), range(step, len(data.sizes), step))
         convert = self.drawn.problem.outcome.predict_draws
         ends = np.concatenate([interval(convert(self.draws(data.select(part))), prob) for part in parts])
-        return ends if self.estimate is None else _holding(ends, convert(self.estimate.mean(data)[None])[0])
+        if self.estimate is None:
+            return ends
+        problem, values = self.estimate.problem, convert(self.estimate.mean(data)[None])[0]
+        if problem.is_nonparametric and problem.outcome.is_classification:
+            return _allowing_for_misfit(ends, values, prob, self.estimate.weights.sum())
+        return _holding(ends, values)
 
     def of_instances(self, data: Dataset, prob: float) -> np.ndarray:
         fitted = self.drawn if self.centre is None else self._near(self.drawn)
@@ -123,6 +130,16 @@ def of_new_labels(fitted: FittedModel, data: Dataset, prob: float) -> np.ndarray
 
 def _holding(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.stack([np.minimum(ends[..., 0], values), np.maximum(ends[..., 1], values)], axis=-1)
+
+
+def _allowing_for_misfit(ends: np.ndarray, probabilities: np.ndarray, prob: float, n_bags: float) -> np.ndarray:
+    """A smooth score levels off where the truth goes on towards 0 or 1, and more bags do not mend that."""
+    even_odds = 0.5 if probabilities.ndim == 1 else 1 / probabilities.shape[1]
+    log_odds = logit(np.clip(probabilities, 1e-15, 1 - 1e-15))
+    margin = ndtri(0.5 + prob / 2) * _RELATIVE_MISFIT * np.abs(log_odds - logit(even_odds))
+    ends = _holding(_holding(ends, expit(log_odds - margin)), expit(log_odds + margin))
+    lower, upper, resolution = ends[..., 0], ends[..., 1], 1 / max(n_bags, 2)
+    return np.stack([np.where(lower < resolution, 0, lower), np.where(upper > 1 - resolution, 1, upper)], axis=-1)
 
 
 def _extrapolated(near: np.ndarray) -> np.ndarray:

@@ -41,6 +41,11 @@ class Problem:
         return False
 
     @property
+    def is_nonparametric(self) -> bool:
+        """Whether it is meant to come close to any truth, and so claims to have the form of none."""
+        return False
+
+    @property
     def records_bag_scores(self) -> bool:
         """Whether the model, given `bag_scores=True`, records its pooled scores as the site "bag_score"."""
         return False

@@ -48,6 +48,10 @@ class PrototypeProblem(Problem):
     linear: LinearProblem
     """The model on the embedded bags."""
 
+    @property
+    def is_nonparametric(self) -> bool:
+        return True
+
     def prepare(self, data: Dataset) -> Dataset:
         return self.embedding.embed(data)
 

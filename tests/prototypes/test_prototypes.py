@@ -156,3 +156,13 @@ def test_instance_scores_rank_the_hidden_positives_nearly_as_the_true_model_does
         roc_auc_score(np.hstack(test.instance_labels), np.hstack(s)) for s in (scores, test.instance_probabilities)
     )
     assert ours > best - 0.05
+
+
+@pytest.mark.thorough
+def test_intervals_reach_true_probabilities_near_0_and_1():
+    def coverage(seed):
+        train, new = (mi.simulate.rectangles(100, random_state=seed + k) for k in (0, 100))
+        lower, upper = mi.MIPrototypes().fit(train.bags, train.y).predict_interval(new.bags).T
+        return np.mean((lower <= new.probabilities) & (new.probabilities <= upper))
+
+    assert np.mean([coverage(seed) for seed in range(4)]) >= 0.82
