@@ -26,6 +26,8 @@ from mi_prob.outcomes.measured import Measured
 # Beyond these log-odds, a share rounds to 0 or 1 in the formulas below.
 _MOST_LOGIT = 30.0
 _LEAST_DISPERSION = 1e-8
+# Under a weak ridge, more coefficients than bags could otherwise fit every label exactly.
+_LEAST_SHARE_OF_VARIANCE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,8 @@ class Share(Outcome):
             raise ValueError(f"Every training bag has the share {used[0]:g}, so there is nothing to learn.")
         # Shares of a few instances lie on a grid, and their ties must not pass for a fit without noise.
         step = np.diff(np.unique([0, 1, *used])).min()
-        return fold._replace(learned={"least_dispersion": np.array(max(step**2 / 3, _LEAST_DISPERSION))})
+        least = max(step**2 / 3, _LEAST_SHARE_OF_VARIANCE * used.var(), _LEAST_DISPERSION)
+        return fold._replace(learned={"least_dispersion": np.array(least)})
 
     def without_labels(self, fold: Fold) -> Fold:
         return fold._replace(learned={"least_dispersion": np.array(_LEAST_DISPERSION)})
@@ -63,8 +66,8 @@ class Share(Outcome):
         return replace(self, has_flat_priors=True)
 
     def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
-        mean = np.average(y, weights=fold.weights)
-        return float(mean * (1 - mean))
+        """A share of 0 or 1 is as a class that the fit is nearly sure of."""
+        return y * (1 - y)
 
     def sample_scale(self, noise_prior: Distribution | None = None, noise_scale: float | None = None) -> Array:
         prior = dist.ImproperUniform(constraints.positive, (), ()) if self.has_flat_priors else dist.Gamma(0.5, 2.0)

@@ -26,7 +26,9 @@ _TOO_FEW_TO_TELL_APART = 0.5
 # This bounds the prior of a feature that has an exact copy.
 _LEAST_OWN_VARIANCE = 0.005
 # For scores in a basis. The first two are in units of the labels' noise.
-_FLOOR_OF_BASIS, _USUAL_OF_BASIS, _WIDTH_OF_BASIS = 0.5, 1.0, 0.8
+_FLOOR_OF_BASIS, _USUAL_OF_BASIS, _WIDTH_OF_BASIS = 0.25, 1.0, 1.0
+# Here the labels alone set the scale, and too little information would let noise pass for a large amplitude.
+_LEFT_OF_CLASSES_IN_BASIS = 0.7
 _NEARLY_NORMAL = 1000.0
 _EVEN_ODDS = 0.25
 """The information in a label of two equally likely classes."""
@@ -79,7 +81,9 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     return DefaultPrior(
         spread=spread,
         within=shares @ within,
-        information=np.pad(n_bags * _at_the_fit(information, training) * eigenvalues, (0, int(np.sum(~varies)))),
+        information=np.pad(
+            n_bags * _at_the_fit(information, training, _LEFT_OF_CLASSES) * eigenvalues, (0, int(np.sum(~varies)))
+        ),
         # The tails can single out a large effect only if the labels can.
         df=np.array(3 * damping + 4 * n_coefficients / n_bags),
         floor=np.array(min(_STANDARD_ERRORS * standard_error, _HIGHEST_FLOOR * typical) * estimable**2),
@@ -105,7 +109,7 @@ def _of_basis(pooling: Pooling, training: Training, fold: Fold) -> DefaultPrior:
     return DefaultPrior(
         spread=np.full(len(variances), np.sqrt(variances.sum())),
         within=shares @ within,
-        information=n_bags * _at_the_fit(information, training) * _eigenvalues(rows),
+        information=n_bags * _at_the_fit(information, training, _LEFT_OF_CLASSES_IN_BASIS) * _eigenvalues(rows),
         df=np.array(_NEARLY_NORMAL),
         floor=np.array(_FLOOR_OF_BASIS * noise),
         usual=np.array(_USUAL_OF_BASIS * noise),
@@ -121,8 +125,8 @@ def _information(training: Training, fold: Fold, shares: np.ndarray) -> float:
     return float(per_bag[fold.weights > 0] @ shares) or _EVEN_ODDS
 
 
-def _at_the_fit(information: float, training: Training) -> float:
-    return information * (_LEFT_OF_CLASSES if isinstance(training.outcome, ClassOutcome) else 1)
+def _at_the_fit(information: float, training: Training, left_of_classes: float) -> float:
+    return information * (left_of_classes if isinstance(training.outcome, ClassOutcome) else 1)
 
 
 def _of_rule(pooling: Pooling, of_scores: DefaultPrior) -> DefaultPrior:

@@ -70,6 +70,10 @@ class LinearProblem(Problem):
         return True
 
     @property
+    def is_nonparametric(self) -> bool:
+        return self.basis is not None
+
+    @property
     def records_bag_scores(self) -> bool:
         return True
 
