@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -213,7 +213,8 @@ def _in_basis(fitted: FittedModel, basis: Basis, training: Training) -> FittedMo
     """From a model of embedded bags to one that embeds them itself, and keeps no embedded copy of `training`."""
     uncertainty = None
     if recipe := fitted.uncertainty and fitted.uncertainty.recipe:
-        uncertainty = Uncertainty.of(recipe._replace(training=training, problem=replace(recipe.problem, basis=basis)))
+        problem = replace(cast(LinearProblem, recipe.problem), basis=basis)
+        uncertainty = Uncertainty.of(recipe._replace(training=training, problem=problem))
     return replace(fitted, problem=replace(fitted.problem, basis=basis), uncertainty=uncertainty)
 
 
