@@ -34,10 +34,12 @@ from mi_prob.models.priors.linear import SCORES
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, Shrinkage, guess_information
 from mi_prob.models.scores.base import Scores
 from mi_prob.models.scores.basis import Basis, resolve_scores
-from mi_prob.outcomes import Outcome
+from mi_prob.outcomes import ClassOutcome, Outcome
 from mi_prob.posterior import Effects
 
 _SHARE_OF_TUNING = 0.95
+# Classes tell little of a basis's amplitude, and intervals that took its estimate as known would be too narrow.
+_WIDER_FOR_INTERVALS = 1.7
 
 
 class LinearModel(LabelModel):
@@ -214,6 +216,8 @@ def _in_basis(fitted: FittedModel, basis: Basis, training: Training) -> FittedMo
     uncertainty = None
     if recipe := fitted.uncertainty and fitted.uncertainty.recipe:
         problem = replace(cast(LinearProblem, recipe.problem), basis=basis)
+        if SCORES in problem.priors.defaults and isinstance(problem.outcome, ClassOutcome):
+            problem = problem.with_wider_prior(recipe.fit.params, _WIDER_FOR_INTERVALS)
         uncertainty = Uncertainty.of(recipe._replace(training=training, problem=problem))
     return replace(fitted, problem=replace(fitted.problem, basis=basis), uncertainty=uncertainty)
 

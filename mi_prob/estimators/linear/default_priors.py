@@ -42,7 +42,7 @@ def default_priors(
         return {}
     pooling = settings.pooling
     if settings.scores:
-        of_scores = _of_basis(pooling, training, fold)
+        of_scores = _of_basis(pooling, training, fold, settings.is_sampled)
     else:
         of_scores = _of_scores(pooling, settings.quadratic, training, fold)
     return {name: of_scores if name == SCORES else _of_rule(pooling, of_scores) for name in names}
@@ -95,7 +95,7 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     )
 
 
-def _of_basis(pooling: Pooling, training: Training, fold: Fold) -> DefaultPrior:
+def _of_basis(pooling: Pooling, training: Training, fold: Fold, is_sampled: bool) -> DefaultPrior:
     """Normal, and the same for all basis functions. Its scale is the standard deviation of the bags' pooled scores."""
     used = np.flatnonzero(fold.weights)
     n_bags = fold.weights.sum()
@@ -106,10 +106,12 @@ def _of_basis(pooling: Pooling, training: Training, fold: Fold) -> DefaultPrior:
     rows = _with_unit_columns(means * np.sqrt(shares)[:, None]) * np.sqrt(variances / variances.sum())
     information = _information(training, fold, shares)
     noise = np.clip(information, _EVEN_ODDS, 1) ** -0.5
+    # For a posterior the information only sets the sampler's units, which must suit the largest amplitudes.
+    left_of_classes = _LEFT_OF_CLASSES if is_sampled else _LEFT_OF_CLASSES_IN_BASIS
     return DefaultPrior(
         spread=np.full(len(variances), np.sqrt(variances.sum())),
         within=shares @ within,
-        information=n_bags * _at_the_fit(information, training, _LEFT_OF_CLASSES_IN_BASIS) * _eigenvalues(rows),
+        information=n_bags * _at_the_fit(information, training, left_of_classes) * _eigenvalues(rows),
         df=np.array(_NEARLY_NORMAL),
         floor=np.array(_FLOOR_OF_BASIS * noise),
         usual=np.array(_USUAL_OF_BASIS * noise),

@@ -103,6 +103,12 @@ class LinearProblem(Problem):
         priors = self.priors.defaults.items()
         return self.with_named_priors({name: SampledDefaultPrior(**vars(own), origins=origins) for name, own in priors})
 
+    def with_wider_prior(self, estimate: Params, factor: float) -> Self:
+        """The scores' default prior then has, at this estimate, so many times its scale."""
+        prior = self.priors.defaults[SCORES]
+        scale = prior.scale(estimate[f"{scale_site(SCORES)}_raw"][0], np)
+        return self.with_priors(coef=replace(prior, floor=np.asarray(prior.floor + (factor - 1) * scale)))
+
     def equivalent_ridge(self, name: str, params: Params) -> float:
         """The ridge that is as strong near 0 as a default prior is for a typical feature."""
         prior = self.priors.defaults[name]
