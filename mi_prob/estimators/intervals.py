@@ -35,6 +35,8 @@ class Spread:
     """
     estimate: FittedModel | None = None
     """The point estimate itself, which its intervals must hold. A tuned ridge may put it far from the centre."""
+    n_bags: float = np.inf
+    """How many independent bags the training bags are worth."""
 
     @classmethod
     def of(cls, fitted: FittedModel) -> Spread | None:
@@ -44,7 +46,7 @@ class Spread:
             return None
         fit = fitted.fit._replace(fold=fitted.fit.fold._replace(learned=found.learned))
         plain = FittedModel(fitted.problem.with_plain_sites(), fitted.solver, fit)
-        return cls(plain.with_params(found.draws), plain.with_params(found.centre), fitted)
+        return cls(plain.with_params(found.draws), plain.with_params(found.centre), fitted, found.n_bags)
 
     @classmethod
     def needed(cls, fitted: FittedModel, what: str) -> Spread:
@@ -82,7 +84,7 @@ class Spread:
             return ends
         problem, values = self.estimate.problem, convert(self.estimate.mean(data)[None])[0]
         if problem.is_nonparametric and problem.outcome.is_classification:
-            return _allowing_for_misfit(ends, values, prob, self.estimate.weights.sum())
+            return _allowing_for_misfit(ends, values, prob, self.n_bags)
         return _holding(ends, values)
 
     def of_instances(self, data: Dataset, prob: float) -> np.ndarray:

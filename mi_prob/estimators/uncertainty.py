@@ -25,10 +25,14 @@ _CHANGED = "the training bags have changed since the fit; fit the model again"
 
 
 class Approximation(NamedTuple):
+    """The names are part of the saved format."""
+
     centre: Params
     draws: Params
     learned: dict[str, np.ndarray]
     """The fold's, under the effective weights."""
+    n_bags: float = np.inf
+    """The sum of those weights."""
 
 
 class Recipe(NamedTuple):
@@ -74,7 +78,7 @@ class Uncertainty:
 
     def export(self) -> dict[str, Any]:
         found = self.get()
-        parts = found and {"centre": found.centre, "draws": found.draws, "learned": found.learned}
+        parts = found and found._asdict()
         return {"approximation": parts, "obstacle": self.obstacle}
 
     @classmethod
@@ -82,9 +86,7 @@ class Uncertainty:
         if saved is None:
             return None
         parts = saved["approximation"]
-        return cls(
-            None, None, parts and Approximation(parts["centre"], parts["draws"], parts["learned"]), saved["obstacle"]
-        )
+        return cls(None, None, parts and Approximation(**parts), saved["obstacle"])
 
     def __getstate__(self) -> dict[str, Any]:
         self.get()
@@ -115,4 +117,4 @@ def _approximate(recipe: Recipe) -> Approximation:
     elif fold is not fit.fold:
         [fit] = replace(target, solver=recipe.solver._replace(screening=None)).maximise([fold], starts=[fit.params])
     fit = fit._replace(fold=fold._replace(weights=fold.weights * recipe.share_of_weights))
-    return Approximation(*draws_around(target, fit), dict(fold.learned))
+    return Approximation(*draws_around(target, fit), dict(fold.learned), float(fold.weights.sum()))

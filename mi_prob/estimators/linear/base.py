@@ -45,6 +45,7 @@ _WIDER_FOR_INTERVALS = 1.7
 class LinearModel(LabelModel):
     """A subclass declares its outcome and its parameters, among them `pooling`, `ridge`, `prior` and `quadratic`."""
 
+    scores: str | Scores = "linear"
     ridge_: float | None
     _state: FittedModel[LinearProblem]
     _ridge_grid = np.logspace(3, -2, 11)

@@ -216,7 +216,7 @@ def test_meta_estimators():
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
-        ({"pooling": "mean"}, "pooling must be one of"),
+        ({"pooling": "median"}, "pooling must be one of"),
         ({"pooling": lambda log_p, log_not_p, batch: (log_p, log_not_p)}, "one entry per bag"),
         ({"ridge": -1}, "ridge"),
         ({"ridge": "best"}, "ridge"),
