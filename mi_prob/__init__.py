@@ -41,7 +41,7 @@ if TYPE_CHECKING:
     from mi_prob.persistence import load, save
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
-    from mi_prob.stack import MIStack, MIStackRegressor
+    from mi_prob.stack import MIStack, MIStackOrdinal, MIStackRegressor, MIStackSurvival
     from mi_prob.study import Association, association_test, find_instances
 
 _NAMES_BY_MODULE = {
@@ -68,7 +68,7 @@ _NAMES_BY_MODULE = {
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
     "study": ["Association", "association_test", "find_instances"],
-    "stack": ["MIStack", "MIStackRegressor"],
+    "stack": ["MIStack", "MIStackOrdinal", "MIStackRegressor", "MIStackSurvival"],
 }
 _MODULES = ["datasets", "inference", "models", "plot", "simulate"]
 __all__ = sorted([*_MODULES, *(name for names in _NAMES_BY_MODULE.values() for name in names)])

@@ -85,7 +85,7 @@ class Spread:
         problem, values = self.estimate.problem, convert(self.estimate.mean(data)[None])[0]
         if problem.is_nonparametric and problem.outcome.is_classification:
             return _allowing_for_misfit(ends, values, prob, self.n_bags)
-        return _holding(ends, values)
+        return holding(ends, values)
 
     def of_instances(self, data: Dataset, prob: float) -> np.ndarray:
         fitted = self.drawn if self.centre is None else self._near(self.drawn)
@@ -96,7 +96,7 @@ class Spread:
 
         site = trace_queries.Recorded(fitted.problem.outcome.instance_site)
         ends = prediction.summarise_instances(fitted.problem.for_prediction(), fitted.fit, data, site, summary)
-        return ends if self.estimate is None else _holding(ends, self.estimate.instance_scores(data))
+        return ends if self.estimate is None else holding(ends, self.estimate.instance_scores(data))
 
     def _near(self, drawn: FittedModel) -> FittedModel:
         """The centre, and then a short step towards each draw."""
@@ -130,7 +130,8 @@ def of_new_labels(fitted: FittedModel, data: Dataset, prob: float) -> np.ndarray
     return drawn.label_interval(data, prob)
 
 
-def _holding(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+def holding(ends: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """The intervals, widened to hold these values."""
     return np.stack([np.minimum(ends[..., 0], values), np.maximum(ends[..., 1], values)], axis=-1)
 
 
@@ -139,7 +140,7 @@ def _allowing_for_misfit(ends: np.ndarray, probabilities: np.ndarray, prob: floa
     even_odds = 0.5 if probabilities.ndim == 1 else 1 / probabilities.shape[1]
     log_odds = logit(np.clip(probabilities, 1e-15, 1 - 1e-15))
     margin = ndtri(0.5 + prob / 2) * _RELATIVE_MISFIT * np.abs(log_odds - logit(even_odds))
-    ends = _holding(_holding(ends, expit(log_odds - margin)), expit(log_odds + margin))
+    ends = holding(holding(ends, expit(log_odds - margin)), expit(log_odds + margin))
     lower, upper, resolution = ends[..., 0], ends[..., 1], 1 / max(n_bags, 2)
     return np.stack([np.where(lower < resolution, 0, lower), np.where(upper > 1 - resolution, 1, upper)], axis=-1)
 

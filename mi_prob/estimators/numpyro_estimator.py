@@ -1,6 +1,6 @@
 """Estimators whose NumPyro model gives the distribution of a bag's label."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -78,10 +78,11 @@ class LabelModel(BagEstimator):
 
         Beyond the times of the training bags, the hazard follows its last piece.
         """
+        return np.transpose([draws.mean(axis=0) for draws in self._survival_draws(bags, times)])
+
+    def _survival_draws(self, bags: Any, times: ArrayLike) -> Iterator[np.ndarray]:
         data = self._dataset(bags)
-        return np.transpose(
-            [draws.mean(axis=0) for draws in cast(Survival, self._outcome).curves(self._state, data, times)]
-        )
+        return cast(Survival, self._outcome).curves(self._state, data, times)
 
     @if_offered
     def predict_survival_interval(self, bags: Any, times: ArrayLike, prob: float = 0.9) -> np.ndarray:

@@ -12,7 +12,7 @@ from mi_prob._support.per_bag import check_groups, holds_event_times
 from mi_prob._support.routing import innermost
 from mi_prob._support.splits import Split, make_splits
 from mi_prob.bags import Bags, as_bags
-from mi_prob.outcomes import DeclaresOutcome, Metrics, Outcome, Survival, declared_outcome
+from mi_prob.outcomes import DeclaresOutcome, Metrics, Outcome, Survival, can_judge_model, declared_outcome
 
 Scorers = dict[str, str | Callable[..., float]]
 
@@ -85,22 +85,11 @@ def shared_outcome(models: list[BaseEstimator]) -> Outcome:
             raise ValueError(f"Expected an estimator, such as MILogistic(); got {model!r}.")
     finals = sorted(map(innermost, models), key=lambda final: not isinstance(final, DeclaresOutcome))
     for outcome in map(declared_outcome, finals):
-        if all(_can_judge_model(outcome, final) for final in finals):
+        if all(can_judge_model(outcome, final) for final in finals):
             return outcome
     first = declared_outcome(finals[0])
-    other = next(declared_outcome(final) for final in finals if not _can_judge_model(first, final))
+    other = next(declared_outcome(final) for final in finals if not can_judge_model(first, final))
     raise ValueError(f"Models of {first.kind} and of {other.kind} cannot be ranked together; compare each on its own.")
-
-
-def can_judge(outcome: Outcome, other: Outcome) -> bool:
-    """Whether the first outcome's metrics apply to the predictions of a model of the other."""
-    return other.kind in (outcome.kind, *outcome.metrics.other_kinds)
-
-
-def _can_judge_model(outcome: Outcome, model: BaseEstimator) -> bool:
-    if isinstance(model, DeclaresOutcome):
-        return can_judge(outcome, declared_outcome(model))
-    return outcome.metrics.can_judge_foreign(model)
 
 
 def _check_scoring(scoring: Any, metrics: Metrics) -> Scorers:

@@ -19,9 +19,8 @@ from mi_prob.estimators.effective_weights import with_effective_weights
 from mi_prob.estimators.held_out import fit_folds
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.posterior import Posterior, need_posterior
-from mi_prob.evaluation.experiment import can_judge
 from mi_prob.inference import MCMC, NUTS
-from mi_prob.outcomes import ClassOutcome
+from mi_prob.outcomes import ClassOutcome, can_judge
 from mi_prob.posterior.arviz import HIGH_PARETO_K
 
 _FOLDS_IF_TUNED = 10

@@ -34,6 +34,17 @@ def declared_outcome(model: BaseEstimator) -> Outcome:
     return Measured() if says_it_is_a_regressor(model) else Classes()
 
 
+def can_judge(outcome: Outcome, other: Outcome) -> bool:
+    """Whether the first outcome's metrics apply to the predictions of a model of the other."""
+    return other.kind in (outcome.kind, *outcome.metrics.other_kinds)
+
+
+def can_judge_model(outcome: Outcome, model: BaseEstimator) -> bool:
+    if isinstance(model, DeclaresOutcome):
+        return can_judge(outcome, declared_outcome(model))
+    return outcome.metrics.can_judge_foreign(model)
+
+
 def fitted_outcome(model: BaseEstimator) -> Outcome:
     return getattr(model, "_outcome", None) or declared_outcome(model).of_fitted(model)
 

@@ -235,6 +235,10 @@ class Outcome:
         """One number per bag, on the scale of the instances' scores as far as the values tell it."""
         return values
 
+    def scores_from(self, values: np.ndarray, bags: Bags) -> np.ndarray:
+        """With one score a bag: those, with any `level`, that give these values. They may be any model's."""
+        return values
+
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return fold.in_target_units(recorded)
 

@@ -29,6 +29,8 @@ from mi_prob.outcomes.wild import warning_of_wild
 
 BAG_SIZE = "size"
 _LARGEST_COUNT = 2**53
+# A tree may predict a count of exactly 0, which has no score.
+_LEAST_EXPECTED_COUNT = 1e-3
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,9 @@ class Poisson(Outcome):
     def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         return _Poisson(jnp.exp(self._log_mean(predictor, batch)), validate_args=False)
 
+    def scores_from(self, values: np.ndarray, bags: Bags) -> np.ndarray:
+        return np.log(np.maximum(values, _LEAST_EXPECTED_COUNT) / self.sizes(bags))
+
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return np.exp(recorded)
 
@@ -195,6 +200,10 @@ class Binomial(Poisson):
 
     def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         return _Binomial(predictor + batch.learned["level"], batch.per_bag(self.role).astype(int), validate_args=False)
+
+    def scores_from(self, values: np.ndarray, bags: Bags) -> np.ndarray:
+        successes, failures = np.maximum([values, self.sizes(bags) - values], _LEAST_EXPECTED_COUNT)
+        return np.log(successes / failures)
 
     def instance_scores(self, recorded: np.ndarray, fold: Fold) -> np.ndarray:
         return special.expit(recorded)

@@ -96,6 +96,12 @@ class Ordered(ClassOutcome):
         others = {name: draws for name, draws in params.items() if name != "log_gaps"}
         return others | {"cutpoints": _cutpoints(params["log_gaps"], np)}
 
+    def scores_from(self, values: np.ndarray, bags: Bags) -> np.ndarray:
+        """The mean, over the cutpoints, of the log-odds of lying above one."""
+        up_to = np.logaddexp.accumulate(values, axis=1)[:, :-1]
+        above = np.logaddexp.accumulate(values[:, ::-1], axis=1)[:, :-1]
+        return above.mean(axis=1) - up_to.mean(axis=1)
+
     def scored(self, label: Hashable = None) -> tuple[str, Column]:
         grades = self.classes[self.order].tolist()
         return f"Score, from {grades[0]} to {grades[-1]}", super().scored(label)[1]

@@ -33,7 +33,7 @@ def survival(model: Any, bags: Any, y: Any, ax: Axes | None = None, *, n_groups:
     group_of = np.unique(np.digitize(risks, edges, right=True), return_inverse=True)[1]
     count, grid = group_of.max() + 1, np.linspace(0, times.max(), _TIMES)
     shares = (group_of[:, None] == np.arange(count)) / np.bincount(group_of)
-    curves = np.stack([draws @ shares for draws in model._outcome.curves(model._state, model._dataset(data), grid)], -1)
+    curves = np.stack([draws @ shares for draws in model._survival_draws(data, grid)], -1)
     ax = style.axes(ax, "Time", "Share without an event")
     for k, name in enumerate(_NAMES.get(count) or [f"risk {k + 1} of {count}" for k in range(count)]):
         own, colour = group_of == k, colormaps["plasma"](0.7 * k / max(1, count - 1))

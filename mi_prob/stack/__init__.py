@@ -1,5 +1,5 @@
 """The default models: several kinds of model, combined by their predictions for held-out training bags."""
 
-from mi_prob.stack.estimators import MIStack, MIStackRegressor
+from mi_prob.stack.estimators import MIStack, MIStackOrdinal, MIStackRegressor, MIStackSurvival
 
-__all__ = ["MIStack", "MIStackRegressor"]
+__all__ = ["MIStack", "MIStackOrdinal", "MIStackRegressor", "MIStackSurvival"]

@@ -1,7 +1,7 @@
-"""What both stacks share: fitting the members, combining them, and explaining the result."""
+"""What all stacks share: fitting the members, combining them, and explaining the result."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,29 +10,29 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.cautions import resampling
-from mi_prob._support.checks import check_count, preview
+from mi_prob._support.checks import check_count, check_probability, preview
 from mi_prob._support.progress import Report
 from mi_prob._support.routing import final_step
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.descriptors.descriptions import DESCRIPTIONS
 from mi_prob.descriptors.distinct_bags import DistinctBags
-from mi_prob.descriptors.regressions import Responses, ridge
 from mi_prob.estimators.base import BagEstimator
 from mi_prob.estimators.explain.request import Explanation, Question, adding_up
 from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import FoldResult, Training, as_seed, need_a_varying_feature
+from mi_prob.outcomes import Outcome
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMembers
 from mi_prob.stack.effective_size import effective_share
-from mi_prob.stack.estimator_members import EstimatorMember, HeldOutMember, MemberSpec
+from mi_prob.stack.estimator_members import EstimatorMember, HeldOutMember, MemberSpec, checked_member
 from mi_prob.stack.fitted import FittedStack
-from mi_prob.stack.losses import Loss
+from mi_prob.stack.labels.base import HeldOut, Inputs, Labels
 from mi_prob.stack.saving import export_stack, restore_stack
 
 _ALL_BUILT_IN = "default"
 _LONGEST_NAME = 80
-MOST_IN_SAMPLE = 500
+_MOST_IN_SAMPLE = 500
 """So many training bags are enough to show how far a label moves its own bag's scores."""
 
 Specs = dict[str, MemberSpec | None]
@@ -40,7 +40,7 @@ Specs = dict[str, MemberSpec | None]
 
 
 class StackModel(BagEstimator):
-    """A subclass states the built-in estimators, the loss, and which bags the others are measured against."""
+    """A subclass states its outcome, its built-in estimators, and the `Labels` that suit the outcome."""
 
     _batches_folds = False
     _state: FittedStack
@@ -48,27 +48,12 @@ class StackModel(BagEstimator):
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         raise NotImplementedError
 
-    def _loss(self, distinct: DistinctBags) -> Loss:
-        raise NotImplementedError
-
-    def _is_reference(self, loss: Loss) -> np.ndarray:
-        """(bags, scores)"""
-        raise NotImplementedError
-
-    def _completed(
-        self,
-        stack: FittedStack,
-        distinct: DistinctBags,
-        loss: Loss,
-        held_out: np.ndarray,
-        in_sample: Mapping[str, np.ndarray],
-    ) -> FittedStack:
-        """With what the intervals of this kind of label need. `in_sample` has the descriptors'."""
+    def _labels(self, outcome: Outcome) -> Labels:
         raise NotImplementedError
 
     def _as_member(self, estimator: BaseEstimator, name: str) -> BaseEstimator:
         """A user's estimator, checked."""
-        raise NotImplementedError
+        return checked_member(estimator, name, self._kind_of_label())
 
     def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         seed = as_seed(self.random_state)
@@ -104,23 +89,26 @@ class StackModel(BagEstimator):
     def _combine(
         self, specs: Specs, fits: dict[str, HeldOutMember], distinct: DistinctBags, max_prototypes: int, seed: int
     ) -> FoldResult:
-        loss = self._loss(distinct)
+        labels = self._labels(distinct.training.outcome)
+        loss = labels.loss(distinct)
         label_scaling = distinct.fold.target or Scaling(np.zeros(1), np.ones(1))
-        reference_shares = self._is_reference(loss).T * distinct.weights
+        reference_shares = labels.is_reference(loss).T * distinct.weights
         reference_shares /= reference_shares.sum(axis=1, keepdims=True)
-        residuals = _unexplained(loss, distinct)
+        residuals = labels.responses(loss, distinct)
         descriptors = None
         held_out: dict[str, np.ndarray] = {}
         in_sample: dict[str, np.ndarray] = {}
         if names := [name for name, spec in specs.items() if spec is None]:
             descriptors, held_out, in_sample = DescriptorMembers.fit(
-                names, distinct, residuals, reference_shares, max_prototypes, seed, MOST_IN_SAMPLE
+                names, distinct, residuals, reference_shares, max_prototypes, seed, _MOST_IN_SAMPLE
             )
         held_out |= {name: label_scaling.apply(fit.held_out) for name, fit in fits.items()}
         scores = np.stack([held_out[name] for name in specs], axis=2)
-        worth = effective_share(distinct.weights, distinct.groups, residuals, scores)
-        loss = replace(loss, weights=loss.weights * worth)
+        loss = loss.times(effective_share(distinct.weights, distinct.groups, residuals, scores))
         combiner = Combiner.fit(scores, distinct.covariates, loss)
+        if (dispersion := loss.dispersion(combiner.predict(scores, distinct.covariates), combiner.sites)) > 1:
+            loss = loss.times(1 / dispersion)
+            combiner = Combiner.fit(scores, distinct.covariates, loss)
         stack = FittedStack(
             assumptions={name: (spec or DESCRIPTIONS[name]).assumption for name, spec in specs.items()},
             descriptors=descriptors,
@@ -129,10 +117,10 @@ class StackModel(BagEstimator):
             covariate_scaling=distinct.fold.covariates,
             label_scaling=label_scaling,
             references=np.tensordot(reference_shares, scores, 1),
-            held_out_errors=combiner.predict(scores, distinct.covariates) - loss.y,
             bag_weights=distinct.weights,
         )
-        stack = self._completed(stack, distinct, loss, scores, in_sample)
+        with_own_labels = partial(_in_sample_scores, stack, distinct, scores, in_sample)
+        stack = labels.completed(stack, HeldOut(distinct, loss, scores, with_own_labels))
         warnings = [f"In the member {name!r}: {fit.warning}" for name, fit in fits.items() if fit.warning]
         return FoldResult(stack, "\n".join(warnings) or None)
 
@@ -167,28 +155,39 @@ class StackModel(BagEstimator):
                 found[name] = stack.label_scaling.apply(member.scores(bags, self._outcome))
         return np.stack([found[name] for name in stack.assumptions], axis=2)
 
-    def _inputs(self, bags: Any) -> tuple[np.ndarray, np.ndarray]:
-        """Of the combiner."""
+    def _inputs(self, bags: Any) -> Inputs:
         check_is_fitted(self)
         data = self._dataset(bags := as_bags(bags))
-        return self._members_scores(bags, data), self._state.covariate_scaling.apply(data.covariates)
+        covariates = self._state.covariate_scaling.apply(data.covariates)
+        return Inputs(self._members_scores(bags, data), covariates, data.per_bag)
 
-    def _as_score(self, combined: np.ndarray, column: Any) -> np.ndarray:
-        """What the contributions add up to."""
-        raise NotImplementedError
+    def _expectation(self, bags: Any) -> np.ndarray:
+        inputs = self._inputs(bags)
+        return self._labels(self._outcome).expectation(self._state, inputs)
 
-    def _scores_start_at(self, predictions: np.ndarray, usual: float) -> np.ndarray:
-        """For each bag, the score of an instance that contributes nothing."""
-        raise NotImplementedError
+    def _intervals(self, bags: Any, prob: float) -> np.ndarray:
+        check_probability(prob, "prob")
+        inputs = self._inputs(bags)
+        return self._labels(self._outcome).interval(self._state, inputs, prob)
+
+    def predict_instances(self, bags: Any) -> list[np.ndarray]:
+        """`explain`'s score, as one array per bag. A bag's mean score is its own, at the mean covariates.
+
+        For counts and shares the scores become rates or probabilities, as in `MIRegression`.
+        """
+        bags = as_bags(bags)
+        scores = self.explain(bags).score.to_numpy()
+        return bags.split(self._labels(self._outcome).instance_values(self._state, scores))
 
     def _explain(self, bags: Bags, data: Dataset, question: Question) -> Explanation:
         stack = self._state
+        labels = self._labels(self._outcome)
         score = question.column if self._outcome.shape else 0
         scores = np.concatenate([stack.references[score][None], self._members_scores(bags, data)])
         combined = stack.combiner.predict(scores, np.zeros((len(scores), data.covariates.shape[1])))
-        [usual], predictions = np.split(self._as_score(combined, question.column), [1])
+        [usual], predictions = np.split(labels.as_score(stack, combined, question.column), [1])
         contributions = adding_up(self._contributions(bags, data, score), predictions - usual, data)
-        starts = np.repeat(self._scores_start_at(predictions, usual), data.sizes)
+        starts = np.repeat(labels.scores_start_at(predictions, usual), data.sizes)
         sizes = np.repeat(data.sizes, data.sizes)
         baseline = usual if question.baseline is None else question.baseline
         columns = {"score": starts + sizes * contributions, "contribution": contributions + (usual - baseline) / sizes}
@@ -259,14 +258,23 @@ def _fit_member(name: str, spec: MemberSpec, training: Training, folds: Sequence
     return fits
 
 
-def _unexplained(loss: Loss, distinct: DistinctBags) -> np.ndarray:
-    """The labels less their regression on the covariates, so that a description gets no credit for those."""
-    y = loss.y - np.average(loss.y, axis=0, weights=distinct.weights)
-    covariates = distinct.covariates
-    if not covariates.shape[1]:
-        return y
-    predictor, _ = ridge(covariates, Responses(y, distinct.weights, distinct.groups))
-    return y - predictor.predict(covariates)
+def _in_sample_scores(
+    stack: FittedStack, distinct: DistinctBags, held_out: np.ndarray, known: Mapping[str, np.ndarray]
+) -> np.ndarray:
+    """(first bags, scores, members). An estimator without weight is spared the prediction."""
+    scores = held_out[:_MOST_IN_SAMPLE].copy()
+    # Files are read in their order.
+    order = np.argsort(distinct.positions[:_MOST_IN_SAMPLE])
+    bags = distinct.training.bags
+    bags = bags if len(order) == len(bags) else bags[distinct.positions[order]]
+    for k, name in enumerate(stack.assumptions):
+        if name in known:
+            scores[..., k] = known[name]
+        elif stack.combiner.of_members[k]:
+            member = stack.estimators[name]
+            with resampling():
+                scores[order, :, k] = member.in_sample_scores(bags, distinct.training.outcome, held_out[order, :, k])
+    return scores
 
 
 def _one_line(estimator: object) -> str:

@@ -13,7 +13,7 @@ import numpy as np
 from scipy import special
 
 from mi_prob.stack.glm import GlmFit, design_matrix, fit_glm
-from mi_prob.stack.losses import Loss
+from mi_prob.stack.losses import NO_SITES, Loss
 
 _SLOPE_PRIOR_SD = 3.0
 _PRECISION_OF_WEIGHTS = 5.0
@@ -31,6 +31,8 @@ class Combiner(NamedTuple):
     """Each member's held-out log-likelihood, less that of the covariates alone."""
     signal: float
     """The posterior probability that any member knows something of the labels."""
+    sites: np.ndarray = NO_SITES
+    """The likelihood's own parameters."""
 
     @classmethod
     def fit(cls, scores: np.ndarray, covariates: np.ndarray, loss: Loss) -> Combiner:
@@ -46,8 +48,9 @@ class Combiner(NamedTuple):
         # The best of many members gains something by chance, so the members count as far as any signal is probable.
         signal = special.expit(special.logsumexp(log_factors) - np.log(n_members))
         coef = signal * joint.coef + (1 - signal) * np.concatenate([np.zeros(n_members), alone.coef])
+        sites = signal * joint.sites + (1 - signal) * alone.sites
         units = np.concatenate([slopes.prod(axis=0), np.ones(len(alone.coef))])
-        return cls(centres.T, coef * units, weights, gains, float(signal))
+        return cls(centres.T, coef * units, weights, gains, float(signal), sites)
 
     def predict(self, scores: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         """(bags, scores)"""

@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, clone
 
 from mi_prob._support.progress import silent
-from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with
+from mi_prob._support.routing import final_with_bags, fit_keyword, fit_with, innermost
 from mi_prob.bags import Bags
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators.base import BagEstimator
@@ -18,7 +18,7 @@ from mi_prob.estimators.held_out import fit_copy, fit_folds
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.training import Training
 from mi_prob.inference.methods import MAP, resolve_inference
-from mi_prob.outcomes import Outcome
+from mi_prob.outcomes import Outcome, can_judge_model, declared_outcome
 
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
 _LEAST_PROBABILITY = 1e-4
@@ -33,6 +33,22 @@ class MemberSpec(NamedTuple):
     """The codes of the classes that each get a copy of the estimator. Without any, one copy gets the labels."""
     is_rough: bool = False
     """Whether it stops early on purpose, so that its warnings say nothing."""
+
+
+def checked_member(estimator: BaseEstimator, name: str, outcome: Outcome) -> BaseEstimator:
+    """A copy of a user's estimator, if it can predict these labels."""
+    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
+        raise ValueError(f"A member must be an estimator, or in a list a built-in member's name; got {estimator!r}.")
+    method = "predict_proba" if "predict_proba" in outcome.methods else "predict"
+    if not can_judge_model(outcome, innermost(estimator)) or not hasattr(estimator, method):
+        raise ValueError(f"The member {name!r} must be a model of {outcome.kind} that has {method}.")
+    if type(estimator).__module__.startswith("sklearn") and not any(map(_reads_bags, estimator.get_params().values())):
+        raise ValueError(f"The member {name!r} takes rows, not bags. Use make_pipeline(mi.BagSummary(), {name}).")
+    return clone(estimator)
+
+
+def _reads_bags(part: Any) -> bool:
+    return hasattr(part, "func") or (hasattr(part, "fit") and not type(part).__module__.startswith("sklearn"))
 
 
 class EstimatorMember(NamedTuple):
@@ -56,13 +72,13 @@ class EstimatorMember(NamedTuple):
         for distinct, *fits in zip(folds, *by_label, strict=True):
             models, values, warnings = zip(*fits, strict=True)
             member = cls(list(models), list(spec.against_rest))
-            scores = member._as_scores(values, outcome)[distinct.positions]
+            scores = member._as_scores(values, outcome, distinct.training.bags)[distinct.positions]
             found.append(HeldOutMember(member, scores, None if spec.is_rough else warnings[0]))
         return found
 
     def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
         """(bags, scores)"""
-        return self._as_scores([_values(model, bags) for model in self.models], outcome)
+        return self._as_scores([_values(model, bags) for model in self.models], outcome, bags)
 
     def in_sample_scores(self, bags: Bags, outcome: Outcome, held_out: np.ndarray) -> np.ndarray:
         """Of training bags that have these held-out scores."""
@@ -72,10 +88,11 @@ class EstimatorMember(NamedTuple):
         most = _MOST_OPTIMISM * held_out.std()
         return np.clip(scores, held_out - most, held_out + most)
 
-    def _as_scores(self, values: Sequence[np.ndarray], outcome: Any) -> np.ndarray:
+    def _as_scores(self, values: Sequence[np.ndarray], outcome: Any, bags: Bags) -> np.ndarray:
         """From each model's predictions, or its log probabilities in the order of its `classes_`."""
-        if values[0].ndim == 1:
-            return values[0][:, None]
+        if not outcome.is_classification:
+            expected = values[0] if values[0].ndim == 1 else values[0][:, outcome.order]
+            return outcome.scores_from(expected, bags)[:, None]
         logits = np.zeros((len(values[0]), outcome.n_classes)) if self.against_rest else values[0][:, outcome.order]
         for code, own in zip(self.against_rest, values, strict=False):
             logits[:, code] = own[:, 1] - own[:, 0]
@@ -93,9 +110,10 @@ class EstimatorMember(NamedTuple):
             label = outcome.labels(score)
         elif self.against_rest:
             sign = 1 if self.against_rest[0] else -1
-        elif hasattr(final, "pos_label_"):
+        elif outcome.is_classification and hasattr(final, "pos_label_"):
             sign = 1 if final.pos_label_ == outcome.pos_label else -1
-        if not hasattr(final, "explain"):
+        # A model of unordered classes has no one score that rises with a grade.
+        if not hasattr(final, "explain") or declared_outcome(final).kind != outcome.kind:
             return 0.0
         final, seen = final_with_bags(model, _as_taken_by(model, bags))
         table = final.explain(seen, label=label, baseline=sign * baseline)

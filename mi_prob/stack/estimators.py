@@ -1,34 +1,39 @@
-"""The stacks for classes and for measured labels."""
+"""The stack for each kind of label, with its built-in estimators."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import numpyro.distributions as dist
+from numpy.typing import ArrayLike
 from scipy import special
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
 from sklearn.utils.validation import check_is_fitted
 
-from mi_prob._support.cautions import caution, resampling
-from mi_prob._support.checks import check_probability
-from mi_prob._support.routing import final_step, innermost
+from mi_prob._support.checks import check_probability, preview
+from mi_prob._support.routing import final_step
 from mi_prob.bags import Bags, as_bags
-from mi_prob.descriptors.distinct_bags import DistinctBags
-from mi_prob.estimators import MILogistic, MIRegression
+from mi_prob.estimators import MILogistic, MIOrdinal, MIRegression, MISurvival
+from mi_prob.estimators.intervals import holding
+from mi_prob.estimators.linear.base import LinearModel
 from mi_prob.estimators.training import Training
 from mi_prob.models.pooling.attention import Attention
 from mi_prob.models.priors.distributions import Ridge
-from mi_prob.outcomes import Classes, Measured, Outcome, declared_outcome
-from mi_prob.stack.base import MOST_IN_SAMPLE, StackModel
-from mi_prob.stack.effective_size import effective_share
+from mi_prob.outcomes import Ordered, Outcome, Survival, outcome_of_numbers
+from mi_prob.posterior import interval
+from mi_prob.stack.base import StackModel
 from mi_prob.stack.estimator_members import MemberSpec
-from mi_prob.stack.fitted import FittedStack
 from mi_prob.stack.glm import COVARIATE_PRIOR_SD
 from mi_prob.stack.instance_probabilities import marker_probabilities
-from mi_prob.stack.intervals import ProbabilityIntervals
-from mi_prob.stack.losses import Loss, OfClasses, OfValues, log_probabilities, residuals_of
+from mi_prob.stack.labels.base import Labels
+from mi_prob.stack.labels.classes import ClassLabels
+from mi_prob.stack.labels.linked import LinkedLabels
+from mi_prob.stack.labels.measured import MeasuredLabels
 
+_LABELS_BY_NOISE = {"normal": MeasuredLabels} | dict.fromkeys(
+    ["poisson", "negative_binomial", "binomial"], LinkedLabels
+)
 _ATTENTION = "Some instances count more than others"
 _NOISY_OR_RIDGE = 2.0
 
@@ -46,37 +51,8 @@ def _attention(n_features: int) -> dict[str, Any]:
     return {"pooling": Attention(n_features / 4), "tol": 1e-3, "max_iter": 60} | _priors(n_features / 16)
 
 
-def _checked(estimator: BaseEstimator, name: str, outcome: Outcome, method: str) -> BaseEstimator:
-    if isinstance(estimator, type) or not hasattr(estimator, "get_params"):
-        raise ValueError(f"A member must be an estimator, or in a list a built-in member's name; got {estimator!r}.")
-    if declared_outcome(innermost(estimator)).kind != outcome.kind or not hasattr(estimator, method):
-        raise ValueError(f"The member {name!r} must be a model of {outcome.kind} that has {method}.")
-    if type(estimator).__module__.startswith("sklearn") and not any(map(_reads_bags, estimator.get_params().values())):
-        raise ValueError(f"The member {name!r} takes rows, not bags. Use make_pipeline(mi.BagSummary(), {name}).")
-    return clone(estimator)
-
-
-def _in_sample_scores(
-    stack: FittedStack, distinct: DistinctBags, held_out: np.ndarray, known: Mapping[str, np.ndarray]
-) -> np.ndarray:
-    """(first bags, scores, members). An estimator without weight is spared the prediction."""
-    scores = held_out[:MOST_IN_SAMPLE].copy()
-    # Files are read in their order.
-    order = np.argsort(distinct.positions[:MOST_IN_SAMPLE])
-    bags = distinct.training.bags
-    bags = bags if len(order) == len(bags) else bags[distinct.positions[order]]
-    for k, name in enumerate(stack.assumptions):
-        if name in known:
-            scores[..., k] = known[name]
-        elif stack.combiner.of_members[k]:
-            member = stack.estimators[name]
-            with resampling():
-                scores[order, :, k] = member.in_sample_scores(bags, distinct.training.outcome, held_out[order, :, k])
-    return scores
-
-
-def _reads_bags(part: Any) -> bool:
-    return hasattr(part, "func") or (hasattr(part, "fit") and not type(part).__module__.startswith("sklearn"))
+def _of_one_score(estimator: LinearModel, n_features: int) -> dict[str, MemberSpec]:
+    return {"attention": MemberSpec(_ATTENTION, estimator.set_params(**_attention(n_features)), is_rough=True)}
 
 
 @dataclass(eq=False, repr=False)
@@ -133,44 +109,17 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
         }
 
     def _as_member(self, estimator: BaseEstimator, name: str) -> BaseEstimator:
-        member = _checked(estimator, name, Classes(), "predict_proba")
+        member = super()._as_member(estimator, name)
         if getattr(final_step(member), "pos_label", "") is None:
             final_step(member).set_params(pos_label=self.pos_label)
         return member
 
-    def _loss(self, distinct: DistinctBags) -> Loss:
-        y = np.eye(distinct.training.y.max() + 1)[distinct.training.y[distinct.positions]]
-        return OfClasses(y if distinct.training.outcome.shape else y[:, 1:], distinct.weights)
-
-    def _is_reference(self, loss: Loss) -> np.ndarray:
-        return loss.y == 0
-
-    def _completed(
-        self,
-        stack: FittedStack,
-        distinct: DistinctBags,
-        loss: Loss,
-        held_out: np.ndarray,
-        in_sample: Mapping[str, np.ndarray],
-    ) -> FittedStack:
-        residuals = residuals_of(stack.combiner.predict(held_out, distinct.covariates), loss.y)
-        for_level = effective_share(distinct.weights, distinct.groups, residuals)
-        level_inflation = max(1, loss.weights.mean() / for_level)
-        own = _in_sample_scores(stack, distinct, held_out, in_sample)
-        intervals = ProbabilityIntervals.fit(stack.combiner, held_out, own, distinct.covariates, loss, level_inflation)
-        return stack._replace(intervals=intervals)
-
-    def _as_score(self, combined: np.ndarray, column: Any) -> np.ndarray:
-        return self._outcome.as_score(log_probabilities(combined), column)
-
-    def _scores_start_at(self, predictions: np.ndarray, usual: float) -> np.ndarray:
-        """An instance is the more likely to mark the class the more likely its bag is to have it."""
-        return predictions
+    def _labels(self, outcome: Outcome) -> Labels:
+        return ClassLabels(outcome)
 
     def predict_log_proba(self, bags: Any) -> np.ndarray:
         """The logarithm of `predict_proba`."""
-        inputs = self._inputs(bags)
-        return log_probabilities(self._state.combiner.predict(*inputs))[:, self._classes.codes]
+        return self._expectation(bags)[:, self._classes.codes]
 
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
         """(bags, 2): an interval for the probability of `pos_label_`; with more classes, (bags, classes, 2).
@@ -178,12 +127,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
         It holds about that share of new bags' true probabilities, on average over bags and training sets. It allows
         for the errors of the members and of their calibration, but not for a signal that no member can describe.
         """
-        check_probability(prob, "prob")
-        inputs = self._inputs(bags)
-        stack = self._state
-        assert stack.intervals is not None
-        ends = stack.intervals.ends(stack.combiner, *inputs, prob)
-        return ends if self._outcome.shape else ends[:, 1]
+        return self._intervals(bags, prob)
 
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """Each instance's probability of marking `pos_label_`, as one array per bag; with more classes, a column each.
@@ -208,7 +152,109 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
 
 @dataclass(eq=False, repr=False)
 class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
-    """`MIStack` for a measured label. In place of noisy-or it has the sum of the instances' effects.
+    """`MIStack` for a measured label or a count. A measured label has the sum of the instances' effects as a member.
+
+    Parameters
+    ----------
+    members, max_prototypes, random_state : as in `MIStack`
+    noise : "normal", or for counts "poisson", "negative_binomial" or "binomial"
+    exposure, trials : as in `MIRegression`
+
+    Attributes
+    ----------
+    weights_, signal_, estimators_, covariate_coef_, covariate_mean_ : as in `MIStack`
+        For counts, the covariates add to the log rate or the log-odds.
+    """
+
+    members: Any = None
+    _: KW_ONLY
+    noise: str = "normal"
+    exposure: str | float | None = None
+    trials: str | int | None = None
+    max_prototypes: int = 1000
+    random_state: Any = 0
+
+    def _kind_of_label(self) -> Outcome:
+        if self.noise not in _LABELS_BY_NOISE:
+            raise ValueError(f"noise must be one of {preview(_LABELS_BY_NOISE)}; got {self.noise!r}.")
+        return outcome_of_numbers(self.noise, self.exposure, self.trials)
+
+    def _labels(self, outcome: Outcome) -> Labels:
+        return _LABELS_BY_NOISE[self.noise](outcome)
+
+    def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
+        if not training.outcome.has_noise_scale:
+            return _of_one_score(MIRegression(noise=self.noise, exposure=self.exposure, trials=self.trials), n_features)
+        specs = _of_one_score(MIRegression(noise_prior=dist.HalfNormal(1.0)), n_features)
+        adding_up = clone(specs["attention"].estimator).set_params(pooling="sum")
+        return specs | {"sum": MemberSpec("The instances' effects add up", adding_up, is_rough=True)}
+
+    def predict(self, bags: Any) -> np.ndarray:
+        """Each bag's expected y."""
+        return self._expectation(bags)
+
+    def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
+        """(bags, 2): an interval for a new label, which holds about that share of them on average over bags.
+
+        For a measured label it comes from the errors on the held-out training bags, whatever their shape. It has one
+        width for all, so it is too narrow for a bag unlike those of training. For a count it comes from the noise's
+        distribution, widened by as much as the held-out counts vary beyond that.
+        """
+        return self._intervals(bags, prob)
+
+
+@dataclass(eq=False, repr=False)
+class MIStackOrdinal(StackModel, ClassifierMixin, BaseEstimator):
+    """`MIStack` for grades. The members are combined into one score η, with P(y ≤ k) = σ(cutpoint k − η).
+
+    Parameters
+    ----------
+    members, max_prototypes, class_weight, random_state : as in `MIStack`
+    order : as in `MIOrdinal`
+
+    Attributes
+    ----------
+    class_order_ : the classes from the lowest to the highest; `classes_` and `predict_proba` are in sorted order
+    weights_, signal_, estimators_, covariate_coef_, covariate_mean_ : as in `MIStack`
+
+    Examples
+    --------
+    >>> import mi_prob as mi
+    >>> sim = mi.simulate.ordinal(100, coef=[1, -0.5], cutpoints=[-2, 2], random_state=0)
+    >>> MIStackOrdinal(["mean_common", "outliers"]).fit(sim.bags, sim.y).summary().index[0]
+    'mean_common'
+    """
+
+    members: Any = None
+    _: KW_ONLY
+    order: Sequence[Any] | None = None
+    max_prototypes: int = 1000
+    class_weight: Any = None
+    random_state: Any = 0
+
+    def _kind_of_label(self) -> Outcome:
+        return Ordered(class_weight=self.class_weight, given_order=self.order)
+
+    def _labels(self, outcome: Outcome) -> Labels:
+        return LinkedLabels(outcome)
+
+    def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
+        return _of_one_score(MIOrdinal(), n_features)
+
+    def predict_log_proba(self, bags: Any) -> np.ndarray:
+        """The logarithm of `predict_proba`."""
+        return self._expectation(bags)[:, self._classes.codes]
+
+    def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
+        """(bags, classes, 2): an interval for each grade's true probability, as in `MIStack`."""
+        return self._intervals(bags, prob)
+
+
+@dataclass(eq=False, repr=False)
+class MIStackSurvival(StackModel, BaseEstimator):
+    """`MIStack` for a time to an event. The members are combined into the bag's log hazard ratio.
+
+    y and the baseline hazard are as in `MISurvival`, and `score` gives the concordance index.
 
     Parameters
     ----------
@@ -217,6 +263,14 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
     Attributes
     ----------
     weights_, signal_, estimators_, covariate_coef_, covariate_mean_ : as in `MIStack`
+
+    Examples
+    --------
+    >>> import mi_prob as mi
+    >>> sim = mi.simulate.survival(100, coef=[0.5, -0.3], random_state=0)
+    >>> model = MIStackSurvival(["mean_common", "outliers"]).fit(sim.bags, sim.y)
+    >>> model.predict_survival(sim.bags, times=[1, 2, 5]).shape
+    (100, 3)
     """
 
     members: Any = None
@@ -225,68 +279,37 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
     random_state: Any = 0
 
     def _kind_of_label(self) -> Outcome:
-        return Measured()
+        return Survival()
+
+    def _labels(self, outcome: Outcome) -> LinkedLabels:
+        return LinkedLabels(outcome)
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
-        settings = _attention(n_features) | {"noise_prior": dist.HalfNormal(1.0)}
-        return {
-            "attention": MemberSpec(_ATTENTION, MIRegression(**settings), is_rough=True),
-            "sum": MemberSpec(
-                "The instances' effects add up", MIRegression(**settings).set_params(pooling="sum"), is_rough=True
-            ),
-        }
-
-    def _as_member(self, estimator: BaseEstimator, name: str) -> BaseEstimator:
-        return _checked(estimator, name, Measured(), "predict")
-
-    def _loss(self, distinct: DistinctBags) -> Loss:
-        return OfValues(distinct.fold.standardised(distinct.training.y[distinct.positions])[:, None], distinct.weights)
-
-    def _is_reference(self, loss: Loss) -> np.ndarray:
-        return np.ones(loss.y.shape)
-
-    def _completed(
-        self,
-        stack: FittedStack,
-        distinct: DistinctBags,
-        loss: Loss,
-        held_out: np.ndarray,
-        in_sample: Mapping[str, np.ndarray],
-    ) -> FittedStack:
-        return stack._replace(error_worth=effective_share(distinct.weights, distinct.groups, stack.held_out_errors))
-
-    def _as_score(self, combined: np.ndarray, column: Any = ...) -> np.ndarray:
-        return self._state.label_scaling.mean + combined[:, 0] / self._state.label_scaling.inverse_scale
-
-    def _scores_start_at(self, predictions: np.ndarray, usual: float) -> np.ndarray:
-        return np.full(len(predictions), usual)
+        return _of_one_score(MISurvival(), n_features)
 
     def predict(self, bags: Any) -> np.ndarray:
-        """Each bag's expected y."""
-        inputs = self._inputs(bags)
-        return self._as_score(self._state.combiner.predict(*inputs))
+        """Each bag's risk: its log hazard ratio, which is higher for a sooner event."""
+        return self._expectation(bags)
 
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:
-        """(bags, 2): an interval for a new measurement of y, from the errors on the held-out training bags.
+        """(bags, 2): an interval for the true risk, which allows for the same errors as that of `MIStack`."""
+        return self._intervals(bags, prob)
 
-        It holds about that share of new bags' labels, whatever the shape of the noise. That is an average over bags:
-        the interval has one width for all, so it is too narrow for a bag unlike those of training.
-        """
-        middle = self.predict(bags)
-        stack = self._state
-        errors = np.abs(stack.held_out_errors[:, 0])
-        count = len(errors)
-        if (level := check_probability(prob, "prob") * (count + 1) / count) > 1:
-            caution(f"{count} bags are too few for prob={prob}; this interval holds about {count / (count + 1):.0%}.")
-        width = np.quantile(errors, min(level, 1), weights=stack.bag_weights, method="inverted_cdf")
-        # The combiner was fitted to these errors, which makes them a little smaller than those of new bags.
-        fitted = min(int(np.count_nonzero(stack.combiner.coef)), count / 2)
-        width *= np.sqrt((count + fitted) / (count - fitted)) / stack.label_scaling.inverse_scale.item()
-        # A few groups show the errors' size less well than their number of bags suggests, as in Student's t.
-        of_groups, of_bags = special.stdtrit([max(count * stack.error_worth - 1, 1), count - 1], (1 + prob) / 2)
-        width *= of_groups / of_bags
-        return middle[:, None] + [-width, width]
+    def predict_survival(self, bags: Any, times: ArrayLike) -> np.ndarray:
+        """(bags, times): the probability of no event up to each time."""
+        return np.transpose([draws[0] for draws in self._survival_draws(bags, times)])
 
-    def predict_instances(self, bags: Any) -> list[np.ndarray]:
-        """`explain`'s score, as one array per bag. A bag's mean score is its prediction at the mean covariates."""
-        return (bags := as_bags(bags)).split(self.explain(bags).score.to_numpy())
+    def predict_survival_interval(self, bags: Any, times: ArrayLike, prob: float = 0.9) -> np.ndarray:
+        """(bags, times, 2): an interval for the true probability at each time."""
+        check_probability(prob, "prob")
+        inputs = self._inputs(bags)
+        labels = self._labels(self._outcome)
+        outcome = cast(Survival, self._outcome)
+        drawn = outcome.curves(*labels.drawn(self._state, inputs), times)
+        estimated = outcome.curves(*labels.estimated(self._state, inputs), times)
+        ends = [holding(interval(draws, prob), estimate) for draws, [estimate] in zip(drawn, estimated, strict=True)]
+        return labels.of_probabilities(self._state, np.stack(ends, axis=1))
+
+    def _survival_draws(self, bags: Any, times: ArrayLike) -> Iterator[np.ndarray]:
+        inputs = self._inputs(bags)
+        return cast(Survival, self._outcome).curves(*self._labels(self._outcome).estimated(self._state, inputs), times)

@@ -5,10 +5,23 @@ from typing import NamedTuple
 import numpy as np
 
 from mi_prob.batch import Scaling
+from mi_prob.inference.sites import Params
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMembers
 from mi_prob.stack.estimator_members import EstimatorMember
-from mi_prob.stack.intervals import ProbabilityIntervals
+from mi_prob.stack.intervals import ScoreErrors
+
+
+class FittedLink(NamedTuple):
+    """What a likelihood needs beside the combined scores."""
+
+    learned: dict[str, np.ndarray]
+    """From the training labels, such as a spline's knots."""
+    sites: Params
+    """At the combiner's estimate."""
+    drawn_coef: np.ndarray
+    """For intervals: draws of the members' error, in standard deviations, and then of the combiner's coefficients."""
+    drawn_sites: Params
 
 
 class FittedStack(NamedTuple):
@@ -22,12 +35,14 @@ class FittedStack(NamedTuple):
     """Of a measured label, which the combiner sees standardised."""
     references: np.ndarray
     """(scores, scores, members): for each score, the members' mean scores in the bags that it is measured against."""
-    held_out_errors: np.ndarray
-    """(distinct bags, scores): the combined held-out scores less the labels."""
     bag_weights: np.ndarray
     """Of the distinct bags."""
-    intervals: ProbabilityIntervals | None = None
-    """For classes."""
+    intervals: ScoreErrors | None = None
+    """For all but a measured label."""
+    link: FittedLink | None = None
+    """For grades, counts, shares and times."""
+    held_out_errors: np.ndarray | None = None
+    """For a measured label, (distinct bags, 1): the combined held-out scores less the labels."""
     error_worth: float = 1.0
     """For a measured label: how many independent bags one is worth, in judging the size of the errors."""
     instances_from_scores: bool = False

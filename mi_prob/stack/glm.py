@@ -13,10 +13,15 @@ _INTERCEPT_PRIOR_SD = 5.0
 
 class GlmFit(NamedTuple):
     coef: np.ndarray
+    sites: np.ndarray
+    """The likelihood's own parameters."""
     covariance: np.ndarray
-    """By Laplace's approximation."""
+    """Of both, by Laplace's approximation."""
     loss: float
-    """Without the prior."""
+    """Without the coefficients' prior."""
+
+    def predict(self, scores: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+        return design_matrix(scores, covariates) @ self.coef
 
 
 def design_matrix(scores: np.ndarray, covariates: np.ndarray) -> np.ndarray:
@@ -34,15 +39,19 @@ def fit_glm(
     flat = design.reshape(-1, design.shape[2])
     _, width, n_slopes = scores.shape
     of_fixed = np.tile([_INTERCEPT_PRIOR_SD, *[COVARIATE_PRIOR_SD] * covariates.shape[1]], width) ** -2
-    precisions = np.concatenate([np.full(n_slopes, precision), of_fixed])
-    centre = np.concatenate([np.broadcast_to(usual, n_slopes), 0 * of_fixed])
+    of_sites = np.zeros(loss.n_sites)  # The loss has their priors.
+    precisions = np.concatenate([np.full(n_slopes, precision), of_fixed, of_sites])
+    centre = np.concatenate([np.broadcast_to(usual, n_slopes), 0 * of_fixed, of_sites])
 
-    def objective(coef: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slopes = loss(design @ coef)
-        return value + precisions @ (coef - centre) ** 2 / 2, slopes.ravel() @ flat + precisions * (coef - centre)
+    def objective(vector: np.ndarray) -> tuple[float, np.ndarray]:
+        coef, sites = np.split(vector, [flat.shape[1]])
+        found = loss(design @ coef, sites)
+        gradient = np.concatenate([found.of_scores.ravel() @ flat, found.of_sites])
+        return found.value + precisions @ (vector - centre) ** 2 / 2, gradient + precisions * (vector - centre)
 
-    bounds = [(0, None)] * n_slopes + [(None, None)] * len(of_fixed)
+    bounds = [(0, None)] * n_slopes + [(None, None)] * (len(centre) - n_slopes)
     options = {"ftol": 1e-15, "gtol": 1e-8, "maxcor": 30}
-    coef = optimize.minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
-    curvature = flat.T @ (loss.curvature(design @ coef) @ design).reshape(flat.shape)
-    return GlmFit(coef, np.linalg.inv(curvature + np.diag(precisions)), loss(design @ coef)[0])
+    best = optimize.minimize(objective, centre, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+    coef, sites = np.split(best, [flat.shape[1]])
+    covariance = np.linalg.inv(loss.curvature(design, coef, sites) + np.diag(precisions))
+    return GlmFit(coef, sites, covariance, loss(design @ coef, sites).value)

@@ -7,8 +7,9 @@ from mi_prob.descriptors.regressions import KernelRidge, Linear, Predictor
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMember, DescriptorMembers
 from mi_prob.stack.estimator_members import EstimatorMember
-from mi_prob.stack.fitted import FittedStack
-from mi_prob.stack.intervals import ProbabilityIntervals
+from mi_prob.stack.fitted import FittedLink, FittedStack
+from mi_prob.stack.intervals import ScoreErrors
+from mi_prob.stack.losses import NO_SITES
 
 Saved = dict[str, Any]
 
@@ -25,6 +26,7 @@ def export_stack(stack: FittedStack) -> Saved:
         "held_out": stack.held_out_errors,
         "weights": stack.bag_weights,
         "intervals": stack.intervals and _export_intervals(stack.intervals),
+        "link": stack.link and _export_link(stack.link),
         "error_worth": stack.error_worth,
         "instances_from_scores": stack.instances_from_scores,
     }
@@ -42,6 +44,7 @@ def restore_stack(saved: Saved) -> FittedStack:
         held_out_errors=saved["held_out"],
         bag_weights=saved["weights"],
         intervals=_restore_intervals(saved),
+        link=_restore_link(saved["link"]) if saved.get("link") else None,
         error_worth=saved.get("error_worth", 1.0),
         instances_from_scores=saved.get("instances_from_scores", True),
     )
@@ -54,6 +57,7 @@ def _export_combiner(combiner: Combiner) -> Saved:
         "weights": combiner.weights,
         "gains": combiner.gains,
         "signal": combiner.signal,
+        "sites": combiner.sites,
     }
 
 
@@ -64,10 +68,29 @@ def _restore_combiner(saved: Saved) -> Combiner:
         weights=saved["weights"],
         gains=saved["gains"],
         signal=saved["signal"],
+        sites=saved.get("sites", NO_SITES),
     )
 
 
-def _export_intervals(intervals: ProbabilityIntervals) -> Saved:
+def _export_link(link: FittedLink) -> Saved:
+    return {
+        "learned": link.learned,
+        "sites": link.sites,
+        "drawn_coef": link.drawn_coef,
+        "drawn_sites": link.drawn_sites,
+    }
+
+
+def _restore_link(saved: Saved) -> FittedLink:
+    return FittedLink(
+        learned=saved["learned"],
+        sites=saved["sites"],
+        drawn_coef=saved["drawn_coef"],
+        drawn_sites=saved["drawn_sites"],
+    )
+
+
+def _export_intervals(intervals: ScoreErrors) -> Saved:
     return {
         "coef": intervals.coef,
         "covariance": intervals.covariance,
@@ -77,12 +100,12 @@ def _export_intervals(intervals: ProbabilityIntervals) -> Saved:
     }
 
 
-def _restore_intervals(stack: Saved) -> ProbabilityIntervals | None:
+def _restore_intervals(stack: Saved) -> ScoreErrors | None:
     if "intervals" not in stack:
         # Older files hold only the covariance of the combiner's coefficients.
-        return ProbabilityIntervals(stack["combiner"]["coef"], stack["combiner"]["covariance"], 0.0, 0.0, 0.0)
+        return ScoreErrors(stack["combiner"]["coef"], stack["combiner"]["covariance"], 0.0, 0.0, 0.0)
     saved = stack["intervals"]
-    return saved and ProbabilityIntervals(
+    return saved and ScoreErrors(
         coef=saved["coef"],
         covariance=saved["covariance"],
         member_variance=saved["member_variance"],

@@ -1,0 +1,1 @@
+"""What a stack does for each kind of label."""
