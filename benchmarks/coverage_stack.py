@@ -1,7 +1,8 @@
 """How often the 90% intervals of the stacks, prototypes or kernel scores hold fixed truths, as Markdown rows.
 
 Arguments: "stack", "prototypes" or "kernel", the number of simulations a design, and the designs, by default all. For
-classes the truth is each new bag's probability, and for a measured label a new measurement.
+classes and grades the truth is each new bag's probability, for survival its probability of living to three times, and
+for a measured label or a count a new one.
 """
 
 import sys
@@ -10,13 +11,16 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy.special import expit, softmax
+from sklearn.base import clone
 
 import mi_prob as mi
 
 NEW_BAGS = 200
 BAG_SIZE = 8
 GROUP_SIZE = 5
+TIMES = np.array([0.4, 0.8, 1.3])
 FAMILIES = {
     "stack": (mi.MIStack, mi.MIStackRegressor),
     "prototypes": (mi.MIPrototypes, mi.MIPrototypesRegressor),
@@ -36,8 +40,12 @@ class Design(NamedTuple):
     simulate: Callable[[int, np.random.Generator], Cohort]
     is_measured: bool = False
     class_weight: str | None = None
+    stack: object = None
+    """For a kind of label that only the stacks are tried on."""
 
     def model(self, family):
+        if self.stack is not None:
+            return clone(self.stack)
         classifier, regressor = FAMILIES[family]
         return regressor() if self.is_measured else classifier(class_weight=self.class_weight)
 
@@ -145,6 +153,84 @@ def measured_at_sites(count, rng):
     return Cohort(mi.Bags(x), y, y, sites)
 
 
+def linear_scores(count, rng, width=5, sd=1.0):
+    x = instances(count, width, rng)
+    return mi.Bags(x), effect(x, sd), None
+
+
+def lesion_scores(count, rng):
+    """One instance of half the bags lies apart."""
+    x = rng.normal(size=(count, BAG_SIZE, 5))
+    has_lesion = rng.random(count) < 0.5
+    x[has_lesion, 0, :2] += 3
+    return mi.Bags(x), 1.5 * has_lesion - 0.75, None
+
+
+def scores_with_covariate(count, rng):
+    x = instances(count, 5, rng)
+    age = 0.6 * x.mean(axis=1)[:, 0] + 0.8 * rng.normal(size=count)
+    return mi.Bags(x, covariates={"age": age}), effect(x, 0.7) + 0.7 * age, None
+
+
+def related_scores(count, rng):
+    x, groups = related(count, rng)
+    return mi.Bags(x), effect(x, 1.0), groups
+
+
+def luck(count, groups, rng):
+    """Uniform numbers, of which a group has one."""
+    return rng.random(count)[np.arange(count) if groups is None else groups]
+
+
+def grades(scores, count, rng):
+    bags, eta, groups = scores(count, rng)
+    up_to = expit(np.array([-1.5, 0.0, 2.0]) - 1.5 * eta[:, None])
+    y = np.sum(luck(count, groups, rng)[:, None] > up_to, axis=1)
+    return Cohort(bags, y, np.diff(up_to, prepend=0, append=1), groups)
+
+
+def times(scores, count, rng):
+    """From a Weibull distribution, with about a third censored."""
+    bags, eta, groups = scores(count, rng)
+    event = (-np.log(luck(count, groups, rng)) / np.exp(eta)) ** (1 / 1.5)
+    end = rng.uniform(0, 3, count)
+    y = pd.DataFrame({"time": np.minimum(event, end), "event": event <= end})
+    return Cohort(bags, y, np.exp(-np.exp(eta)[:, None] * TIMES**1.5), groups)
+
+
+def counts(scores, count, rng, rate=5.0, sd_of_extra=0.0):
+    bags, eta, groups = scores(count, rng)
+    exposure = rng.uniform(0.5, 2, count)
+    y = rng.poisson(rate * exposure * np.exp(0.5 * eta + sd_of_extra * rng.normal(size=count)))
+    return Cohort(mi.Bags(bags, covariates={"exposure": exposure}), y, y, groups)
+
+
+def successes(count, rng):
+    bags, eta, groups = linear_scores(count, rng)
+    y = rng.binomial(200, expit(eta - 1))
+    return Cohort(bags, y, y, groups)
+
+
+SCORES = {
+    "linear": linear_scores,
+    "null": partial(linear_scores, sd=0),
+    "weak": partial(linear_scores, sd=0.35),
+    "20_features": partial(linear_scores, width=20),
+    "lesion": lesion_scores,
+    "covariate": scores_with_covariate,
+    "related_bags": related_scores,
+}
+POISSON = mi.MIStackRegressor(noise="poisson", exposure="exposure")
+NEGATIVE_BINOMIAL = mi.MIStackRegressor(noise="negative_binomial", exposure="exposure")
+ONLY_STACKS = {
+    **{f"grades_{name}": Design(100, partial(grades, own), stack=mi.MIStackOrdinal()) for name, own in SCORES.items()},
+    **{f"times_{name}": Design(100, partial(times, own), stack=mi.MIStackSurvival()) for name, own in SCORES.items()},
+    "poisson": Design(60, partial(counts, linear_scores), stack=POISSON),
+    "poisson_large": Design(60, partial(counts, linear_scores, rate=500), stack=POISSON),
+    "poisson_overdispersed": Design(60, partial(counts, SCORES["null"], rate=50, sd_of_extra=0.5), stack=POISSON),
+    "negative_binomial": Design(60, partial(counts, lesion_scores, rate=20, sd_of_extra=0.5), stack=NEGATIVE_BINOMIAL),
+    "binomial": Design(60, successes, stack=mi.MIStackRegressor(noise="binomial", trials=200)),
+}
 DESIGNS = {
     "linear": Design(100, linear),
     "few_bags": Design(40, linear),
@@ -178,14 +264,17 @@ def simulation(design, family, seed):
     rng = np.random.default_rng(seed)
     train = design.simulate(design.n_bags, rng)
     new = design.simulate(NEW_BAGS, rng)
-    ends = design.model(family).fit(train.bags, train.y, groups=train.groups).predict_interval(new.bags)
+    model = design.model(family).fit(train.bags, train.y, groups=train.groups)
+    has_curves = hasattr(model, "predict_survival")
+    ends = model.predict_survival_interval(new.bags, TIMES) if has_curves else model.predict_interval(new.bags)
     return np.mean((ends[..., 0] <= new.truth) & (new.truth <= ends[..., 1])), np.mean(np.diff(ends))
 
 
 if __name__ == "__main__":
     family = sys.argv[1]
     count = int(sys.argv[2])
-    for name in sys.argv[3:] or DESIGNS:
-        covered, widths = np.transpose([simulation(DESIGNS[name], family, seed) for seed in range(count)])
+    designs = DESIGNS | ONLY_STACKS if family == "stack" else DESIGNS
+    for name in sys.argv[3:] or designs:
+        covered, widths = np.transpose([simulation(designs[name], family, seed) for seed in range(count)])
         coverage = f"{covered.mean():.3f} ± {covered.std() / np.sqrt(count):.3f}"
-        print(f"| {name} | {DESIGNS[name].n_bags} | {coverage} | {widths.mean():.2f} |", flush=True)
+        print(f"| {name} | {designs[name].n_bags} | {coverage} | {widths.mean():.2f} |", flush=True)

@@ -91,7 +91,9 @@ def check_one_per_bag(values: Any, bags: Sized, what: str) -> np.ndarray:
     if values is None:
         raise ValueError(f"Got no {what}; one per bag is needed.")
     if what == "labels" and holds_event_times(values):
-        raise ValueError("The labels are times with events, which this model does not take. Use MISurvival.")
+        raise ValueError(
+            "The labels are times with events, which this model does not take. Use MIStackSurvival or MISurvival."
+        )
     if np.ma.is_masked(values):
         values = np.where(values.mask, None, values.data)
     try:

@@ -25,10 +25,11 @@ OF_SCORES = ("mean", "sum", "max", "learned")
 _RULES = tuple(dict.fromkeys(POOLINGS + OF_SCORES))
 # Left out of a comparison unless they are named: attention is slow to tune, and "none" reads only covariates.
 _ON_REQUEST = ("attention", "none")
+_COUNTS = ("poisson", "negative_binomial", "binomial")
 _FAMILIES: dict[str, tuple[str, dict[str, str]]] = {
     "regression": ("MIRegression", {}),
     "ordinal": ("MIOrdinal", {}),
-    **{noise: ("MIRegression", {"noise": noise}) for noise in ("poisson", "negative_binomial", "binomial", "beta")},
+    **{noise: ("MIRegression", {"noise": noise}) for noise in (*_COUNTS, "beta")},
     "survival": ("MISurvival", {}),
 }
 _SCORES: dict[str, dict[str, Any]] = {"": {}, "quadratic_": {"quadratic": True}, "kernel_": {"scores": "kernel"}}
@@ -47,8 +48,13 @@ OTHERS = {
     "apr": "IteratedAPR",
     "emdd": "EMDD",
 }
+_STACKS: dict[str, tuple[str, dict[str, str]]] = {
+    "regression_stack": ("MIStackRegressor", {}),
+    "ordinal_stack": ("MIStackOrdinal", {}),
+    **{f"{noise}_stack": ("MIStackRegressor", {"noise": noise}) for noise in _COUNTS},
+    "survival_stack": ("MIStackSurvival", {}),
+}
 _NOT_OF_BAGS_CLASSES = {
-    "regression_stack": "MIStackRegressor",
     "regression_prototypes": "MIPrototypesRegressor",
     "semi_mi": "SemiMILogistic",
 }
@@ -61,8 +67,8 @@ MODEL_HELP = (
     f"kernel_ or quadratic_ in front; {', '.join(OTHERS)}; any of these with bagged_ in front; for other labels "
     f"KIND_RULE, such as survival_attention, with a KIND among {', '.join(_FAMILIES)} and a RULE among "
     f"{', '.join(OF_SCORES + _ON_REQUEST)}, each also with kernel_ or quadratic_ in front; beta_arithmetic and "
-    "binomial_arithmetic for a share of the instances; regression_stack; regression_prototypes; semi_mi for labelled "
-    "instances"
+    f"binomial_arithmetic for a share of the instances; {', '.join(_STACKS)}; regression_prototypes; semi_mi for "
+    "labelled instances"
 )
 
 
@@ -73,6 +79,11 @@ def plain_name(name: str) -> str:
 def family_of(options: Any) -> str | None:
     """The kind of label, if a flag implies it."""
     return next((family for flag, family in _FAMILY_BY_FLAG.items() if getattr(options, flag) is not None), None)
+
+
+def can_stack(n_bags: int, groups: Any, options: Any) -> bool:
+    """Whether there are enough bags or groups for the command to choose a stack, which has no group effects."""
+    return len(set(range(n_bags) if groups is None else groups)) >= FEWEST_FOR_STACK and not options.group_effects
 
 
 def make_models(names: Sequence[str], options: Any, of_labels: dict[str, Any]) -> dict[str, Any]:
@@ -98,6 +109,9 @@ def _make_model(name: str, ridge: float | str | None, seed: int, of_labels: dict
         class_name, own = _FAMILIES[match[2]]
         rule = mi.AtLeast(int(match[4])) if match[4] else match[3]
         model = getattr(mi, class_name)(rule, **_SCORES[match[1]], **own)
+    elif plain in _STACKS:
+        class_name, own = _STACKS[plain]
+        model = getattr(mi, class_name)(**own)
     elif plain in (by_name := OTHERS | _NOT_OF_BAGS_CLASSES):
         model = getattr(mi, by_name[plain])()
     else:

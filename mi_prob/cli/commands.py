@@ -15,9 +15,9 @@ from mi_prob._support.per_bag import is_per_instance, looks_measured, stated_ord
 from mi_prob.bags import Bags
 from mi_prob.cli.catalogue import (
     DEFAULT_MODEL,
-    FEWEST_FOR_STACK,
     OF_SCORES,
     POOLINGS,
+    can_stack,
     family_of,
     make_models,
 )
@@ -96,9 +96,10 @@ def compare(options: Namespace) -> str:
 
 
 def _stack_if_it_fits(y: Any, groups: Any, options: Namespace) -> list[str]:
-    is_too_small = len(set(range(len(y)) if groups is None else groups)) < FEWEST_FOR_STACK
-    if is_too_small or family_of(options) or options.group_effects or is_per_instance(y):
+    if not can_stack(len(y), groups, options) or is_per_instance(y):
         return []
+    if family := family_of(options):
+        return [f"{family}_stack"]
     return [DEFAULT_MODEL["measured labels" if looks_measured(y) else "classes"]]
 
 

@@ -15,7 +15,7 @@ from mi_prob._support.progress import watched
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags
 from mi_prob.bags.coordinates import name_rows
-from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, family_of, make_models
+from mi_prob.cli.catalogue import DEFAULT_MODEL, FEWEST_FOR_STACK, can_stack, family_of, make_models
 from mi_prob.cli.data import check_new_file, check_new_table, class_named, load_labelled, model_settings
 from mi_prob.cli.heatmaps import draw_heatmaps, plan_heatmaps
 from mi_prob.cli.like_training import load_like, remember
@@ -29,8 +29,8 @@ _EXPLAINED_CLASS = "contribution_class"
 
 def fit(options: Namespace) -> str:
     check_new_file(options.output, options)
-    (bags, y), family = load_labelled(options, [options.model or ""]), family_of(options)
-    name = options.model or (f"{family}_mean" if family else _default_model(y, options))
+    bags, y = load_labelled(options, [options.model or ""])
+    name = options.model or _default_model(bags, y, options)
     model = make_models([name], options, model_settings(bags, y, options))[name]
     if options.ridge is not None and not any(key.split("__")[-1] == "ridge" for key in model.get_params()):
         raise ValueError(f"The model {name} takes no --ridge.")
@@ -50,8 +50,11 @@ def fit(options: Namespace) -> str:
     return "\n".join(lines + ([repr(model.diagnose())] if options.inference != "map" and model.converged_ else []))
 
 
-def _default_model(y: Any, options: Namespace) -> str:
-    """The stack has no posterior."""
+def _default_model(bags: Bags, y: Any, options: Namespace) -> str:
+    """The stack has no posterior and no ridge."""
+    if family := family_of(options):
+        is_plain = options.inference == "map" and options.ridge is None
+        return f"{family}_stack" if is_plain and can_stack(len(bags), bags.groups, options) else f"{family}_mean"
     name = DEFAULT_MODEL[guessed_outcome(y).kind]
     return name if options.inference == "map" and len(y) >= FEWEST_FOR_STACK else name.replace("stack", "prototypes")
 
@@ -128,9 +131,12 @@ def _has_posterior(model: Any) -> bool:
     return getattr(model, "_posterior", None) is not None
 
 
+def _writes_intervals(model: Any) -> bool:
+    return _has_posterior(model) if hasattr(model, "inference") else hasattr(model, "predict_interval")
+
+
 def _of_bags(model: Any, bags: Any, ids: np.ndarray, prob: float) -> pd.DataFrame:
-    has_intervals = _has_posterior(model) if hasattr(model, "inference") else hasattr(model, "predict_interval")
-    ends = model.predict_interval(bags, prob) if has_intervals else None
+    ends = model.predict_interval(bags, prob) if _writes_intervals(model) else None
     return pd.DataFrame({"bag": ids} | fitted_outcome(model).columns.of_bags(model, bags, ends))
 
 
@@ -138,7 +144,7 @@ def _survival(model: Any, bags: Any, options: Namespace) -> dict[str, np.ndarray
     if not options.times:
         return {}
     parts = {"": model.predict_survival(bags, options.times)}
-    if _has_posterior(model):
+    if _writes_intervals(model):
         parts["_lower"], parts["_upper"] = np.moveaxis(
             model.predict_survival_interval(bags, options.times, options.prob), 2, 0
         )

@@ -6,7 +6,7 @@ from typing import Any
 import mi_prob as mi
 from mi_prob._support.checks import check_count, check_probability, preview
 from mi_prob.bags import Bags
-from mi_prob.cli.catalogue import DEFAULT_MODEL, family_of, make_models
+from mi_prob.cli.catalogue import DEFAULT_MODEL, can_stack, family_of, make_models
 from mi_prob.cli.data import check_new_table, load_labelled, model_settings
 from mi_prob.cli.heatmaps import draw_heatmaps, plan_heatmaps
 from mi_prob.cli.output import as_json, as_records, write_csv
@@ -50,7 +50,11 @@ def find(options: Namespace) -> str:
 def _study(options: Namespace) -> tuple[str, Any, Bags, Any]:
     """The model's name, the model and the data. Attention serves where there is no stack, since it finds the rare."""
     (bags, y), family = load_labelled(options, [options.model or ""]), family_of(options)
-    name = options.model or (f"{family}_attention" if family else DEFAULT_MODEL[guessed_outcome(y).kind])
+    if family:
+        is_stacked = can_stack(len(bags), bags.groups, options) and options.ridge is None
+        name = options.model or f"{family}_{'stack' if is_stacked else 'attention'}"
+    else:
+        name = options.model or DEFAULT_MODEL[guessed_outcome(y).kind]
     settings = model_settings(bags, y, options)
     if settings["group_effects"] and not (options.model or family) and bags.covariates is not None:
         # The stack has no group effects, and takes the sites as nominal covariates.

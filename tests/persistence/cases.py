@@ -33,6 +33,7 @@ VALUES = np.array([bag[:, 0].max() for bag in ARRAYS])
 COUNTS, FLAGS = (mi.Bags([1.0 * f(bag[:, :1]) for bag in ARRAYS]) for f in (lambda x: np.round(x**2), lambda x: x > 0))
 GRADES, TALLIES = np.array(["low", "mid", "high"])[np.digitize(VALUES, [0.8, 1.6])], np.round(VALUES**2)
 TIMES = pd.DataFrame({"time": np.exp(-VALUES) * (1 + np.arange(24) % 5), "event": np.arange(24) % 4 > 0})
+FEW_MEMBERS = ["range_common", "attention"]
 NUTS, LAPLACE = mi.NUTS(draws=20, warmup=30, chains=2), mi.Laplace(50)
 
 
@@ -69,6 +70,9 @@ CASES = {
     "stack": (mi.MIStack(["default", mi.CitationKNN()], max_prototypes=10), RICH, Y),
     "stack_of_classes": (mi.MIStack(["range_common", "noisy_or"]), PLAIN, np.arange(24) % 3),
     "stack_regressor": (mi.MIStackRegressor(max_prototypes=10), PLAIN, VALUES),
+    "stack_ordinal": (mi.MIStackOrdinal(FEW_MEMBERS, order=["low", "mid", "high"]), RICH, GRADES),
+    "stack_of_counts": (mi.MIStackRegressor(FEW_MEMBERS[:1], noise="poisson", exposure="size"), RICH, TALLIES),
+    "stack_survival": (mi.MIStackSurvival(FEW_MEMBERS), RICH, TIMES),
     "regression": (mi.MIRegression("sum", ridge=1, inference=LAPLACE), PLAIN, VALUES),
     "regression_most_likely": (mi.MIRegression(mi.models.MostLikely(5.0)), PLAIN, VALUES),
     "regression_learned": (mi.MIRegression(mi.models.Learned(dist.Gamma(2, 1))), PLAIN, VALUES),

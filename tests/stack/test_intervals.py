@@ -11,7 +11,6 @@ from sklearn.pipeline import make_pipeline
 import mi_prob as mi
 from mi_prob.descriptors.descriptions import DESCRIPTIONS
 from mi_prob.stack.intervals import _influence
-from mi_prob.stack.losses import residuals_of
 from tests.persistence.cases import RICH, SAVED
 
 MEMBERS = ["mean_common", "reach_common", "broad_shares_common"]
@@ -91,7 +90,7 @@ def test_the_influence_of_a_label_is_the_posterior_variance_of_its_score():
     held_out = np.array([model.fit(np.delete(x, k, 0), np.delete(y, k)).decision_function(x[[k]]) for k in range(200)])
     p = model.fit(x, y).predict_proba(x)[:, 1]
     covariance = np.linalg.inv(x.T * p * (1 - p) @ x + np.eye(8))
-    found = _influence(model.decision_function(x)[:, None] - held_out, residuals_of(held_out, y[:, None]), np.ones(200))
+    found = _influence(model.decision_function(x)[:, None] - held_out, y[:, None] - expit(held_out), np.ones(200))
     assert_allclose(found, np.sum(x @ covariance * x, axis=1).mean(), rtol=0.1)
 
 
