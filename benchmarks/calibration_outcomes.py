@@ -24,6 +24,7 @@ from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.target import LabelTarget
 from mi_prob.models.linear import linear
 from mi_prob.models.priors.linear import Priors
+from mi_prob.models.scores.polynomial import Linear
 from mi_prob.outcomes import Classes, Ordered, Survival
 from mi_prob.outcomes.counts import Binomial, NegativeBinomial, Poisson
 
@@ -108,7 +109,12 @@ def scores(x, params):
 
 def ranks(replications, label, *, gated=False, grouped=False, simulated=None):
     rule, simulated, rows = mi.Attention(0.5) if gated else mi.models.geometric, simulated or label, []
-    hyper = {"outcome": label.outcome, "pooling": rule, "priors": Priors(dist.Normal(), dist.Normal())}
+    hyper = {
+        "outcome": label.outcome,
+        "pooling": rule,
+        "priors": Priors(dist.Normal(), dist.Normal()),
+        "scores": Linear(),
+    }
     per_bag = {"exposure": AMOUNTS, "trials": AMOUNTS} | ({GROUP_CODES: GROUPS[:, None]} if grouped else {})
     fold = Fold(np.ones(N), unscaled(2), unscaled(0), None, {name: np.asarray(own) for name, own in LEARNED.items()})
     for seed in range(replications):

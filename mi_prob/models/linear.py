@@ -1,6 +1,7 @@
 """The linear model of a label: instance scores, a pooling rule and an outcome, in any combination."""
 
 import math
+from collections.abc import Sequence
 from typing import Any, cast
 
 import jax
@@ -19,6 +20,7 @@ from mi_prob.models.priors.default import DefaultPrior
 from mi_prob.models.priors.distributions import Ridge, sample_array
 from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD, SCORES, Priors, scale_site
 from mi_prob.models.priors.shrinkage import Shrinkage, sample_coefficients
+from mi_prob.models.scores.base import Scores
 from mi_prob.outcomes import Outcome
 
 
@@ -29,12 +31,12 @@ def linear(
     outcome: Outcome,
     pooling: Pooling,
     priors: Priors,
-    quadratic: bool = False,
+    scores: Scores,
     noise_scale: float | None = None,
     contributions: bool = False,
     bag_scores: bool = False,
 ) -> None:
-    """y ~ outcome(pooling(intercept + coef·x [+ quadratic_coef·x²]) + covariate_coef·u)"""
+    """y ~ outcome(pooling(scores(x)) + covariate_coef·u)"""
     scale = outcome.sample_scale(priors.noise, noise_scale)
     intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if priors.intercept is None else priors.intercept
     follows_scores = isinstance(priors.coef, DefaultPrior) and priors.intercept is None and pooling._picks_the_highest
@@ -43,25 +45,25 @@ def linear(
     adds_up = pooling.adds_up
     products = jnp.zeros((batch.n_instances, *outcome.shape))
     if pooling._reads_features:
-        coefs = _coefficients(priors.coef, outcome, scale, quadratic, batch)
+        coefs = _coefficients(priors.coef, outcome, scale, scores._sites, batch)
         if follows_scores:
             intercept = _intercept_at_even_odds(cast(DefaultPrior, priors.coef), coefs[0], pooling)
         of_rule = _coefficients_of_rule(pooling, priors, _of_scores(scale, outcome), batch, outcome.shape)
         products, pooling = _products(batch, coefs, of_rule, pooling)
-    scores = products + jnp.asarray(intercept, products.dtype)
+    z = products + jnp.asarray(intercept, products.dtype)
     offset = sample_array("offset", intercept_prior, *outcome.shape) if adds_up else None
     with handlers.trace() as sites_of_rule, handlers.scale(scale=priors.weight_of_rule):
-        pooled, recorded = outcome.pool(pooling, scores, batch)
+        pooled, recorded = outcome.pool(pooling, z, batch)
     if pooled.shape != (batch.n_bags, *outcome.shape):
-        raise ValueError(f"pool must turn scores of shape {scores.shape} into one row per bag; it gave {pooled.shape}.")
+        raise ValueError(f"pool must turn scores of shape {z.shape} into one row per bag; it gave {pooled.shape}.")
     pooled = pooled.astype(float) + (0 if offset is None else offset)
     numpyro.deterministic(outcome.instance_site, recorded)
     if bag_scores:
         numpyro.deterministic("bag_score", pooled)
     if contributions:
         again = handlers.block(handlers.replay(pooling.pool, sites_of_rule))
-        slopes = jax.grad(lambda scores: again(scores, batch).sum())(scores)
-        numpyro.deterministic("instance_contribution", _parts_of(pooled, scores, slopes, batch))
+        slopes = jax.grad(lambda z: again(z, batch).sum())(z)
+        numpyro.deterministic("instance_contribution", _parts_of(pooled, z, slopes, batch))
     observe(batch, y, outcome, pooled, priors.covariate, scale)
 
 
@@ -97,14 +99,13 @@ def _intercept_at_even_odds(prior: DefaultPrior, coef: Array, pooling: Pooling) 
 
 
 def _coefficients(
-    prior: Distribution | Shrinkage | DefaultPrior, outcome: Outcome, scale: Any, quadratic: bool, batch: Batch
+    prior: Distribution | Shrinkage | DefaultPrior, outcome: Outcome, scale: Any, names: Sequence[str], batch: Batch
 ) -> list[Array]:
     leading = outcome.shape
-    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
     if isinstance(prior, DefaultPrior):
         return prior.sample(names, scale_site(SCORES), outcome.relative_noise(scale), *leading)
     if not outcome.has_noise_scale or not isinstance(prior, Ridge):
-        return sample_coefficients(prior, quadratic, batch, *leading)
+        return sample_coefficients(prior, names, batch, *leading)
     return [_relative_to_noise(name, prior, scale, *leading, batch.n_features) for name in names]
 
 

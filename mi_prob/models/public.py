@@ -12,9 +12,11 @@ from mi_prob._support.logspace import log_complement
 from mi_prob.batch import Batch
 from mi_prob.models.linear import linear, observe
 from mi_prob.models.pooling.rules import AnyPooling, resolve_pooling
-from mi_prob.models.priors.distributions import Ridge, sample_array
+from mi_prob.models.priors.distributions import Ridge
 from mi_prob.models.priors.linear import Priors
 from mi_prob.models.priors.shrinkage import Shrinkage
+from mi_prob.models.scores.polynomial import polynomial
+from mi_prob.models.scores.radial import radial_log_probabilities
 from mi_prob.outcomes import Classes, Measured, Outcome
 from mi_prob.outcomes.classes import SeveralClasses
 
@@ -39,7 +41,7 @@ def logistic(
     Normal(0, 2.5) on the covariates' coefficients.
     """
     priors = Priors(prior or dist.Normal(0.0, 0.5), intercept_prior, covariate_prior)
-    _linear(batch, y, Classes(), pooling, priors=priors, quadratic=quadratic)
+    _linear(batch, y, Classes(), pooling, priors=priors, scores=polynomial(quadratic))
 
 
 def softmax(
@@ -62,7 +64,7 @@ def softmax(
     "instance_logit" holds each class's log-odds against all others.
     """
     priors = Priors(prior or dist.Normal(0.0, 0.5), intercept_prior, covariate_prior)
-    _linear(batch, y, SeveralClasses(n_classes), pooling, priors=priors, quadratic=quadratic)
+    _linear(batch, y, SeveralClasses(n_classes), pooling, priors=priors, scores=polynomial(quadratic))
 
 
 def regression(
@@ -90,7 +92,16 @@ def regression(
     """
     priors = Priors(prior or Ridge(1.0), intercept_prior, covariate_prior, noise_prior)
     outcome = Measured(noise)
-    _linear(batch, y, outcome, pooling, priors=priors, quadratic=quadratic, noise_scale=noise_scale, contributions=True)
+    _linear(
+        batch,
+        y,
+        outcome,
+        pooling,
+        priors=priors,
+        scores=polynomial(quadratic),
+        noise_scale=noise_scale,
+        contributions=True,
+    )
 
 
 def _linear(batch: Batch, y: Array | None, outcome: Outcome, pooling: AnyPooling, **further: Any) -> None:
@@ -117,18 +128,7 @@ def diverse_density(
     (concepts, features). The default priors are Normal(0, 2) on the centres and |StudentT(3, 0, 1/√d)| on the scales,
     whose tail lets a few features matter far more than the rest.
     """
-    unit, shape = 1 / jnp.sqrt(jnp.maximum(batch.n_varying, 1)), (n_concepts, batch.n_features)
-    center = sample_array("center", dist.Normal(0.0, 2.0) if center_prior is None else center_prior, *shape)
-    if scale is None:
-        half_t = dist.FoldedDistribution(dist.StudentT(3.0, 0.0, unit))
-        scales = sample_array("scale", half_t if scale_prior is None else scale_prior, *shape)
-    else:
-        scales = scale * unit
-    distances = batch.squared_distance(center, scales)
-    if n_concepts > 1:
-        # The gradient of `min` rests on exact equality, and compiled code can get it wrong; see `Batch.segment_max`.
-        distances = jnp.take_along_axis(distances, distances.argmin(axis=1, keepdims=True), axis=1)
-    log_p = -distances[:, 0]
+    log_p = radial_log_probabilities(batch, n_concepts, scale, center_prior, scale_prior)
     log_not_p = log_complement(log_p)
     numpyro.deterministic("instance_logit", log_p - log_not_p)
     observe_labels(batch, y, log_p, log_not_p, pooling=pooling, covariate_prior=covariate_prior)

@@ -13,6 +13,7 @@ from mi_prob.estimators.linear.regression_problem import RegressionProblem
 from mi_prob.models import geometric
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.models.priors.linear import Priors
+from mi_prob.models.scores.polynomial import Linear
 from mi_prob.outcomes import Measured, Outcome
 from mi_prob.prototypes import evidence
 from mi_prob.prototypes.base import PrototypeModel
@@ -68,7 +69,7 @@ class MIPrototypes(PrototypeModel, ClassifierMixin, BaseEstimator):
     _evidence = staticmethod(evidence.of_classes)
 
     def _linear(self, outcome: Outcome, scale: float) -> LinearProblem:
-        return LinearProblem.of(outcome, geometric, Priors(Ridge(0.5 / scale**2)))
+        return LinearProblem.of(outcome, geometric, Priors(Ridge(0.5 / scale**2)), Linear())
 
 
 @dataclass(eq=False, repr=False)
@@ -104,7 +105,7 @@ class MIPrototypesRegressor(PrototypeModel, RegressorMixin, BaseEstimator):
         return Measured(self.noise)
 
     def _linear(self, outcome: Outcome, scale: float) -> LinearProblem:
-        return RegressionProblem.of(outcome, geometric, Priors(Ridge(scale**-2.0)))
+        return RegressionProblem.of(outcome, geometric, Priors(Ridge(scale**-2.0)), Linear())
 
     def _publish(self) -> None:
         super()._publish()

@@ -57,7 +57,7 @@ class LinearModel(LabelModel):
     def _fit(  # type: ignore[override]
         self, settings: LinearSettings, training: Training, folds: Sequence[Fold], report: Report
     ) -> list[FoldResult]:
-        if settings.scores is None:
+        if not settings.scores._has_basis:
             return self._fit_coefficients(settings, training, folds, report)
         [fold] = folds
         basis, embedded = self._basis(settings.scores, training, fold)
@@ -108,7 +108,7 @@ class LinearModel(LabelModel):
 
     def _can_batch_folds(self, bags: Bags) -> bool:
         """Each fold has a basis of its own."""
-        return resolve_scores(self.scores) is None and super()._can_batch_folds(bags)
+        return not resolve_scores(self.scores)._has_basis and super()._can_batch_folds(bags)
 
     def _spreads_passes(self, bags: Bags) -> bool:
         return bags.on_disk and resolve_inference(self.inference) is MAP
@@ -155,7 +155,7 @@ class LinearModel(LabelModel):
         return [advice if is_undetermined(fit.fold) else None for fit in fits]
 
     def _prior(self, training: Training, count: int, seed: int) -> FittedModel:
-        if (scores := self._settings(training.outcome).scores) is None:
+        if not (scores := self._settings(training.outcome).scores)._has_basis:
             return super()._prior(training, count, seed)
         basis, embedded = self._basis(scores, training, training.without_labels())
         return _in_basis(super()._prior(embedded, count, seed), basis, training)

@@ -41,14 +41,14 @@ def default_priors(
     if not names:
         return {}
     pooling = settings.pooling
-    if settings.scores:
+    if settings.scores._has_basis:
         of_scores = _of_basis(pooling, training, fold, settings.is_sampled)
     else:
-        of_scores = _of_scores(pooling, settings.quadratic, training, fold)
+        of_scores = _of_scores(pooling, len(settings.scores._sites), training, fold)
     return {name: of_scores if name == SCORES else _of_rule(pooling, of_scores) for name in names}
 
 
-def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold) -> DefaultPrior:
+def _of_scores(pooling: Pooling, per_feature: int, training: Training, fold: Fold) -> DefaultPrior:
     used = np.flatnonzero(fold.weights)
     n_bags = fold.weights.sum()
     shares, sizes = fold.weights[used] / n_bags, training.data.sizes[used]
@@ -61,7 +61,7 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
     usual_eigenvalue = max(np.median(eigenvalues) if varies.any() else 1, 1e-6)
 
     information = _information(training, fold, shares)
-    n_coefficients = max(1, len(eigenvalues)) * (1 + quadratic)
+    n_coefficients = max(1, len(eigenvalues)) * per_feature
     # An effect of this size on every feature makes the bags' scores vary about as much as the labels' noise does.
     typical = (np.clip(information, _EVEN_ODDS, 1) * n_coefficients) ** -0.5
     # Correlated features tell less about each coefficient.
@@ -91,7 +91,7 @@ def _of_scores(pooling: Pooling, quadratic: bool, training: Training, fold: Fold
         width=np.array(0.6 + 0.6 * estimable),
         size=np.array(shares @ sizes),
         # One more keeps the noise from 0 where the features could fit every label.
-        n_unshrunk=np.array((2.0 + np.count_nonzero(fold.covariates.inverse_scale)) / (1 + quadratic)),
+        n_unshrunk=np.array((2.0 + np.count_nonzero(fold.covariates.inverse_scale)) / per_feature),
     )
 
 

@@ -24,10 +24,9 @@ from mi_prob.models.priors.default import SampledDefaultPrior
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.models.priors.linear import SCORES, Priors, scale_site
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, guess_information
+from mi_prob.models.scores.base import Scores
 from mi_prob.models.scores.basis import Basis
 from mi_prob.outcomes import Outcome
-
-_PER_FEATURE = ("coef", "quadratic_coef", "coef_local", "quadratic_coef_local")
 
 
 @dataclass(frozen=True)
@@ -36,8 +35,12 @@ class LinearProblem(Problem):
     """Where the scores are linear in basis functions, these take the features' place."""
 
     @classmethod
-    def of(cls, outcome: Outcome, pooling: Pooling, priors: Priors, quadratic: bool = False) -> Self:
-        return cls(linear, {"outcome": outcome, "pooling": pooling, "priors": priors, "quadratic": quadratic}, outcome)
+    def of(cls, outcome: Outcome, pooling: Pooling, priors: Priors, scores: Scores) -> Self:
+        return cls(linear, {"outcome": outcome, "pooling": pooling, "priors": priors, "scores": scores}, outcome)
+
+    @property
+    def scores(self) -> Scores:
+        return self.hyper["scores"]
 
     @property
     def pooling(self) -> Pooling:
@@ -58,12 +61,12 @@ class LinearProblem(Problem):
         return "_raw" if self.outcome.has_noise_scale and isinstance(self.priors.coef, Ridge) else ""
 
     def n_coefficients(self, fold: Fold) -> int:
-        per_feature = (1 + self.hyper["quadratic"]) * self.pooling._reads_features
+        per_feature = len(self.scores._sites) * self.pooling._reads_features
         return per_feature * int(np.count_nonzero(fold.features.inverse_scale))
 
     @property
     def needs_only_bag_means(self) -> bool:
-        return self.pooling.needs_only_bag_means and not self.hyper["quadratic"]
+        return self.pooling.needs_only_bag_means and len(self.scores._sites) == 1
 
     @property
     def runs_in_blocks(self) -> bool:
@@ -119,7 +122,7 @@ class LinearProblem(Problem):
     def as_latent(self, plain: Params) -> Params:
         """Starts for the latent sites, from some that hold the coefficients themselves."""
         latent, noise = dict(plain), plain.get("noise_scale")
-        for site in plain.keys() & {"coef", "quadratic_coef", *self.sites_of_rule}:
+        for site in plain.keys() & {*self.scores._sites, *self.sites_of_rule}:
             prior = self.priors.of_rule.get(site.removesuffix("_coef"), self.priors.coef)
             if isinstance(prior, SampledDefaultPrior):
                 own_noise = None if noise is None or site in self.sites_of_rule else np.median(noise)
@@ -173,7 +176,7 @@ class LinearProblem(Problem):
 
     def _at_origins(self, estimate: Params) -> Params:
         """The point estimate, at which the raw sites of the default priors are 0."""
-        sites = ["coef", "quadratic_coef"] if SCORES in self.priors.defaults else []
+        sites = list(self.scores._sites) if SCORES in self.priors.defaults else []
         sites += [f"{name}_coef" for name in self.priors.defaults if name != SCORES]
         start = {site: values[None] for site, values in estimate.items() if site not in sites}
         return start | {f"{site}_raw": 0 * estimate[site][None] for site in sites if site in estimate}
@@ -206,20 +209,15 @@ class LinearProblem(Problem):
         return "offset" if self.pooling.adds_up else "intercept"
 
     def in_user_units(self, params: Params, fold: Fold) -> Params:
-        params, (mean, inverse_scale) = self.on_standardised_features(params, fold), fold.features
-        plain = params["coef"] * inverse_scale
-        squared = params.get("quadratic_coef", 0 * plain) * inverse_scale**2
-        converted = {
-            "intercept": params["intercept"] - plain @ mean + squared @ mean**2,
-            "coef": plain - 2 * squared * mean,
-            "quadratic_coef": squared,
-        }
-        converted |= {site: params[site] * inverse_scale for site in self.sites_of_rule}
+        params = self.on_standardised_features(params, fold)
+        converted = self.scores._in_user_units(params, fold.features)
+        converted |= {site: params[site] * fold.features.inverse_scale for site in self.sites_of_rule}
         return covariates_in_user_units({name: converted.get(name, draws) for name, draws in params.items()}, fold)
 
     def dims(self, params: Params, encoding: Encoding) -> dict[str, list[str]]:
         leading = list(self.outcome.coordinates)
-        dims = {name: [*leading, "basis" if self.basis else "feature"] for name in (*_PER_FEATURE, *self.sites_of_rule)}
+        per_column = [*self.scores._sites, *(f"{site}_local" for site in self.scores._sites), *self.sites_of_rule]
+        dims = {name: [*leading, "basis" if self.basis else "feature"] for name in per_column}
         dims |= {"group_sd": ["group"], "group_effect": [*leading, "level"], "cutpoints": ["cutpoint"]}
         return dims | {"intercept": leading, "offset": leading, "covariate_coef": [*leading, "covariate"]}
 

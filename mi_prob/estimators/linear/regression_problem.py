@@ -40,7 +40,7 @@ class RegressionProblem(LinearProblem):
         """The noise is fixed at the spread of y. That weakens the data, so the other priors are weakened too."""
         pooling, weight = self.pooling._with_vague_priors()
         priors = replace(self.priors, intercept=Ridge(0), covariate=Ridge(1e-4), weight_of_rule=weight)
-        return LinearProblem.of(Measured(), pooling, priors, self.hyper["quadratic"]).with_hyper(noise_scale=1.0)
+        return LinearProblem.of(Measured(), pooling, priors, self.scores).with_hyper(noise_scale=1.0)
 
     def starts(self, target: LabelTarget, folds: Sequence[Fold]) -> list[Params]:
         """With little noise, the raw coefficients and the noise lie in a long curved valley. This starts at its end."""

@@ -22,6 +22,7 @@ from mi_prob.models.priors.linear import SCORES, Priors
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, Horseshoe, Shrinkage
 from mi_prob.models.scores.base import Scores
 from mi_prob.models.scores.basis import resolve_scores
+from mi_prob.models.scores.polynomial import Linear, polynomial
 from mi_prob.outcomes import Outcome
 
 _SHRINKAGE = {"hierarchical": HierarchicalNormal(), "horseshoe": Horseshoe()}
@@ -34,9 +35,7 @@ _TAKEN_NAMES = {SCORES, "quadratic", "covariate"}
 @dataclass(frozen=True)
 class LinearSettings(Settings):
     pooling: Pooling
-    quadratic: bool
-    scores: Scores | None
-    """Those that have a basis of their own."""
+    scores: Scores
     priors: Priors
     """As the user gave them, without the rule's."""
     tuned: tuple[str, ...]
@@ -51,11 +50,7 @@ class LinearSettings(Settings):
         pooling = resolve_pooling(parameters.pooling, outcome)
         if taken := _TAKEN_NAMES & set(pooling.ridges):
             raise ValueError(f"A pooling rule cannot name its coefficients {taken.pop()!r}; the model uses that name.")
-        if parameters.quadratic not in (True, False):
-            raise ValueError(f"quadratic must be True or False; got {parameters.quadratic!r}.")
-        scores = resolve_scores(parameters.scores)
-        if scores and parameters.quadratic:
-            raise ValueError("quadratic=True is for linear scores. Leave it out with other scores.")
+        scores = _scores(parameters)
         method = resolve_inference(parameters.inference)
         coef = _coef_prior(parameters.ridge, parameters.prior)
         chosen: tuple[str, ...] = (SCORES,) if coef is _TO_BE_CHOSEN and pooling._reads_features else ()
@@ -69,8 +64,7 @@ class LinearSettings(Settings):
             treats_classes_differently=not pooling.treats_classes_alike,
             needs_effective_weights=method is not MAP or (bool(chosen) and not is_tuned),
             pooling=pooling,
-            quadratic=bool(parameters.quadratic),
-            scores=scores if pooling._reads_features else None,
+            scores=scores if pooling._reads_features else Linear(),
             priors=Priors(
                 coef,
                 _given(parameters, "intercept_prior"),
@@ -98,9 +92,21 @@ class LinearSettings(Settings):
             raise ValueError("ridge=0 is a flat prior, under which a posterior may not exist. Use a ridge above 0.")
         priors = replace(self.priors, of_rule=self.pooling._usual_priors(len(encoding.features.encoded_names)))
         kind = RegressionProblem if self.outcome.has_noise_scale else LinearProblem
+        # The basis is computed outside the model, which is linear in it.
+        scores = Linear() if self.scores._has_basis else self.scores
         if sampled:
-            return kind.of(self.outcome, self.pooling, priors, self.quadratic)
-        return kind.of(self.outcome.for_point_estimate(), self.pooling, priors.for_point_estimate(), self.quadratic)
+            return kind.of(self.outcome, self.pooling, priors, scores)
+        return kind.of(self.outcome.for_point_estimate(), self.pooling, priors.for_point_estimate(), scores)
+
+
+def _scores(parameters: Any) -> Scores:
+    named = resolve_scores(parameters.scores)
+    of_features = polynomial(parameters.quadratic)
+    if not named._has_basis:
+        return of_features
+    if parameters.quadratic:
+        raise ValueError("quadratic=True is for linear scores. Leave it out with other scores.")
+    return named
 
 
 def _coef_prior(ridge: Any, prior: Any) -> Distribution | Shrinkage:

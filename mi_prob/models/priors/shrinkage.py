@@ -103,9 +103,10 @@ class Horseshoe:
 Shrinkage = HierarchicalNormal | Horseshoe
 
 
-def sample_coefficients(prior: Distribution | Shrinkage, quadratic: bool, batch: Batch, *leading: int) -> list[Array]:
-    """The site "coef" and perhaps "quadratic_coef", each of shape (*leading, features)."""
-    names = ["coef", "quadratic_coef"] if quadratic else ["coef"]
+def sample_coefficients(
+    prior: Distribution | Shrinkage, names: Sequence[str], batch: Batch, *leading: int
+) -> list[Array]:
+    """The named sites, each of shape (*leading, features)."""
     if isinstance(prior, Shrinkage):
         return prior.sample(names, batch, *leading)
     return [sample_array(name, prior, *leading, batch.n_features) for name in names]

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mi_prob.batch import Scaling
+
 LearnedArrays = Mapping[str, np.ndarray]
 INSTANCES_TO_LEARN_FROM = 2000
 
@@ -17,6 +19,11 @@ class Scores:
     standardised features, in which a missing value is 0.
     """
 
+    # Otherwise the model reads the features themselves.
+    _has_basis = True
+    # One for each power of the columns, from the first.
+    _sites: tuple[str, ...] = ("coef",)
+
     def learn(self, instances: np.ndarray, deviations: np.ndarray, rng: np.random.Generator) -> LearnedArrays:
         """Any arrays that `basis` needs. They are saved with the model.
 
@@ -28,6 +35,11 @@ class Scores:
     def basis(self, instances: np.ndarray, learned: LearnedArrays) -> np.ndarray:
         """From (instances, features) to (instances, basis functions)."""
         raise NotImplementedError(f"{type(self).__name__} needs a method basis(self, instances, learned).")
+
+    def _in_user_units(self, params: dict[str, Any], scaling: Scaling) -> dict[str, Any]:
+        """The intercept and the coefficients, from those of the standardised columns."""
+        coef = params["coef"] * scaling.inverse_scale
+        return {"intercept": params["intercept"] - coef @ scaling.mean, "coef": coef}
 
     def __call__(self, *arguments: Any) -> np.ndarray:
         """As for any function of the user's, a saved model asks for it by name and holds none of its code."""

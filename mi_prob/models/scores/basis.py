@@ -14,15 +14,15 @@ from mi_prob.batch import Dataset, Fold, Scaling
 from mi_prob.batch.sampling import draw_by_weight
 from mi_prob.models.scores.base import INSTANCES_TO_LEARN_FROM, LearnedArrays, Scores
 from mi_prob.models.scores.kernel import Kernel
+from mi_prob.models.scores.polynomial import Linear
 
 _ROWS_PER_PASS = 2**10
 # Beyond the first, the basis is float32. Beyond the second, that of bags on disk is computed anew in each pass.
 _MOST_CELLS_IN_FLOAT64, _MOST_CELLS_FROM_DISK = 2**22, 2**26
-_NAMED = {"linear": None, "kernel": Kernel()}
+_NAMED = {"linear": Linear(), "kernel": Kernel()}
 
 
-def resolve_scores(scores: Any) -> Scores | None:
-    """None stands for the features themselves."""
+def resolve_scores(scores: Any) -> Scores:
     if isinstance(scores, Scores):
         return scores
     if isinstance(scores, str) and scores in _NAMED:
@@ -85,8 +85,8 @@ class Basis:
         return {"kind": type(self.scores).__name__, "learned": self.learned, **scalings}
 
     @classmethod
-    def restored(cls, scores: Scores | None, saved: dict[str, Any]) -> Basis:
-        if scores is None or type(scores).__name__ != saved["kind"]:
+    def restored(cls, scores: Scores, saved: dict[str, Any]) -> Basis:
+        if type(scores).__name__ != saved["kind"]:
             raise ValueError(f"The model was fitted with scores of the class {saved['kind']}; got {scores!r}.")
         return cls(scores, saved["of_features"], saved["learned"], saved["of_columns"])
 
