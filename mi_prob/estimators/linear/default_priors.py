@@ -78,16 +78,16 @@ def _of_scores(pooling: Pooling, per_feature: int, training: Training, fold: Fol
         widening = _widening(rows, usual_eigenvalue) ** estimable**2
         spread[varies] /= widening
         eigenvalues = _eigenvalues(rows * widening)
+    usual = _USUAL * typical / damping
+    at_the_fit = _at_the_fit(information, training, _LEFT_OF_CLASSES, pooling._saturation(usual**2 * scatter.sum()))
     return DefaultPrior(
         spread=spread,
         within=shares @ within,
-        information=np.pad(
-            n_bags * _at_the_fit(information, training, _LEFT_OF_CLASSES) * eigenvalues, (0, int(np.sum(~varies)))
-        ),
+        information=np.pad(n_bags * at_the_fit * eigenvalues, (0, int(np.sum(~varies)))),
         # The tails can single out a large effect only if the labels can.
         df=np.array(3 * damping + 4 * n_coefficients / n_bags),
         floor=np.array(min(_STANDARD_ERRORS * standard_error, _HIGHEST_FLOOR * typical) * estimable**2),
-        usual=np.array(_USUAL * typical / damping),
+        usual=np.array(usual),
         width=np.array(0.6 + 0.6 * estimable),
         size=np.array(shares @ sizes),
         # One more keeps the noise from 0 where the features could fit every label.
@@ -127,8 +127,8 @@ def _information(training: Training, fold: Fold, shares: np.ndarray) -> float:
     return float(per_bag[fold.weights > 0] @ shares) or _EVEN_ODDS
 
 
-def _at_the_fit(information: float, training: Training, left_of_classes: float) -> float:
-    return information * (left_of_classes if isinstance(training.outcome, ClassOutcome) else 1)
+def _at_the_fit(information: float, training: Training, left_of_classes: float, saturation: float = 1) -> float:
+    return information * (left_of_classes if isinstance(training.outcome, ClassOutcome) else 1 / saturation)
 
 
 def _of_rule(pooling: Pooling, of_scores: DefaultPrior) -> DefaultPrior:

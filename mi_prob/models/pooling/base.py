@@ -136,6 +136,10 @@ class Pooling:
         """By what factor standard errors grow where the scores vary `scatter` times more within bags than between."""
         return 1.0
 
+    def _saturation(self, variance: float) -> float:
+        """By what factor a label's information falls where the scores have this variance within a bag."""
+        return 1.0
+
     def _lift(self, variance: Array, size: Array) -> Array:
         """If it picks the highest: about how far a bag's score lies above the mean of its normal scores."""
         return jnp.sqrt(1 + 1.5 * jnp.log(size) * variance) - 1

@@ -88,6 +88,10 @@ class Arithmetic(_OfProbabilities):
         """Instances far from even odds barely respond to the coefficients."""
         return 1 + 0.7 * scatter
 
+    def _saturation(self, variance: float) -> float:
+        """The mean of σ(z) over normal scores is near σ(mean / √(1 + π variance / 8)) (MacKay 1992)."""
+        return 1 + np.pi * variance / 8
+
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         # The same mean, in half the work where log p is at hand and 1 − P is not needed.
         return batch.segment_logsumexp(log_p)
