@@ -12,7 +12,7 @@ from mi_prob.descriptors import pooled
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.descriptors.instance_features import InstanceFeatures
 from mi_prob.descriptors.pooled import MAXIMUM, MEAN, MINIMUM, ROOT_OF_MEAN, Measure, Part
-from mi_prob.descriptors.regressions import Predictor, Responses, kernel_ridge, one_of, ridge
+from mi_prob.descriptors.regressions import Predictor, Responses, kernel_ridge, kernel_ridge_on_ranks, one_of, ridge
 
 _SAMPLE = 10_000
 # Each description of the training bags holds bags × prototypes numbers.
@@ -54,11 +54,27 @@ def _in_space(space: str, power: int) -> dict[str, Description]:
 
 
 _DISTANCES = tuple(Part("distance", reduction) for reduction in (MAXIMUM, MEAN, MINIMUM))
-DESCRIPTIONS = {
+DISTINCT_DESCRIPTIONS = {
     **_in_space("squashed", power=2),
     # Nothing bounds the features there, and a few large ones would decide a Euclidean distance.
     **_in_space("common", power=1),
     "outliers": Description("How far the instances lie from a typical one", _DISTANCES, ridge, is_standardised=True),
+}
+"""No two have the same columns."""
+DESCRIPTIONS = DISTINCT_DESCRIPTIONS | {
+    "ranks": Description(
+        "How each feature's mean, least and greatest value rank among bags",
+        tuple(Part("squashed", reduction) for reduction in (MEAN, MINIMUM, MAXIMUM)),
+        kernel_ridge_on_ranks,
+    ),
+    "composition": Description(
+        "The mix of clusters of instances",
+        tuple(Part(f"{space} membership", ROOT_OF_MEAN) for space in ("squashed", "common")),
+        kernel_ridge,
+    ),
+    "joint_presence": Description(
+        "Which kinds of instance occur together", (Part("squashed broad", MAXIMUM),), kernel_ridge, is_standardised=True
+    ),
 }
 """A saved file names them, so one that changes needs a new name."""
 

@@ -107,13 +107,15 @@ def pool(
 
 
 def describe(measure: Measure, parts: Sequence[Part], data: Dataset) -> list[np.ndarray]:
-    """One (bags, values) array per part."""
+    """One (bags, values) array per part. A part that is repeated is pooled once."""
+    distinct = list(dict.fromkeys(parts))
 
     def values_of(features: np.ndarray) -> list[np.ndarray]:
         measured = measure(features)
-        return [measured[part.feature] for part in parts]
+        return [measured[part.feature] for part in distinct]
 
-    return pool(values_of, [part.reduction for part in parts], data)
+    found = pool(values_of, [part.reduction for part in distinct], data)
+    return [found[distinct.index(part)] for part in parts]
 
 
 def shares(

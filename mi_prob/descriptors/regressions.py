@@ -3,6 +3,8 @@
 Each returns a predictor and the (bags, scores) held-out predictions.
 """
 
+from __future__ import annotations
+
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,9 @@ _USUAL_RIDGE = 0.25
 _SD_OF_LOG_RIDGE = 2.0
 _MOST_LANDMARKS = 1000
 _RIDGE_OF_ONE = 4.0
+_QUANTILES = (np.arange(24) + 0.5) / 24
+# Values that differ by rounding alone must get the same rank.
+_LEAST_STEP_WIDTH = 1e-5
 
 
 class Responses(NamedTuple):
@@ -25,6 +30,13 @@ class Responses(NamedTuple):
     weights: np.ndarray
     groups: np.ndarray
     """0, 1, ...: bags with the same number are held out together."""
+
+    def level_of_others(self) -> np.ndarray:
+        """Like the values: their mean outside each bag's group. It is lowest for the bags with the highest labels."""
+        sums = np.zeros((self.groups.max() + 1, self.values.shape[1]))
+        np.add.at(sums, self.groups, self.weights[:, None] * self.values)
+        others = self.weights.sum() - np.bincount(self.groups, self.weights)
+        return -(sums / others[:, None])[self.groups]
 
 
 class Linear(NamedTuple):
@@ -60,10 +72,40 @@ class KernelRidge(NamedTuple):
         pulls = secants / (own + usual + 1e-12) ** (self.power - 1) * (self.coef @ direction)
         parts = [pull @ np.abs(row - self.landmarks) ** self.power for row, pull in zip(rows, pulls, strict=True)]
         changes = parts - pulls @ np.abs(reference - self.landmarks) ** self.power
-        return np.divide(changes, rows - reference, out=np.zeros_like(rows), where=np.abs(rows - reference) > 1e-9)
+        return _secants(changes, rows - reference)
 
 
-Predictor = Linear | KernelRidge
+class Ranks(NamedTuple):
+    """Each column's smoothed distribution function: the mean of a sloping step at each of some quantiles."""
+
+    quantiles: np.ndarray
+    widths: np.ndarray
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> Ranks:
+        return cls(np.quantile(rows, _QUANTILES, axis=0), rows.std(axis=0) / 4 + _LEAST_STEP_WIDTH)
+
+    def apply(self, rows: np.ndarray) -> np.ndarray:
+        total = np.zeros_like(rows)
+        for quantile in self.quantiles:
+            total += np.clip((rows - quantile) / self.widths, -0.5, 0.5)
+        return total / len(self.quantiles)
+
+
+class OnRanks(NamedTuple):
+    ranks: Ranks
+    process: KernelRidge
+
+    def predict(self, rows: np.ndarray) -> np.ndarray:
+        return self.process.predict(self.ranks.apply(rows))
+
+    def slopes(self, rows: np.ndarray, reference: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        own = self.ranks.apply(rows)
+        usual = self.ranks.apply(reference)
+        return self.process.slopes(own, usual, direction) * _secants(own - usual, rows - reference)
+
+
+Predictor = Linear | KernelRidge | OnRanks
 
 
 def ridge(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
@@ -98,6 +140,13 @@ def kernel_ridge(rows: np.ndarray, responses: Responses, power: int = 1) -> tupl
     whitening = axes[:, kept] / np.sqrt(variances[kept])
     linear, held_out = ridge(kernel @ whitening, responses)
     return KernelRidge(landmarks, power, unit, whitening @ linear.coef, linear.intercept), held_out
+
+
+def kernel_ridge_on_ranks(rows: np.ndarray, responses: Responses) -> tuple[OnRanks, np.ndarray]:
+    """Like a forest, it does not mind skewed columns or a few wild bags."""
+    ranks = Ranks.of(rows)
+    process, held_out = kernel_ridge(ranks.apply(rows), responses)
+    return OnRanks(ranks, process), held_out
 
 
 def one_of(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
@@ -146,6 +195,10 @@ def _held_out_residuals(hat_root: np.ndarray, residuals: np.ndarray, groups: np.
         else:
             found[groups == group] = own + root @ np.linalg.solve(np.eye(root.shape[1]) - root.T @ root, root.T @ own)
     return found
+
+
+def _secants(changes: np.ndarray, departures: np.ndarray) -> np.ndarray:
+    return np.divide(changes, departures, out=np.zeros_like(changes), where=np.abs(departures) > 1e-9)
 
 
 def _distances(rows: np.ndarray, landmarks: np.ndarray, power: int) -> np.ndarray:

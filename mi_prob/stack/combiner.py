@@ -15,8 +15,9 @@ from scipy import special
 from mi_prob.stack.glm import GlmFit, design_matrix, fit_glm
 from mi_prob.stack.losses import NO_SITES, Loss
 
-_SLOPE_PRIOR_SD = 3.0
-_PRECISION_OF_WEIGHTS = 5.0
+# A few dozen bags tell little about slopes and weights. Under weaker priors, the combined score's scale follows their luck.
+_SLOPE_PRIOR_SD = 1.5
+_PRECISION_OF_WEIGHTS = 50.0
 _TEMPERING = 1.5
 
 

@@ -64,7 +64,9 @@ class DescriptorMembers(NamedTuple):
             for name in names:
                 rows = described.pop(name)[distinct.positions]
                 factors = DESCRIPTIONS[name].factors(rows, distinct.weights)
-                predictor, held_out[name] = DESCRIPTIONS[name].regression(rows * factors, responses)
+                predictor, left_out = DESCRIPTIONS[name].regression(rows * factors, responses)
+                # With few bags, the intercepts alone would make a cautious member seem worse than chance.
+                held_out[name] = left_out - responses.level_of_others()
                 members[name] = DescriptorMember(factors, predictor, reference_shares @ rows)
                 in_sample[name] = members[name].predict(rows[:n_in_sample])
         return cls(features, members), held_out, in_sample

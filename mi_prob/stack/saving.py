@@ -3,7 +3,7 @@
 from typing import Any
 
 from mi_prob.descriptors.instance_features import Clustering, InstanceFeatures, Space
-from mi_prob.descriptors.regressions import KernelRidge, Linear, Predictor
+from mi_prob.descriptors.regressions import KernelRidge, Linear, OnRanks, Predictor, Ranks
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMember, DescriptorMembers
 from mi_prob.stack.estimator_members import EstimatorMember
@@ -191,6 +191,9 @@ def _restore_member(saved: Saved) -> DescriptorMember:
 
 
 def _export_predictor(predictor: Predictor) -> Saved:
+    if isinstance(predictor, OnRanks):
+        ranks = {"quantiles": predictor.ranks.quantiles, "widths": predictor.ranks.widths}
+        return ranks | _export_predictor(predictor.process)
     linear = {"coef": predictor.coef, "intercept": predictor.intercept}
     if isinstance(predictor, Linear):
         return linear
@@ -200,4 +203,5 @@ def _export_predictor(predictor: Predictor) -> Saved:
 def _restore_predictor(saved: Saved) -> Predictor:
     if "landmarks" not in saved:
         return Linear(saved["coef"], saved["intercept"])
-    return KernelRidge(saved["landmarks"], saved["power"], saved["unit"], saved["coef"], saved["intercept"])
+    process = KernelRidge(saved["landmarks"], saved["power"], saved["unit"], saved["coef"], saved["intercept"])
+    return OnRanks(Ranks(saved["quantiles"], saved["widths"]), process) if "quantiles" in saved else process

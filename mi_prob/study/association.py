@@ -19,7 +19,7 @@ from mi_prob._support.routing import innermost
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Encoding
 from mi_prob.batch.encoding import covariate
-from mi_prob.descriptors.descriptions import DESCRIPTIONS, describe_training_bags
+from mi_prob.descriptors.descriptions import DESCRIPTIONS, DISTINCT_DESCRIPTIONS, describe_training_bags
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.descriptors.regressions import Responses, one_of, ridge
 from mi_prob.estimators.training import Training, as_seed
@@ -176,7 +176,7 @@ def _descriptions_for(model: Any) -> list[str]:
     are_named = isinstance(members, list | tuple) and all(
         isinstance(own, str) and own in DESCRIPTIONS for own in members
     )
-    return list((are_named and members) or DESCRIPTIONS)
+    return list((are_named and members) or DISTINCT_DESCRIPTIONS)
 
 
 def _checked_residuals(adjusted: Adjusted, labels: np.ndarray, covariates: pd.DataFrame) -> np.ndarray:
