@@ -8,12 +8,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from harness import timed
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
-from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -34,39 +32,6 @@ def arrays(name):
 def instance_aucs(truth, scores, labels):
     """Among all instances with a known label, and among those of positive bags."""
     return [roc_auc_score(truth[among], scores[among]) for among in (truth >= 0, (truth >= 0) & (labels == 1))]
-
-
-def suite():
-    found = []
-    for name in pd.read_csv(FOLDER / "reference" / "suite.csv").data:
-        bags, y, saved = arrays(name)
-        log_odds, scores, weights = np.zeros(len(y)), np.zeros(len(saved["bag"])), []
-        for train, test in StratifiedKFold(5, shuffle=True, random_state=1).split(y, y):
-            model = mi.MIStack().fit(bags[train], y[train])
-            log_odds[test], weights = model.decision_function(bags[test]), [*weights, model.weights_]
-            if "instance_y" in saved:
-                scores[np.isin(saved["bag"], test)] = model.explain(bags[test]).score
-        found.append(roc_auc_score(y, log_odds))
-        of_instances = instance_aucs(saved["instance_y"], scores, y[saved["bag"]]) if "instance_y" in saved else []
-        row(name, found[-1], (sum(weights) / 5).idxmax(), *of_instances)
-    row("Mean", np.mean(found))
-
-
-def instances():
-    """`predict_instances` on held-out bags, against the instances' own labels."""
-    for name in ("newsgroups_hockey", "birds_winter_wren", "birds_chickadee", "ct_rsna", "colon_nuclei"):
-        bags, y, saved = arrays(name)
-        scores = np.zeros(len(saved["bag"]))
-        probabilities = np.zeros(len(saved["bag"]))
-        for train, test in StratifiedKFold(5, shuffle=True, random_state=1).split(y, y):
-            model = mi.MIStack().fit(bags[train], y[train])
-            rows = np.isin(saved["bag"], test)
-            scores[rows] = model.explain(bags[test]).score
-            probabilities[rows] = np.concatenate(model.predict_instances(bags[test]))
-        truth = saved["instance_y"]
-        labels = y[saved["bag"]]
-        aucs = [*instance_aucs(truth, scores, labels), *instance_aucs(truth, probabilities, labels)]
-        row(name, *aucs, probabilities[(truth == 0) & (labels == 1)].mean(), probabilities[truth == 1].mean())
 
 
 def classic():
@@ -91,6 +56,18 @@ def cohorts():
                 labels = np.repeat(y[n:], list(map(len, bags[n:])))
                 cells += instance_aucs(np.hstack(truth[n:]), model.explain(bags[n:]).score.to_numpy(), labels)
             row(name, seed, *cells)
+
+
+def needles():
+    """The AUC of the contributions for the one instance, in other shapes of that cohort."""
+    needle = runpy.run_path(FOLDER / "cohorts.py")["needle"]
+    for n, width in ((30, 2), (40, 3), (40, 5), (60, 10)):
+        found = []
+        for seed in range(4):
+            bags, y, truth = needle(n + 40, seed, d=width, size=1000)
+            table = mi.MIStack().fit(bags[:n], y[:n]).explain(bags[n:])
+            found.append(roc_auc_score(np.hstack(truth[n:]), table.contribution))
+        row(f"{n} × 1,000 × {width}", np.mean(found), min(found))
 
 
 def noise():
@@ -120,6 +97,6 @@ def speed():
     row("Musk2: the first fit and the second", *(f"{timed(lambda: mi.MIStack().fit(bags, y))[0]:.1f} s" for _ in "12"))
 
 
-PARTS = {part.__name__: part for part in (speed, suite, instances, cohorts, noise, conformers, classic)}
+PARTS = {part.__name__: part for part in (speed, cohorts, needles, noise, conformers, classic)}
 for name in sys.argv[2:] or PARTS:
     PARTS[name]()

@@ -10,28 +10,14 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import softmax
-from sklearn.cluster import KMeans
 
 from mi_prob.batch import Scaling
 from mi_prob.batch.spaces import squared_distances, squash, typical_distance
+from mi_prob.descriptors.clusters import Clustering, find_clusterings
 
 # Of exp(−gamma·d²), where two typical instances are 1 apart. The narrow closeness is its fourth power.
 _BROAD_GAMMA = 4.0
-_CLUSTER_COUNTS = (16, 32, 64)
-_CLUSTER_STEPS = 15
-_CLUSTER_SHARPNESS = 32.0
 _SPARSE_SHARE = 0.9
-
-
-class Clustering(NamedTuple):
-    centres: np.ndarray
-    rate: float
-    """How fast membership falls with the squared distance."""
-
-    def memberships(self, rows: np.ndarray) -> np.ndarray:
-        """(clusters, rows)"""
-        return softmax(-self.rate * squared_distances(self.centres, rows), axis=0)
 
 
 class Space(NamedTuple):
@@ -47,7 +33,7 @@ class Space(NamedTuple):
         centred *= factor
         prototypes = centred[:n_prototypes].copy()
         # Rounded, so that the features' units cannot settle a tie between clusters.
-        clusterings = _clusterings(centred.round(9, out=centred), seed)
+        clusterings = find_clusterings(centred.round(9, out=centred), seed)
         return cls(Scaling(centre, np.full(len(centre), factor)), prototypes, clusterings)
 
     def compare(self, rows: np.ndarray) -> dict[str, np.ndarray]:
@@ -112,14 +98,3 @@ def _squashed_space(sample: np.ndarray, shares: np.ndarray, scaling: Scaling, n_
     centre = shares @ squashed
     squashed -= centre
     return Space.of(squashed, centre, shares, n_prototypes, seed)
-
-
-def _clusterings(points: np.ndarray, seed: int) -> list[Clustering]:
-    """A rare state gets a cluster of its own at some resolution, so there are several."""
-    distinct = len(np.unique(points @ np.cos(np.arange(points.shape[1]) + 1)))
-    counts = sorted({max(1, min(count, distinct // 2)) for count in _CLUSTER_COUNTS})
-    fits = [KMeans(count, n_init=1, max_iter=_CLUSTER_STEPS, tol=0, random_state=seed).fit(points) for count in counts]
-    return [
-        Clustering(fit.cluster_centers_, float(_CLUSTER_SHARPNESS / (fit.inertia_ / len(points) + 1e-6)))
-        for fit in fits
-    ]

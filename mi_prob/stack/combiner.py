@@ -15,10 +15,14 @@ from scipy import special
 from mi_prob.stack.glm import GlmFit, design_matrix, fit_glm
 from mi_prob.stack.losses import NO_SITES, Loss
 
-# A few dozen bags tell little about slopes and weights. Under weaker priors, the combined score's scale follows their luck.
+# A few dozen bags tell little about slopes and weights. Under weaker priors, the score's scale follows their luck.
 _SLOPE_PRIOR_SD = 1.5
 _PRECISION_OF_WEIGHTS = 50.0
+# The weights' prior knows nothing of how members complement each other, so it gives way beyond so many bags.
+_MANY_BAGS = 1000
 _TEMPERING = 1.5
+# Random labels then seldom pass for a signal, also with few groups or heavy weights.
+_PRIOR_ODDS_OF_SIGNAL = 1 / 3
 
 
 class Combiner(NamedTuple):
@@ -43,11 +47,12 @@ class Combiner(NamedTuple):
         alone = fit_glm(scores[..., :0], covariates, loss)
         scores, slopes, gains, log_factors = _calibrated(scores - centres, covariates, loss, alone)
         usual = special.softmax(gains * _TEMPERING / np.sqrt(loss.weights.sum()))
-        joint = fit_glm(scores * slopes[1], covariates, loss, usual, _PRECISION_OF_WEIGHTS)
+        precision = _PRECISION_OF_WEIGHTS / (1 + loss.weights.sum() / _MANY_BAGS)
+        joint = fit_glm(scores * slopes[1], covariates, loss, usual, precision)
         own = joint.coef[:n_members] * (slopes[1] > 0)
         weights = own / own.sum() if own.any() else usual
         # The best of many members gains something by chance, so the members count as far as any signal is probable.
-        signal = special.expit(special.logsumexp(log_factors) - np.log(n_members))
+        signal = special.expit(special.logsumexp(log_factors) + np.log(_PRIOR_ODDS_OF_SIGNAL / n_members))
         coef = signal * joint.coef + (1 - signal) * np.concatenate([np.zeros(n_members), alone.coef])
         sites = signal * joint.sites + (1 - signal) * alone.sites
         units = np.concatenate([slopes.prod(axis=0), np.ones(len(alone.coef))])

@@ -59,7 +59,7 @@ def _of_one_score(estimator: LinearModel, n_features: int) -> dict[str, MemberSp
 class MIStack(StackModel, ClassifierMixin, BaseEstimator):
     """The model to try first: several kinds of model, weighted by how well they predict held-out training bags.
 
-    The built-in members cover the ways in which a bag gets its label. Fifteen describe the whole bag, such as by the
+    The built-in members cover the ways in which a bag gets its label. Eighteen describe the whole bag, such as by the
     shares of its kinds of instance or by its ranges. Noisy-or for each class and attention look for a rare witness.
 
     Parameters

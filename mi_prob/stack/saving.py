@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mi_prob.descriptors.instance_features import Clustering, InstanceFeatures, Space
+from mi_prob.descriptors.clusters import Clustering
+from mi_prob.descriptors.instance_features import InstanceFeatures, Space
 from mi_prob.descriptors.regressions import KernelRidge, Linear, OnRanks, Predictor, Ranks
 from mi_prob.stack.combiner import Combiner
 from mi_prob.stack.descriptor_members import DescriptorMember, DescriptorMembers

@@ -192,6 +192,19 @@ def test_a_flag_says_what_kind_the_label_is(simulator, flags, model, tmp_path, c
         assert "survival" in run(capsys, "predict", saved, data, "--times", 1)
 
 
+@pytest.mark.thorough
+def test_the_default_for_survival_is_the_stack_with_its_intervals(tmp_path, capsys):
+    data, saved = tmp_path / "bags.csv", tmp_path / "model"
+    run(capsys, "simulate", "survival", data, "--bags", 60, "--seed", 0)
+    run(capsys, "fit", data, saved, "--event", "event")
+    found = pd.read_csv(io.StringIO(run(capsys, "predict", saved, data, "--times", 1)))
+    sim = mi.simulate.survival(60, random_state=0)
+    model = mi.MIStackSurvival().fit(sim.bags, sim.y)
+    assert_allclose(found.risk, model.predict(sim.bags), atol=1e-3)
+    ends = model.predict_survival_interval(sim.bags, [1])[:, 0]
+    assert_allclose(found[["survival_1_lower", "survival_1_upper"]], ends, atol=1e-3)
+
+
 def test_sites_are_names_grades_may_have_commas_and_size_is_not_guessed(tmp_path, capsys):
     data, saved, bag = tmp_path / "bags.csv", tmp_path / "model", np.arange(60) // 2
     columns = {"bag": bag, "x": np.sin(np.arange(60)), "site": [f"0{k % 3}" for k in bag], "size": 1 + bag % 4}
