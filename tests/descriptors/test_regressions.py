@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import softmax
-from scipy.stats import multivariate_normal
+from scipy.stats import multivariate_normal, rankdata
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
@@ -69,7 +69,13 @@ def test_the_kernel_ridge_is_scikit_learns():
 
 @pytest.mark.parametrize(
     "regression",
-    [regressions.ridge, regressions.kernel_ridge, partial(regressions.kernel_ridge, power=2), regressions.one_of],
+    [
+        regressions.ridge,
+        regressions.kernel_ridge,
+        partial(regressions.kernel_ridge, power=2),
+        regressions.kernel_ridge_on_ranks,
+        regressions.one_of,
+    ],
 )
 def test_slopes_times_departures_are_the_change_in_the_prediction(regression):
     rows, responses = problem(4)
@@ -93,3 +99,19 @@ def test_one_of_averages_the_single_columns_by_their_evidence(groups):
             log_evidence.append(multivariate_normal.logpdf(own, cov=noise * covariance) + np.log(noise) / 2)
             predictions.append(Ridge(4).fit(column[train, None], y[train]).predict(column[test, None]))
         assert_allclose(held_out[test, 0], softmax(log_evidence) @ predictions, atol=1e-8)
+
+
+@both
+def test_the_level_of_the_others_is_their_weighted_mean(groups):
+    _, responses = problem(3, groups)
+    for train, test in parts(groups):
+        theirs = np.average(responses.values[train], axis=0, weights=responses.weights[train])
+        assert_allclose(responses.level_of_others()[test] - theirs, 0, atol=1e-12)
+
+
+def test_smoothed_ranks_follow_scipys_and_ignore_rounding():
+    rng = np.random.default_rng(0)
+    rows = np.column_stack([rng.normal(size=500), rng.exponential(size=500), 0.3 + 1e-15 * rng.normal(size=500)])
+    ranks = regressions.Ranks.of(rows).apply(rows)
+    assert_allclose(ranks[:, :2], rankdata(rows[:, :2], axis=0) / 500 - 0.5, atol=0.05)
+    assert_allclose(ranks[:, 2], 0, atol=1e-8)
