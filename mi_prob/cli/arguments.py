@@ -51,7 +51,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(fit)
     fit.add_argument("output", metavar="MODEL_FILE", help="such as model.miprob")
     fit.add_argument("--model", metavar="NAME", help=f"{MODEL_HELP} (default: stack, or its like for the labels)")
-    purpose = "all but map give intervals (default: map)"
+    purpose = "all but map give a posterior (default: map)"
     fit.add_argument("--inference", choices=("map", "mcmc", "nuts", "laplace", "svi"), default="map", help=purpose)
     _add_model_settings(fit)
     _add_groups(fit, "hold out bags that share this column's value together")
@@ -75,7 +75,7 @@ def build_parser() -> argparse.ArgumentParser:
     test.add_argument("--permutations", type=int, default=9999, metavar="N", help="(default: 9999)")
 
     find = add_command("find", "find the instances that mark the positive bags, at a false discovery rate")
-    _add_study(find, f"{MODEL_HELP} (default: stack, or attention for grades, counts and survival)")
+    _add_study(find, f"{MODEL_HELP} (default: the stack for the kind of label)")
     find.add_argument("output", metavar="FILE", help="a CSV with each instance's coordinates, score and q-value")
     find.add_argument("--fdr", type=float, default=0.1, help="the false discovery rate (default: 0.1)")
     find.add_argument("--cv", type=int, default=5, metavar="N", help="number of folds (default: 5)")

@@ -76,7 +76,7 @@ class KernelRidge(NamedTuple):
 
 
 class Ranks(NamedTuple):
-    """Each column's smoothed distribution function: the mean of a sloping step at each of some quantiles."""
+    """Each column's smoothed ranks, from −½ to ½: the mean of a sloping step at each of some quantiles."""
 
     quantiles: np.ndarray
     widths: np.ndarray

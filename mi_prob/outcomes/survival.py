@@ -84,7 +84,8 @@ class Survival(Outcome):
 
     def residuals(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Under a constant hazard."""
-        return y[:, 1] - y[:, 0] / np.divide(*weights @ y)
+        time, events = weights @ y
+        return y[:, 1] - y[:, 0] * events / time
 
     def as_numbers(self, y: np.ndarray) -> np.ndarray:
         """The scores of the log-rank test: the event less Nelson and Aalen's cumulative hazard."""

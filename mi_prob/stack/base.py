@@ -173,7 +173,7 @@ class StackModel(BagEstimator):
     def predict_instances(self, bags: Any) -> list[np.ndarray]:
         """`explain`'s score, as one array per bag. A bag's mean score is its own, at the mean covariates.
 
-        For counts and shares the scores become rates or probabilities, as in `MIRegression`.
+        For counts the scores become rates or probabilities, as in `MIRegression`.
         """
         bags = as_bags(bags)
         scores = self.explain(bags).score.to_numpy()
@@ -253,7 +253,7 @@ def _fit_member(name: str, spec: MemberSpec, training: Training, folds: Sequence
             fits = EstimatorMember.fit(spec, training, folds)
         if not all(np.isfinite(own.held_out).all() for own in fits):
             raise ValueError("Some of its held-out predictions are not finite.")
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise ValueError(f"The member {name!r} cannot be fitted. {error}") from error
     return fits
 

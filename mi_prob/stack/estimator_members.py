@@ -43,7 +43,9 @@ def checked_member(estimator: BaseEstimator, name: str, outcome: Outcome) -> Bas
     if not can_judge_model(outcome, innermost(estimator)) or not hasattr(estimator, method):
         raise ValueError(f"The member {name!r} must be a model of {outcome.kind} that has {method}.")
     if outcome.reserved != declared_outcome(innermost(estimator)).reserved:
-        raise ValueError(f"The member {name!r} needs the same exposure= or trials= as the stack.")
+        raise ValueError(
+            f"The member {name!r} must be an MIRegression with the same exposure= or trials= as the stack."
+        )
     if type(estimator).__module__.startswith("sklearn") and not any(map(_reads_bags, estimator.get_params().values())):
         raise ValueError(f"The member {name!r} takes rows, not bags. Use make_pipeline(mi.BagSummary(), {name}).")
     return clone(estimator)

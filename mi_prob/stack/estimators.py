@@ -30,10 +30,9 @@ from mi_prob.stack.labels.base import Labels
 from mi_prob.stack.labels.classes import ClassLabels
 from mi_prob.stack.labels.linked import LinkedLabels
 from mi_prob.stack.labels.measured import MeasuredLabels
+from mi_prob.stack.labels.times import TimeLabels
 
-_LABELS_BY_NOISE = {"normal": MeasuredLabels} | dict.fromkeys(
-    ["poisson", "negative_binomial", "binomial"], LinkedLabels
-)
+_NOISES = ("normal", "poisson", "negative_binomial", "binomial")
 _ATTENTION = "Some instances count more than others"
 _NOISY_OR_RIDGE = 2.0
 
@@ -175,12 +174,12 @@ class MIStackRegressor(StackModel, RegressorMixin, BaseEstimator):
     random_state: Any = 0
 
     def _kind_of_label(self) -> Outcome:
-        if self.noise not in _LABELS_BY_NOISE:
-            raise ValueError(f"noise must be one of {preview(_LABELS_BY_NOISE)}; got {self.noise!r}.")
+        if self.noise not in _NOISES:
+            raise ValueError(f"noise must be one of {preview(_NOISES)}; got {self.noise!r}.")
         return outcome_of_numbers(self.noise, self.exposure, self.trials)
 
     def _labels(self, outcome: Outcome) -> Labels:
-        return _LABELS_BY_NOISE[self.noise](outcome)
+        return MeasuredLabels(outcome) if outcome.has_noise_scale else LinkedLabels(outcome)
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         if not training.outcome.has_noise_scale:
@@ -281,14 +280,14 @@ class MIStackSurvival(StackModel, BaseEstimator):
     def _kind_of_label(self) -> Outcome:
         return Survival()
 
-    def _labels(self, outcome: Outcome) -> LinkedLabels:
-        return LinkedLabels(outcome)
+    def _labels(self, outcome: Outcome) -> TimeLabels:
+        return TimeLabels(outcome)
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         return _of_one_score(MISurvival(), n_features)
 
     def predict(self, bags: Any) -> np.ndarray:
-        """Each bag's risk: its log hazard ratio, which is higher for a sooner event."""
+        """Each bag's risk: its log hazard ratio to the average training bag. It is higher for a sooner event."""
         return self._expectation(bags)
 
     def predict_interval(self, bags: Any, prob: float = 0.9) -> np.ndarray:

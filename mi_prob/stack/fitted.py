@@ -40,7 +40,7 @@ class FittedStack(NamedTuple):
     intervals: ScoreErrors | None = None
     """For all but a measured label."""
     link: FittedLink | None = None
-    """For grades, counts, shares and times."""
+    """For grades, counts and times."""
     held_out_errors: np.ndarray | None = None
     """For a measured label, (distinct bags, 1): the combined held-out scores less the labels."""
     error_worth: float = 1.0

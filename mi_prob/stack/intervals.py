@@ -19,6 +19,7 @@ from mi_prob.stack.glm import fit_glm
 from mi_prob.stack.losses import Loss
 
 _SLOPE_PRIOR_SD = 10.0
+_LEAST_SPREAD = 1e-3
 # The next three were chosen on simulations. Averaged members err less than each one's posterior says.
 _SHARE_OF_INFLUENCE = 0.75
 # With many bags, what remains is that no member has the truth's form. That error grows with the scores.
@@ -32,7 +33,10 @@ class ScoreErrors(NamedTuple):
     """Like the combiner's, and then its sites. They are not shrunk, since an interval must reach what the data say."""
     covariance: np.ndarray
     member_variance: float
-    """Of each true score around the combined one, because the members are estimates too."""
+    """Of each true score around the combined one, because the members are estimates too.
+
+    For an interval of new counts, it is all that the held-out counts vary beyond their noise.
+    """
     relative_error: float
     """That error's least standard deviation, as a share of what the members add to the score."""
     resolution: float = 0.0
@@ -40,15 +44,25 @@ class ScoreErrors(NamedTuple):
 
     @classmethod
     def fit(
-        cls, combiner: Combiner, held_out: np.ndarray, in_sample: np.ndarray, distinct: DistinctBags, loss: Loss
+        cls,
+        combiner: Combiner,
+        held_out: np.ndarray,
+        in_sample: np.ndarray,
+        distinct: DistinctBags,
+        loss: Loss,
+        reach: float = np.inf,
     ) -> ScoreErrors:
-        """From the members' (bags, scores, members) scores; `in_sample` may have only the first bags."""
+        """From the members' (bags, scores, members) scores; `in_sample` may have only the first bags.
+
+        The slope's prior is at most `reach` times as wide as the combiner's own slope.
+        """
         covariates = distinct.covariates
         residuals = loss.residuals(combiner.predict(held_out, covariates), combiner.sites)
         combined = (held_out - combiner.centres.T) @ combiner.of_members
         spread = np.sqrt(np.average(np.mean(combined**2, axis=1), weights=loss.weights))
         inverse = 1 / spread if spread else 0.0
-        fit = fit_glm(inverse * combined[..., None], covariates, loss.with_finite_optimum(), 0.0, _SLOPE_PRIOR_SD**-2)
+        prior_sd = min(_SLOPE_PRIOR_SD, reach * max(spread, _LEAST_SPREAD))
+        fit = fit_glm(inverse * combined[..., None], covariates, loss.with_finite_optimum(), 0.0, prior_sd**-2)
         covariance = fit.covariance.copy()
         given_slope = np.linalg.inv(np.linalg.inv(covariance)[1:, 1:])
         # Alike labels within groups leave the level less certain than the slope.

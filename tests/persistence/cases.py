@@ -33,7 +33,7 @@ VALUES = np.array([bag[:, 0].max() for bag in ARRAYS])
 COUNTS, FLAGS = (mi.Bags([1.0 * f(bag[:, :1]) for bag in ARRAYS]) for f in (lambda x: np.round(x**2), lambda x: x > 0))
 GRADES, TALLIES = np.array(["low", "mid", "high"])[np.digitize(VALUES, [0.8, 1.6])], np.round(VALUES**2)
 TIMES = pd.DataFrame({"time": np.exp(-VALUES) * (1 + np.arange(24) % 5), "event": np.arange(24) % 4 > 0})
-FEW_MEMBERS = ["range_common", "attention"]
+FEW_MEMBERS = ["range_common", "ranks", "composition", "joint_presence", "attention"]
 NUTS, LAPLACE = mi.NUTS(draws=20, warmup=30, chains=2), mi.Laplace(50)
 
 

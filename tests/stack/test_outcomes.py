@@ -14,6 +14,7 @@ from statsmodels.duration.hazard_regression import PHReg
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import mi_prob as mi
+from mi_prob.descriptors.descriptions import DESCRIPTIONS
 from mi_prob.outcomes import NegativeBinomial, Ordered, Poisson, Survival
 from mi_prob.outcomes.event_times import spline_of
 from mi_prob.stack.glm import fit_glm
@@ -182,3 +183,31 @@ def test_the_log_odds_of_successes_are_recovered():
 def test_settings_that_do_not_suit_the_label_are_refused(model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(cohort(12, 0)[0], np.arange(12) % 3)
+
+
+def test_a_single_event_leaves_the_intervals_of_counts_within_reason():
+    bags = np.random.default_rng(0).normal(size=(60, 10, 5))
+    model = mi.MIStackRegressor(list(DESCRIPTIONS), noise="poisson").fit(bags, 1 * (np.arange(60) == 0))
+    assert model.predict_interval(bags[:4]).max() < 20
+
+
+def test_a_noise_that_is_set_after_the_fit_changes_no_prediction():
+    sim = mi.simulate.counts(60, random_state=0)
+    model = mi.MIStackRegressor(["mean_common"], noise="poisson", exposure="exposure").fit(sim.bags, sim.y)
+    before = model.predict(sim.bags)
+    assert_allclose(model.set_params(noise="normal").predict(sim.bags), before)
+
+
+def test_the_risk_is_against_the_average_bag_and_its_interval_holds_the_truth():
+    rng = np.random.default_rng(0)
+    covered = []
+    for _ in range(6):
+        bags = rng.normal(size=(200, 1, 3)) + rng.normal(size=(200, 8, 3))
+        risk = bags[..., 0].mean(axis=1)
+        y = pd.DataFrame({"time": rng.exponential(np.exp(-risk)), "event": True})
+        model = mi.MIStackSurvival(list(DESCRIPTIONS)).fit(bags[:100], y[:100])
+        assert model.predict(bags[:100]).mean() == pytest.approx(0, abs=0.05)
+        lower, upper = model.predict_interval(bags[100:]).T
+        truth = risk[100:] - risk[:100].mean()
+        covered.append((lower <= truth) & (truth <= upper))
+    assert np.mean(covered) > 0.85

@@ -1,4 +1,4 @@
-"""A stack's labels that follow from one score a bag through their own likelihood: grades, counts, shares and times."""
+"""A stack's labels that follow from one score a bag through their own likelihood: grades, counts and times."""
 
 from typing import cast
 
@@ -19,6 +19,8 @@ from mi_prob.stack.losses import Loss
 from mi_prob.stack.outcome_loss import Link, OfOutcome, as_bags
 
 _DRAWS = 1024
+# A few events leave the slope nearly free, and its exponential would give counts beyond all reason.
+_REACH_FOR_LABELS = 2.0
 
 
 class LinkedLabels(Labels):
@@ -38,8 +40,10 @@ class LinkedLabels(Labels):
         distinct = held_out.distinct
         loss = cast(OfOutcome, held_out.loss)
         combiner = stack.combiner
-        errors = ScoreErrors.fit(combiner, held_out.scores, held_out.in_sample(), distinct, loss)
-        if self.outcome.intervals_hold_noise:
+        is_for_labels = self.outcome.intervals_hold_noise
+        reach = _REACH_FOR_LABELS if is_for_labels else np.inf
+        errors = ScoreErrors.fit(combiner, held_out.scores, held_out.in_sample(), distinct, loss, reach)
+        if is_for_labels:
             # For a new label, the held-out ones show all errors directly, and the likelihood's noise may hold them.
             scores = combiner.design(held_out.scores, distinct.covariates) @ errors.coef[: len(combiner.coef)]
             excess = loss.excess_variance(scores, errors.coef[len(combiner.coef) :])
@@ -77,8 +81,7 @@ class LinkedLabels(Labels):
         if self.outcome.intervals_hold_noise:
             return model.label_interval(bags, prob)
         [estimate] = self.outcome.predict_draws(self.expectation(stack, inputs)[None])
-        ends = holding(Spread(model).of_expectations(bags, prob), estimate)
-        return self.of_probabilities(stack, ends) if "predict_proba" in self.outcome.methods else ends
+        return self.of_probabilities(stack, holding(Spread(model).of_expectations(bags, prob), estimate))
 
     def of_probabilities(self, stack: FittedStack, ends: np.ndarray) -> np.ndarray:
         return within_resolution(ends, _errors_of(stack).resolution)
