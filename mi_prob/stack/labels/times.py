@@ -14,7 +14,7 @@ class TimeLabels(LinkedLabels):
     """The combiner's scores and covariates are centred, so its intercept is that bag's and belongs to the baseline."""
 
     def expectation(self, stack: FittedStack, inputs: Inputs) -> np.ndarray:
-        return self.as_score(stack, stack.combiner.predict(inputs.scores, inputs.covariates), None)
+        return self.as_score(stack, stack.combiner.predict(inputs.scores, inputs.covariates), ...)
 
     def interval(self, stack: FittedStack, inputs: Inputs, prob: float) -> np.ndarray:
         errors = stack.intervals
