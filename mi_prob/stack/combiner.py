@@ -21,6 +21,8 @@ _PRECISION_OF_WEIGHTS = 50.0
 # The weights' prior knows nothing of how members complement each other, so it gives way beyond so many bags.
 _MANY_BAGS = 1000
 _TEMPERING = 1.5
+# The members' slopes, the centre of the weights' prior and the signal each act about as one parameter.
+_FREEDOM_OF_CALIBRATION = 3
 # Random labels then seldom pass for a signal, also with few groups or heavy weights.
 _PRIOR_ODDS_OF_SIGNAL = 1 / 3
 
@@ -36,6 +38,8 @@ class Combiner(NamedTuple):
     """Each member's held-out log-likelihood, less that of the covariates alone."""
     signal: float
     """The posterior probability that any member knows something of the labels."""
+    freedom: float
+    """The effective number of parameters that were fitted to the held-out scores."""
     sites: np.ndarray = NO_SITES
     """The likelihood's own parameters."""
 
@@ -56,7 +60,9 @@ class Combiner(NamedTuple):
         coef = signal * joint.coef + (1 - signal) * np.concatenate([np.zeros(n_members), alone.coef])
         sites = signal * joint.sites + (1 - signal) * alone.sites
         units = np.concatenate([slopes.prod(axis=0), np.ones(len(alone.coef))])
-        return cls(centres.T, coef * units, weights, gains, float(signal), sites)
+        of_weights = np.sum(1 - precision * np.diag(joint.covariance)[:n_members])
+        freedom = _FREEDOM_OF_CALIBRATION + of_weights + len(alone.coef)
+        return cls(centres.T, coef * units, weights, gains, float(signal), float(freedom), sites)
 
     def predict(self, scores: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         """(bags, scores)"""

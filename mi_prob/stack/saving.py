@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from mi_prob.descriptors.clusters import Clustering
 from mi_prob.descriptors.instance_features import InstanceFeatures, Space
 from mi_prob.descriptors.regressions import KernelRidge, Linear, OnRanks, Predictor, Ranks
@@ -58,6 +60,7 @@ def _export_combiner(combiner: Combiner) -> Saved:
         "weights": combiner.weights,
         "gains": combiner.gains,
         "signal": combiner.signal,
+        "freedom": combiner.freedom,
         "sites": combiner.sites,
     }
 
@@ -69,6 +72,7 @@ def _restore_combiner(saved: Saved) -> Combiner:
         weights=saved["weights"],
         gains=saved["gains"],
         signal=saved["signal"],
+        freedom=saved.get("freedom", int(np.count_nonzero(saved["coef"]))),
         sites=saved.get("sites", NO_SITES),
     )
 

@@ -33,7 +33,7 @@ class MeasuredLabels(Labels):
             caution(f"{count} bags are too few for prob={prob}; this interval holds about {count / (count + 1):.0%}.")
         width = np.quantile(errors, min(level, 1), weights=stack.bag_weights, method="inverted_cdf")
         # The combiner was fitted to these errors, which makes them a little smaller than those of new bags.
-        fitted = min(int(np.count_nonzero(stack.combiner.coef)), count / 2)
+        fitted = min(stack.combiner.freedom, count / 2)
         width *= np.sqrt((count + fitted) / (count - fitted)) / stack.label_scaling.inverse_scale.item()
         # A few groups show the errors' size less well than their number of bags suggests, as in Student's t.
         of_groups, of_bags = special.stdtrit([max(count * stack.error_worth - 1, 1), count - 1], (1 + prob) / 2)
