@@ -1,5 +1,6 @@
 """Jobs that share one large argument, on whichever joblib backend the user has chosen."""
 
+import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +35,8 @@ def run_jobs(function: Callable[..., Any], shared: Any, jobs: Sequence[tuple[Any
         yield from (function(shared, *job) for job in jobs)
         return
     if (client := _dask_client()) is None:
-        yield from Parallel(n_jobs, return_as="generator")(delayed(function)(shared, *job) for job in jobs)
+        calls = (delayed(_sharing_the_gpu)(os.getpid(), function, shared, *job) for job in jobs)
+        yield from Parallel(n_jobs, return_as="generator")(calls)
         return
     from mi_prob._support.cluster import on_every_worker
 
@@ -73,6 +75,13 @@ def in_shares(shared: Any, count: int, most_threads: int, spread: bool) -> Itera
             return results
 
         yield run
+
+
+def _sharing_the_gpu(caller: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    """In each worker process, JAX would otherwise take three quarters of a GPU's memory when it starts."""
+    if os.getpid() != caller:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    return function(*arguments)
 
 
 def _in_thread(shared: Any, function: Callable[..., Any], *arguments: Any) -> Any:

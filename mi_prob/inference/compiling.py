@@ -46,6 +46,18 @@ def on_device(tree: Any) -> Any:
         return jax.tree.map(lambda leaf: jax.device_put(leaf) if isinstance(leaf, np.ndarray) else leaf, tree)
 
 
+def has_room_on_device(tree: Any) -> bool:
+    """For these NumPy arrays, and as much again for the work. A CPU shares their memory, and states no limit."""
+    memory = _device().memory_stats() or {}
+    free = memory.get("bytes_limit", np.inf) - memory.get("bytes_in_use", 0)
+    return 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) < free
+
+
+def _device() -> Any:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
 @dataclass(frozen=True)
 class Program:
     """A function that runs compiled, in float64. Its first `n_static` arguments are compiled in."""
@@ -79,7 +91,9 @@ class Program:
 
 
 def _compile(jitted: Any, *arguments: Any) -> Any:
-    program = jitted.lower(*arguments).compile()
+    # A GPU would add up each bag's instances in a different order every time, and a seed would not give the same draws.
+    options = {"xla_gpu_deterministic_ops": True} if _device().platform == "gpu" else None
+    program = jitted.lower(*arguments).compile(options)
     hand_back_freed()
     return program
 

@@ -17,7 +17,7 @@ from mi_prob.batch import Dataset, Fold, Layout, Scaling
 from mi_prob.batch.batch import TOTAL_WEIGHT, Window
 from mi_prob.batch.blocks import Block, Values
 from mi_prob.inference.calls import Call, PerProblem
-from mi_prob.inference.compiling import on_device
+from mi_prob.inference.compiling import has_room_on_device, on_device
 from mi_prob.inference.problem import Problem
 
 _MOST_THREADS, _MOST_BYTES_IN_READING = 4, 2**30
@@ -68,7 +68,9 @@ class Passes:
 
     @cached_property
     def _kept(self) -> list[Values] | None:
-        return on_device(self.data.blocks.kept)
+        """Blocks that the device cannot hold together are handed over anew in each pass."""
+        kept = self.data.blocks.kept
+        return on_device(kept) if has_room_on_device(kept) else kept
 
     @cached_property
     def _calls(self) -> list[Call]:

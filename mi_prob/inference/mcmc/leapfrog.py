@@ -37,7 +37,16 @@ def side_by_side(space: Space, calls: Sequence[Call]) -> Leap:
     varying = tuple(any(leaf is not column[0] for leaf in column) for column in columns)
     leaves = [np.stack(column) if flag else column[0] for column, flag in zip(columns, varying, strict=True)]
     call = jax.tree.unflatten(jax.tree.structure(calls[0]), leaves)
-    return partial(_loop, space, varying, on_device(_lighter(call)))
+    call = on_device(_lighter(call))
+    last_root: list[Any] = [None, None]
+
+    def leap(point: Point, momentum: np.ndarray, root: np.ndarray, size: np.ndarray, count: np.ndarray) -> Any:
+        # The preconditioner is large and seldom changes.
+        if root is not last_root[0]:
+            last_root[:] = root, on_device(root)
+        return _loop(space, varying, call, point, momentum, last_root[1], size, count)
+
+    return leap
 
 
 def streamed(space: Space, epoch: Callable[[], Iterable[Call]]) -> Leap:

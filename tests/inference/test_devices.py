@@ -1,0 +1,55 @@
+"""What a GPU needs, as far as a CPU can show it."""
+
+import os
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import mi_prob as mi
+from mi_prob._support.parallel import run_jobs
+from mi_prob.batch import blocks
+from mi_prob.inference import compiling, passes
+from mi_prob.inference.mcmc import leapfrog
+from tests.support import toy_bags
+
+PREALLOCATE = "XLA_PYTHON_CLIENT_PREALLOCATE"
+
+
+def spy_on_uploads(monkeypatch, module):
+    uploads = []
+    monkeypatch.setattr(module, "on_device", lambda tree: uploads.append(tree) or compiling.on_device(tree))
+    return uploads
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize(("n_jobs", "expected"), [(1, None), (2, "false")])
+def test_only_workers_are_told_to_take_memory_as_they_need_it(monkeypatch, n_jobs, expected):
+    monkeypatch.delenv(PREALLOCATE, raising=False)
+    assert list(run_jobs(os.getenv, PREALLOCATE, [(), ()], n_jobs)) == [expected] * 2
+    assert PREALLOCATE not in os.environ
+
+
+def test_blocks_that_a_device_cannot_hold_stay_behind_and_give_the_same_fit(monkeypatch):
+    monkeypatch.setattr(blocks, "FEWEST_LARGE_CELLS", 1)
+    uploads = spy_on_uploads(monkeypatch, passes)
+    found = []
+    for limit in (10**9, 100):
+        stats = {"bytes_limit": limit, "bytes_in_use": 0}
+        monkeypatch.setattr(
+            compiling, "_device", lambda own=stats: SimpleNamespace(platform="cpu", memory_stats=own.copy)
+        )
+        uploads.clear()
+        found.append(mi.MILogistic("noisy_or", ridge=2).fit(*toy_bags()).coef_)
+        assert any(isinstance(tree, list) for tree in uploads) == (limit > 100)
+    assert_array_equal(*found)
+
+
+@pytest.mark.thorough
+def test_the_preconditioner_is_handed_over_only_when_it_changes(monkeypatch):
+    uploads = spy_on_uploads(monkeypatch, leapfrog)
+    model = mi.MILogistic("geometric", ridge=2, inference="mcmc", random_state=0).fit(*toy_bags())
+    roots = [tree for tree in uploads if isinstance(tree, np.ndarray)]
+    assert model.converged_
+    assert 1 < len(roots) < 20
