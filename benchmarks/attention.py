@@ -1,4 +1,4 @@
-"""Attention and the stack beside torchmil's ABMIL on simulated cohorts of large bags, with 300 test bags each.
+"""Attention beside torchmil's ABMIL on simulated cohorts of large bags, with 300 test bags each.
 
 Run it with `uv run --with torchmil`. Arguments: a Python file whose `COHORTS` maps a name to (generator, number of
 training bags), and any of those names. `generator(n, seed)` returns the bags, the labels and the instances' truth.
@@ -17,7 +17,6 @@ import mi_prob as mi
 
 MODELS = {
     "Attention": partial(mi.MILogistic, "attention"),
-    "Stack": mi.MIStack,
     "ABMIL": NeuralAttention,
     "ABMIL, hidden layer": partial(NeuralAttention, hidden=128),
 }

@@ -53,3 +53,9 @@ def test_the_preconditioner_is_handed_over_only_when_it_changes(monkeypatch):
     roots = [tree for tree in uploads if isinstance(tree, np.ndarray)]
     assert model.converged_
     assert 1 < len(roots) < 20
+
+
+@pytest.mark.other_versions
+def test_the_compiler_knows_the_option_that_makes_a_gpu_repeat_itself(monkeypatch):
+    monkeypatch.setattr(compiling, "_device", lambda: SimpleNamespace(platform="gpu"))
+    assert float(compiling.compiled()(lambda values: values.sum())(np.arange(4.0))) == 6

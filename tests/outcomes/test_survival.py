@@ -140,5 +140,5 @@ def test_risks_that_differ_by_rounding_are_tied(gap, expected):
 
 def test_a_model_without_the_parameter_outcome_is_not_told_to_use_it():
     sim = mi.simulate.survival(40, random_state=0)
-    with pytest.raises(ValueError, match=r"Use MISurvival\.$"):
+    with pytest.raises(ValueError, match=r"Use MIStackSurvival or MISurvival\.$"):
         mi.MIStack().fit(sim.bags, sim.y)
