@@ -221,7 +221,7 @@ class StackModel(BagEstimator):
         """One row per member, the heaviest first: its `weight`, its `gain` and the `assumption` that it stands for.
 
         The gain is the log-likelihood of the held-out training bags under that member alone, less that under a model
-        without instances. A gain below 4 is often chance. Members that are alike share their weight.
+        without instances. A gain below 6 is often chance. Members that are alike share their weight.
         """
         table = self.weights_.to_frame().assign(
             gain=self._state.combiner.gains, assumption=[*self._state.assumptions.values()]
