@@ -31,7 +31,7 @@ def test_which_class_sorts_last_changes_nothing():
     assert_allclose(first.predict_proba(NEW), second.predict_proba(NEW)[:, ::-1], atol=1e-4)
     assert_allclose(first.weights_["noisy_or_a"], second.weights_["noisy_or_z"], atol=1e-4)
     assert_allclose(first.weights_.sum(), 1)
-    assert len(first.weights_) == 18
+    assert len(first.weights_) == 21
     assert first.score(NEW, np.where(NEW_Y, "a", "m")) > 0.7
 
 
