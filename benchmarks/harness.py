@@ -1,4 +1,4 @@
-"""Timing and peak memory, and Weka on the same folds as ours."""
+"""Timing, peak memory, rows of Markdown, and Weka on the same folds as ours."""
 
 import json
 import subprocess
@@ -19,6 +19,10 @@ def timed(function):
     started = time.perf_counter()
     result = function()
     return time.perf_counter() - started, result
+
+
+def row(*cells):
+    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
 def peak_megabytes():

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from harness import timed
+from harness import row, timed
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import RidgeCV
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
@@ -18,10 +18,6 @@ from sklearn.preprocessing import StandardScaler
 import mi_prob as mi
 
 FOLDER = Path(sys.argv[1])
-
-
-def row(*cells):
-    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
 def arrays(name):

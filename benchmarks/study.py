@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from harness import timed
+from harness import row, timed
 from study_designs import ALTERNATIVES, NULLS
 from study_lesions import LESIONS
 
@@ -18,10 +18,6 @@ import mi_prob as mi
 
 COHORTS = runpy.run_path(sys.argv[1])
 NOISY_OR = mi.MILogistic("noisy_or")
-
-
-def row(*cells):
-    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
 def rejections(designs):

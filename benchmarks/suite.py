@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from harness import row
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LogisticRegressionCV
 from sklearn.metrics import roc_auc_score
@@ -20,10 +21,6 @@ import mi_prob as mi
 FEW_BAGS = 200
 
 
-def row(*cells):
-    print("|", " | ".join(f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
-
-
 def load(name):
     saved = np.load(Path(sys.argv[1]) / f"{name}.npz")
     features = saved["X"].astype(np.promote_types(saved["X"].dtype, np.float32))
@@ -32,14 +29,10 @@ def load(name):
 
 def baselines(bags, y, train, test):
     """Extra trees on each bag's minima, maxima and means, and logistic regression on its means."""
-    means = np.array([bag.mean(axis=0) for bag in bags])
-    summaries = np.hstack([[bag.min(axis=0) for bag in bags], [bag.max(axis=0) for bag in bags], means])
-    trees = ExtraTreesClassifier(300, random_state=0)
-    logistic = make_pipeline(
-        StandardScaler(), LogisticRegressionCV(Cs=np.logspace(-4, 1, 6), scoring="neg_log_loss", max_iter=500)
-    )
-    pairs = ((trees, summaries), (logistic, means))
-    return [model.fit(rows[train], y[train]).predict_proba(rows[test])[:, 1] for model, rows in pairs]
+    trees = make_pipeline(mi.BagSummary(["min", "max", "mean"]), ExtraTreesClassifier(300, random_state=0))
+    tuned = LogisticRegressionCV(Cs=np.logspace(-4, 1, 6), scoring="neg_log_loss", max_iter=500)
+    logistic = make_pipeline(mi.BagSummary("mean"), StandardScaler(), tuned)
+    return [model.fit(bags[train], y[train]).predict_proba(bags[test])[:, 1] for model in (trees, logistic)]
 
 
 def instance_figures(saved, scores, probabilities):
@@ -68,7 +61,7 @@ def cross_validated(name):
                 of_instances[:, np.isin(saved["bag"], test)] = found
         aucs.append([roc_auc_score(y, own) for own in predicted])
     further = instance_figures(saved, *of_instances) if "instance_y" in saved else []
-    row(name, len(y), *np.mean(aucs, axis=0), f"first: {aucs[0][0]:.3f}", sum(weights).idxmax(), *further)
+    row(name, len(y), *np.mean(aucs, axis=0), sum(weights).idxmax(), *further)
 
 
 def published_splits():

@@ -31,11 +31,15 @@ def find_clusterings(points: np.ndarray, seed: int) -> list[Clustering]:
     """Of centred points. A rare state gets a cluster of its own at some resolution, so there are several."""
     distinct = len(np.unique(points @ np.cos(np.arange(points.shape[1]) + 1)))
     counts = sorted({max(1, min(count, distinct // 2)) for count in _COUNTS})
-    is_wide = min(points.shape) > 2 * _COMPONENTS
-    seen = _principal_components(points, seed) if is_wide else points
-    fits = [KMeans(count, n_init=1, max_iter=_STEPS, tol=0, random_state=seed).fit(seen) for count in counts]
-    found = [_in_full(points, fit.labels_) if is_wide else (fit.cluster_centers_, fit.inertia_) for fit in fits]
+    if min(points.shape) > 2 * _COMPONENTS:
+        found = [_in_full(points, fit.labels_) for fit in _k_means(_principal_components(points, seed), counts, seed)]
+    else:
+        found = [(fit.cluster_centers_, fit.inertia_) for fit in _k_means(points, counts, seed)]
     return [Clustering(centres, float(_SHARPNESS / (inertia / len(points) + 1e-6))) for centres, inertia in found]
+
+
+def _k_means(points: np.ndarray, counts: list[int], seed: int) -> list[KMeans]:
+    return [KMeans(count, n_init=1, max_iter=_STEPS, tol=0, random_state=seed).fit(points) for count in counts]
 
 
 def _principal_components(points: np.ndarray, seed: int) -> np.ndarray:

@@ -31,12 +31,16 @@ class Responses(NamedTuple):
     groups: np.ndarray
     """0, 1, ...: bags with the same number are held out together."""
 
+    def sums_of_others(self, terms: np.ndarray) -> np.ndarray:
+        """The weighted sum over the bags outside each group, and last over all."""
+        sums = np.zeros((self.groups.max() + 2, terms.shape[1]))
+        np.add.at(sums, self.groups, self.weights[:, None] * terms)
+        return sums.sum(axis=0) - sums
+
     def level_of_others(self) -> np.ndarray:
         """Like the values: their mean outside each bag's group. It is lowest for the bags with the highest labels."""
-        sums = np.zeros((self.groups.max() + 1, self.values.shape[1]))
-        np.add.at(sums, self.groups, self.weights[:, None] * self.values)
-        others = self.weights.sum() - np.bincount(self.groups, self.weights)
-        return -(sums / others[:, None])[self.groups]
+        count = self.sums_of_others(np.ones((len(self.values), 1)))
+        return (self.sums_of_others(self.values) / count)[self.groups]
 
 
 class Linear(NamedTuple):
@@ -154,13 +158,7 @@ def one_of(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
     values, weights, groups = responses
     centre = weights @ rows / len(rows)
     rows = rows - centre
-
-    def others(terms: np.ndarray) -> np.ndarray:
-        """The weighted sum over the bags outside each group, and last over all."""
-        sums = np.zeros((groups.max() + 2, terms.shape[1]))
-        np.add.at(sums, groups, weights[:, None] * terms)
-        return sums.sum(axis=0) - sums
-
+    others = responses.sums_of_others
     count = others(np.ones((len(rows), 1)))
     mean = others(rows) / count
     squares = others(rows**2) - count * mean**2 + _RIDGE_OF_ONE

@@ -56,6 +56,8 @@ class DescriptorMembers(NamedTuple):
         Also returns the members' held-out scores, and their in-sample scores of the first `n_in_sample` bags.
         """
         responses = Responses(values, distinct.weights, distinct.groups)
+        # With few bags, these alone would make a cautious member seem worse than chance when it is held out.
+        intercepts = responses.level_of_others()
         members = {}
         held_out = {}
         in_sample = {}
@@ -65,8 +67,7 @@ class DescriptorMembers(NamedTuple):
                 rows = described.pop(name)[distinct.positions]
                 factors = DESCRIPTIONS[name].factors(rows, distinct.weights)
                 predictor, left_out = DESCRIPTIONS[name].regression(rows * factors, responses)
-                # With few bags, the intercepts alone would make a cautious member seem worse than chance.
-                held_out[name] = left_out - responses.level_of_others()
+                held_out[name] = left_out - intercepts
                 members[name] = DescriptorMember(factors, predictor, reference_shares @ rows)
                 in_sample[name] = members[name].predict(rows[:n_in_sample])
         return cls(features, members), held_out, in_sample
