@@ -16,6 +16,8 @@ _FEWEST_FOR_SINGLE, _LARGEST_FOR_SINGLE = 2**16, 1e12
 _PARTS_OF_WINDOW = 16
 TOTAL_WEIGHT = "total_weight"
 """In the `learned` of a minibatch or block: that of all the training bags."""
+COUNTS = "instance_counts"
+"""In the `instance_data` of a working set: how many of its bag's instances each row stands for."""
 
 
 @jax.tree_util.register_dataclass
@@ -187,6 +189,8 @@ class Batch:
 
     def segment_sum(self, values: Array) -> Array:
         """Sum per-instance values, of shape (instances, ...), within each bag."""
+        if COUNTS in self.instance_data:
+            values = values * along_rows(self.instance_data[COUNTS], values)
         return jax.ops.segment_sum(
             values, self.segment_ids, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds"
         )

@@ -132,8 +132,10 @@ def _plan(sizes: np.ndarray, n_columns: int) -> list[Block]:
     runs = list(blocks(sizes, most))
     n_bags, n_rows = np.array([[part.stop - part.start for part in run] for run in runs]).T
     is_usual = n_rows <= most
-    padded_bags = size_class(n_bags.max() + 1, 4)
+    # On moderate data, padding costs less than compiling anew for each fold's slightly different size.
+    is_moderate = sizes.sum() * n_columns < _MOST_CELLS // 2
+    padded_bags = size_class(n_bags.max() + 1, 1 if is_moderate else 4)
     needed = n_rows + np.maximum(padded_bags - n_bags, _MOST_LEADING_ROWS)
-    usual = size_class(needed[is_usual].max(initial=1), 32)
+    usual = size_class(needed[is_usual].max(initial=1), 4 if is_moderate else 32)
     rows = [usual if count <= usual else size_class(count, 4) for count in needed]
     return [Block(*run, (padded_bags, count)) for run, count in zip(runs, rows, strict=True)]

@@ -13,6 +13,7 @@ import pandas as pd
 
 from mi_prob.bags import Bags
 from mi_prob.bags.stored import StoredRows, blocks, rows_of, select_bags
+from mi_prob.batch.batch import COUNTS
 from mi_prob.batch.blocks import Blocks, is_large
 from mi_prob.batch.encoding import GROUP_CODES, Encoding
 from mi_prob.batch.moments import Moments, Scaling
@@ -76,7 +77,8 @@ class Dataset:
 
     @property
     def needs_blocks(self) -> bool:
-        return isinstance(self.features, StoredRows) or is_large(self.features)
+        """A working set may be small, but a fit in blocks compiles sooner."""
+        return isinstance(self.features, StoredRows) or is_large(self.features) or COUNTS in self.per_instance
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -106,12 +108,15 @@ class Dataset:
 
     def kinds(self) -> np.ndarray:
         """A number for each bag, in order of first appearance, which bags with the same features share."""
-        digests = [
-            blake2b(np.ascontiguousarray(bag).data).digest()
-            for _, block in self.in_blocks()
-            for bag in block.split(block.features)
-        ]
-        return pd.factorize(np.array(digests, object))[0]
+        digests = np.array([mean.tobytes() for mean in self.moments.mean], object)
+        # Only bags with the same means need to be read.
+        alike = np.flatnonzero(pd.Series(digests).duplicated(keep=False))
+        digests[alike] = [blake2b(np.ascontiguousarray(self.bag(k)).data).digest() for k in alike]
+        return pd.factorize(digests)[0]
+
+    def bag(self, position: int) -> np.ndarray:
+        """Its features, in memory."""
+        return self.features[self.offsets[position] : self.ends[position]]
 
     def sort_keys(self, scaling: Scaling) -> np.ndarray:
         """A number per instance, which follows its values alone and not its place or the features' units.

@@ -7,7 +7,7 @@ import numpy as np
 
 from mi_prob._support.memory import aligned_zeros
 from mi_prob.bags import as_bags
-from mi_prob.batch.batch import Batch, Columns
+from mi_prob.batch.batch import COUNTS, Batch, Columns
 from mi_prob.batch.blocks import size_class
 from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.batch.encoding import Encoding
@@ -64,7 +64,9 @@ class Layout:
         def columns(stored: tuple[Any, Any], scaling: Scaling, origin: np.ndarray) -> Columns:
             return Columns(*stored, wrap(scaling.mean - origin), wrap(scaling.inverse_scale))
 
-        rest: Any = (np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes), self.sizes)
+        owners = np.repeat(np.arange(len(self.sizes), dtype=np.int32), self.sizes)
+        counts = self._instance_data.get(COUNTS)
+        rest: Any = (owners, self.sizes if counts is None else np.bincount(owners, counts))
         rest += (wrap(np.ascontiguousarray(self.pad_bags(fold.weights.T).T)), self._bag_data, self._instance_data)
         rest += (jax.tree.map(wrap, dict(fold.learned)),)
         features = columns(self._features, fold.features, self.origins[0])

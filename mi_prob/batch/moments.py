@@ -9,6 +9,8 @@ import numpy as np
 from mi_prob.bags.stored import blocks
 
 _BLOCK_CELLS = 2**17
+# Sums of squares must stay finite.
+_LARGEST_SINGLE = 1e15
 
 
 class Scaling(NamedTuple):
@@ -17,12 +19,15 @@ class Scaling(NamedTuple):
     mean: np.ndarray
     inverse_scale: np.ndarray
 
-    def apply(self, matrix: np.ndarray) -> np.ndarray:
-        """A standardised copy, with a missing value at the mean."""
-        values = matrix - self.mean
-        values *= self.inverse_scale
+    def apply(self, matrix: np.ndarray, dtype: Any = float) -> np.ndarray:
+        """A standardised copy, with a missing value at the mean. Float32 is for large data, where it saves time."""
+        working = np.promote_types(matrix.dtype, dtype)
+        values = matrix - self.mean.astype(working, copy=False)
+        values *= self.inverse_scale.astype(working, copy=False)
         values[np.isnan(values)] = 0
-        return values
+        if dtype == np.float32:
+            np.clip(values, -_LARGEST_SINGLE, _LARGEST_SINGLE, out=values)
+        return values.astype(dtype, copy=False)
 
 
 class Moments(NamedTuple):

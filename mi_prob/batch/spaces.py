@@ -1,5 +1,7 @@
 """The scales on which instances and descriptions are compared, and distances in them."""
 
+from typing import Any
+
 import numpy as np
 
 from mi_prob.batch.moments import Scaling
@@ -7,9 +9,9 @@ from mi_prob.batch.moments import Scaling
 _LEAST_SHARE_OF_SPREAD = 0.3
 
 
-def squash(features: np.ndarray, scaling: Scaling) -> np.ndarray:
+def squash(features: np.ndarray, scaling: Scaling, dtype: Any = float) -> np.ndarray:
     """Nearly linear within two standard deviations, and bounded, so that no one outlying value decides a distance."""
-    standardised = scaling.apply(features)
+    standardised = scaling.apply(features, dtype)
     standardised /= 2
     return np.tanh(standardised, out=standardised)
 

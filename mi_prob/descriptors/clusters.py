@@ -24,7 +24,7 @@ class Clustering(NamedTuple):
 
     def memberships(self, rows: np.ndarray) -> np.ndarray:
         """(clusters, rows)"""
-        return softmax(-self.rate * squared_distances(self.centres, rows), axis=0)
+        return softmax(-self.rate * squared_distances(self.centres.astype(rows.dtype), rows), axis=0)
 
 
 def find_clusterings(points: np.ndarray, seed: int) -> list[Clustering]:

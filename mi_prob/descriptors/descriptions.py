@@ -14,10 +14,13 @@ from mi_prob.descriptors.instance_features import InstanceFeatures
 from mi_prob.descriptors.pooled import MAXIMUM, MEAN, MINIMUM, ROOT_OF_MEAN, Measure, Part
 from mi_prob.descriptors.regressions import Predictor, Responses, kernel_ridge, kernel_ridge_on_ranks, one_of, ridge
 
-_SAMPLE = 10_000
+_SAMPLE = 4000
 # Each description of the training bags holds bags × prototypes numbers.
 _MOST_CELLS = 4_000_000
+# Instances × prototypes × features, where the rest of a comparison costs as much as some 200 features do.
+_MOST_WORK, _COST_OF_A_PAIR = 5 * 10**9, 200
 _FEWEST_PROTOTYPES = 400
+_FEWEST_CELLS_FOR_SINGLE = 2**17
 
 
 class Description(NamedTuple):
@@ -83,9 +86,12 @@ def describe_training_bags(
     names: Sequence[str], distinct: DistinctBags, max_prototypes: int, seed: int
 ) -> tuple[InstanceFeatures, dict[str, np.ndarray]]:
     """Choose the prototypes and clusters, and describe all bags in `distinct.training`. The labels play no part."""
-    count = min(max_prototypes, max(_FEWEST_PROTOTYPES, _MOST_CELLS // len(distinct.positions)))
+    n_rows, n_features = distinct.training.data.features.shape
+    affordable = min(_MOST_CELLS // len(distinct.positions), _MOST_WORK // (n_rows * (n_features + _COST_OF_A_PAIR)))
+    count = min(max_prototypes, max(_FEWEST_PROTOTYPES, affordable))
     sample, shares = distinct.sample_instances(max(_SAMPLE, count), np.random.default_rng([seed, 1]))
-    features = InstanceFeatures.of(sample, shares, distinct.fold.features, count, seed)
+    dtype = np.float32 if n_rows * n_features >= _FEWEST_CELLS_FOR_SINGLE else float
+    features = InstanceFeatures.of(sample, shares, distinct.fold.features, count, seed, dtype)
     return features, describe(features, names, distinct.training.data)
 
 

@@ -7,7 +7,7 @@ relative sizes, as text, embeddings and principal components need.
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,21 +24,25 @@ class Space(NamedTuple):
     scaling: Scaling
     """After it, two typical instances are 1 apart."""
     prototypes: np.ndarray
+    """Instances are compared with them in their precision."""
     clusterings: list[Clustering]
 
     @classmethod
-    def of(cls, centred: np.ndarray, centre: np.ndarray, shares: np.ndarray, n_prototypes: int, seed: int) -> Space:
-        """A wide sample is large, so this overwrites `centred` in place of a copy."""
+    def of(
+        cls, sample: np.ndarray, rough: Scaling, shares: np.ndarray, n_prototypes: int, seed: int, dtype: Any
+    ) -> Space:
+        """`rough` centres the sample, and has one scale for all features."""
+        centred = rough.apply(sample, dtype)
         factor = 1 / typical_distance(centred, shares)
         centred *= factor
         prototypes = centred[:n_prototypes].copy()
         # Rounded, so that the features' units cannot settle a tie between clusters.
         clusterings = find_clusterings(centred.round(9, out=centred), seed)
-        return cls(Scaling(centre, np.full(len(centre), factor)), prototypes, clusterings)
+        return cls(Scaling(rough.mean, factor * rough.inverse_scale), prototypes, clusterings)
 
     def compare(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         """Scaled rows with the prototypes and the clusters, as (values, rows) arrays."""
-        products = self.prototypes @ rows.T
+        products = (rows @ self.prototypes.T).T
         broad = squared_distances(self.prototypes, rows, products)
         broad *= -_BROAD_GAMMA
         np.exp(broad, out=broad)
@@ -62,7 +66,7 @@ class InstanceFeatures(NamedTuple):
 
     @classmethod
     def of(
-        cls, sample: np.ndarray, shares: np.ndarray, scaling: Scaling, n_prototypes: int, seed: int
+        cls, sample: np.ndarray, shares: np.ndarray, scaling: Scaling, n_prototypes: int, seed: int, dtype: Any
     ) -> InstanceFeatures:
         """The first instances of the weighted `sample` become the prototypes."""
         is_used = scaling.inverse_scale > 0
@@ -72,9 +76,10 @@ class InstanceFeatures(NamedTuple):
         columns = np.flatnonzero(is_used)
         scaling = Scaling(scaling.mean[columns], scaling.inverse_scale[columns])
         sample = sample if is_used.all() else sample[:, columns]
-        squashed = _squashed_space(sample, shares, scaling, n_prototypes, seed)
-        centred = Scaling(scaling.mean, np.ones(len(columns))).apply(sample)
-        common = Space.of(centred, scaling.mean, shares, n_prototypes, seed)
+        squashed = _squashed_space(squash(sample, scaling, dtype), shares, n_prototypes, seed)
+        # In this unit the features fit into float32, whatever their own.
+        unit = scaling.inverse_scale[scaling.inverse_scale > 0].min()
+        common = Space.of(sample, Scaling(scaling.mean, np.full(len(columns), unit)), shares, n_prototypes, seed, dtype)
         median = np.median(common.prototypes, axis=0)
         distances = np.linalg.norm(common.prototypes - median, axis=1)
         away = distances[distances > 1e-9]
@@ -82,9 +87,10 @@ class InstanceFeatures(NamedTuple):
 
     def measure(self, names: Collection[str], features: np.ndarray) -> dict[str, np.ndarray]:
         """(values, rows) arrays, at least those that are named."""
-        features = features[:, self.columns]
-        squashed = self.squashed.scaling.apply(squash(features, self.scaling))
-        common = self.common.scaling.apply(features)
+        dtype = self.common.prototypes.dtype
+        features = features if len(self.columns) == features.shape[1] else features[:, self.columns]
+        squashed = self.squashed.scaling.apply(squash(features, self.scaling, dtype), dtype)
+        common = self.common.scaling.apply(features, dtype)
         distance = np.linalg.norm(common - self.median, axis=1) / self.usual_distance
         found = {"squashed": squashed.T, "common": common.T, "distance": np.arcsinh(distance)[None]}
         for prefix, space, rows in (("squashed ", self.squashed, squashed), ("common ", self.common, common)):
@@ -93,8 +99,6 @@ class InstanceFeatures(NamedTuple):
         return found
 
 
-def _squashed_space(sample: np.ndarray, shares: np.ndarray, scaling: Scaling, n_prototypes: int, seed: int) -> Space:
-    squashed = squash(sample, scaling)
-    centre = shares @ squashed
-    squashed -= centre
-    return Space.of(squashed, centre, shares, n_prototypes, seed)
+def _squashed_space(squashed: np.ndarray, shares: np.ndarray, n_prototypes: int, seed: int) -> Space:
+    centring = Scaling(np.einsum("i,ij->j", shares, squashed), np.ones(squashed.shape[1]))
+    return Space.of(squashed, centring, shares, n_prototypes, seed, squashed.dtype)

@@ -4,6 +4,7 @@ Both go a few rows at a time, also within a bag, since an instance may have thou
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from mi_prob.batch import Dataset
 
 _ROWS_PER_PASS = 256
+_FEWEST_FOR_A_LOOP = 100
 
 Measure = Callable[[np.ndarray], Mapping[str, np.ndarray]]
 """From some rows of features to (values, rows) arrays by name."""
@@ -160,6 +162,13 @@ def _totals(
         for k, (reduction, values) in enumerate(zip(reductions, values_of(features), strict=True)):
             if k == len(totals):
                 totals.append(np.full((len(data.sizes), len(values)), reduction.start))
-            of_pass = reduction.combine.reduceat(values, starts, axis=1).T
+            of_pass = _of_runs(reduction.combine, values, starts)
             reduction.combine(totals[k][bags], of_pass, out=totals[k][bags])
     return totals
+
+
+def _of_runs(combine: np.ufunc, values: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    """(runs, values). `reduceat` is slow across the order in memory."""
+    if values.strides[0] >= values.strides[1] or len(values) < _FEWEST_FOR_A_LOOP:
+        return combine.reduceat(values, starts, axis=1).T
+    return np.array([combine.reduce(values.T[start:stop]) for start, stop in pairwise([*starts, values.shape[1]])])

@@ -8,7 +8,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
+from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.special import softmax
 
 from mi_prob.descriptors.evidence import ridge_log_evidence
@@ -18,6 +18,8 @@ _RIDGES = 2.0 ** np.arange(-9, 6.5, 0.5)
 _USUAL_RIDGE = 0.25
 _SD_OF_LOG_RIDGE = 2.0
 _MOST_LANDMARKS = 1000
+_METRICS = {1: "cityblock", 2: "euclidean"}
+_LEAST_VARIANCE = 1e-5
 _RIDGE_OF_ONE = 4.0
 _QUANTILES = (np.arange(24) + 0.5) / 24
 # Values that differ by rounding alone must get the same rank.
@@ -114,36 +116,59 @@ Predictor = Linear | KernelRidge | OnRanks
 
 def ridge(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
     """Ridge regression, with the ridge that has the most evidence."""
+    centre = responses.weights @ rows / len(rows)
+    scaled = np.sqrt(responses.weights)[:, None] * (rows - centre)
+    dual, held_out = _dual_ridge(*principal_components(scaled), responses)
+    coef = scaled.T @ dual
+    return Linear(coef, -centre @ coef), held_out
+
+
+def _dual_ridge(basis: np.ndarray, variances: np.ndarray, responses: Responses) -> tuple[np.ndarray, np.ndarray]:
+    """The coefficients of the centred, weighted bags, whose principal components are given; and the held-out scores."""
     values, weights, groups = responses
-    centre = weights @ rows / len(rows)
     root = np.sqrt(weights)[:, None]
-    scaled = root * (rows - centre)
-    basis, variances = principal_components(scaled)
-    unit = variances.sum() / len(rows) or 1.0
+    unit = variances.sum() / len(values) or 1.0
     along = basis.T @ (root * values)
     shrunk = variances / (variances + unit * _RIDGES[:, None])
     errors = weights @ np.sum(values**2, axis=1) - shrunk @ np.sum(along**2, axis=1)
-    evidence = ridge_log_evidence(np.maximum(errors, 1e-12), 1 / (1 - shrunk), len(rows) - 1)
+    evidence = ridge_log_evidence(np.maximum(errors, 1e-12), 1 / (1 - shrunk), len(values) - 1)
     log_prior = -((np.log(_RIDGES / _USUAL_RIDGE) / _SD_OF_LOG_RIDGE) ** 2) / 2
     best = np.argmax(evidence * max(1, values.shape[1] - 1) + log_prior)
-    penalty = unit * _RIDGES[best]
-    coef = scaled.T @ (basis @ (along / (variances + penalty)[:, None]))
-    hat_root = np.column_stack([basis * np.sqrt(shrunk[best]), root / np.sqrt(len(rows))])
-    residuals = _held_out_residuals(hat_root, root * (values - (rows - centre) @ coef), groups) / root
-    return Linear(coef, -centre @ coef), values - residuals
+    dual = basis @ (along / (variances + unit * _RIDGES[best])[:, None])
+    hat_root = np.column_stack([basis * np.sqrt(shrunk[best]), root / np.sqrt(len(values))])
+    residuals = root * values - basis @ (along * shrunk[best][:, None])
+    return dual, values - _held_out_residuals(hat_root, residuals, groups) / root
 
 
 def kernel_ridge(rows: np.ndarray, responses: Responses, power: int = 1) -> tuple[KernelRidge, np.ndarray]:
     """The bags come in random order. Beyond so many, the first stand in for the others (Nyström's method)."""
     landmarks = rows[:_MOST_LANDMARKS].copy()
-    distances = _distances(rows, landmarks, power)
+    among = squareform(pdist(landmarks, _METRICS[power]))
+    distances = np.vstack([among, _distances(rows[len(landmarks) :], landmarks, power)])
     unit = float(np.sqrt(np.mean(distances**2))) or 1.0
     kernel = np.exp(-distances / unit)
-    variances, axes = np.linalg.eigh(kernel[: len(landmarks)])
-    kept = variances > 1e-5
+    linear, held_out = (_on_all if len(rows) == len(landmarks) else _on_landmarks)(kernel, responses)
+    return KernelRidge(landmarks, power, unit, linear.coef, linear.intercept), held_out
+
+
+def _on_all(kernel: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
+    """A square kernel holds the bags' products already, which saves one of two eigendecompositions."""
+    shares = responses.weights / len(kernel)
+    root = np.sqrt(responses.weights)[:, None]
+    means = shares @ kernel
+    centred = kernel - means - means[:, None] + means @ shares
+    variances, basis = np.linalg.eigh(root * centred * root.T)
+    kept = variances > _LEAST_VARIANCE
+    dual, held_out = _dual_ridge(basis[:, kept], variances[kept], responses)
+    return Linear(root * dual, -means @ (root * dual)), held_out
+
+
+def _on_landmarks(kernel: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
+    variances, axes = np.linalg.eigh(kernel[: kernel.shape[1]])
+    kept = variances > _LEAST_VARIANCE
     whitening = axes[:, kept] / np.sqrt(variances[kept])
     linear, held_out = ridge(kernel @ whitening, responses)
-    return KernelRidge(landmarks, power, unit, whitening @ linear.coef, linear.intercept), held_out
+    return Linear(whitening @ linear.coef, linear.intercept), held_out
 
 
 def kernel_ridge_on_ranks(rows: np.ndarray, responses: Responses) -> tuple[OnRanks, np.ndarray]:
@@ -200,4 +225,4 @@ def _secants(changes: np.ndarray, departures: np.ndarray) -> np.ndarray:
 
 
 def _distances(rows: np.ndarray, landmarks: np.ndarray, power: int) -> np.ndarray:
-    return cdist(rows, landmarks, "minkowski", p=power)
+    return cdist(rows, landmarks, _METRICS[power])

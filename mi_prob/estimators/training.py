@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from mi_prob._support.checks import check_count, check_not_negative, preview
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset, Encoding, Fold
+from mi_prob.batch.working_sets import WorkingSets
 from mi_prob.estimators.covariates import group_information, reference_levels
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.outcomes import Outcome
@@ -31,6 +32,8 @@ class Training:
     y: np.ndarray
     """As the outcome codes it."""
     groups: np.ndarray | None = None
+    working_sets: WorkingSets | None = None
+    """For a fit that may be rough, as that of a member of the stack."""
 
     @classmethod
     def of(cls, bags: Bags, encoding: Encoding, outcome: Outcome, y: np.ndarray, groups: Any = None) -> Training:

@@ -1,10 +1,11 @@
 """The one place that traces and compiles. It holds the precision, the tracing lock and the cache of compiled code."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from hashlib import blake2b
 from typing import Any
 
@@ -64,13 +65,15 @@ class Program:
 
     function: Callable[..., Any]
     n_static: int
+    is_light: bool = False
+    """Whether it does so little work that optimising its code would cost more than it saves."""
 
     def __call__(self, *arguments: Any) -> Any:
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
             with float64(), _TRACING:
                 return self.function(*arguments)
         with float64():
-            program = self._cached(_program_slot, _compile, arguments)
+            program = self._cached(_program_slot, self._compile, arguments)
             return program(*arguments[self.n_static :])
 
     def shapes(self, *arguments: Any) -> Any:
@@ -89,17 +92,41 @@ class Program:
                 slot[:] = slot or [build(jax.jit(partial(self.function, *static)), *traced)]
         return slot[0]
 
-
-def _compile(jitted: Any, *arguments: Any) -> Any:
-    # A GPU would add up each bag's instances in a different order every time, and a seed would not give the same draws.
-    options = {"xla_gpu_deterministic_ops": True} if _device().platform == "gpu" else None
-    program = jitted.lower(*arguments).compile(options)
-    hand_back_freed()
-    return program
+    def _compile(self, jitted: Any, *arguments: Any) -> Any:
+        program = jitted.lower(*arguments).compile(_options(_device().platform, self.is_light))
+        hand_back_freed()
+        return program
 
 
-def compiled(n_static: int = 0) -> Callable[[Callable[..., Any]], Program]:
-    return partial(Program, n_static=n_static)
+def compiled(n_static: int = 0, is_light: bool = False) -> Callable[[Callable[..., Any]], Program]:
+    return partial(Program, n_static=n_static, is_light=is_light)
+
+
+def _options(platform: str, is_light: bool) -> dict[str, Any]:
+    """For one program. The user's own XLA_FLAGS come first."""
+    by_platform: dict[str, dict[str, Any]] = {
+        # It would add up each bag's instances in a different order every time, and a seed would not repeat the draws.
+        "gpu": {"xla_gpu_deterministic_ops": True},
+        # These compile in half the time or less, and the code is as fast.
+        "cpu": {
+            "xla_cpu_use_fusion_emitters": False,
+            "xla_cpu_parallel_codegen_split_count": 1,
+            "xla_backend_optimization_level": 0 if is_light else 1,
+        },
+    }
+    flags = os.environ.get("XLA_FLAGS", "")
+    wanted = by_platform.get(platform, {}).items()
+    return {name: value for name, value in wanted if name not in flags and _xla_knows(name, value)}
+
+
+@cache
+def _xla_knows(option: str, value: Any) -> bool:
+    """Its options come and go between versions."""
+    try:
+        jax.jit(lambda: None).lower().compile({option: value})
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
 
 
 def meaning(function: Callable[..., Any], *arguments: Any) -> str:

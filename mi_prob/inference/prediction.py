@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -22,6 +23,7 @@ _CELLS_PER_PASS = 2**21
 # Draws × instances that are held at once for quantiles.
 _CELLS_FOR_QUANTILES = 2**23
 _FEWEST_FOR_QUANTILES = 100
+_MOST_CELLS_OF_LIGHT_WORK = 2**18
 
 
 class Query(NamedTuple):
@@ -116,10 +118,11 @@ def _run(problem: Problem, call: Call, params: Params, counts: Any, query: Query
     n_draws = len(next(iter(params.values())))
     lanes = min(n_draws, lanes_for(call.batch.n_instances * math.prod(problem.outcome.shape), _CELLS_PER_PASS))
     seeds = np.random.default_rng(seed).integers(2**62, size=n_draws)
+    program = replace(_run_draws, is_light=n_draws * call.batch.n_instances <= _MOST_CELLS_OF_LIGHT_WORK)
     for first in range(0, n_draws, lanes):
         draws, wanted = np.arange(first, first + lanes) % n_draws, slice(n_draws - first)
         drawn = {name: values[draws] for name, values in params.items()}
-        found = jax.device_get(_run_draws(varying_leaves(call), query, take(call, draws), drawn, seeds[draws]))
+        found = jax.device_get(program(varying_leaves(call), query, take(call, draws), drawn, seeds[draws]))
         yield _first(found, counts, wanted)
 
 

@@ -41,6 +41,20 @@ class Problem:
         return False
 
     @property
+    def runs_on_working_sets(self) -> bool:
+        """Whether it sees instances only through sums over their bags, and can say by `emphasis` which matter."""
+        return False
+
+    @property
+    def starts_on_working_sets(self) -> bool:
+        """Whether its starts are so costly that an exact fit should begin with a rough one."""
+        return False
+
+    def emphasis(self, params: Params) -> np.ndarray:
+        """(..., features), or empty: an instance matters by the softmax in its bag of its products with these."""
+        raise NotImplementedError
+
+    @property
     def is_nonparametric(self) -> bool:
         """Whether it is meant to come close to any truth, and so claims to have the form of none."""
         return False

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Generic
+from typing import Any, Generic, Self
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from sklearn.utils import gen_even_slices
 from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.batch import Dataset, Fold, Layout
 from mi_prob.batch.minibatches import Minibatches
+from mi_prob.batch.working_sets import WorkingSets
 from mi_prob.inference.calls import Call, PerProblem, narrow, take
 from mi_prob.inference.density import Density, from_prior, stack
 from mi_prob.inference.label_density import LabelDensity
@@ -25,6 +26,10 @@ from mi_prob.inference.tracing import find_space
 
 # In every standardised parameter.
 _SAME_MODE = 0.2
+# Each round draws new working sets, around the instances that have come to matter.
+_ROUNDS = 3
+_ROUGH_STEPS, _ROUGH_TOLERANCE = 90, 1e-4
+_AFTER_A_ROUGH_FIT = Screening(steps=8, survivors=1)
 
 
 @dataclass(frozen=True)
@@ -34,11 +39,16 @@ class LabelTarget(Generic[P]):
     data: Dataset
     """As `Problem.prepare` gives it."""
     y: np.ndarray
+    working_sets: WorkingSets | None = None
+    """If given, optima are rough ones that are found on these. All folds must lie within the sets' own."""
 
     def maximise(
         self, folds: Sequence[Fold], report: Report = silent, starts: Sequence[Params] | None = None
     ) -> list[Fit]:
         """The best MAP estimate for each fold, over the problem's own starts unless others are given."""
+        if not starts and (rough := self._rough_optima(folds)):
+            solver = self.solver._replace(screening=_AFTER_A_ROUGH_FIT)
+            return replace(self, solver=solver).maximise(folds, report, rough)
         found, fold_of = self.optima(folds, starts or self.problem.starts(self, folds), report)
         fits = []
         for best, fold in zip(_best_per_fold(found, fold_of, 1), folds, strict=True):
@@ -51,6 +61,8 @@ class LabelTarget(Generic[P]):
     ) -> tuple[Optima, np.ndarray]:
         """Where each start that survives screening ends, and its fold. See `Space.unconstrained`."""
         problem, solver = self.problem, self.solver
+        if self.working_sets and problem.runs_on_working_sets:
+            return self._in_rounds(self.working_sets, folds, starts, report)
         counts = np.array([self.count_starts(start) for start in starts])
         fold_of = np.repeat(np.arange(len(folds)), counts)
         start_of = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
@@ -87,6 +99,37 @@ class LabelTarget(Generic[P]):
         fold_of = fold_of[kept]
         return solve(jax.tree.map(PerProblem.each, found.pick(kept).params), fold_of, most[fold_of], 0.5), fold_of
 
+    def _in_rounds(
+        self, sets: WorkingSets, folds: Sequence[Fold], starts: Sequence[Params], report: Report
+    ) -> tuple[Optima, np.ndarray]:
+        solver = self.solver._replace(max_iter=-(-self.solver.max_iter // _ROUNDS))
+        for _ in range(_ROUNDS):
+            directions = [
+                self._of_fold(k).problem.emphasis(start).reshape(-1, len(scale)) * scale
+                for k, (start, scale) in enumerate(zip(starts, stack(folds).features.inverse_scale, strict=True))
+            ]
+            small = LabelTarget(self.problem, solver, sets.draw(np.vstack(directions), self.data), self.y)
+            found, fold_of = small.optima(folds, starts, part_of(report, 1 / _ROUNDS))
+            starts = [found.pick(fold_of == k).params for k in range(len(folds))]
+        return found, fold_of
+
+    def _rough_optima(self, folds: Sequence[Fold]) -> list[Params] | None:
+        """From each of the problem's starts, if working sets would make that much quicker."""
+        if self.working_sets or not self.problem.starts_on_working_sets:
+            return None
+        sets = [WorkingSets.of(self.data, fold) for fold in folds]
+        if not all(sets):
+            return None
+        solver = self.solver._replace(max_iter=_ROUGH_STEPS, tol=_ROUGH_TOLERANCE)
+        found = []
+        for k, fold in enumerate(folds):
+            own = replace(self._of_fold(k), solver=solver, working_sets=sets.pop(0))
+            found.append(own.optima([fold], own.problem.starts(own, [fold]))[0].params)
+        return found
+
+    def _of_fold(self, k: int) -> Self:
+        return replace(self, problem=self.problem.with_hyper(**take(self.problem.hyper, k)))
+
     def density(self, fold: Fold, max_instances: int | None = None) -> Density:
         problem, solver, minibatches = self.problem, self.solver, None
         if max_instances is None or problem.needs_only_bag_means:
@@ -102,8 +145,7 @@ class LabelTarget(Generic[P]):
         problem, layout = self.problem, Layout(self.data, 4, bag_means=self.problem.needs_only_bag_means)
         call, starts, found = problem.call(layout, stack(folds), self.y), problem.starts(self, folds), []
         for k, (fold, given) in enumerate(zip(folds, starts, strict=True)):
-            own = replace(self, problem=problem.with_hyper(**take(problem.hyper, k)))
-            found.append(own._density(take(call, k), fold, given, None))
+            found.append(self._of_fold(k)._density(take(call, k), fold, given, None))
         passes = math.ceil(len(folds) / max(1, found[0].lanes // chains))
         return (found[part] for part in gen_even_slices(len(folds), passes))
 

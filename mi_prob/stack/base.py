@@ -1,6 +1,7 @@
 """What all stacks share: fitting the members, combining them, and explaining the result."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,7 @@ from mi_prob._support.progress import Report
 from mi_prob._support.routing import final_step
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Fold, Scaling
+from mi_prob.batch.working_sets import WorkingSets
 from mi_prob.descriptors.descriptions import DESCRIPTIONS
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.estimators.base import BagEstimator
@@ -32,7 +34,7 @@ from mi_prob.stack.saving import export_stack, restore_stack
 
 _ALL_BUILT_IN = "default"
 _LONGEST_NAME = 80
-_MOST_IN_SAMPLE = 500
+_MOST_IN_SAMPLE = 200
 """So many training bags are enough to show how far a label moves its own bag's scores."""
 
 Specs = dict[str, MemberSpec | None]
@@ -58,33 +60,20 @@ class StackModel(BagEstimator):
     def _fit(self, settings: Settings, training: Training, folds: Sequence[Fold], report: Report) -> list[FoldResult]:
         seed = as_seed(self.random_state)
         max_prototypes = check_count(self.max_prototypes, "max_prototypes")
-        folds_by_width: dict[int, list[int]] = {}
-        for k, fold in enumerate(folds):
-            need_a_varying_feature(fold)
-            folds_by_width.setdefault(int(np.count_nonzero(fold.features.inverse_scale)), []).append(k)
-        results = {}
-        for n_features, positions in folds_by_width.items():
-            specs = self._specs(training, n_features)
-            of_estimators = {name: spec for name, spec in specs.items() if spec}
-            each = [DistinctBags.of(training, folds[k], np.random.default_rng(seed)) for k in positions]
-            progress = len(each) / len(folds) / (1 + len(of_estimators))
-            fits = {}
-            for name, spec in of_estimators.items():
-                fits[name] = _fit_member(name, spec, training, each)
-                report(progress)
-            for place, (k, distinct) in enumerate(zip(positions, each, strict=True)):
-                of_fold = {name: own[place] for name, own in fits.items()}
-                results[k] = self._combine(specs, of_fold, distinct, max_prototypes, seed)
-                report(progress / len(each))
-        return [results[k] for k in range(len(folds))]
-
-    def _can_batch_folds(self, bags: Bags) -> bool:
-        """On disk, the folds' instance models share their passes. In memory, each fold would hold its own bags."""
-        return bags.on_disk and type(self).fit is BagEstimator.fit
-
-    def _predict_folds(self, states: Sequence[Any], data: Dataset) -> Any:
-        """Describing a bag is costly, so each fold is left to predict only its own test bags."""
-        return [None] * len(states)
+        [fold] = folds
+        need_a_varying_feature(fold)
+        specs = self._specs(training, int(np.count_nonzero(fold.features.inverse_scale)))
+        of_estimators = {name: spec for name, spec in specs.items() if spec}
+        distinct = DistinctBags.of(training, fold, np.random.default_rng(seed))
+        training = replace(training, working_sets=WorkingSets.of(training.data, fold))
+        progress = 1 / (1 + len(of_estimators))
+        fits = {}
+        for name, spec in of_estimators.items():
+            fits[name] = _fit_member(name, spec, training, distinct)
+            report(progress)
+        result = self._combine(specs, fits, distinct, max_prototypes, seed)
+        report(progress)
+        return [result]
 
     def _combine(
         self, specs: Specs, fits: dict[str, HeldOutMember], distinct: DistinctBags, max_prototypes: int, seed: int
@@ -103,6 +92,7 @@ class StackModel(BagEstimator):
                 names, distinct, residuals, reference_shares, max_prototypes, seed, _MOST_IN_SAMPLE
             )
         held_out |= {name: label_scaling.apply(fit.held_out) for name, fit in fits.items()}
+        in_sample |= {name: fit.in_sample[:_MOST_IN_SAMPLE] for name, fit in fits.items() if fit.in_sample is not None}
         scores = np.stack([held_out[name] for name in specs], axis=2)
         loss = loss.times(effective_share(distinct.weights, distinct.groups, residuals, scores))
         combiner = Combiner.fit(scores, distinct.covariates, loss)
@@ -247,15 +237,15 @@ class StackModel(BagEstimator):
         return self._state
 
 
-def _fit_member(name: str, spec: MemberSpec, training: Training, folds: Sequence[DistinctBags]) -> list[HeldOutMember]:
+def _fit_member(name: str, spec: MemberSpec, training: Training, distinct: DistinctBags) -> HeldOutMember:
     try:
         with resampling():
-            fits = EstimatorMember.fit(spec, training, folds)
-        if not all(np.isfinite(own.held_out).all() for own in fits):
+            fit = EstimatorMember.fit(spec, training, distinct)
+        if not np.isfinite(fit.held_out).all():
             raise ValueError("Some of its held-out predictions are not finite.")
     except (TypeError, ValueError) as error:
         raise ValueError(f"The member {name!r} cannot be fitted. {error}") from error
-    return fits
+    return fit
 
 
 def _in_sample_scores(

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import chain, islice
+from dataclasses import replace
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from mi_prob.estimators.held_out import fit_copy, fit_folds
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.training import Training
 from mi_prob.inference.methods import MAP, resolve_inference
+from mi_prob.inference.solver.lanes import BEST_START_ONLY
 from mi_prob.outcomes import Outcome, can_judge_model, declared_outcome
 
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
@@ -32,7 +34,7 @@ class MemberSpec(NamedTuple):
     against_rest: Sequence[int] = ()
     """The codes of the classes that each get a copy of the estimator. Without any, one copy gets the labels."""
     is_rough: bool = False
-    """Whether it stops early on purpose, so that its warnings say nothing."""
+    """Whether it takes working sets of large bags and stops early on purpose, so that its warnings say nothing."""
 
 
 def checked_member(estimator: BaseEstimator, name: str, outcome: Outcome) -> BaseEstimator:
@@ -60,25 +62,23 @@ class EstimatorMember(NamedTuple):
     against_rest: list[int]
 
     @classmethod
-    def fit(cls, spec: MemberSpec, training: Training, folds: Sequence[DistinctBags]) -> list[HeldOutMember]:
-        """For each fold of the training bags."""
+    def fit(cls, spec: MemberSpec, training: Training, distinct: DistinctBags) -> HeldOutMember:
         outcome = training.outcome
-        y = training.y
         estimator = spec.estimator
-        labels = [y == code for code in spec.against_rest] or [outcome.as_given(y)]
+        labels = [training.y == code for code in spec.against_rest] or [outcome.as_given(training.y)]
         is_batch = isinstance(estimator, BagEstimator) and estimator._batches_folds and estimator._has_usual_methods()
         if is_batch and resolve_inference(getattr(estimator, "inference", "map")) is MAP:
-            by_label = [_as_lanes(estimator, training, folds, own) for own in labels]
+            fits = [_as_lanes(spec, training, distinct, own) for own in labels]
         else:
-            folds = [_without_equal_weights(distinct) for distinct in folds]
-            by_label = [[_one_by_one(estimator, distinct, own[distinct.used]) for distinct in folds] for own in labels]
-        found = []
-        for distinct, *fits in zip(folds, *by_label, strict=True):
-            models, values, warnings = zip(*fits, strict=True)
-            member = cls(list(models), list(spec.against_rest))
-            scores = member._as_scores(values, outcome, distinct.training.bags)[distinct.positions]
-            found.append(HeldOutMember(member, scores, None if spec.is_rough else warnings[0]))
-        return found
+            fits = [_one_by_one(estimator, _without_equal_weights(distinct), own[distinct.used]) for own in labels]
+        member = cls([fit.model for fit in fits], list(spec.against_rest))
+
+        def as_scores(values: Sequence[Any]) -> np.ndarray:
+            return member._as_scores(values, outcome, distinct.training.bags)[distinct.positions]
+
+        held_out = as_scores([fit.held_out for fit in fits])
+        in_sample = None if fits[0].in_sample is None else as_scores([fit.in_sample for fit in fits])
+        return HeldOutMember(member, held_out, in_sample, None if spec.is_rough else fits[0].warning)
 
     def scores(self, bags: Bags, outcome: Outcome) -> np.ndarray:
         """(bags, scores)"""
@@ -128,46 +128,61 @@ class HeldOutMember(NamedTuple):
     member: EstimatorMember
     held_out: np.ndarray
     """The distinct bags' scores."""
+    in_sample: np.ndarray | None
+    """Their scores under the fit to all of them, where that came at no cost."""
     warning: str | None
     """Of the fit to all the bags."""
 
 
-def _as_lanes(estimator: Any, given: Training, outer: Sequence[DistinctBags], labels: Any) -> list[tuple[Any, ...]]:
-    """All inner folds and the fits to whole folds are one batch."""
-    training, folds, count = estimator._read(_as_taken_by(estimator, given.bags), labels, given.groups), [], len(labels)
+class _Fitted(NamedTuple):
+    """One copy of an estimator, with its predictions of the training bags."""
+
+    model: BaseEstimator
+    held_out: np.ndarray
+    in_sample: np.ndarray | None = None
+    warning: str | None = None
+
+
+def _as_lanes(spec: MemberSpec, given: Training, distinct: DistinctBags, labels: Any) -> _Fitted:
+    """The inner folds and the fit to all the bags are one batch."""
+    estimator: Any = spec.estimator
+    training = estimator._read(_as_taken_by(estimator, given.bags), labels, given.groups)
     data = training.data.sharing(given.data)
-    for distinct in outer:
-        kept = [distinct.among(count, distinct.held_out_in != k) for k in range(distinct.held_out_in.max() + 1)]
-        # An inner fold may lack a class that has one bag, so only the whole is checked.
-        whole = training.fold(distinct.among(count, distinct.fold.weights))
-        folds.append([*(training.within(whole, whole.weights * own) for own in kept), whole])
-    settings, every_fold = estimator._settings_for(training), list(chain.from_iterable(folds))
-    results = chain.from_iterable(fit_folds(estimator, settings, training, every_fold, lambda fold: fold, silent))
-    fits = [list(islice(results, len(own))) for own in folds]
-    inner = [each.state for own in fits for each in own[:-1]]
-    values, found = estimator._predict_folds(inner, data.at_mean_covariates().sharing(data)), []
-    for distinct, (*parts, whole) in zip(outer, fits, strict=True):
-        held_out, values = (
-            _by_class(values[distinct.held_out_in, distinct.used], training.outcome),
-            values[len(parts) :],
-        )
-        found.append((estimator._fitted_clone(training, whole), held_out, whole.warning))
-    return found
+    count = len(labels)
+    kept = [distinct.among(count, distinct.held_out_in != k) for k in range(distinct.held_out_in.max() + 1)]
+    # An inner fold may lack a class that has one bag, so only the whole is checked.
+    whole = training.fold(distinct.among(count, distinct.fold.weights))
+    folds = [*(training.within(whole, whole.weights * own) for own in kept), whole]
+    settings = estimator._settings_for(training)
+    if spec.is_rough:
+        settings = replace(settings, solver=settings.solver._replace(screening=BEST_START_ONLY))
+        training = replace(training, working_sets=given.working_sets)
+    runs = fit_folds(estimator, settings, training, folds, lambda fold: fold, silent)
+    results = list(chain.from_iterable(runs))
+    values = estimator._predict_folds([each.state for each in results], data.at_mean_covariates().sharing(data))
+    return _Fitted(
+        model=estimator._fitted_clone(training, results[-1]),
+        held_out=_by_class(values[distinct.held_out_in, distinct.used], training.outcome),
+        in_sample=_by_class(values[-1, distinct.used], training.outcome) if isinstance(estimator, LabelModel) else None,
+        warning=results[-1].warning,
+    )
 
 
-def _one_by_one(estimator: Any, distinct: DistinctBags, labels: Any) -> tuple[Any, np.ndarray, str | None]:
-    bags, groups = _as_taken_by(estimator, distinct.training.bags), distinct.training.groups
+def _one_by_one(estimator: Any, distinct: DistinctBags, labels: Any) -> _Fitted:
+    bags = _as_taken_by(estimator, distinct.training.bags)
+    groups = distinct.training.groups
     weights = None if (distinct.fold.weights == 1).all() else distinct.fold.weights
     if weights is not None and not fit_keyword(estimator, "sample_weight"):
         raise ValueError("It takes no sample_weight, but the bags or their classes have weights.")
-    whole, values = fit_with(clone(estimator), bags, labels, sample_weight=weights, groups=groups), []
+    whole = fit_with(clone(estimator), bags, labels, sample_weight=weights, groups=groups)
+    values = []
     for k in range(distinct.held_out_in.max() + 1):
         train, test = np.flatnonzero(distinct.held_out_in != k), np.flatnonzero(distinct.held_out_in == k)
         model = fit_copy(estimator, bags, labels, train, sample_weight=weights, groups=groups)
         if len(getattr(model, "classes_", ())) < len(getattr(whole, "classes_", ())):
             raise ValueError("It is fitted to parts of the bags, so every class needs at least two bags or groups.")
         values.append(_values(model, bags[test]))
-    return whole, np.concatenate(values)[np.argsort(np.argsort(distinct.held_out_in, kind="stable"))], None
+    return _Fitted(whole, np.concatenate(values)[np.argsort(np.argsort(distinct.held_out_in, kind="stable"))])
 
 
 def _without_equal_weights(distinct: DistinctBags) -> DistinctBags:

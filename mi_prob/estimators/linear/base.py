@@ -93,7 +93,7 @@ class LinearModel(LabelModel):
         joint = side_by_side(problems) if settings.method._folds_per_pass > 1 else problems[0]
         if settings.is_unpenalised and settings.priors.covariate is None:
             joint = joint.with_priors(covariate=joint.priors.coef)
-        target = LabelTarget(joint, solver, training.data, training.y)
+        target = LabelTarget(joint, solver, training.data, training.y, training.working_sets)
         fits = settings.method._infer(target, folds, report)
 
         warnings = self._warnings_without_ridge(target, fits) if settings.is_unpenalised else [None] * len(fits)

@@ -11,12 +11,13 @@ import numpy as np
 
 from mi_prob._support.progress import Report
 from mi_prob.batch import Fold
+from mi_prob.batch.working_sets import WorkingSets
 from mi_prob.estimators.linear.inner_folds import InnerFolds, in_passes
 from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.rule_starts import usual_ridges
 from mi_prob.estimators.training import Training
 from mi_prob.inference.calls import PerProblem
-from mi_prob.inference.solver.lanes import Screening
+from mi_prob.inference.solver.lanes import BEST_START_ONLY
 from mi_prob.inference.target import LabelTarget
 
 _FACTOR, _MOST_STEPS_AWAY = 4.0, 7
@@ -33,11 +34,14 @@ def climb(
 ) -> np.ndarray:
     """(folds, tuned ridges). Any other stays as the problem has it."""
     rough = target.problem.for_tuning(target)
-    solver = rough.solver._replace(max_iter=_SOLVER_STEPS, tol=_TOLERANCE, screening=Screening(0, 1))
+    solver = rough.solver._replace(max_iter=_SOLVER_STEPS, tol=_TOLERANCE, screening=BEST_START_ONLY)
     found = []
-    for outer in in_passes(folds, len(training.y)):
+    # Working sets follow the labels, so folds cannot share them.
+    is_large = target.problem.runs_on_working_sets and all(WorkingSets.of(target.data, fold) for fold in folds)
+    for outer in [[fold] for fold in folds] if is_large else in_passes(folds, len(training.y)):
         inner = InnerFolds.of(training, outer, solver.seed)
-        found.append(_climb_together(target.problem, replace(rough, solver=solver), tuned, inner))
+        own = replace(rough, solver=solver, working_sets=WorkingSets.of(target.data, outer[0]) if is_large else None)
+        found.append(_climb_together(target.problem, own, tuned, inner))
         report(len(outer) / len(folds))
     return np.concatenate(found)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import jax
 import numpy as np
@@ -11,7 +11,7 @@ from numpyro.distributions import constraints
 
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators.covariates import against_reference, covariates_in_user_units, with_group_effects
-from mi_prob.estimators.linear.rule_starts import starts_of_rule
+from mi_prob.estimators.linear.rule_starts import starts_of_rule, without_raw_sites
 from mi_prob.inference import trace_queries
 from mi_prob.inference.calls import PerProblem, take
 from mi_prob.inference.prediction import Query, predict_folds
@@ -71,6 +71,18 @@ class LinearProblem(Problem):
     @property
     def runs_in_blocks(self) -> bool:
         return True
+
+    @property
+    def runs_on_working_sets(self) -> bool:
+        return self.pooling._emphasised_site is not None and len(self.scores._sites) == 1
+
+    @property
+    def starts_on_working_sets(self) -> bool:
+        return self.runs_on_working_sets and bool(self.pooling.ridges)
+
+    def emphasis(self, params: Params) -> np.ndarray:
+        coef = without_raw_sites(params, self).get(cast(str, self.pooling._emphasised_site))
+        return np.zeros(0) if coef is None else self.pooling._emphasis(coef)
 
     @property
     def is_nonparametric(self) -> bool:

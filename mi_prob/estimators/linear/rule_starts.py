@@ -22,6 +22,7 @@ from mi_prob.inference.calls import PerProblem, take
 from mi_prob.inference.density import stack
 from mi_prob.inference.problem import Fit
 from mi_prob.inference.sites import Params
+from mi_prob.inference.solver.lanes import BEST_START_ONLY
 from mi_prob.inference.target import LabelTarget
 from mi_prob.models.pooling.base import Pooling, SoftExtreme
 from mi_prob.models.priors.default import DefaultPrior
@@ -52,7 +53,8 @@ def starts_of_rule(target: LabelTarget[LinearProblem], folds: Sequence[Fold]) ->
     extreme = extreme.with_priors(covariate=Ridge(COVARIATE_RIDGE), of_rule={})
     if isinstance(extreme.priors.coef, Ridge | Shrinkage | DefaultPrior):
         extreme = extreme.with_ridges({SCORES: PerProblem.each(usual_ridges(extreme.pooling, repeated)[SCORES])})
-    solver = target.solver._replace(max_iter=_STEPS, tol=_TOLERANCE, n_starts=1, screening=None)
+    steps = _STEPS // 2 if target.solver.screening == BEST_START_ONLY else _STEPS
+    solver = target.solver._replace(max_iter=steps, tol=_TOLERANCE, n_starts=1, screening=None)
     suffix = extreme.site_suffix
     starts = [{f"coef{suffix}": share * own[None]} for own in _outliers(target, distinct) for share in (0, 1) * 2]
     fits = replace(target, problem=extreme, solver=solver).maximise(repeated, starts=starts)
@@ -67,7 +69,9 @@ def _outliers(target: LabelTarget, folds: Sequence[Fold]) -> list[np.ndarray]:
     pulls = np.array([(outcome.residuals(target.y, fold.weights).T * fold.weights).T for fold in folds])
     shifts, scales = stacked.features.mean - origin, stacked.features.inverse_scale
     directions = np.zeros((len(folds), *pulls.shape[2:], len(origin)))
-    for bags, block in target.data.in_blocks():
+    # The farthest instances are among a working set's unusual ones.
+    data = target.working_sets.draw(np.zeros((0, len(origin))), target.data) if target.working_sets else target.data
+    for bags, block in data.in_blocks():
         for position, bag in enumerate(block.split(block.features), bags.start):
             if (using := np.flatnonzero(stacked.weights[:, position])).size:
                 farthest = _farthest(bag, origin, shifts[using], scales[using])
@@ -94,7 +98,7 @@ def _starts_from(fits: Sequence[Fit], target: LabelTarget[LinearProblem]) -> Par
     solver, problem = target.solver, target.problem
 
     def with_rule(fit: Fit, sign: float) -> Params:
-        start = _without_raw_sites(fit.params, problem)
+        start = without_raw_sites(fit.params, problem)
         given = problem.pooling.start(_centred(start["coef"])[0], sign)
         return start | {f"{name}_coef": np.asarray(given[name], float)[None] for name in problem.pooling.ridges}
 
@@ -114,7 +118,7 @@ def _starts_from(fits: Sequence[Fit], target: LabelTarget[LinearProblem]) -> Par
     return {name: np.concatenate([start[name] for start in starts]) for name in starts[0]}
 
 
-def _without_raw_sites(params: Params, problem: LinearProblem) -> Params:
+def without_raw_sites(params: Params, problem: LinearProblem) -> Params:
     """Those of a ridge that is measured against the noise."""
     return {
         name.removesuffix("_raw"): values * (problem.unit_of_raw_sites(params) if name.endswith("_raw") else 1)

@@ -54,6 +54,9 @@ class Screening(NamedTuple):
     """Whether it also drops a start that has come close to a better one, to leave room for other modes."""
 
 
+BEST_START_ONLY = Screening(steps=0, survivors=1)
+
+
 class Solver(NamedTuple):
     """How hard to look for a model's optima, and from where. None of this changes what the model is."""
 
@@ -166,7 +169,7 @@ def _advance(
         trip, state = carry
         return (trip < _TRIPS_PER_ROUND) & (jnp.sum(state.status != int(Status.RUNNING)) < idle_limit)
 
-    state, bounds = map_problems(partial(begin, space, curvature), task, varying, state, fresh, noise)
+    state, bounds = map_problems(partial(_begin, space, curvature), task, varying, state, fresh, noise)
     _, state = lax.while_loop(
         goes_on,
         lambda carry: (carry[0] + 1, map_problems(step, task, varying, carry[1], bounds)),
@@ -175,7 +178,7 @@ def _advance(
     return state, map_problems(lambda task, x: space.params(task.call, x), task, varying, state.x)
 
 
-def begin(
+def _begin(
     space: Space, curvature: Curvature, task: Task, state: State, fresh: Array, noise: Array
 ) -> tuple[State, minimise.Bounds]:
     start, bounds = space.start(task.call, task.start, noise)

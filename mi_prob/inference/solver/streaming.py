@@ -20,8 +20,8 @@ from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import lanes_for
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.solver import minimise
-from mi_prob.inference.solver.lanes import Curvature, Optima, Task, begin, even_lanes, maximise
-from mi_prob.inference.solver.minimise import State, Status
+from mi_prob.inference.solver.lanes import Curvature, Optima, Task, even_lanes, maximise
+from mi_prob.inference.solver.minimise import State, Status, Stopping
 
 # A pass costs far more than any step, so a long history pays even under bounds.
 _LEAST_MEMORY = 30
@@ -44,19 +44,22 @@ def maximise_in_passes(
     curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY), flat_rest=flat_rest)
     lanes = max(1, _MOST_HISTORY // (2 * curvature.memory * space.size))
     precision = passes.data.blocks.dtype
-    turn = partial(_turn, space, curvature, precision, varying_leaves(task))
+    varying = varying_leaves(task)
     with passes.running() as run:
         evaluate = Evaluator(passes, run, space, len(fold_of))
 
         def advance(problems: np.ndarray, state: State, fresh: Any, noise: Any, _: int) -> tuple[State, Params]:
             """Until a lane stops."""
-            own, values, gradients = take(task, problems), np.zeros(len(fresh)), np.zeros(noise.shape)
-            state, trials, params = turn(own, state, fresh, noise, np.zeros_like(fresh), (values, gradients))
+            own = take(task, problems)
+            *limits, _ = _ends(space, varying, own, noise, state.x)
+            turn = partial(_turn, curvature, precision, *limits)
+            values, gradients = np.zeros(len(fresh)), np.zeros(noise.shape)
+            state, trials = turn(state, fresh, np.zeros_like(fresh), (values, gradients))
             running = np.asarray(state.status) == Status.RUNNING
             while running.any() and (np.asarray(state.status)[running] == Status.RUNNING).all():
                 values[running], gradients[running] = evaluate(fold_of[problems[running]], np.asarray(trials)[running])
-                state, trials, params = turn(own, state, np.zeros_like(fresh), noise, running, (values, gradients))
-            return state, params
+                state, trials = turn(state, np.zeros_like(fresh), running, (values, gradients))
+            return state, _ends(space, varying, own, noise, state.x)[-1]
 
         return maximise(task, space, len(fold_of), lanes, curvature, noise, report, advance)
 
@@ -104,16 +107,29 @@ def _evaluate(space: Space, structure: Any, varying: tuple[bool, ...], tables: A
     return jax.vmap(of_lane)(*per_lane)
 
 
-@compiled(4)
-def _turn(
-    space: Space, curvature: Curvature, precision: Any, varying: tuple[bool, ...], task: Task, *per_lane: Any
-) -> tuple[State, Array, Params]:
-    """Start the fresh lanes, and step those that were evaluated. Also returns where to evaluate next."""
+@compiled(2, is_light=True)
+def _ends(space: Space, varying: tuple[bool, ...], task: Task, *per_lane: Array) -> tuple[Array, Any, Stopping, Params]:
+    """Each lane's start, bounds and limits, and its parameters where it is now."""
 
-    def of_lane(task: Task, state: State, fresh: Array, noise: Array, is_evaluated: Array, found: Any) -> Any:
-        state, bounds = begin(space, curvature, task, state, fresh, noise)
-        stepped = minimise.step(state, lambda _: found, bounds, task.stopping, curvature.flat_rest, precision)
-        state = minimise.select(is_evaluated, stepped, state)
-        return state, minimise.next_trial(state, bounds), space.params(task.call, state.x)
+    def of_lane(task: Task, noise: Array, x: Array) -> Any:
+        return *space.start(task.call, task.start, noise), task.stopping, space.params(task.call, x)
 
     return map_problems(of_lane, task, varying, *per_lane)
+
+
+@compiled(2, is_light=True)
+def _turn(curvature: Curvature, precision: Any, *per_lane: Any) -> tuple[State, Array]:
+    """Start the fresh lanes, and step those that were evaluated. Also returns where to evaluate next.
+
+    It knows nothing of the model or the data, so all fits with as many lanes and parameters share its code.
+    """
+
+    def of_lane(
+        start: Array, bounds: Any, stopping: Stopping, state: State, fresh: Array, is_evaluated: Array, found: Any
+    ) -> tuple[State, Array]:
+        state = minimise.select(fresh, minimise.init(start, bounds, curvature.memory), state)
+        stepped = minimise.step(state, lambda _: found, bounds, stopping, curvature.flat_rest, precision)
+        state = minimise.select(is_evaluated, stepped, state)
+        return state, minimise.next_trial(state, bounds)
+
+    return jax.vmap(of_lane)(*per_lane)

@@ -34,6 +34,7 @@ class Attention(Pooling):
 
     ridge: float | str = "auto"
     treats_classes_alike = averages_scores = records_attention = True
+    _emphasised_site = "gate_coef"
 
     def __post_init__(self) -> None:
         if self.ridge != "auto":

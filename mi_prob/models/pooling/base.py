@@ -47,6 +47,8 @@ class Pooling:
     _reads_features: ClassVar[bool] = True
     _picks_the_highest: ClassVar[bool] = False
     _sites_per_unit_of_score: ClassVar[tuple[str, ...]] = ()
+    _emphasised_site: ClassVar[str | None] = None
+    """For a rule that is made of sums: the coefficients whose products say which instances matter."""
 
     @property
     def ridges(self) -> Mapping[str, float | str]:
@@ -96,6 +98,10 @@ class Pooling:
             name: Ridge(self.usual_ridge(n_features) if ridge == "auto" else ridge)
             for name, ridge in self.ridges.items()
         }
+
+    def _emphasis(self, coef: np.ndarray) -> np.ndarray:
+        """From the emphasised site to coefficients whose products are about the logarithm of an instance's weight."""
+        return coef
 
     def _of_classes(self, log_p: Array, logit: Array, batch: Batch) -> Array:
         """(bags, classes): log probabilities up to a constant per bag."""
@@ -247,9 +253,13 @@ class SoftExtreme(Pooling):
     """(1/t) log mean exp(t z): a smooth maximum, or for a negative t a smooth minimum."""
 
     t: Any
+    _emphasised_site = "coef"
 
     def pool(self, scores: Array, batch: Batch) -> Array:
         return _log_mean_exp(scores, self.t, batch)
+
+    def _emphasis(self, coef: np.ndarray) -> np.ndarray:
+        return self.t * coef
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,7 @@ class NoisyOr(_OfProbabilities):
 
     _positives_needed = 1
     _picks_the_highest = True
+    _emphasised_site = "coef"
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
         # Below −60, P is the sum of exp(z) to the last digit. So such a bag is raised to where nothing underflows.
