@@ -17,7 +17,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import in_new_process, peak_megabytes, row
-from scipy.stats import spearmanr
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold, train_test_split
 
@@ -69,14 +68,14 @@ def abmil(name):
 
 
 def mean_pooling(label, **settings):
-    """One fit to four fifths of a TCGA set, once compiled. The figure is a rank correlation on the other fifth."""
+    """One fit to four fifths of a TCGA set, once compiled. The figure is its `score` on the other fifth."""
     saved = np.load(FOLDER / "data" / "bags" / f"{'tcga_lung' if label == 'age' else 'tcga_kirc_survival'}.npz")
     bags = mi.Bags.from_flat(saved["X"].astype(np.float32), np.bincount(saved["bag"]))
     model = {"time": mi.MISurvival, "grade": mi.MIOrdinal, "age": mi.MIRegression}[label]("mean", **settings)
     y = pd.DataFrame({"time": saved["time"], "event": saved["event"]}) if label == "time" else pd.Series(saved[label])
     train, test = train_test_split(np.flatnonzero(np.isfinite(saved[label])), test_size=0.2, random_state=0)
     seconds = [cpu_seconds(model.fit, bags[train], y.iloc[train])[0] for _ in range(4)]
-    return np.median(seconds[1:]), abs(spearmanr(model.predict(bags[test]), saved[label][test]).statistic)
+    return np.median(seconds[1:]), model.score(bags[test], y.iloc[test])
 
 
 def readme(part):

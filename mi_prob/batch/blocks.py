@@ -17,6 +17,7 @@ _CELLS_PER_BLOCK, _BAGS_PER_BLOCK, _MOST_CELLS, _MOST_ROWS = 2**23, 6, 2**25, 2*
 _LARGEST_OFFSET = {np.float32: 4.0, np.float64: 1e3}
 _LARGEST_FOR_SINGLE = 1e12
 _MOST_BYTES_OF_SECOND_COPY = 2**28
+_FEW_ROWS = 2**12
 _MOST_LEADING_ROWS = ALIGNMENT // 4
 
 
@@ -38,7 +39,7 @@ class Values(NamedTuple):
 class Blocks:
     """Features in memory are used where they lie if that is accurate enough. Any others are copied block by block."""
 
-    def __init__(self, features: Any, sizes: np.ndarray, moments: Moments) -> None:
+    def __init__(self, features: Any, sizes: np.ndarray, moments: Moments, is_sample: bool) -> None:
         self.features, self.on_disk = features, isinstance(features, StoredRows)
         self.plan = _plan(sizes, features.shape[1])
         self.has_missing = bool((moments.count < sizes[:, None]).any())
@@ -46,7 +47,7 @@ class Blocks:
         squares = np.where(moments.count > 0, moments.variance + (moments.mean - origin) ** 2, 0)
         varies, reach = squares.any(axis=0), np.sqrt(squares.max(axis=0))
         is_moderate = max(np.max(reach + np.abs(origin)), np.max(1 / reach[varies], initial=0)) < _LARGEST_FOR_SINGLE
-        self.is_single = features.dtype == np.float32 and is_large(features) and is_moderate
+        self.is_single = features.dtype == np.float32 and (is_large(features) or is_sample) and is_moderate
         self.dtype = np.float32 if self.is_single else np.float64
         offsets = origin[varies] ** 2 / (np.median(squares[:, varies], axis=0) + (1e-8 * reach[varies]) ** 2)
         is_far = {dtype: offsets.sum() > len(offsets) * most**2 for dtype, most in _LARGEST_OFFSET.items()}
@@ -136,6 +137,7 @@ def _plan(sizes: np.ndarray, n_columns: int) -> list[Block]:
     is_moderate = sizes.sum() * n_columns < _MOST_CELLS // 2
     padded_bags = size_class(n_bags.max() + 1, 1 if is_moderate else 4)
     needed = n_rows + np.maximum(padded_bags - n_bags, _MOST_LEADING_ROWS)
-    usual = size_class(needed[is_usual].max(initial=1), 4 if is_moderate else 32)
+    longest = needed[is_usual].max(initial=1)
+    usual = size_class(longest, 1 if longest <= _FEW_ROWS and is_moderate else 4 if is_moderate else 32)
     rows = [usual if count <= usual else size_class(count, 4) for count in needed]
     return [Block(*run, (padded_bags, count)) for run, count in zip(runs, rows, strict=True)]

@@ -82,7 +82,7 @@ class Dataset:
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.features, self.sizes, self.moments)
+        return Blocks(self.features, self.sizes, self.moments, is_sample=COUNTS in self.per_instance)
 
     def sharing(self, other: Dataset) -> Dataset:
         """If the other has the very same features, what is made from them is made only once."""

@@ -25,7 +25,7 @@ from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.batch.spaces import squared_distances
 
 # With their padding they fill one size class, so that folds share compiled code.
-_USUAL_ROWS = 2**13 - 2**8
+_USUAL_ROWS = 2**12 - 2**8
 _FEWEST_PER_BAG, _ENOUGH_PER_BAG = 32, 128
 # Of a bag, while all the sets together have no more than so many values.
 _USUAL_SHARE = 1 / 16

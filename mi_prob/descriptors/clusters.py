@@ -4,15 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
-
-from mi_prob.batch.spaces import squared_distances
 
 _COUNTS = (16, 32, 64)
 _STEPS = 15
 _SHARPNESS = 32.0
+# Below it, float32 numbers are subnormal and slow.
+_LEAST_LOGIT = -80.0
 # So many centres span no more dimensions than this.
 _COMPONENTS = max(_COUNTS)
 
@@ -24,7 +23,14 @@ class Clustering(NamedTuple):
 
     def memberships(self, rows: np.ndarray) -> np.ndarray:
         """(clusters, rows)"""
-        return softmax(-self.rate * squared_distances(self.centres.astype(rows.dtype), rows), axis=0)
+        centres = self.centres.astype(rows.dtype)
+        # A row's own length is common to all its distances, and so cancels.
+        logits = np.ascontiguousarray((rows @ centres.T).T)
+        logits -= np.einsum("ij,ij->i", centres, centres)[:, None] / 2
+        logits -= logits.max(axis=0)
+        logits *= 2 * self.rate
+        shares = np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
+        return np.divide(shares, shares.sum(axis=0), out=shares)
 
 
 def find_clusterings(points: np.ndarray, seed: int) -> list[Clustering]:

@@ -18,7 +18,7 @@ _SAMPLE = 4000
 # Each description of the training bags holds bags × prototypes numbers.
 _MOST_CELLS = 4_000_000
 # Instances × prototypes × features, where the rest of a comparison costs as much as some 200 features do.
-_MOST_WORK, _COST_OF_A_PAIR = 5 * 10**9, 200
+_MOST_WORK, _COST_OF_A_PAIR = 10**10, 200
 _FEWEST_PROTOTYPES = 400
 _FEWEST_CELLS_FOR_SINGLE = 2**17
 

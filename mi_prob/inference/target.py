@@ -27,7 +27,7 @@ from mi_prob.inference.tracing import find_space
 # In every standardised parameter.
 _SAME_MODE = 0.2
 # Each round draws new working sets, around the instances that have come to matter.
-_ROUNDS = 3
+_ROUNDS, _MEMORY_OF_A_ROUND = 3, 10
 _ROUGH_STEPS, _ROUGH_TOLERANCE = 90, 1e-4
 _AFTER_A_ROUGH_FIT = Screening(steps=8, survivors=1)
 
@@ -102,7 +102,8 @@ class LabelTarget(Generic[P]):
     def _in_rounds(
         self, sets: WorkingSets, folds: Sequence[Fold], starts: Sequence[Params], report: Report
     ) -> tuple[Optima, np.ndarray]:
-        solver = self.solver._replace(max_iter=-(-self.solver.max_iter // _ROUNDS))
+        curvature = self.solver.curvature._replace(memory=_MEMORY_OF_A_ROUND)
+        solver = self.solver._replace(max_iter=-(-self.solver.max_iter // _ROUNDS), curvature=curvature)
         for _ in range(_ROUNDS):
             directions = [
                 self._of_fold(k).problem.emphasis(start).reshape(-1, len(scale)) * scale

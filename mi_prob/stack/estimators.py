@@ -47,7 +47,7 @@ def _attention(n_features: int) -> dict[str, Any]:
 
     Tuning them would take ten times as long, and the combiner mends their scale.
     """
-    return {"pooling": Attention(n_features / 4), "tol": 1e-3, "max_iter": 60} | _priors(n_features / 16)
+    return {"pooling": Attention(n_features / 4), "tol": 1e-3, "max_iter": 36} | _priors(n_features / 16)
 
 
 def _of_one_score(estimator: LinearModel, n_features: int) -> dict[str, MemberSpec]:
@@ -96,7 +96,7 @@ class MIStack(StackModel, ClassifierMixin, BaseEstimator):
 
     def _instance_models(self, training: Training, n_features: int) -> dict[str, MemberSpec]:
         outcome = training.outcome
-        noisy_or = MILogistic("noisy_or", tol=1e-4, max_iter=50, **_priors(_NOISY_OR_RIDGE))
+        noisy_or = MILogistic("noisy_or", tol=1e-4, max_iter=30, **_priors(_NOISY_OR_RIDGE))
         specs = {"attention": MemberSpec(_ATTENTION, MILogistic(**_attention(n_features)), is_rough=True)}
         if outcome.shape:
             return specs | {

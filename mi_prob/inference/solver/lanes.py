@@ -159,11 +159,7 @@ def _advance(
 
     def step(task: Task, state: State, bounds: minimise.Bounds) -> State:
         evaluate = jax.value_and_grad(partial(space.negative_log_density, task.call))
-        stepped = minimise.step(state, evaluate, bounds, task.stopping, curvature.flat_rest)
-        # A lane that has stopped has no use for its history, and keeping that too would copy it.
-        new, old = (each._replace(history=_NO_HISTORY) for each in (stepped, state))
-        kept = minimise.select(state.status == int(Status.RUNNING), new, old)
-        return kept._replace(history=stepped.history)
+        return unless_stopped(minimise.step(state, evaluate, bounds, task.stopping, curvature.flat_rest), state)
 
     def goes_on(carry: tuple[Array, State]) -> Array:
         trip, state = carry
@@ -176,6 +172,13 @@ def _advance(
         (jnp.int32(0), state),
     )
     return state, map_problems(lambda task, x: space.params(task.call, x), task, varying, state.x)
+
+
+def unless_stopped(stepped: State, before: State) -> State:
+    # A lane that has stopped has no use for its history, and keeping that too would copy it.
+    new, old = (each._replace(history=_NO_HISTORY) for each in (stepped, before))
+    kept = minimise.select(before.status == int(Status.RUNNING), new, old)
+    return kept._replace(history=stepped.history)
 
 
 def _begin(

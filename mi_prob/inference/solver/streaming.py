@@ -20,10 +20,10 @@ from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import lanes_for
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.solver import minimise
-from mi_prob.inference.solver.lanes import Curvature, Optima, Task, even_lanes, maximise
+from mi_prob.inference.solver.lanes import Curvature, Optima, Task, even_lanes, maximise, unless_stopped
 from mi_prob.inference.solver.minimise import State, Status, Stopping
 
-# A pass costs far more than any step, so a long history pays even under bounds.
+# A pass over large data costs far more than any step, so a long history pays even under bounds.
 _LEAST_MEMORY = 30
 # Numbers in the histories of all lanes.
 _MOST_HISTORY = 2**23
@@ -41,7 +41,8 @@ def maximise_in_passes(
     """As `maximise`. The task's call only stands in for those of the blocks, whose problems are `fold_of`."""
     # On large data the likelihood outweighs the penalty, and steps that assume flat directions overshoot.
     flat_rest = curvature.flat_rest and not is_large(passes.data.features)
-    curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY), flat_rest=flat_rest)
+    if is_large(passes.data.features):
+        curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY))
     lanes = max(1, _MOST_HISTORY // (2 * curvature.memory * space.size))
     precision = passes.data.blocks.dtype
     varying = varying_leaves(task)
@@ -51,14 +52,13 @@ def maximise_in_passes(
         def advance(problems: np.ndarray, state: State, fresh: Any, noise: Any, _: int) -> tuple[State, Params]:
             """Until a lane stops."""
             own = take(task, problems)
-            *limits, _ = _ends(space, varying, own, noise, state.x)
-            turn = partial(_turn, curvature, precision, *limits)
+            start, bounds, stopping, _ = _ends(space, varying, own, noise, state.x)
+            state, trials = _restart(curvature.memory, start, bounds, state, fresh)
             values, gradients = np.zeros(len(fresh)), np.zeros(noise.shape)
-            state, trials = turn(state, fresh, np.zeros_like(fresh), (values, gradients))
             running = np.asarray(state.status) == Status.RUNNING
             while running.any() and (np.asarray(state.status)[running] == Status.RUNNING).all():
                 values[running], gradients[running] = evaluate(fold_of[problems[running]], np.asarray(trials)[running])
-                state, trials = turn(state, np.zeros_like(fresh), running, (values, gradients))
+                state, trials = _turn(flat_rest, precision, bounds, stopping, state, (values, gradients))
             return state, _ends(space, varying, own, noise, state.x)[-1]
 
         return maximise(task, space, len(fold_of), lanes, curvature, noise, report, advance)
@@ -117,19 +117,26 @@ def _ends(space: Space, varying: tuple[bool, ...], task: Task, *per_lane: Array)
     return map_problems(of_lane, task, varying, *per_lane)
 
 
+@compiled(1, is_light=True)
+def _restart(memory: int, *per_lane: Any) -> tuple[State, Array]:
+    """Start the fresh lanes. Also returns where to evaluate all lanes next."""
+
+    def of_lane(start: Array, bounds: Any, state: State, fresh: Array) -> tuple[State, Array]:
+        state = minimise.select(fresh, minimise.init(start, bounds, memory), state)
+        return state, minimise.next_trial(state, bounds)
+
+    return jax.vmap(of_lane)(*per_lane)
+
+
 @compiled(2, is_light=True)
-def _turn(curvature: Curvature, precision: Any, *per_lane: Any) -> tuple[State, Array]:
-    """Start the fresh lanes, and step those that were evaluated. Also returns where to evaluate next.
+def _turn(flat_rest: bool, precision: Any, *per_lane: Any) -> tuple[State, Array]:
+    """One step of the running lanes, and where to evaluate them next.
 
     It knows nothing of the model or the data, so all fits with as many lanes and parameters share its code.
     """
 
-    def of_lane(
-        start: Array, bounds: Any, stopping: Stopping, state: State, fresh: Array, is_evaluated: Array, found: Any
-    ) -> tuple[State, Array]:
-        state = minimise.select(fresh, minimise.init(start, bounds, curvature.memory), state)
-        stepped = minimise.step(state, lambda _: found, bounds, stopping, curvature.flat_rest, precision)
-        state = minimise.select(is_evaluated, stepped, state)
+    def of_lane(bounds: Any, stopping: Stopping, state: State, found: Any) -> tuple[State, Array]:
+        state = unless_stopped(minimise.step(state, lambda _: found, bounds, stopping, flat_rest, precision), state)
         return state, minimise.next_trial(state, bounds)
 
     return jax.vmap(of_lane)(*per_lane)
