@@ -35,6 +35,7 @@ def probabilities(logit: Array) -> tuple[Array, Array]:
     return jnp.where(is_likely, larger, odds * larger), jnp.where(is_likely, odds * larger, larger)
 
 
+@jax.jit  # So that its many terms are traced once.
 def _log1p(value: Array) -> Array:
     """For a value from 0 to 1, by the series of 2 artanh. XLA's own is not vectorised, and takes five times as long."""
     ratio, terms = value / (2 + value), 17 if value.dtype == jnp.float64 else 8

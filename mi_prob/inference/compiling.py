@@ -5,6 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import Enum
 from functools import cache, lru_cache, partial
 from hashlib import blake2b
 from typing import Any
@@ -59,14 +60,23 @@ def _device() -> Any:
     return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
+class Effort(Enum):
+    """How much time a CPU's compiler should spend on making a program fast."""
+
+    LEAST = 0
+    """For one that does little work."""
+    USUAL = 1
+    """It compiles in half the time of the most, or less, and runs about as fast."""
+    MOST = 2
+
+
 @dataclass(frozen=True)
 class Program:
     """A function that runs compiled, in float64. Its first `n_static` arguments are compiled in."""
 
     function: Callable[..., Any]
     n_static: int
-    is_light: bool = False
-    """Whether it does so little work that optimising its code would cost more than it saves."""
+    effort: Effort = Effort.USUAL
 
     def __call__(self, *arguments: Any) -> Any:
         if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
@@ -75,6 +85,19 @@ class Program:
         with float64():
             program = self._cached(_program_slot, self._compile, arguments)
             return program(*arguments[self.n_static :])
+
+    def with_first(self, *first: Any) -> Callable[..., Any]:
+        """For a loop whose further arguments keep their shapes. It looks up the compiled code only once."""
+        program: list[Any] = []
+
+        def call(*rest: Any) -> Any:
+            if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+                return self(*first, *rest)
+            with float64():
+                program[:] = program or [self._cached(_program_slot, self._compile, first + rest)]
+                return program[0](*first[self.n_static :], *rest)
+
+        return call
 
     def shapes(self, *arguments: Any) -> Any:
         """The shapes of the result, by tracing alone."""
@@ -93,30 +116,27 @@ class Program:
         return slot[0]
 
     def _compile(self, jitted: Any, *arguments: Any) -> Any:
-        program = jitted.lower(*arguments).compile(_options(_device().platform, self.is_light))
+        program = jitted.lower(*arguments).compile(_options(_device().platform, self.effort))
         hand_back_freed()
         return program
 
 
-def compiled(n_static: int = 0, is_light: bool = False) -> Callable[[Callable[..., Any]], Program]:
-    return partial(Program, n_static=n_static, is_light=is_light)
+def compiled(n_static: int = 0, effort: Effort = Effort.USUAL) -> Callable[[Callable[..., Any]], Program]:
+    return partial(Program, n_static=n_static, effort=effort)
 
 
-def _options(platform: str, is_light: bool) -> dict[str, Any]:
+def _options(platform: str, effort: Effort) -> dict[str, Any]:
     """For one program. The user's own XLA_FLAGS come first."""
-    by_platform: dict[str, dict[str, Any]] = {
+    wanted: dict[str, Any] = {}
+    if platform == "gpu":
         # It would add up each bag's instances in a different order every time, and a seed would not repeat the draws.
-        "gpu": {"xla_gpu_deterministic_ops": True},
-        # These compile in half the time or less, and the code is as fast.
-        "cpu": {
-            "xla_cpu_use_fusion_emitters": False,
-            "xla_cpu_parallel_codegen_split_count": 1,
-            "xla_backend_optimization_level": 0 if is_light else 1,
-        },
-    }
+        wanted["xla_gpu_deterministic_ops"] = True
+    elif platform == "cpu" and effort is not Effort.MOST:
+        wanted["xla_cpu_use_fusion_emitters"] = False
+        wanted["xla_cpu_parallel_codegen_split_count"] = 1
+        wanted["xla_backend_optimization_level"] = effort.value
     flags = os.environ.get("XLA_FLAGS", "")
-    wanted = by_platform.get(platform, {}).items()
-    return {name: value for name, value in wanted if name not in flags and _xla_knows(name, value)}
+    return {name: value for name, value in wanted.items() if name not in flags and _xla_knows(name, value)}
 
 
 @cache

@@ -12,7 +12,7 @@ from jax import Array
 
 from mi_prob.batch import Dataset, Fold, Layout, Scaling
 from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
-from mi_prob.inference.compiling import compiled
+from mi_prob.inference.compiling import Effort, compiled
 from mi_prob.inference.density import stack
 from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import Fit, Problem, lanes_for, padding_for
@@ -118,7 +118,8 @@ def _run(problem: Problem, call: Call, params: Params, counts: Any, query: Query
     n_draws = len(next(iter(params.values())))
     lanes = min(n_draws, lanes_for(call.batch.n_instances * math.prod(problem.outcome.shape), _CELLS_PER_PASS))
     seeds = np.random.default_rng(seed).integers(2**62, size=n_draws)
-    program = replace(_run_draws, is_light=n_draws * call.batch.n_instances <= _MOST_CELLS_OF_LIGHT_WORK)
+    is_light = n_draws * call.batch.n_instances <= _MOST_CELLS_OF_LIGHT_WORK
+    program = replace(_run_draws, effort=Effort.LEAST) if is_light else _run_draws
     for first in range(0, n_draws, lanes):
         draws, wanted = np.arange(first, first + lanes) % n_draws, slice(n_draws - first)
         drawn = {name: values[draws] for name, values in params.items()}

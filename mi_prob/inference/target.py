@@ -21,12 +21,14 @@ from mi_prob.inference.problem import Fit, P, Problem, lanes_for, padding_for
 from mi_prob.inference.sites import Params, Space
 from mi_prob.inference.solver.lanes import Optima, Screening, Solver, Task, maximise
 from mi_prob.inference.solver.minimise import Stopping
+from mi_prob.inference.solver.stepwise import maximise_few
 from mi_prob.inference.solver.streaming import LEAST_SINGLE_TOLERANCE, maximise_in_passes
 from mi_prob.inference.tracing import find_space
 
 # In every standardised parameter.
 _SAME_MODE = 0.2
 # Each round draws new working sets, around the instances that have come to matter.
+_MOST_OF_A_SHORT_JOB = 24
 _ROUNDS, _MEMORY_OF_A_ROUND = 3, 10
 _ROUGH_STEPS, _ROUGH_TOLERANCE = 90, 1e-4
 _AFTER_A_ROUGH_FIT = Screening(steps=8, survivors=1)
@@ -84,7 +86,8 @@ class LabelTarget(Generic[P]):
             rest = (solver.curvature, noise, part_of(report, share))
             if passes:
                 return maximise_in_passes(passes, fold_of, task, space, *rest)
-            return maximise(task, space, len(fold_of), lanes_for(call.batch.n_instances), *rest)
+            engine = maximise_few if len(fold_of) <= _MOST_OF_A_SHORT_JOB else maximise
+            return engine(task, space, len(fold_of), lanes_for(call.batch.n_instances), *rest)
 
         def noise(index: int) -> np.ndarray:
             return solver.noise(start_of[index], space)

@@ -19,7 +19,7 @@ from jax import Array, lax
 from mi_prob._support.progress import Report, silent
 from mi_prob.batch import size_class
 from mi_prob.inference.calls import Call, map_problems, take, varying_leaves
-from mi_prob.inference.compiling import compiled
+from mi_prob.inference.compiling import Effort, compiled
 from mi_prob.inference.sites import NOT_FINITE, Params, Space
 from mi_prob.inference.solver import minimise
 from mi_prob.inference.solver.minimise import State, Status, Stopping
@@ -144,7 +144,7 @@ def maximise(
     return estimates.pick(np.argsort(problems))
 
 
-@compiled(3)
+@compiled(3, Effort.MOST)
 def _advance(
     space: Space,
     curvature: Curvature,

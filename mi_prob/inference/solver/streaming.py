@@ -14,14 +14,13 @@ from jax import Array
 
 from mi_prob._support.progress import Report
 from mi_prob.batch.blocks import is_large
-from mi_prob.inference.calls import Call, PerProblem, map_problems, take, varying_leaves
+from mi_prob.inference.calls import Call, PerProblem
 from mi_prob.inference.compiling import compiled
 from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import lanes_for
-from mi_prob.inference.sites import Params, Space
-from mi_prob.inference.solver import minimise
-from mi_prob.inference.solver.lanes import Curvature, Optima, Task, even_lanes, maximise, unless_stopped
-from mi_prob.inference.solver.minimise import State, Status, Stopping
+from mi_prob.inference.sites import Space
+from mi_prob.inference.solver.lanes import Curvature, Optima, Task, even_lanes, maximise
+from mi_prob.inference.solver.stepwise import stepping
 
 # A pass over large data costs far more than any step, so a long history pays even under bounds.
 _LEAST_MEMORY = 30
@@ -40,27 +39,18 @@ def maximise_in_passes(
 ) -> Optima:
     """As `maximise`. The task's call only stands in for those of the blocks, whose problems are `fold_of`."""
     # On large data the likelihood outweighs the penalty, and steps that assume flat directions overshoot.
-    flat_rest = curvature.flat_rest and not is_large(passes.data.features)
     if is_large(passes.data.features):
-        curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY))
+        curvature = curvature._replace(memory=max(curvature.memory, _LEAST_MEMORY), flat_rest=False)
     lanes = max(1, _MOST_HISTORY // (2 * curvature.memory * space.size))
-    precision = passes.data.blocks.dtype
-    varying = varying_leaves(task)
     with passes.running() as run:
         evaluate = Evaluator(passes, run, space, len(fold_of))
 
-        def advance(problems: np.ndarray, state: State, fresh: Any, noise: Any, _: int) -> tuple[State, Params]:
-            """Until a lane stops."""
-            own = take(task, problems)
-            start, bounds, stopping, _ = _ends(space, varying, own, noise, state.x)
-            state, trials = _restart(curvature.memory, start, bounds, state, fresh)
-            values, gradients = np.zeros(len(fresh)), np.zeros(noise.shape)
-            running = np.asarray(state.status) == Status.RUNNING
-            while running.any() and (np.asarray(state.status)[running] == Status.RUNNING).all():
-                values[running], gradients[running] = evaluate(fold_of[problems[running]], np.asarray(trials)[running])
-                state, trials = _turn(flat_rest, precision, bounds, stopping, state, (values, gradients))
-            return state, _ends(space, varying, own, noise, state.x)[-1]
+        def objective(problems: np.ndarray, points: Array, running: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            values, gradients = np.zeros(len(points)), np.zeros(points.shape)
+            values[running], gradients[running] = evaluate(fold_of[problems[running]], np.asarray(points)[running])
+            return values, gradients
 
+        advance = stepping(task, space, curvature, partial(partial, objective), passes.data.blocks.dtype)
         return maximise(task, space, len(fold_of), lanes, curvature, noise, report, advance)
 
 
@@ -103,40 +93,5 @@ def _evaluate(space: Space, structure: Any, varying: tuple[bool, ...], tables: A
     def of_lane(problem: Array, point: Array) -> Array:
         own = [table[problem] if flag else table for table, flag in zip(tables, varying, strict=True)]
         return jnp.append(*jax.value_and_grad(space.negative_log_density, 1)(structure.unflatten(own), point))
-
-    return jax.vmap(of_lane)(*per_lane)
-
-
-@compiled(2, is_light=True)
-def _ends(space: Space, varying: tuple[bool, ...], task: Task, *per_lane: Array) -> tuple[Array, Any, Stopping, Params]:
-    """Each lane's start, bounds and limits, and its parameters where it is now."""
-
-    def of_lane(task: Task, noise: Array, x: Array) -> Any:
-        return *space.start(task.call, task.start, noise), task.stopping, space.params(task.call, x)
-
-    return map_problems(of_lane, task, varying, *per_lane)
-
-
-@compiled(1, is_light=True)
-def _restart(memory: int, *per_lane: Any) -> tuple[State, Array]:
-    """Start the fresh lanes. Also returns where to evaluate all lanes next."""
-
-    def of_lane(start: Array, bounds: Any, state: State, fresh: Array) -> tuple[State, Array]:
-        state = minimise.select(fresh, minimise.init(start, bounds, memory), state)
-        return state, minimise.next_trial(state, bounds)
-
-    return jax.vmap(of_lane)(*per_lane)
-
-
-@compiled(2, is_light=True)
-def _turn(flat_rest: bool, precision: Any, *per_lane: Any) -> tuple[State, Array]:
-    """One step of the running lanes, and where to evaluate them next.
-
-    It knows nothing of the model or the data, so all fits with as many lanes and parameters share its code.
-    """
-
-    def of_lane(bounds: Any, stopping: Stopping, state: State, found: Any) -> tuple[State, Array]:
-        state = unless_stopped(minimise.step(state, lambda _: found, bounds, stopping, flat_rest, precision), state)
-        return state, minimise.next_trial(state, bounds)
 
     return jax.vmap(of_lane)(*per_lane)
