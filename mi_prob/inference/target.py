@@ -27,9 +27,8 @@ from mi_prob.inference.tracing import find_space
 
 # In every standardised parameter.
 _SAME_MODE = 0.2
-# Each round draws new working sets, around the instances that have come to matter.
 _MOST_OF_A_SHORT_JOB = 24
-_ROUNDS, _MEMORY_OF_A_ROUND = 3, 10
+_MEMORY_OF_A_ROUND = 10
 _ROUGH_STEPS, _ROUGH_TOLERANCE = 90, 1e-4
 _AFTER_A_ROUGH_FIT = Screening(steps=8, survivors=1)
 
@@ -43,6 +42,8 @@ class LabelTarget(Generic[P]):
     y: np.ndarray
     working_sets: WorkingSets | None = None
     """If given, optima are rough ones that are found on these. All folds must lie within the sets' own."""
+    rounds: int = 3
+    """Each draws new working sets, around the instances that have come to matter."""
 
     def maximise(
         self, folds: Sequence[Fold], report: Report = silent, starts: Sequence[Params] | None = None
@@ -106,14 +107,14 @@ class LabelTarget(Generic[P]):
         self, sets: WorkingSets, folds: Sequence[Fold], starts: Sequence[Params], report: Report
     ) -> tuple[Optima, np.ndarray]:
         curvature = self.solver.curvature._replace(memory=_MEMORY_OF_A_ROUND)
-        solver = self.solver._replace(max_iter=-(-self.solver.max_iter // _ROUNDS), curvature=curvature)
-        for _ in range(_ROUNDS):
+        solver = self.solver._replace(max_iter=-(-self.solver.max_iter // self.rounds), curvature=curvature)
+        for _ in range(self.rounds):
             directions = [
                 self._of_fold(k).problem.emphasis(start).reshape(-1, len(scale)) * scale
                 for k, (start, scale) in enumerate(zip(starts, stack(folds).features.inverse_scale, strict=True))
             ]
             small = LabelTarget(self.problem, solver, sets.draw(np.vstack(directions), self.data), self.y)
-            found, fold_of = small.optima(folds, starts, part_of(report, 1 / _ROUNDS))
+            found, fold_of = small.optima(folds, starts, part_of(report, 1 / self.rounds))
             starts = [found.pick(fold_of == k).params for k in range(len(folds))]
         return found, fold_of
 

@@ -70,6 +70,8 @@ def _climb_together(
         best[gained] = places[gained]
         least[gained] = losses[gained]
         starts = [fit.params if gained[k] else start for k, fit, start in zip(inner.owner, fits, starts, strict=True)]
+        # From here on, the starts know already which instances matter.
+        rough = replace(rough, rounds=1)
         trials = [own.send(gain) if on else None for own, gain, on in zip(climbs, gained, going, strict=True)]
     return usual * _FACTOR**best
 
