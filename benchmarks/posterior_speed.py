@@ -1,10 +1,11 @@
 """Effective draws per CPU second of MCMC and of plain NumPyro, for noisy-or, with compiling.
 
-Arguments: musk2, or a Python file and a name in its `COHORTS` as for `attention.py`. A last argument "exact" also
-compares the posterior with a long run of NUTS in float64.
+Arguments: musk2, or a Python file with `cells` as for `attention.py` and cohorts such as 80,0 for 80 bags and seed 0.
+A last argument "exact" also compares the posterior with a long run of NUTS in float64.
 """
 
 import runpy
+import subprocess
 import sys
 import time
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from harness import row
 
 import mi_prob as mi
 from mi_prob.inference.mcmc.convergence import convergence
@@ -51,26 +53,34 @@ def errors_of_figures(draws):
     return np.vstack([found.ess_bulk**-0.5, *[2.11 * found.ess_tail**-0.5] * 2])
 
 
-if sys.argv[1] == "musk2":
-    bags, y = mi.datasets.load_musk2()
+def compare(name, bags, y, exact):
+    """Prints the seconds and the least ESS per second of each sampler, and the ratio of those."""
+    draws, cells = {}, []
+    for sample in (ours, plain_numpyro):
+        began = time.process_time()
+        draws[sample] = sample(bags, y)
+        seconds, ess = time.process_time() - began, convergence(draws[sample]).ess_bulk.min()
+        cells += [seconds, ess / seconds]
+    row(name, *(f"{cell:.1f}" for cell in [*cells, cells[1] / cells[3]]))
+    if exact:
+        show_gaps(draws[ours], draws[plain_numpyro], "plain NumPyro")
+        show_gaps(draws[ours], ours(bags, y, mi.NUTS(2500)), "float64 NUTS")
+
+
+def show_gaps(draws, other, name):
+    gaps = (figures(draws) - figures(other)) / other.std(axis=(0, 1))
+    in_errors = gaps / np.hypot(errors_of_figures(draws), errors_of_figures(other))
+    print(f"Against {name}, for means and 5% and 95% quantiles: largest gaps in sd {abs(gaps).max(axis=1).round(2)};")
+    print(f"  root mean square in Monte Carlo errors {np.sqrt(np.mean(in_errors**2, axis=1)).round(2)}", flush=True)
+
+
+source, *cohorts = (argument for argument in sys.argv[1:] if argument != "exact")
+is_exact = sys.argv[-1] == "exact"
+if source == "musk2":
+    compare(source, *mi.datasets.load_musk2(), is_exact)
+elif len(cohorts) == 1:
+    bags, y, _ = runpy.run_path(source)["cells"](*map(int, cohorts[0].split(",")))
+    compare(cohorts[0], bags, y, is_exact)
 else:
-    generator, n = runpy.run_path(sys.argv[1])["COHORTS"][sys.argv[2]]
-    bags, y, _ = generator(n, 0)
-draws, rates = {}, {}
-for sample in (ours, plain_numpyro):
-    began = time.process_time()
-    draws[sample] = sample(bags, y)
-    seconds, ess = time.process_time() - began, convergence(draws[sample]).ess_bulk.min()
-    rates[sample] = ess / seconds
-    print(
-        f"{sample.__name__}: {seconds:.1f} CPU s, least bulk ESS {ess:,.0f}, {ess / seconds:.1f} a second", flush=True
-    )
-print(f"Ratio {rates[ours] / rates[plain_numpyro]:.1f}", flush=True)
-if sys.argv[-1] == "exact":
-    for name, other in (("plain NumPyro", draws[plain_numpyro]), ("float64 NUTS", ours(bags, y, mi.NUTS(2500)))):
-        gaps = (figures(draws[ours]) - figures(other)) / other.std(axis=(0, 1))
-        in_errors = gaps / np.hypot(errors_of_figures(draws[ours]), errors_of_figures(other))
-        print(
-            f"Against {name}, for means and 5% and 95% quantiles: largest gaps in sd {abs(gaps).max(axis=1).round(2)};"
-        )
-        print(f"  root mean square in Monte Carlo errors {np.sqrt(np.mean(in_errors**2, axis=1)).round(2)}", flush=True)
+    for cohort in cohorts:
+        subprocess.run([sys.executable, __file__, source, cohort, *["exact"] * is_exact], check=True)
