@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,7 @@ from jax import Array
 
 _FEWEST_FOR_SINGLE, _LARGEST_FOR_SINGLE = 2**16, 1e12
 _PARTS_OF_WINDOW = 16
+_TILES, _MOST_FILLING = (32, 16, 8), 0.12
 TOTAL_WEIGHT = "total_weight"
 """In the `learned` of a minibatch or block: that of all the training bags."""
 COUNTS = "instance_counts"
@@ -121,6 +122,8 @@ class Batch:
     bag_data: dict[str, Array] = field(default_factory=dict)
     instance_data: dict[str, Array] = field(default_factory=dict)
     learned: dict[str, Array] = field(default_factory=dict)
+    _tile: int = field(default=1, metadata={"static": True})
+    """Every bag's rows are a multiple of this, so that most of a reduction runs along contiguous memory."""
 
     @staticmethod
     def from_bags(bags: Any, like: Any = None, *, per_bag: Any = None, per_instance: Any = None) -> Batch:
@@ -191,18 +194,22 @@ class Batch:
         """Sum per-instance values, of shape (instances, ...), within each bag."""
         if COUNTS in self.instance_data:
             values = values * along_rows(self.instance_data[COUNTS], values)
-        return jax.ops.segment_sum(
-            values, self.segment_ids, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds"
-        )
+        return self._reduce(jnp.sum, jax.ops.segment_sum, values)
+
+    def _reduce(self, in_tiles: Any, in_bags: Any, values: Array) -> Array:
+        if self._tile > 1:
+            values = in_tiles(values.reshape(-1, self._tile, *values.shape[1:]), axis=1)
+        owners = self.segment_ids[:: self._tile]
+        return in_bags(values, owners, self.n_bags, indices_are_sorted=True, mode="promise_in_bounds")
 
     def segment_mean(self, values: Array) -> Array:
         return self.segment_sum(values) / along_rows(self.sizes, values)
 
     def segment_max(self, values: Array) -> Array:
-        return _extreme(jax.ops.segment_max, self, values)
+        return _extreme((jnp.max, jax.ops.segment_max), self, values)
 
     def segment_min(self, values: Array) -> Array:
-        return _extreme(jax.ops.segment_min, self, values)
+        return _extreme((jnp.min, jax.ops.segment_min), self, values)
 
     def segment_logsumexp(self, values: Array) -> Array:
         """log Σ exp within each bag, without overflow or underflow."""
@@ -217,7 +224,9 @@ class Batch:
 
     def repeat(self, per_bag: Array) -> Array:
         """Give each instance its bag's value."""
-        return jnp.asarray(per_bag).at[self.segment_ids].get(indices_are_sorted=True, mode="promise_in_bounds")
+        owners = self.segment_ids[:: self._tile]
+        per_tile = jnp.asarray(per_bag).at[owners].get(indices_are_sorted=True, mode="promise_in_bounds")
+        return jnp.repeat(per_tile, self._tile, axis=0) if self._tile > 1 else per_tile
 
     def _in_single_precision(self) -> Batch:
         """On large data, work per instance then takes half as long. The scores keep some 6 digits."""
@@ -226,6 +235,28 @@ class Batch:
             return self
         values, missing = jax.tree.map(lambda matrix: np.asarray(matrix, np.float32), (values, missing))
         return replace(self, columns=replace(self.columns, values=values, missing=missing))
+
+    def _in_tiles(self) -> Batch:
+        """For a model that sees instances only through sums and extremes. A bag is filled up with uncounted copies."""
+        sizes = np.bincount(self.segment_ids, minlength=self.n_bags)
+        fitting = [tile for tile in _TILES if np.sum(-sizes % tile) <= _MOST_FILLING * sizes.sum()]
+        if not fitting or self.instance_data:
+            return self
+        filled = sizes + -sizes % fitting[0]
+        owners = np.repeat(np.arange(self.n_bags, dtype=np.int32), filled)
+        place = np.arange(len(owners)) - (np.cumsum(filled) - filled)[owners]
+        is_real = place < sizes[owners]
+        rows = (np.cumsum(sizes) - sizes)[owners] + place * is_real
+        values, missing = jax.tree.map(lambda matrix: matrix[rows], (self.columns.values, self.columns.missing))
+        columns = replace(self.columns, values=values, missing=missing)
+        counts: Any = {COUNTS: is_real}
+        return replace(self, columns=columns, segment_ids=cast(Array, owners), instance_data=counts, _tile=fitting[0])
+
+    def _with_rows_of(self, other: Batch) -> Batch:
+        """The other's instances, seen through this batch's fold."""
+        columns = replace(self.columns, values=other.columns.values, missing=other.columns.missing)
+        rows = {name: getattr(other, name) for name in ("segment_ids", "instance_data", "_tile")}
+        return replace(self, columns=columns, **rows)
 
     def _with_another_bag(self) -> Batch:
         """A batch of another shape, for finding out what depends on that."""
@@ -260,7 +291,7 @@ class Batch:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _extreme(reduce: Any, batch: Batch, values: Array) -> Array:
-    return reduce(values, batch.segment_ids, batch.n_bags, indices_are_sorted=True, mode="promise_in_bounds")
+    return batch._reduce(*reduce, values)
 
 
 @_extreme.defjvp

@@ -115,6 +115,11 @@ class Density:
         raise NotImplementedError
 
     @property
+    def runs_in_tiles(self) -> bool:
+        """See `Batch._in_tiles`."""
+        return False
+
+    @property
     def is_streamed(self) -> bool:
         """Whether `calls` holds only a minibatch."""
         return False

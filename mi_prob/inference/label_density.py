@@ -61,6 +61,10 @@ class LabelDensity(Density):
         return _JITTER * np.array([Solver(seed=self.seed).noise(count + chain, self.space) for chain in range(count)])
 
     @property
+    def runs_in_tiles(self) -> bool:
+        return self.target.problem.sees_only_sums and not self.calls[0].meaning
+
+    @property
     def is_streamed(self) -> bool:
         return self.minibatches is not None and not self.minibatches.is_whole
 

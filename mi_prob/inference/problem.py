@@ -41,8 +41,13 @@ class Problem:
         return False
 
     @property
+    def sees_only_sums(self) -> bool:
+        """Whether it sees instances only through sums over their bags, so that a row can count as many or as none."""
+        return False
+
+    @property
     def runs_on_working_sets(self) -> bool:
-        """Whether it sees instances only through sums over their bags, and can say by `emphasis` which matter."""
+        """Whether it sees only sums, and can say by `emphasis` which instances matter."""
         return False
 
     @property

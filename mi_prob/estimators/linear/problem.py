@@ -73,8 +73,12 @@ class LinearProblem(Problem):
         return True
 
     @property
+    def sees_only_sums(self) -> bool:
+        return self.pooling._emphasised_site is not None
+
+    @property
     def runs_on_working_sets(self) -> bool:
-        return self.pooling._emphasised_site is not None and len(self.scores._sites) == 1
+        return self.sees_only_sums and len(self.scores._sites) == 1
 
     @property
     def starts_on_working_sets(self) -> bool:

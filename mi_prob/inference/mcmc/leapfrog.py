@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from mi_prob.batch import Batch
 from mi_prob.inference.calls import Call, map_problems
-from mi_prob.inference.compiling import compiled, on_device
+from mi_prob.inference.compiling import Effort, compiled, on_device
 from mi_prob.inference.sites import Space
 
 
@@ -31,8 +31,12 @@ It gives the new point, and the momentum as it was in the middle of the last ste
 """
 
 
-def side_by_side(space: Space, calls: Sequence[Call]) -> Leap:
+def side_by_side(space: Space, calls: Sequence[Call], in_tiles: bool = False) -> Leap:
     """One compiled loop for all problems. An array that they all share is held once."""
+    batch = calls[0].batch
+    if in_tiles and all(call.batch.columns.values is batch.columns.values for call in calls):
+        tiled = batch._in_tiles()
+        calls = [replace(call, batch=call.batch._with_rows_of(tiled)) for call in calls]
     columns = list(zip(*map(jax.tree.leaves, calls), strict=True))
     varying = tuple(any(leaf is not column[0] for leaf in column) for column in columns)
     leaves = [np.stack(column) if flag else column[0] for column, flag in zip(columns, varying, strict=True)]
@@ -87,7 +91,7 @@ def _slope(space: Space, call: Call, positions: Array) -> tuple[Array, Array]:
     return jax.vmap(jax.value_and_grad(partial(space.negative_log_density, call)))(positions)
 
 
-@compiled(2)
+@compiled(2, Effort.MOST)
 def _loop(space: Space, varying: tuple[bool, ...], calls: Call, point: Point, momentum: Array, *tuning: Array) -> Any:
     """A problem that has taken its steps waits for the others."""
 

@@ -18,7 +18,9 @@ _WINDOWS = ((0.05, 4), (0.05, 8), (0.1, 8), (0.1, 16), (0.15, 32), (0.15, 64), (
 MOST_STEPS = 256
 MOST_FOR_DENSE = 1000
 # In standard deviations of a chain's log density.
-_FAR_BEHIND = 6.0
+_FAR_BEHIND, _BEHIND = 6.0, 1.5
+# Of the median chain's acceptance rate.
+_SELDOM = 0.6
 
 
 def warm_up(
@@ -29,15 +31,18 @@ def warm_up(
     first = np.concatenate([own.positions + each.jitter(own.positions.shape[1]) for each, own in pairs])
     problems, _, size = first.shape
     root = np.tile(np.eye(size), (problems, 1, 1)) if size <= MOST_FOR_DENSE else np.ones((problems, size))
-    leap = side_by_side(densities[0].space, [call for each in densities for call in each.calls])
+    calls = [call for each in densities for call in each.calls]
+    leap = side_by_side(densities[0].space, calls, densities[0].runs_in_tiles)
     chains = Chains(leap, first, root, np.random.default_rng(densities[0].seed))
     chains.need_finite()
     steepness = np.sqrt(np.linalg.norm(chains.point.gradient, axis=2).mean(axis=1))
     tuning = Tuning(root, 0.5 / np.maximum(steepness, 1), np.full(problems, np.pi / 2))
     for share, most_steps in _WINDOWS:
-        seen, log_sizes = [chains.point], []
+        seen, log_sizes, rates = [chains.point], [], []
         for draw in range(max(4, round(share * count))):
-            change = correction(chains.advance(tuning, most_steps or MOST_STEPS), tuning, target_accept)
+            stats = chains.advance(tuning, most_steps or MOST_STEPS)
+            rates.append(stats["acceptance_rate"])
+            change = correction(stats, tuning, target_accept)
             # The last window takes ever smaller corrections.
             log_sizes.append(np.log(tuning.step_size) + change * (1.0 if most_steps else (1 + draw / 4) ** -0.5))
             tuning = tuning._replace(step_size=np.exp(log_sizes[-1]))
@@ -46,7 +51,7 @@ def warm_up(
         if most_steps:
             window = Point(*(np.stack(values, axis=2) for values in zip(*seen, strict=True)))
             tuning = Tuning(*map(np.array, zip(*map(_refined, *window[:2], *tuning[:2]), strict=True)))
-            chains.point = _without_stragglers(chains.point, window.potential, chains.rng)
+            chains.point = _without_stragglers(chains.point, window.potential, np.mean(rates, axis=0), chains.rng)
     chains.n_steps = 0
     return chains, tuning._replace(step_size=np.exp(np.mean(log_sizes[len(log_sizes) // 2 :], axis=0)))
 
@@ -103,11 +108,16 @@ def _widest(white: np.ndarray) -> float:
     return max(1.0, float(np.sqrt(np.mean((second @ direction) ** 2))))
 
 
-def _without_stragglers(point: Point, potentials: np.ndarray, rng: np.random.Generator) -> Point:
-    """A chain far below the median one, in a mode of no account or on its way, starts again where another is."""
+def _without_stragglers(point: Point, potentials: np.ndarray, rates: np.ndarray, rng: np.random.Generator) -> Point:
+    """A chain in a mode of no account, or still on its way, starts again where another is.
+
+    It is far below the median chain. Or it is somewhat below and refuses most steps, so that its mode is narrow too.
+    """
     recent = potentials[..., potentials.shape[2] // 2 :].mean(axis=2)
-    limit = np.median(recent, axis=1, keepdims=True) + _FAR_BEHIND * np.sqrt(max(2, point.position.shape[2] / 2))
+    behind = (recent - np.median(recent, axis=1, keepdims=True)) / np.sqrt(max(2, point.position.shape[2] / 2))
+    is_stuck = rates < _SELDOM * np.median(rates, axis=1, keepdims=True)
+    are_late = behind > np.where(is_stuck, _BEHIND, _FAR_BEHIND)
     source = np.array(
-        [np.where(late, rng.choice(np.flatnonzero(~late), len(late)), np.arange(len(late))) for late in recent > limit]
+        [np.where(late, rng.choice(np.flatnonzero(~late), len(late)), np.arange(len(late))) for late in are_late]
     )
     return Point(*(values[np.arange(len(source))[:, None], source] for values in point))
