@@ -291,7 +291,7 @@ class Batch:
 
 @partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _extreme(reduce: Any, batch: Batch, values: Array) -> Array:
-    return batch._reduce(*reduce, values)
+    return batch._reduce(reduce[0], reduce[1], values)
 
 
 @_extreme.defjvp

@@ -111,7 +111,7 @@ class Dataset:
         digests = np.array([mean.tobytes() for mean in self.moments.mean], object)
         # Only bags with the same means need to be read.
         alike = np.flatnonzero(pd.Series(digests).duplicated(keep=False))
-        digests[alike] = [blake2b(np.ascontiguousarray(self.bag(k)).data).digest() for k in alike]
+        digests[alike] = [blake2b(np.ascontiguousarray(self.bag(k)).data).digest() for k in alike.tolist()]
         return pd.factorize(digests)[0]
 
     def bag(self, position: int) -> np.ndarray:

@@ -88,11 +88,11 @@ class WorkingSets:
         return features, sizes, counts
 
     def _bags(self) -> Iterator[tuple[int, np.ndarray]]:
-        return ((bag, self.data.bag(bag)) for bag in np.flatnonzero(self.fold.weights))
+        return ((bag, self.data.bag(bag)) for bag in np.flatnonzero(self.fold.weights).tolist())
 
     def _standardised(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         for part in gen_batches(len(rows), max(1, _CELLS_AT_A_TIME // rows.shape[1])):
-            yield self.fold.features.apply(rows[part], np.float32)
+            yield self.fold.features.apply(rows[part], rows.dtype)
 
     def _emphasis(self, rows: np.ndarray, directions: np.ndarray) -> np.ndarray:
         products = rows @ directions.T.astype(rows.dtype)
@@ -104,11 +104,12 @@ class WorkingSets:
     def _lots(self) -> dict[int, np.ndarray]:
         """Each instance's stand-in for a uniform random number. It follows its values, and not its place in the bag."""
         varies = self.fold.features.inverse_scale > 0
-        direction = (np.cos(np.cumsum(varies)) * varies).astype(np.float32)
+        # The second direction settles the ties that float32 leaves.
+        directions = (np.array([np.sin(np.cumsum(varies)), np.cos(np.cumsum(varies))]) * varies).astype(np.float32)
         lots = {}
         for bag, rows in self._bags():
-            keys = np.concatenate([np.einsum("ij,j->i", part, direction) for part in self._standardised(rows)])
-            lots[bag] = (1 + keys.argsort().argsort()) * _GOLDEN_RATIO % 1
+            keys = np.hstack([np.einsum("ij,kj->ki", part, directions) for part in self._standardised(rows)])
+            lots[bag] = (1 + np.lexsort(keys).argsort()) * _GOLDEN_RATIO % 1
         return lots
 
     @cached_property

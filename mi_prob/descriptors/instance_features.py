@@ -28,11 +28,8 @@ class Space(NamedTuple):
     clusterings: list[Clustering]
 
     @classmethod
-    def of(
-        cls, sample: np.ndarray, rough: Scaling, shares: np.ndarray, n_prototypes: int, seed: int, dtype: Any
-    ) -> Space:
-        """`rough` centres the sample, and has one scale for all features."""
-        centred = rough.apply(sample, dtype)
+    def of(cls, centred: np.ndarray, rough: Scaling, shares: np.ndarray, n_prototypes: int, seed: int) -> Space:
+        """`rough` gave `centred`, with one scale for all features. A wide sample is large, so this overwrites it."""
         factor = 1 / typical_distance(centred, shares)
         centred *= factor
         prototypes = centred[:n_prototypes].copy()
@@ -79,7 +76,8 @@ class InstanceFeatures(NamedTuple):
         squashed = _squashed_space(squash(sample, scaling, dtype), shares, n_prototypes, seed)
         # In this unit the features fit into float32, whatever their own.
         unit = scaling.inverse_scale[scaling.inverse_scale > 0].min()
-        common = Space.of(sample, Scaling(scaling.mean, np.full(len(columns), unit)), shares, n_prototypes, seed, dtype)
+        rough = Scaling(scaling.mean, np.full(len(columns), unit))
+        common = Space.of(rough.apply(sample, dtype), rough, shares, n_prototypes, seed)
         median = np.median(common.prototypes, axis=0)
         distances = np.linalg.norm(common.prototypes - median, axis=1)
         away = distances[distances > 1e-9]
@@ -101,4 +99,5 @@ class InstanceFeatures(NamedTuple):
 
 def _squashed_space(squashed: np.ndarray, shares: np.ndarray, n_prototypes: int, seed: int) -> Space:
     centring = Scaling(np.einsum("i,ij->j", shares, squashed), np.ones(squashed.shape[1]))
-    return Space.of(squashed, centring, shares, n_prototypes, seed, squashed.dtype)
+    squashed -= centring.mean.astype(squashed.dtype)
+    return Space.of(squashed, centring, shares, n_prototypes, seed)

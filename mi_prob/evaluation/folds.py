@@ -104,7 +104,7 @@ def _side_by_side(
         failures += filter(None, (result.warning for result in results))
         predictions = estimator._predict_folds([result.state for result in results], training.data)
         for result, values in zip(results, predictions, strict=True):
-            of_all_bags = None if values is None else training.outcome.metrics.tested(values)
+            of_all_bags = training.outcome.metrics.tested(values)
             yield HeldOut(next(tests), cache(partial(estimator._fitted_clone, training, result)), of_all_bags)
     _warn_once(cautions, failures, len(splits))
 

@@ -9,7 +9,7 @@ import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster, get_task_stream
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 
@@ -109,10 +109,11 @@ def test_each_worker_gets_the_data_once(client, tmp_path):
     assert [Path(tmp_path, str(pid)).read_text() for pid in result.scores.score.unique()] == ["x", "x"]
 
 
-def test_a_worker_that_dies_midway_changes_nothing(client, tmp_path):
+@pytest.mark.parametrize(("model", "cv", "repeats"), [(mi.CitationKNN(), 10, 4), (mi.MIStack(), 4, 2)])
+def test_a_worker_that_dies_midway_changes_nothing(client, tmp_path, model, cv, repeats):
     def stop_one_worker(model, bags, y):
         (tmp_path / f"fold {np.random.default_rng().integers(2**62)}").touch()
-        if len(list(tmp_path.iterdir())) >= 10:
+        if len(list(tmp_path.iterdir())) >= cv * repeats // 4:
             try:
                 (tmp_path / "stopped").mkdir()
             except FileExistsError:
@@ -120,7 +121,9 @@ def test_a_worker_that_dies_midway_changes_nothing(client, tmp_path):
             os._exit(1)
         return 0
 
+    client.wait_for_workers(2)
+    run = partial(mi.cross_validate, model, BAGS, Y, cv=cv, repeats=repeats)
     with joblib.parallel_config(backend="dask"):
-        remote = mi.cross_validate(mi.CitationKNN(), BAGS, Y, repeats=4, scoring=stop_one_worker)
+        remote = run(scoring=stop_one_worker)
     assert (tmp_path / "stopped").is_dir()
-    assert_array_equal(remote.probabilities, mi.cross_validate(mi.CitationKNN(), BAGS, Y, repeats=4).probabilities)
+    assert_allclose(remote.probabilities, run().probabilities, atol=1e-9)

@@ -57,5 +57,16 @@ def test_the_preconditioner_is_handed_over_only_when_it_changes(monkeypatch):
 
 @pytest.mark.other_versions
 def test_the_compiler_knows_the_option_that_makes_a_gpu_repeat_itself(monkeypatch):
-    monkeypatch.setattr(compiling, "_device", lambda: SimpleNamespace(platform="gpu"))
-    assert float(compiling.compiled()(lambda values: values.sum())(np.arange(4.0))) == 6
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    assert compiling._options("gpu", compiling.Effort.USUAL) == {"xla_gpu_deterministic_ops": True}
+
+
+@pytest.mark.other_versions
+def test_the_users_flags_win_and_unknown_options_are_left_out(monkeypatch):
+    level = "xla_backend_optimization_level"
+    monkeypatch.delenv("XLA_FLAGS", raising=False)
+    assert compiling._options("cpu", compiling.Effort.LEAST)[level] == 0
+    assert compiling._options("cpu", compiling.Effort.MOST) == {}
+    monkeypatch.setenv("XLA_FLAGS", f"--{level}=3")
+    assert level not in compiling._options("cpu", compiling.Effort.LEAST)
+    assert not compiling._xla_knows("xla_no_such_option", True)
