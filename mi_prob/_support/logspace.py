@@ -1,11 +1,11 @@
 """Probabilities as logarithms, exact in both tails and with exact gradients."""
 
 import math
-from functools import reduce
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jax.scipy.special import gammaln
 
 _STIRLING_FROM = 100
@@ -35,11 +35,15 @@ def probabilities(logit: Array) -> tuple[Array, Array]:
     return jnp.where(is_likely, larger, odds * larger), jnp.where(is_likely, odds * larger, larger)
 
 
-@jax.jit  # So that its many terms are traced once.
 def _log1p(value: Array) -> Array:
     """For a value from 0 to 1, by the series of 2 artanh. XLA's own is not vectorised, and takes five times as long."""
     ratio, terms = value / (2 + value), 17 if value.dtype == jnp.float64 else 8
-    return ratio * reduce(lambda total, k: total * ratio**2 + 2 / (2 * k + 1), reversed(range(terms)), 0 * ratio)
+    square = ratio**2
+    total = jnp.zeros_like(ratio)
+    for k in reversed(range(terms)):
+        # The operators of `jnp` take several times as long to trace.
+        total = lax.add(lax.mul(total, square), np.array(2 / (2 * k + 1), ratio.dtype))
+    return ratio * total
 
 
 def log_complement(log_p: Array) -> Array:
