@@ -1,6 +1,7 @@
-"""CPU seconds, peak memory and accuracy of the default models, each job in a new process and with compiling.
+"""CPU seconds, peak memory and accuracy of the default models, each job in a new process.
 
-Arguments: a folder with `cohorts.py` and `data/bags/`, and jobs' names. To time another commit, put it on PYTHONPATH.
+Arguments: a folder with `cohorts.py` and `data/bags/`, and jobs such as `slides:stack`, `stack:tcga_lung`,
+`mean:time` or `readme:command`. To time another commit, put it on PYTHONPATH.
 `disk:FOLDER` needs the slides that `on_disk.py` writes, and `abmil:SET` needs torchmil.
 """
 
@@ -38,9 +39,17 @@ def fit_and_test(model, bags, y, n_training):
 
 
 def slides(model, **shape):
-    """1 GB."""
+    """1 GB, with compiling."""
     bags, y, _ = runpy.run_path(FOLDER / "cohorts.py")["slides"](240, 0, d=512, size=2500, **shape)
     return fit_and_test(MODELS[model](), bags, y, 200)
+
+
+def growth(shape):
+    """Once compiled. Give the model, bags, instances a bag and features, as in stack,200,500,50."""
+    model, *counts = shape.split(",")
+    n_bags, size, width = map(int, counts)
+    bags, y, _ = runpy.run_path(FOLDER / "cohorts.py")["slides"](n_bags + 40, 0, d=width, size=size)
+    return [fit_and_test(MODELS[model](), bags, y, n_bags) for _ in range(2)][-1]
 
 
 def disk(folder):
@@ -98,6 +107,7 @@ JOBS = {
     "slides": slides,
     "small_lesions": partial(slides, share=(0.003, 0.003)),
     "disk": disk,
+    "growth": growth,
     "stack": partial(five_folds, mi.MIStack),
     "abmil": abmil,
     "mean": mean_pooling,

@@ -16,10 +16,8 @@ import mi_prob as mi
 
 MODELS = {
     "noisy_or": mi.MILogistic("noisy_or", ridge=2),
-    "attention": mi.MILogistic("attention"),
-    "stack": mi.MIStack(),
+    "fixed_attention": mi.MILogistic(mi.Attention(128), ridge=32),
 }
-MODELS["fixed_attention"] = mi.MILogistic(mi.Attention(128), ridge=32)
 
 if sys.argv[1] == "--one":
     _, _, generators, name, dtype, offset = sys.argv
