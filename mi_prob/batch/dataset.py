@@ -108,8 +108,8 @@ class Dataset:
 
     def kinds(self) -> np.ndarray:
         """A number for each bag, in order of first appearance, which bags with the same features share."""
-        digests = np.array([mean.tobytes() for mean in self.moments.mean], object)
-        # Only bags with the same means need to be read.
+        digests = np.array([self.features[first : first + 1].tobytes() for first in self.offsets], object)
+        # Only bags that begin alike need to be read whole.
         alike = np.flatnonzero(pd.Series(digests).duplicated(keep=False))
         digests[alike] = [blake2b(np.ascontiguousarray(self.bag(k)).data).digest() for k in alike.tolist()]
         return pd.factorize(digests)[0]

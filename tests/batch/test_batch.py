@@ -83,3 +83,13 @@ def test_the_gradient_of_a_maximum_survives_compilation():
     scale = points[:, 1]
     expected = np.stack([2 * scale**2 * nearest.sum(axis=1), -2 * scale * (nearest**2).sum(axis=1)], axis=1)
     assert_allclose(jax.jit(jax.vmap(gradient, (0, None)))(points, batch), expected, atol=1e-8)
+
+
+def test_copies_of_a_bag_are_one_kind_whatever_their_neighbours():
+    """A wide bag's mean is rounded differently when it is summed alone."""
+    rng = np.random.default_rng(1)
+    bags = [rng.normal(size=(rng.integers(300, 900), 100)) for _ in range(20)]
+    bags[1] = np.vstack([bags[0][:-1], bags[1][-1:]])
+    chosen = rng.permutation(np.arange(40) % 20)
+    kinds = mi.MILogistic()._read([bags[k] for k in chosen], chosen % 2, None).data.kinds()
+    np.testing.assert_array_equal(kinds[:, None] == kinds, chosen[:, None] == chosen)
