@@ -87,7 +87,9 @@ class LabelTarget(Generic[P]):
             rest = (solver.curvature, noise, part_of(report, share))
             if passes:
                 return maximise_in_passes(passes, fold_of, task, space, *rest)
-            engine = maximise_few if len(fold_of) <= _MOST_OF_A_SHORT_JOB else maximise
+            # On bags' means, a step costs less than calling it from Python would.
+            is_short = len(fold_of) <= _MOST_OF_A_SHORT_JOB and not problem.needs_only_bag_means
+            engine = maximise_few if is_short else maximise
             return engine(task, space, len(fold_of), lanes_for(call.batch.n_instances), *rest)
 
         def noise(index: int) -> np.ndarray:
