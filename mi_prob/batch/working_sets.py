@@ -53,7 +53,22 @@ class WorkingSets:
         by_share = min(_USUAL_SHARE * sizes.sum(), _MOST_CELLS / max(1, data.features.shape[1]))
         usual = np.clip(_USUAL_ROWS / len(sizes), _FEWEST_PER_BAG, _ENOUGH_PER_BAG)
         per_bag = int(max(usual, by_share / len(sizes)))
-        return cls(data, fold, per_bag) if 2 * np.minimum(sizes, per_bag).sum() <= sizes.sum() else None
+        sets = cls(data, fold, per_bag)
+        return sets if sets.share <= 1 / 2 else None
+
+    @property
+    def share(self) -> float:
+        """Of the instances."""
+        sizes = self.data.sizes[self.fold.weights > 0]
+        return np.minimum(sizes, self.per_bag).sum() / sizes.sum()
+
+    def unusual(self, count: int) -> np.ndarray:
+        """A sample of the instances that lie farthest from the common kinds. The labels play no part."""
+        per_bag = -(-count // np.count_nonzero(self.fold.weights))
+        found = [rows[np.lexsort((self._lots[bag], ~self._is_unusual[bag]))[:per_bag]] for bag, rows in self._bags()]
+        rows = np.vstack(found)
+        keys = self.fold.features.apply(rows).sum(axis=1)
+        return rows[np.argsort(keys)[np.linspace(0, len(rows) - 1, min(count, len(rows)), dtype=int)]]
 
     def draw(self, directions: np.ndarray, like: Dataset) -> Dataset:
         """A third of each set is unusual instances, a third is those that lie far in the directions, and a third any.

@@ -90,6 +90,11 @@ def describe_training_bags(
     affordable = min(_MOST_CELLS // len(distinct.positions), _MOST_WORK // (n_rows * (n_features + _COST_OF_A_PAIR)))
     count = min(max_prototypes, max(_FEWEST_PROTOTYPES, affordable))
     sample, shares = distinct.sample_instances(max(_SAMPLE, count), np.random.default_rng([seed, 1]))
+    if count < max_prototypes and distinct.working_sets:
+        # So few prototypes might hold no instance of a small lesion.
+        unusual = distinct.working_sets.unusual(count // 3)
+        sample = np.vstack([unusual, sample])
+        shares = np.pad(shares, (len(unusual), 0))
     dtype = np.float32 if n_rows * n_features >= _FEWEST_CELLS_FOR_SINGLE else float
     features = InstanceFeatures.of(sample, shares, distinct.fold.features, count, seed, dtype)
     return features, describe(features, names, distinct.training.data)

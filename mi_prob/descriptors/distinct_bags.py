@@ -12,6 +12,7 @@ from scipy.sparse import csgraph
 
 from mi_prob.batch import Dataset, Fold
 from mi_prob.batch.sampling import draw_by_weight
+from mi_prob.batch.working_sets import WorkingSets
 from mi_prob.estimators.training import Training
 
 _FOLDS = 5
@@ -42,10 +43,12 @@ class DistinctBags(NamedTuple):
     """The inner fold of each bag in `training`."""
     used: np.ndarray
     """Where the bags in `training` lie among all that were given."""
+    working_sets: WorkingSets | None
 
     @classmethod
     def of(cls, training: Training, fold: Fold, rng: np.random.Generator) -> DistinctBags:
         used = np.flatnonzero(fold.weights)
+        sets = training.working_sets
         if len(used) < len(fold.weights):
             given = None if training.groups is None else training.groups[used]
             training = Training.of(training.bags[used], training.encoding, training.outcome, training.y[used], given)
@@ -65,7 +68,7 @@ class DistinctBags(NamedTuple):
         weights = np.bincount(copy_of, fold.weights)[order]
         groups = pd.factorize(_joined_groups(kinds, training.groups)[positions])[0]
         held_out_in = _inner_folds(training, positions, groups)[np.argsort(order)][copy_of]
-        return cls(training, fold, sort_keys, positions, weights / weights.mean(), groups, held_out_in, used)
+        return cls(training, fold, sort_keys, positions, weights / weights.mean(), groups, held_out_in, used, sets)
 
     def among(self, count: int, values: np.ndarray) -> np.ndarray:
         """A value for each of the bags that were given, with 0 for those of no weight."""

@@ -64,8 +64,8 @@ class StackModel(BagEstimator):
         need_a_varying_feature(fold)
         specs = self._specs(training, int(np.count_nonzero(fold.features.inverse_scale)))
         of_estimators = {name: spec for name, spec in specs.items() if spec}
-        distinct = DistinctBags.of(training, fold, np.random.default_rng(seed))
         training = replace(training, working_sets=WorkingSets.of(training.data, fold))
+        distinct = DistinctBags.of(training, fold, np.random.default_rng(seed))
         progress = 1 / (1 + len(of_estimators))
         fits = {}
         for name, spec in of_estimators.items():

@@ -22,6 +22,7 @@ from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.solver.lanes import BEST_START_ONLY
 from mi_prob.outcomes import Outcome, can_judge_model, declared_outcome
 
+_SHARE_IN_LARGE_BAGS = 1 / 8
 # A tree or a vote gives probabilities of exactly 0, on which one mistake would cost the member all its weight.
 _LEAST_PROBABILITY = 1e-4
 # In standard deviations of the scores. A forest learns its bags by heart, but is not that wrong about new ones.
@@ -155,7 +156,10 @@ def _as_lanes(spec: MemberSpec, given: Training, distinct: DistinctBags, labels:
     folds = [*(training.within(whole, whole.weights * own) for own in kept), whole]
     settings = estimator._settings_for(training)
     if spec.is_rough:
-        settings = replace(settings, solver=settings.solver._replace(screening=BEST_START_ONLY))
+        # In large bags a lesion may be tiny, and takes longer to find. But there a step costs little beside the rest.
+        is_large = given.working_sets is not None and given.working_sets.share <= _SHARE_IN_LARGE_BAGS
+        steps = settings.solver.max_iter * (2 if is_large else 1)
+        settings = replace(settings, solver=settings.solver._replace(max_iter=steps, screening=BEST_START_ONLY))
         training = replace(training, working_sets=given.working_sets)
     runs = fit_folds(estimator, settings, training, folds, lambda fold: fold, silent)
     results = list(chain.from_iterable(runs))

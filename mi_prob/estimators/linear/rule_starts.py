@@ -34,7 +34,9 @@ if TYPE_CHECKING:
     from mi_prob.estimators.linear.problem import LinearProblem
 
 _SIGNS = (1.0, 1.0, -1.0, -1.0)
-_STEPS, _FEWER_STEPS, _TOLERANCE = 40, 15, 1e-3
+_STEPS, _TOLERANCE = 40, 1e-3
+# Of a rough fit's own steps.
+_SHARE_OF_STEPS = 0.42
 _CELLS_AT_A_TIME = 2**17
 
 
@@ -53,7 +55,8 @@ def starts_of_rule(target: LabelTarget[LinearProblem], folds: Sequence[Fold]) ->
     extreme = extreme.with_priors(covariate=Ridge(COVARIATE_RIDGE), of_rule={})
     if isinstance(extreme.priors.coef, Ridge | Shrinkage | DefaultPrior):
         extreme = extreme.with_ridges({SCORES: PerProblem.each(usual_ridges(extreme.pooling, repeated)[SCORES])})
-    steps = _FEWER_STEPS if target.solver.screening == BEST_START_ONLY else _STEPS
+    is_rough = target.solver.screening == BEST_START_ONLY
+    steps = int(_SHARE_OF_STEPS * target.solver.max_iter) if is_rough else _STEPS
     solver = target.solver._replace(max_iter=steps, tol=_TOLERANCE, n_starts=1, screening=None)
     suffix = extreme.site_suffix
     starts = [{f"coef{suffix}": share * own[None]} for own in _outliers(target, distinct) for share in (0, 1) * 2]
