@@ -23,7 +23,7 @@ _CELLS_PER_PASS = 2**21
 # Draws × instances that are held at once for quantiles.
 _CELLS_FOR_QUANTILES = 2**23
 _FEWEST_FOR_QUANTILES = 100
-_MOST_CELLS_OF_LIGHT_WORK = 2**18
+_MOST_DRAWS_OF_LIGHT_WORK, _MOST_CELLS_OF_LIGHT_WORK = 16, 2**18
 
 
 class Query(NamedTuple):
@@ -118,7 +118,8 @@ def _run(problem: Problem, call: Call, params: Params, counts: Any, query: Query
     n_draws = len(next(iter(params.values())))
     lanes = min(n_draws, lanes_for(call.batch.n_instances * math.prod(problem.outcome.shape), _CELLS_PER_PASS))
     seeds = np.random.default_rng(seed).integers(2**62, size=n_draws)
-    is_light = n_draws * call.batch.n_instances <= _MOST_CELLS_OF_LIGHT_WORK
+    # Many draws may be of labels, whose samplers loop.
+    is_light = n_draws <= _MOST_DRAWS_OF_LIGHT_WORK and n_draws * call.batch.n_instances <= _MOST_CELLS_OF_LIGHT_WORK
     program = replace(_run_draws, effort=Effort.LEAST) if is_light else _run_draws
     for first in range(0, n_draws, lanes):
         draws, wanted = np.arange(first, first + lanes) % n_draws, slice(n_draws - first)
