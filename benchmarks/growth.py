@@ -21,7 +21,6 @@ MODELS = {
     "MILogistic": mi.MILogistic(ridge=2),
     "MILogistic, SVI": mi.MILogistic(inference=mi.SVI(steps=500, draws=100), ridge=2),
     "MIRegression": mi.MIRegression("max", ridge=1),
-    "MIStack": mi.MIStack(),
     "MIPrototypes": mi.MIPrototypes(),
     "SemiMILogistic": mi.SemiMILogistic("intercept"),
     "DiverseDensity": mi.DiverseDensity(starts=4),
