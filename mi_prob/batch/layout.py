@@ -88,8 +88,10 @@ def _with_padding(sizes: np.ndarray, padding: int | tuple[int, int]) -> np.ndarr
     def round_up(count: int, least: int, axis: int) -> int:
         if isinstance(padding, tuple):
             return padding[axis]
-        if count <= 2 * least:
-            return least if count <= least else 2 * least
+        if count <= least:
+            return least
+        if count <= 2 * least and padding <= 2:
+            return 2 * least
         # On large data, compiling again is cheaper than carrying much padding.
         return size_class(count, padding if count < 2**14 else min(16, 4 * padding**2))
 
