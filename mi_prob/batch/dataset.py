@@ -77,7 +77,7 @@ class Dataset:
 
     @property
     def needs_blocks(self) -> bool:
-        """A working set may be small, but a fit in blocks compiles sooner."""
+        """A working set may be small, but only blocks are multiplied in float32."""
         return isinstance(self.features, StoredRows) or is_large(self.features) or COUNTS in self.per_instance
 
     @cached_property

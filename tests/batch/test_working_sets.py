@@ -10,6 +10,7 @@ import mi_prob as mi
 from mi_prob.batch.batch import COUNTS
 from mi_prob.batch.working_sets import WorkingSets
 from mi_prob.estimators.linear.problem import LinearProblem
+from mi_prob.inference.target import LabelTarget
 
 SIZE, WIDTH = 600, 4
 DIRECTION = np.array([[1.5, 0, 0, 0]])
@@ -103,3 +104,21 @@ def test_working_sets_give_a_member_no_look_at_its_held_out_labels():
         model = mi.MIStack(members=["attention", "noisy_or_1"]).fit(bags[:40], y[:40])
         losses.append(-model.predict_log_proba(bags[40:])[np.arange(200), y[40:]].mean())
     assert np.mean(losses) < np.log(2) + 0.02
+
+
+def test_a_subclass_of_attention_sees_all_instances(monkeypatch):
+    class Centred(mi.Attention):
+        def pool_with(self, scores, products, batch):
+            return super().pool_with(scores, products, batch) - scores[0]
+
+    class FitBeganError(Exception):
+        pass
+
+    def stop(target, *_, **__):
+        raise FitBeganError(target.problem.sees_only_sums)
+
+    monkeypatch.setattr(LabelTarget, "maximise", stop)
+    features, y = needles(40)
+    for rule, takes_shortcuts in ((mi.Attention(1), "True"), (Centred(1), "False")):
+        with pytest.raises(FitBeganError, match=takes_shortcuts):
+            mi.MILogistic(rule, ridge=1).fit(list(features), y)

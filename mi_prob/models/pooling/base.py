@@ -50,6 +50,10 @@ class Pooling:
     _emphasised_site: ClassVar[str | None] = None
     """For a rule that is made of sums: the coefficients whose products say which instances matter."""
 
+    def __init_subclass__(cls) -> None:
+        # A subclass may pool by more than sums, so it does not inherit the claim.
+        cls._emphasised_site = vars(cls).get("_emphasised_site")
+
     @property
     def ridges(self) -> Mapping[str, float | str]:
         """For each set of the rule's own coefficients, its name and its ridge or "auto".
