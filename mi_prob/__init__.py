@@ -33,7 +33,17 @@ if TYPE_CHECKING:
         MISurvival,
         SemiMILogistic,
     )
-    from mi_prob.evaluation import CVRegressionResult, CVResult, compare, compare_loo, cross_validate
+    from mi_prob.evaluation import (
+        AtSensitivity,
+        CVRegressionResult,
+        CVResult,
+        Evaluation,
+        MultiOutput,
+        compare,
+        compare_loo,
+        cross_validate,
+        evaluate,
+    )
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
     from mi_prob.inference import MCMC, NUTS, SVI, Laplace, cache_compiled_code
     from mi_prob.io import from_anndata, from_frame, from_images, read_bags, write_bags
@@ -60,7 +70,17 @@ _NAMES_BY_MODULE = {
         "SemiMILogistic",
     ],
     "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"],
-    "evaluation": ["CVRegressionResult", "CVResult", "compare", "compare_loo", "cross_validate"],
+    "evaluation": [
+        "AtSensitivity",
+        "CVRegressionResult",
+        "CVResult",
+        "Evaluation",
+        "MultiOutput",
+        "compare",
+        "compare_loo",
+        "cross_validate",
+        "evaluate",
+    ],
     "inference": ["MCMC", "NUTS", "SVI", "Laplace", "cache_compiled_code"],
     "io": ["from_anndata", "from_frame", "from_images", "read_bags", "write_bags"],
     "models": ["AtLeast", "Attention", "HierarchicalNormal", "Horseshoe", "Kernel", "Learned", "MostLikely"],

@@ -139,10 +139,7 @@ def _advice_on_shape(labels: np.ndarray, bags: Any) -> str:
             "your positive class in place of 1."
         )
     if labels.ndim == 2 and len(labels) == len(bags):
-        advice += (
-            " If each column is a label of its own, fit one model per column with sklearn.multiclass."
-            "OneVsRestClassifier(model) for 0 and 1, or sklearn.multioutput.MultiOutputRegressor(model) for values."
-        )
+        advice += " If each column is a label of its own, mi.MultiOutput(model) fits one model per column."
     return advice
 
 
@@ -253,19 +250,21 @@ def _refuse_fractions(classes: np.ndarray) -> None:
 def check_groups(groups: Any, bags: Sized) -> np.ndarray | None:
     if groups is None:
         return getattr(bags, "groups", None)
-    checked = check_one_per_bag(_column(bags, groups) if isinstance(groups, str) else groups, bags, "groups")
+    checked = check_one_per_bag(
+        column_of(bags, groups, "groups") if isinstance(groups, str) else groups, bags, "groups"
+    )
     caution_of_spellings(pd.unique(checked), "The groups have names")
     return checked
 
 
-def _column(bags: Any, name: str) -> np.ndarray:
+def column_of(bags: Any, name: str, option: str) -> np.ndarray:
     tables = [table for part in ("_other_columns", "covariates") if (table := getattr(bags, part, None)) is not None]
     for table in tables:
         if name in table:
             return table[name].to_numpy()
     known = dict.fromkeys(column for table in tables for column in table)
     found = f"Those with one value per bag are {preview(known, 40)}." if known else "Name it when you read the bags."
-    raise ValueError(f"The bags have no column {name!r} for groups=. {found}")
+    raise ValueError(f"The bags have no column {name!r} for {option}=. {found}")
 
 
 def check_weights(weights: Any, bags: Sized) -> np.ndarray:

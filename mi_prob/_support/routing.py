@@ -47,6 +47,8 @@ def final_step(estimator: Any) -> Any:
 def innermost(estimator: Any) -> Any:
     """What makes the predictions, inside any pipelines and searches."""
     last = final_step(estimator)
+    if _passes_bags_on(last):
+        return innermost(last._model)
     return innermost(last.estimator) if _is_search(last) else last
 
 
@@ -54,10 +56,17 @@ def final_with_bags(estimator: Any, bags: Any) -> tuple[Any, Any]:
     """The fitted estimator at the end of any pipelines and searches, and the bags as it gets them, if any."""
     if hasattr(estimator, "best_estimator_"):
         return final_with_bags(estimator.best_estimator_, bags)
+    if _passes_bags_on(estimator) and hasattr(estimator, "estimator_"):
+        return final_with_bags(estimator.estimator_, bags)
     if not hasattr(estimator, "steps"):
         return estimator, bags
     seen = estimator[:-1].transform(bags) if bags is not None and len(estimator) > 1 else bags
     return final_with_bags(estimator[-1], seen)
+
+
+def _passes_bags_on(estimator: Any) -> bool:
+    """Whether it only puts a decision around one model, which can be explained in its place."""
+    return getattr(estimator, "_passes_bags_on", False)
 
 
 def _is_search(estimator: Any) -> bool:

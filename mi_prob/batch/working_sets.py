@@ -1,7 +1,7 @@
 """Large bags cut down to the instances that matter to a fit, and a weighted sample of the others.
 
-A sum over a bag's working set estimates the sum over the whole bag (priority sampling: Duffield, Lund and Thorup 2007), so
-pooling rules that are made of sums run on it unchanged. Scaling the counts to the bag's size adds a small bias.
+A sum over a bag's working set estimates the sum over the whole bag (priority sampling: Duffield, Lund and Thorup 2007),
+so pooling rules that are made of sums run on it unchanged. Scaling the counts to the bag's size adds a small bias.
 """
 
 from __future__ import annotations

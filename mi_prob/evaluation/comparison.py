@@ -8,8 +8,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy import special
 
-from mi_prob.evaluation.experiment import plan
-from mi_prob.evaluation.validation import evaluate
+from mi_prob.evaluation.experiment import Experiment, for_one_label, plan, plan_each_label
+from mi_prob.evaluation.validation import run_experiment
+from mi_prob.outcomes.metrics.evaluation import side_by_side
 
 
 def compare(
@@ -33,16 +34,39 @@ def compare(
     - `p_value`: the corrected resampled t-test of this model's errors against the first row's, two-sided and not
       adjusted for the number of models;
     - `baseline_error`: the error of always predicting the training bags' most frequent class;
-    - `seconds`, compilation included.
+    - `seconds`, compilation included;
+    - `error_lower`, `error_upper` and so on: the ends of each standard figure's 95% interval.
 
     Regressors get `rmse`, `rmse_sd`, `r2`, `mae` and `baseline_rmse` instead, and the test is of their squared errors.
-    Grades are ranked by `rps`, counts by `deviance`, and survival times by `concordance`, highest first.
+    Grades are ranked by `rps`, counts by `deviance`, and survival times by `concordance`, highest first. With
+    several labels, the rows are by label and name.
     """
+    return compare_with_results(models, bags, y, (cv, repeats, groups, scoring, random_state), n_jobs, progress)[0]
+
+
+def compare_with_results(
+    models: Any, bags: Any, y: Any, settings: tuple[Any, ...], n_jobs: int | None = None, progress: bool | None = None
+) -> tuple[pd.DataFrame, dict[Any, Any]]:
+    """The table, and the result of each of its rows. `settings` are the arguments from `cv` to `random_state`."""
     if not isinstance(models, Mapping) or not models:
         raise ValueError("compare takes a dict from names to estimators, such as {'a': MILogistic()}.")
-    experiment = plan(models.values(), bags, y, cv, repeats, groups, scoring, random_state)
-    results = {name: evaluate(model, experiment, n_jobs, progress, str(name)) for name, model in models.items()}
-    metrics = experiment.metrics
+
+    def run(experiment: Experiment) -> dict[Any, Any]:
+        pairs = models.items()
+        return {
+            name: run_experiment(for_one_label(own), experiment, n_jobs, progress, str(name)) for name, own in pairs
+        }
+
+    if experiments := plan_each_label(models.values(), bags, y, *settings):
+        by_label = {label: run(own) for label, own in experiments.items()}
+        table = pd.concat({label: _ranked(own) for label, own in by_label.items()}, names=["label"])
+        return table, {(label, name): by_label[label][name] for label, name in table.index}
+    results = run(plan(models.values(), bags, y, *settings))
+    return _ranked(results), results
+
+
+def _ranked(results: dict[Any, Any]) -> pd.DataFrame:
+    metrics = next(iter(results.values()))._metrics
     loss, *columns = metrics.figures
 
     def rank(name: str) -> tuple[float, float]:
@@ -64,6 +88,7 @@ def compare(
             | result.further
             | {"p_value": corrected_t_test(differences, test_to_train) if rows else np.nan}
             | {column: getattr(result, column) for column in (f"baseline_{loss}", "seconds")}
+            | side_by_side(result._intervals_of(metrics.measure), metrics.figures)
         )
     return pd.DataFrame(rows, index=pd.Index(ranked, name="model"))
 

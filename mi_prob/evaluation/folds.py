@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import get_scorer
 
 from mi_prob._support.cautions import caution, resampling
 from mi_prob._support.parallel import cluster_size, run_jobs
@@ -21,7 +20,7 @@ from mi_prob.estimators.screening import caution_of_wild_values
 from mi_prob.estimators.settings import Settings
 from mi_prob.estimators.training import Training
 from mi_prob.evaluation.experiment import Experiment
-from mi_prob.outcomes import FoldPredictions, Metrics
+from mi_prob.outcomes import FoldPredictions
 
 Reading = TypeVar("Reading")
 
@@ -123,7 +122,7 @@ def _warn_once(cautions: list[str], failures: list[str], n_folds: int) -> None:
 def predictions_and_scores(experiment: Experiment, fold: HeldOut) -> tuple[FoldPredictions, dict[str, float]]:
     """The fold's predictions, and its scores from the scorers that are functions and so need the fitted model."""
     if fold.of_all_bags is not None:
-        return FoldPredictions(*(part[fold.test] for part in fold.of_all_bags)), _own_scores(experiment, fold)
+        return fold.of_all_bags.take(fold.test), _own_scores(experiment, fold)
     with resampling():
         return experiment.metrics.test(fold.model(), experiment.bags[fold.test]), _own_scores(experiment, fold)
 
@@ -134,14 +133,3 @@ def _own_scores(experiment: Experiment, fold: HeldOut) -> dict[str, float]:
         for name, scorer in experiment.scorers.items()
         if callable(scorer)
     }
-
-
-def named_scores(
-    metrics: Metrics, experiment: Experiment, tested: FoldPredictions, test: np.ndarray
-) -> dict[str, float]:
-    """From the scorers given by name, which need only predictions. NaN for a single bag."""
-    names = {name: scorer for name, scorer in experiment.scorers.items() if isinstance(scorer, str)}
-    if not names or len(test) == 1:
-        return dict.fromkeys(names, np.nan)
-    replay, labels = metrics.replay(tested, experiment.truth_of(test))
-    return {name: get_scorer(scorer)(replay, labels, labels) for name, scorer in names.items()}

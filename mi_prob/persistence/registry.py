@@ -15,7 +15,7 @@ ESTIMATORS: dict[str, Any] = {
     name: getattr(package, name)
     for package in (estimators, generative, classic, prototypes, stack)
     for name in package.__all__
-}
+} | {"AtSensitivity": mi.AtSensitivity, "MultiOutput": mi.MultiOutput}
 
 # Public dataclasses, saved as their constructors' arguments.
 _VALUES = "AtLeast Attention Diagnosis HierarchicalNormal Horseshoe Kernel Laplace Learned MCMC MostLikely NUTS SVI"

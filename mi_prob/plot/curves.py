@@ -13,7 +13,7 @@ from mi_prob._support.checks import check_count, preview
 from mi_prob._support.per_bag import check_one_per_bag
 from mi_prob.bags import as_bags
 from mi_prob.evaluation.experiment import Experiment, plan
-from mi_prob.evaluation.validation import evaluate
+from mi_prob.evaluation.validation import run_experiment
 from mi_prob.plot import style
 
 
@@ -95,7 +95,9 @@ def learning_curve(
     orders = [(_in_even_order(experiment, train, rng), test) for train, test in experiment.splits]
     smaller = [replace(experiment, splits=[(np.sort(train[:n]), test) for train, test in orders]) for n in counts]
     figure = experiment.metrics.figures[0]
-    results = {name: [evaluate(model, each, None, False, "") for each in smaller] for name, model in named.items()}
+    results = {
+        name: [run_experiment(model, each, None, False, "") for each in smaller] for name, model in named.items()
+    }
     ax = _over_bags(ax, f"Cross-validated {style.figure_name(figure)}", counts)
     for position, (name, own) in enumerate(results.items()):
         mean, sd = (np.nan_to_num([getattr(result, part) for result in own]) for part in (figure, f"{figure}_sd"))

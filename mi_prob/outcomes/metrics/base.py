@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,18 +11,11 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin, is_regressor
 from sklearn.metrics import r2_score
 
-from mi_prob._support.per_bag import check_one_per_bag
+from mi_prob._support.per_bag import check_one_per_bag, check_values
 from mi_prob.bags import Bags
+from mi_prob.outcomes.metrics.held_out import FoldPredictions
 from mi_prob.outcomes.metrics.results import CVFigures, Result
-
-
-class FoldPredictions(NamedTuple):
-    """One fold's predictions for its test cases. A case is what has a label: a bag, or an instance."""
-
-    predicted: np.ndarray
-    kept: np.ndarray
-    """What the result of cross-validation holds, such as probabilities."""
-    ranking: np.ndarray
+from mi_prob.outcomes.metrics.scales import Gain, Scale
 
 
 class Metrics:
@@ -30,6 +23,8 @@ class Metrics:
 
     figures: ClassVar[tuple[str, ...]]
     """The names of what `measure` returns. The first ranks models, and the last settles ties."""
+    kind: ClassVar[str] = "numbers"
+    """Of the labels, for messages."""
     higher_is_better: ClassVar[bool] = False
     pools_folds: ClassVar[bool] = True
     """Whether a figure is of all folds' predictions together, or the mean of the folds' own."""
@@ -39,6 +34,28 @@ class Metrics:
 
     def measure(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         raise NotImplementedError
+
+    def details(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
+        """Further figures for a result's `table`, by which models are not compared."""
+        return {}
+
+    def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
+        """How the figures get their intervals. One that is not named gets a symmetric interval."""
+        return {}
+
+    def scale_of_scorer(self, scorer: str, scales: dict[str, Scale]) -> Scale:
+        """For one of scikit-learn's, by its name."""
+        return Gain(best=0.0) if scorer.startswith("neg_") else Gain()
+
+    def read(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        """The truth of a new cohort, from labels as the user gives them."""
+        values = check_values(y, bags)
+        if not np.ptp(values):
+            raise ValueError(f"Every bag of the cohort has the label {values[0]:g}, so no prediction can be judged.")
+        return values
+
+    def as_columns(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, np.ndarray]:
+        return {"truth": truth, "prediction": tested.predicted}
 
     def score(self, model: BaseEstimator, bags: Bags, y: ArrayLike, weights: np.ndarray | None) -> float:
         """The estimator's `score`, from labels as the user gives them."""

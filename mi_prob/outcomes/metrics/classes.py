@@ -10,16 +10,21 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
 
-from mi_prob._support.per_bag import check_one_per_bag
+from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import check_instance_classes, check_one_per_bag, id_text
 from mi_prob.bags import Bags
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics, says_it_is_a_regressor
+from mi_prob.outcomes.metrics.calibration import calibration_slope
 from mi_prob.outcomes.metrics.results import CVFigures, CVResult, Result, from_fields
+from mi_prob.outcomes.metrics.scales import Gain, Loss, Scale, Share
 
 _SCORERS_OF_TWO = ("f1", "jaccard", "precision", "recall", "roc_auc")
+_SCORERS_OF_SHARES = (*_SCORERS_OF_TWO, "average_precision", "balanced_accuracy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +37,73 @@ class ClassMetrics(Metrics):
     stated: list[Hashable] | None
 
     figures: ClassVar[tuple[str, ...]] = ("error", "auc", "log_loss")
+    kind = "classes"
     baseline_name = "majority class"
 
     def measure(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         if tested.ranking.ndim == 1:
             auc = _auc(tested.ranking, truth == 1)
         else:
-            auc = float(np.mean([_auc(scores, truth == index) for index, scores in enumerate(tested.ranking.T)]))
+            aucs = [_auc(tested.ranking[:, index], truth == index) for index in np.unique(truth)]
+            auc = float(np.mean(aucs))
         return {"error": _error(tested, truth), "auc": auc, "log_loss": _log_loss(tested, truth)}
+
+    def details(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
+        slope = {"calibration_slope": calibration_slope(tested.kept, truth)}
+        is_right = tested.predicted == truth
+        among = self._denominators(tested.predicted, truth)
+        return {name: float(is_right[own].mean()) if own.any() else np.nan for name, own in among.items()} | slope
+
+    def _denominators(self, predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
+        """For two classes, the cases of which each of these figures is the share that is classed rightly."""
+        if len(self.classes) > 2:
+            return {}
+        positive = self.classes.tolist().index(self.pos_label)
+        of_truth = {"sensitivity": truth == positive, "specificity": truth != positive}
+        return of_truth | {"ppv": predicted == positive, "npv": predicted != positive}
+
+    def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
+        counts = np.unique(truth, return_counts=True)[1]
+        # A misplaced case loses half of its pairs, so each case of the rarer side is worth two trials.
+        per_class = 2 * np.minimum(counts, len(truth) - counts)
+        trials = per_class[0] if len(counts) == 2 else len(counts) ** 2 / np.sum(1 / per_class) / 2
+        scales = {"error": Share(len(truth)), "auc": Share(trials), "log_loss": Loss(np.log(2))}
+        return scales | {name: Share(own.sum()) for name, own in self._denominators(tested.predicted, truth).items()}
+
+    def scale_of_scorer(self, scorer: str, scales: dict[str, Scale]) -> Scale:
+        if scorer.startswith(_SCORERS_OF_SHARES):
+            return scales.get("auc", scales["error"])
+        if scorer.endswith("likelihood_ratio"):
+            return Loss() if scorer.startswith("positive") else Gain(best=0.0)
+        return scales["error"] if scorer.endswith("accuracy") else super().scale_of_scorer(scorer, scales)
+
+    def read(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        codes, labels = pd.factorize(self._labels(y, bags))
+        exact = {label: index for index, label in enumerate(self.classes.tolist())}
+        spelled = {_spelling(label): index for label, index in exact.items()}
+        indices = np.array([exact.get(label, spelled.get(_spelling(label), -1)) for label in labels.tolist()])
+        if (indices < 0).any():
+            raise ValueError(
+                f"The cohort has the labels {preview(labels[indices < 0])}, but the model knows only "
+                f"{preview(self.classes)}."
+            )
+        if not np.ptp(indices):
+            raise ValueError(
+                f"The whole cohort has one class, {preview(labels[:1])}, and a model is judged by telling classes "
+                "apart. Add bags of another class, or count the results of predict."
+            )
+        return indices[codes]
+
+    def _labels(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        return check_one_per_bag(y, bags, "labels")
+
+    def as_columns(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, np.ndarray]:
+        columns = {"truth": self.classes[truth], "prediction": self.classes[tested.predicted]}
+        if np.isnan(tested.kept).all():
+            return columns
+        is_binary = "auc" in self.figures and len(self.classes) == 2
+        shown = [self.classes.tolist().index(self.pos_label)] if is_binary else self.order
+        return columns | {f"probability_{self.classes[index]}": tested.kept[:, index] for index in shown}
 
     def score(self, model: BaseEstimator, bags: Bags, y: ArrayLike, weights: np.ndarray | None) -> float:
         return accuracy_score(check_one_per_bag(y, bags, "labels"), model.predict(bags), sample_weight=weights)
@@ -105,6 +169,11 @@ class ClassMetrics(Metrics):
 class InstanceMetrics(ClassMetrics):
     """For labelled instances, which take the place of the bags as cases."""
 
+    kind = "instances' labels"
+
+    def _labels(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        return check_instance_classes(y, bags, least=1)[0]
+
     def truth(self, y: np.ndarray) -> np.ndarray:
         return self.order[np.concatenate(list(y))]
 
@@ -119,6 +188,7 @@ class GradeMetrics(ClassMetrics):
     """The ranked probability score is the mean squared error of the cumulative probabilities."""
 
     figures = ("rps", "error", "mae", "kappa", "log_loss")
+    kind = "ordered classes"
     baseline_name = "class shares"
     other_kinds = ("classes",)
 
@@ -136,12 +206,24 @@ class GradeMetrics(ClassMetrics):
             "log_loss": _log_loss(tested, truth),
         }
 
+    def details(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
+        return {}
+
+    def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
+        of_grades = {"rps": Loss(0.25 / (len(self.classes) - 1)), "mae": Loss(1.0), "kappa": Gain(loss=Loss(1.0))}
+        return super().scales(tested, truth) | of_grades
+
     def result(self, fields: dict[str, Any], kept: np.ndarray, truth: np.ndarray) -> CVFigures:
         return CVFigures(self.figures, self.baseline_name, **fields, **self._fields_of_classes(kept, truth))
 
     def as_seen_by(self, model: BaseEstimator) -> ClassMetrics:
         """The highest grade is the positive one for every model."""
         return self
+
+
+def _spelling(label: Hashable) -> str:
+    """One file gives a class as 1, and another as "1" or 1.0."""
+    return id_text(label).removesuffix(".0")
 
 
 def _error(tested: FoldPredictions, truth: np.ndarray) -> float:

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 
 from mi_prob.bags import Bags
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics
+from mi_prob.outcomes.metrics.scales import Gain, Loss, Scale
 
 
 def poisson_deviances(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -28,6 +29,7 @@ class CountMetrics(Metrics):
     """From a user's counts, and the bags that know their sizes."""
 
     figures = ("deviance", "d2", "rmse", "mae")
+    kind = "counts"
     baseline_name = "overall rate"
 
     def measure(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
@@ -38,6 +40,15 @@ class CountMetrics(Metrics):
             "rmse": float(np.sqrt(np.mean(errors**2))),
             "mae": float(np.abs(errors).mean()),
         }
+
+    def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
+        return {"deviance": Loss(), "d2": Gain(), "rmse": Loss(), "mae": Loss()}
+
+    def read(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        return self.read_truth(y, bags)
+
+    def as_columns(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, np.ndarray]:
+        return super().as_columns(tested, truth[:, 0].astype(int))
 
     def score(self, model: BaseEstimator, bags: Bags, y: ArrayLike, weights: np.ndarray | None) -> float:
         return self._explained(model.predict(bags), self.read_truth(y, bags), weights)

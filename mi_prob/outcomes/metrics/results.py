@@ -8,10 +8,11 @@ import pandas as pd
 
 from mi_prob._support.html import card
 from mi_prob._support.splits import Split
+from mi_prob.outcomes.metrics.evaluation import Evaluation
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CVResult:
+class CVResult(Evaluation):
     """Error, AUC and log loss are taken over each repeat's pooled test predictions, then averaged over repeats."""
 
     error: float
@@ -51,7 +52,7 @@ class CVResult:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class CVRegressionResult:
+class CVRegressionResult(Evaluation):
     """RMSE, R² and MAE are taken over each repeat's pooled test predictions, then averaged over repeats."""
 
     rmse: float
@@ -81,7 +82,7 @@ class CVRegressionResult:
         return _card(self, own, "training mean", {"RMSE": self.baseline_rmse})
 
 
-class CVFigures:
+class CVFigures(Evaluation):
     """For any other kind of label. Each figure is an attribute, also with "_sd" after it and "baseline_" before it."""
 
     further: dict[str, float]
@@ -114,4 +115,5 @@ def from_fields(result: type[_Fixed], known: dict[str, Any]) -> _Fixed:
 
 def _card(result: Result, own: dict[str, float], name: str, baseline: dict[str, float]) -> str:
     table = pd.DataFrame([own | result.further, baseline], ["model", name])
-    return card(f"Cross-validation: {len(result.splits)} folds in {result.seconds:.1f} s", table)
+    title = f"Cross-validation: {len(result.splits)} folds in {result.seconds:.1f} s"
+    return card(title, table, "`table` has each metric with its interval.")

@@ -10,13 +10,17 @@ from sklearn.utils import gen_batches
 from mi_prob._support.times import check_times
 from mi_prob.bags import Bags
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics
+from mi_prob.outcomes.metrics.scales import Scale, Share
 
 _PAIRS_PER_PASS = 2**22
 _WIDEST_TIE = 1e-8
+# Each event is ranked against many bags. Without any signal it is worth 2 to 3 trials, and more with one.
+_TRIALS_PER_EVENT = 4
 
 
 class SurvivalMetrics(Metrics):
     figures = ("concordance",)
+    kind = "survival times"
     higher_is_better = True
     # Each fit measures risks against a baseline of its own, which moves against the bags that it left out.
     pools_folds = False
@@ -24,6 +28,18 @@ class SurvivalMetrics(Metrics):
 
     def measure(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
         return {"concordance": concordance(tested.predicted, truth[:, 0], truth[:, 1])}
+
+    def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
+        return {"concordance": Share(_TRIALS_PER_EVENT * truth[:, 1].sum())}
+
+    def read(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        truth = check_times(y, bags)
+        if np.isnan(concordance(np.zeros(len(truth)), *truth.T)):
+            raise ValueError("No bag of the cohort has an event before another's time, so no risk can be judged.")
+        return truth
+
+    def as_columns(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, np.ndarray]:
+        return {"time": truth[:, 0], "event": truth[:, 1].astype(int), "risk": tested.predicted}
 
     def score(self, model: BaseEstimator, bags: Bags, y: ArrayLike, weights: np.ndarray | None) -> float:
         times, events = check_times(y, bags).T
