@@ -116,7 +116,9 @@ def folds(name, count, rng):
 
 
 def on_columns(columns):
-    return make_pipeline(mi.BagSummary(["mean"]), make_column_transformer(("passthrough", columns)), LogisticRegression())
+    return make_pipeline(
+        mi.BagSummary(["mean"]), make_column_transformer(("passthrough", columns)), LogisticRegression()
+    )
 
 
 def log_rank(model, n_bags, per_group, repeats, rng):
@@ -134,7 +136,9 @@ NULLS = {
     "log_rank": partial(log_rank, SURVIVAL, 80, 1, 1),
     "log_rank_repeats": partial(log_rank, SURVIVAL, 80, 1, 5),
     "log_rank_groups": partial(log_rank, SURVIVAL, 120, 4, 5),
-    "log_rank_stack": partial(log_rank, mi.MIStackSurvival(["mean_squashed", "range_squashed", "reach_squashed", "ranks"]), 80, 1, 1),
+    "log_rank_stack": partial(
+        log_rank, mi.MIStackSurvival(["mean_squashed", "range_squashed", "reach_squashed", "ranks"]), 80, 1, 1
+    ),
     "compare_no_signal": partial(equal_models, 0, 10),
     "compare_signal": partial(equal_models, 2, 10),
 }

@@ -46,13 +46,13 @@ if TYPE_CHECKING:
     )
     from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
     from mi_prob.inference import MCMC, NUTS, SVI, Laplace, cache_compiled_code
-    from mi_prob.io import from_anndata, from_frame, from_images, read_bags, write_bags
+    from mi_prob.io import from_anndata, from_frame, from_images, read_bags, write_bags, write_regions
     from mi_prob.models import AtLeast, Attention, HierarchicalNormal, Horseshoe, Kernel, Learned, MostLikely
     from mi_prob.persistence import load, save
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
     from mi_prob.stack import MIStack, MIStackOrdinal, MIStackRegressor, MIStackSurvival
-    from mi_prob.study import Association, association_test, find_instances
+    from mi_prob.study import Association, association_test, feature_importance, find_instances, find_states
 
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
@@ -82,12 +82,12 @@ _NAMES_BY_MODULE = {
         "evaluate",
     ],
     "inference": ["MCMC", "NUTS", "SVI", "Laplace", "cache_compiled_code"],
-    "io": ["from_anndata", "from_frame", "from_images", "read_bags", "write_bags"],
+    "io": ["from_anndata", "from_frame", "from_images", "read_bags", "write_bags", "write_regions"],
     "models": ["AtLeast", "Attention", "HierarchicalNormal", "Horseshoe", "Kernel", "Learned", "MostLikely"],
     "persistence": ["load", "save"],
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
-    "study": ["Association", "association_test", "find_instances"],
+    "study": ["Association", "association_test", "feature_importance", "find_instances", "find_states"],
     "stack": ["MIStack", "MIStackOrdinal", "MIStackRegressor", "MIStackSurvival"],
 }
 _MODULES = ["datasets", "inference", "models", "plot", "simulate"]

@@ -24,7 +24,7 @@ from mi_prob._support.per_bag import (
     with_order,
 )
 from mi_prob.bags.columns import Levels, check_names, matrix_to_columns
-from mi_prob.bags.coordinates import check_coordinates, check_slides, name_rows, stack_coordinates
+from mi_prob.bags.coordinates import SlideFacts, check_coordinates, check_slides, name_rows, stack_coordinates
 from mi_prob.bags.covariates import check_covariates
 from mi_prob.bags.from_lists import as_one_float_matrix, stack_bags
 from mi_prob.bags.overview import count_by_class, html_card, one_line
@@ -83,9 +83,13 @@ class Bags:
     """Where a bag holds several slides, that of each row of `instances`."""
     tile_sizes: np.ndarray | None = None
     """The side of each row's tile in the units of `coordinates`, or NaN where its file does not say."""
+    _slide_facts: Mapping[str, SlideFacts] = {}
+    """By the name of the slide, or of a bag that is one."""
     groups: np.ndarray | None = None
     _may_be_blank = False
     """Whether a bag of nothing but NaN is accepted."""
+    _rows_were_moved = False
+    """Whether the instances are in another order than in the table or the bags that they come from."""
     _other_columns: pd.DataFrame | None = None
     """The rest of the table of labels, with a row per bag. `groups` may name one."""
 
@@ -158,6 +162,7 @@ class Bags:
         if coordinates is not None:
             self.coordinates = _read_only(check_coordinates(coordinates, len(self._instances)))
             self.tile_sizes = None
+            self._slide_facts = {}
         if slides is not None:
             self.slides = check_slides(slides, len(self._instances))
         self.groups = self.groups if groups is None else check_groups(groups, self)
@@ -262,6 +267,7 @@ class Bags:
         subset._set_sizes(self.sizes[chosen])
         subset._instances = _read_only(select_bags(self._instances, self._offsets, self.sizes, chosen))
         subset.ids = self.ids[chosen]
+        subset._rows_were_moved = self._rows_were_moved or bool((np.diff(chosen) < 0).any())
         for name in ("instance_ids", "coordinates", "slides", "tile_sizes"):
             if (values := getattr(self, name)) is not None:
                 setattr(subset, name, values[self._rows(chosen)])

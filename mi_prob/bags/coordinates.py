@@ -1,6 +1,6 @@
 """Where instances lie: their coordinates, and the slide on which those are measured."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,6 +9,14 @@ from mi_prob._support.frames import as_pandas
 from mi_prob._support.per_bag import align_by_id
 
 COORDINATE_COLUMNS = ("coord_x", "coord_y", "coord_z")
+
+
+class SlideFacts(NamedTuple):
+    """What a slide's file says of its coordinates."""
+
+    size: tuple[float, float] | None = None
+    """The whole slide's width and height, in their units."""
+    is_in_microns: bool = False
 
 
 def stack_coordinates(per_bag: Any, bags: Any) -> np.ndarray:
@@ -44,7 +52,7 @@ def are_coordinates(values: np.ndarray, n_instances: int) -> bool:
 def need_coordinates(bags: Any) -> np.ndarray:
     if bags.coordinates is None:
         raise ValueError(
-            "A heat map needs coordinates, and these bags have none. They come from 'coords' in .h5 files, from "
+            "A map needs coordinates, and these bags have none. They come from 'coords' in .h5 files, from "
             "obsm['spatial'], or from the columns or the folder that coordinates= names."
         )
     return bags.coordinates

@@ -11,7 +11,7 @@ from importlib import import_module
 from pathlib import Path
 
 from mi_prob.cli import cache
-from mi_prob.cli.arguments import build_parser
+from mi_prob.cli.arguments import build_parser, parse
 from mi_prob.cli.progress import clear_line, showing_progress
 
 # How XLA, the threading module and the loader of libraries report it.
@@ -19,7 +19,8 @@ _OUT_OF_MEMORY = re.compile(
     "RESOURCE_EXHAUSTED|Out of memory|Cannot allocate memory|bad_alloc|can't start new thread|failed to map segment"
 )
 _INTERRUPTED = 130
-_MODULES = {"fit": "fitting", "predict": "fitting", "test": "study", "find": "study"}
+_MODULES = {"fit": "fitting", "predict": "prediction", "evaluate": "evaluation"}
+_MODULES |= dict.fromkeys(("test", "find", "states"), "study")
 _FOR_LESS_MEMORY = "Allow more, or use fewer instances or features, or a folder with one file per bag."
 
 
@@ -38,7 +39,7 @@ def run() -> int:
 
 def main(argv: Sequence[str] | None = None, shows_progress: bool = False) -> int:
     parser = build_parser()
-    options = parser.parse_args(argv)
+    options = parse(parser, sys.argv[1:] if argv is None else argv)
     if options.command is None:
         parser.print_help()
         return 0
@@ -84,12 +85,14 @@ _IN_THE_COMMAND = {
     "skip_unlabelled=True": "--skip-unlabelled",
     "groups=[]": "--no-groups",
     "instance_labels=True": "--instance-labels",
+    "model=mi.MIOrdinal()": "--model ordinal_mean",
+    "find_states": "mi-prob states",
     "such as MIRegression": "such as regression_prototypes or regression_mean",
 }
 _KEYWORDS = (
     "bag|labels?|event|exposure|trials|instance_id|covariates|drop|nominal|groups|features|coordinates|slide|"
     "sep|decimal|encoding|skip_rows|sheet|dataset|ridge|cv|pos_label|inference|trusted|"
-    "censored|event_value|thousands|labels_options"
+    "censored|event_value|thousands|labels_options|reference|tile_size|scale"
 )
 
 

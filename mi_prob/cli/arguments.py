@@ -1,7 +1,7 @@
 """The command's flags."""
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from mi_prob import __version__
@@ -24,6 +24,18 @@ class _Censored(argparse.Action):
         namespace.censored = namespace.event = values
 
 
+def parse(parser: argparse.ArgumentParser, argv: Sequence[str]) -> argparse.Namespace:
+    """--label takes further columns only if nothing else wants them, so that it may come before DATA too."""
+    options, left = parser.parse_known_args(argv)
+    starts = [place + 2 for place, word in enumerate(argv) if word == "--label"]
+    follow_label = any(list(argv[start : start + len(left)]) == left for start in starts)
+    if left and (not follow_label or any(word.startswith("--") for word in left)):
+        parser.error(f"unrecognized arguments: {' '.join(left)}")
+    if left:
+        options.label += left
+    return options
+
+
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="mi-prob", description="Probabilistic multiple-instance learning.")
     parser.add_argument("--version", action="version", version=f"mi-prob {__version__}")
@@ -42,10 +54,20 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(compare)
     _add_list(compare, "--models", "NAME", f"{MODEL_HELP} (default: the stack, and every pooling rule that fits)")
     _add_model_settings(compare)
-    compare.add_argument("--cv", type=_number_or("loo", int), default=10, help="number of folds, or loo (default: 10)")
-    compare.add_argument("--repeats", type=int, default=10, metavar="N", help="of the folds (default: 10)")
-    _add_groups(compare, "keep bags that share this column's value in one fold")
-    _add_list(compare, "--scoring", "NAME", "further scikit-learn scores, such as f1")
+    _add_folds(compare, 10, 10)
+
+    evaluate = add_command("evaluate", "judge one model, with intervals: on a new cohort, or by cross-validation")
+    purpose = "a saved model, to judge on DATA; or a name as in compare's --models, such as stack, to cross-validate"
+    evaluate.add_argument("model_file", metavar="MODEL", help=purpose)
+    _add_data(evaluate)
+    _add_model_settings(evaluate)
+    _add_sensitivity(evaluate)
+    _add_folds(evaluate, 5, 1)
+    evaluate.add_argument("--output", metavar="FILE", help="a CSV of the metrics and their intervals")
+    evaluate.add_argument(
+        "--plot", metavar="FILE", help="ROC, calibration or Kaplan-Meier curves, as .png, .pdf or .svg"
+    )
+    _add_trusted(evaluate)
 
     fit = add_command("fit", "fit a model and save it")
     _add_data(fit)
@@ -54,6 +76,7 @@ def build_parser() -> argparse.ArgumentParser:
     purpose = "all but map give a posterior (default: map)"
     fit.add_argument("--inference", choices=("map", "mcmc", "nuts", "laplace", "svi"), default="map", help=purpose)
     _add_model_settings(fit)
+    _add_sensitivity(fit)
     _add_groups(fit, "hold out bags that share this column's value together")
     fit.add_argument("--force", action="store_true", help="replace MODEL_FILE if it exists")
 
@@ -62,12 +85,12 @@ def build_parser() -> argparse.ArgumentParser:
     _add_data(predict, json=False)
     predict.add_argument("--output", metavar="FILE", help="for the bags' predictions (default: print them)")
     predict.add_argument("--instances", metavar="FILE", help="for the instances' scores, coordinates and contributions")
-    _add_heatmaps(predict)
+    _add_maps(predict)
     purpose = "of three or more classes, the one for contributions and heat maps (default: each bag's predicted one)"
     predict.add_argument("--pos-label", metavar="CLASS", help=purpose)
     predict.add_argument("--prob", type=float, default=0.9, help="of any intervals (default: 0.9)")
     predict.add_argument("--times", nargs="+", type=float, metavar="TIME", help="at which to predict survival")
-    _add_list(predict, "--trusted", "NAME", "further code that a wrapped estimator may use, as the error lists it")
+    _add_trusted(predict)
     predict.add_argument("--force", action="store_true", help="replace files that exist")
 
     test = add_command("test", "test whether the instances say anything about the label beyond the covariates")
@@ -79,8 +102,21 @@ def build_parser() -> argparse.ArgumentParser:
     find.add_argument("output", metavar="FILE", help="a CSV with each instance's coordinates, score and q-value")
     find.add_argument("--fdr", type=float, default=0.1, help="the false discovery rate (default: 0.1)")
     find.add_argument("--cv", type=int, default=5, metavar="N", help="number of folds (default: 5)")
-    _add_heatmaps(find)
+    find.add_argument("--reference", metavar="CLASS", help="the class whose bags alone are the negative ones")
+    _add_maps(find)
     find.add_argument("--force", action="store_true", help="replace files that exist")
+
+    states = add_command("states", "find the kinds of instance, such as cell types, that are more or less common")
+    _add_study(states, "it only says what kind of label this is (default: by the labels and flags)")
+    states.add_argument("output", metavar="FILE", nargs="?", help="a CSV with a row per state")
+    either = states.add_mutually_exclusive_group()
+    either.add_argument("--states", metavar="COLUMN", help="each instance's kind; in an h5ad file, a column of obs")
+    either.add_argument("--clusters", type=int, metavar="N", help="how many to find instead (default: up to 24)")
+    states.add_argument("--reference", metavar="CLASS", help="to compare the others with (default: the first of two)")
+    states.add_argument("--fdr", type=float, default=0.1, help="the false discovery rate (default: 0.1)")
+    states.add_argument("--instances", metavar="FILE", help="a CSV with each instance's state")
+    states.add_argument("--plot", metavar="FILE", help="the fold changes, as .png, .pdf or .svg")
+    states.add_argument("--force", action="store_true", help="replace files that exist")
 
     simulate = add_command("simulate", "write simulated bags to a file")
     simulate.add_argument("simulator", choices=SIMULATORS)
@@ -110,8 +146,34 @@ def _add_groups(parser: argparse.ArgumentParser, purpose: str) -> None:
     either.add_argument("--no-groups", dest="groups", action="store_const", const=[], help="the bags are independent")
 
 
-def _add_heatmaps(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--heatmaps", metavar="FOLDER", help="draw each bag's contributions there, as a PNG")
+def _add_folds(parser: argparse.ArgumentParser, n_folds: int, repeats: int) -> None:
+    parser.add_argument("--cv", type=_number_or("loo", int), help=f"number of folds, or loo (default: {n_folds})")
+    parser.add_argument("--repeats", type=int, metavar="N", help=f"of the folds (default: {repeats})")
+    _add_list(parser, "--splits", "COLUMN", "given splits instead: each bag's fold, or train, val and test")
+    _add_groups(parser, "keep bags that share this column's value in one fold")
+    _add_list(parser, "--scoring", "NAME", "further scikit-learn scores, such as f1")
+    parser.add_argument("--predictions", metavar="FILE", help="a CSV of the held-out predictions")
+    parser.add_argument("--force", action="store_true", help="replace files that exist")
+
+
+def _add_sensitivity(parser: argparse.ArgumentParser) -> None:
+    purpose = "choose the threshold, on held-out training bags, that finds this share of the positive bags"
+    parser.add_argument("--sensitivity", type=float, metavar="SHARE", help=purpose)
+
+
+def _add_trusted(parser: argparse.ArgumentParser) -> None:
+    _add_list(parser, "--trusted", "NAME", "further code that a wrapped estimator may use, as the error lists it")
+
+
+def _add_maps(parser: argparse.ArgumentParser) -> None:
+    maps = parser.add_argument_group("maps")
+    maps.add_argument("--heatmaps", metavar="FOLDER", help="draw each bag's contributions there, as a PNG")
+    maps.add_argument("--thumbnails", metavar="FOLDER", help="pictures to draw on, each named as its slide")
+    maps.add_argument("--smooth", type=float, metavar="TILES", help="average the heat maps over so many tiles")
+    maps.add_argument("--regions", metavar="FOLDER", help="write each slide's tiles there, as GeoJSON for QuPath")
+    maps.add_argument("--top", type=int, metavar="N", help="tiles of each slide (default: the found ones, or else 20)")
+    maps.add_argument("--tile-size", type=float, metavar="SIZE", help="of the regions, if the files do not state it")
+    maps.add_argument("--scale", type=float, metavar="FACTOR", help="the slide's pixels per unit of the coordinates")
 
 
 def _add_model_settings(parser: argparse.ArgumentParser) -> None:
@@ -136,7 +198,8 @@ def _add_data(parser: argparse.ArgumentParser, json: bool = True) -> None:
         parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
     table = parser.add_argument_group("reading a file", "A COLUMN is a name, or a position from 0 (-1 is the last).")
     table.add_argument("--bag", metavar="COLUMN", help="bag ids (default: a column named bag or bag_id)")
-    table.add_argument("--label", metavar="COLUMN", help="bag labels (default: a column named label or class)")
+    purpose = "bag labels, or several columns of them (default: a column named label or class)"
+    table.add_argument("--label", metavar="COLUMN", action="append", help=purpose)
     ending = table.add_mutually_exclusive_group()
     purpose = "1 or Dead for an event, and 0 or Alive for censoring; the label is then a time"
     ending.add_argument("--event", metavar="COLUMN", help=purpose)

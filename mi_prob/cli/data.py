@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 import mi_prob as mi
 from mi_prob._support.checks import preview
@@ -75,8 +76,55 @@ def load_labelled(options: Namespace, names: Sequence[str]) -> tuple[Bags, Any]:
     _add_implied_covariates(options)
     bags, y = load(options)
     if y is None:
-        raise ValueError(f"{options.data} has no labels; name their column with --label.")
+        raise no_labels(options)
     return bags, y
+
+
+def no_labels(options: Namespace) -> ValueError:
+    return ValueError(f"{options.data} has no labels; name their column with --label.")
+
+
+def has_several_labels(y: Any, options: Namespace) -> bool:
+    return isinstance(y, pd.DataFrame) and not options.event
+
+
+def each_label(bags: Bags, y: Any, options: Namespace) -> list[Any]:
+    """The values of each, without the missing ones."""
+    if not has_several_labels(y, options):
+        return [y]
+    from mi_prob.evaluation.by_label import split_labels  # A command with one label may not need JAX.
+
+    return [label.values for label in split_labels(y, bags)]
+
+
+def kind_of_labels(bags: Bags, y: Any, options: Namespace) -> str:
+    from mi_prob.outcomes import guessed_outcome
+
+    if len(kinds := sorted({guessed_outcome(own).kind for own in each_label(bags, y, options)})) > 1:
+        raise ValueError(f"The labels are a mix of {' and '.join(kinds)}. Run the command for each kind on its own.")
+    return kinds[0]
+
+
+def folds_of(bags: Bags, options: Namespace, usual: tuple[int, int]) -> tuple[Any, int, str]:
+    """`cv`, `repeats`, and both in words."""
+    if options.splits:
+        if options.cv is not None or options.repeats is not None:
+            raise ValueError("--splits gives the folds, so it does not go with --cv or --repeats.")
+        names = [_column_named(bags, typed) for typed in options.splits]
+        return names, 1, f"the splits in {preview(names)}"
+    if options.cv == "loo":
+        return "loo", 1, "leave-one-out"
+    cv, repeats = (
+        own if given is None else given for given, own in zip((options.cv, options.repeats), usual, strict=True)
+    )
+    return cv, repeats, f"{repeats} x {cv} folds"
+
+
+def _column_named(bags: Bags, typed: str) -> str:
+    if bags.covariates is not None and typed in bags.covariates:
+        return typed
+    names = getattr(bags._roles, "columns", [])
+    return str(find_columns(names, NameOrPosition(typed), "covariates")[0]) if names else typed
 
 
 def names_a_path(data: str) -> bool:
@@ -97,6 +145,12 @@ def check_new_file(path: str, options: Namespace) -> None:
         raise ValueError(f"Cannot write {path}: its folder does not exist.")
 
 
+def check_new_figure(path: str, options: Namespace) -> None:
+    if as_path(path).suffix.lower() not in (".png", ".pdf", ".svg"):
+        raise ValueError(f"A figure is written as .png, .pdf or .svg, and {path} ends in none of those.")
+    check_new_file(path, options)
+
+
 def check_new_table(path: str, options: Namespace) -> None:
     if as_path(path).suffix.lower() in (".arff", ".h5ad", ".parquet", ".tsv", ".xls", ".xlsx"):
         raise ValueError(f"Results are written as CSV, so {path} should end in .csv.")
@@ -110,15 +164,18 @@ def class_named(typed: str | None, classes: list[Any]) -> Any:
 
 def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
     """What the flags say of labels and covariates, in the data's own spelling; None for one that is not given."""
-    classes = [] if options.event else np.unique(np.hstack(list(y)) if is_per_instance(y) else y).tolist()
+    flat = (
+        []
+        if options.event
+        else [np.hstack(list(own)) if is_per_instance(own) else own for own in each_label(bags, y, options)]
+    )
+    classes = [label for own in flat for label in np.unique(own).tolist()]
     find = partial(class_named, classes=classes)
 
     def grades(typed: str) -> list[str]:
         return [typed] if find(typed) in classes else typed.split(",")
 
-    def covariate(typed: str) -> str:
-        names = getattr(bags._roles, "columns", [])
-        return str(find_columns(names, NameOrPosition(typed), "covariates")[0]) if names else typed
+    covariate = partial(_column_named, bags)
 
     def size(typed: str | None) -> Any:
         if typed == "size" and typed in bags.feature_names:
@@ -148,7 +205,7 @@ def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
 
 def _add_implied_covariates(options: Namespace) -> None:
     """A column that a model's flag names need not be listed under --covariates too."""
-    groups = options.group_effects or []
+    groups = [*(options.group_effects or []), *(getattr(options, "splits", None) or [])]
     if implied := [*filter(_names_a_column, (options.exposure, options.trials)), *groups]:
         options.covariates = [*(options.covariates or []), *implied]
     if groups and names_a_path(options.data):

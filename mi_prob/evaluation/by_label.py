@@ -79,7 +79,7 @@ class ResultsByLabel(dict[Hashable, Any]):
         rows = []
         for result in self.values():
             own = result.table
-            row = {"bags": len(pd.unique(result._held_out.bag_ids[result._held_out.tested_cases]))}
+            row: dict[str, float] = {"bags": len(pd.unique(result._held_out.bag_ids[result._held_out.tested_cases]))}
             for name in own.index:
                 row |= {name: own.estimate[name]} | side_by_side(own, [name])
             rows.append(row)

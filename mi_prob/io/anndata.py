@@ -18,7 +18,7 @@ from mi_prob.bags import Bags
 from mi_prob.bags.container import GROUP_COLUMN
 from mi_prob.bags.coordinates import are_coordinates
 from mi_prob.bags.from_lists import DENSE_LIMIT_BYTES
-from mi_prob.io.columns.bag_columns import Source
+from mi_prob.io.columns.bag_columns import Source, as_names
 from mi_prob.io.columns.default_roles import tell_of_default_groups
 from mi_prob.io.columns.numbers import Marks
 from mi_prob.io.columns.parsing import decoded
@@ -35,7 +35,7 @@ def from_anndata(
     adata: Any,
     *,
     bag: Column | None = None,
-    label: Column | None = None,
+    label: Columns = None,
     features: str = "X",
     event: Column | None = None,
     covariates: Columns = None,
@@ -90,6 +90,18 @@ def read_anndata(path: Path, columns: dict[str, Any], features: str | None, mark
         if "obs" not in file:
             raise ValueError("It has no obs, so it is not an AnnData file.")
         return _to_bags(_InFile(file), features or "X", columns, marks)
+
+
+def read_column(path: Path, name: str) -> pd.Series:
+    """Of `obs`, by the cells' names."""
+    require("anndata", "anndata")
+    from anndata import OldFormatWarning
+
+    with ONE_AT_A_TIME, _opened(path) as file, warnings.catch_warnings(action="ignore", category=OldFormatWarning):
+        obs = _InFile(file).obs
+    if name not in obs:
+        raise MissingColumnError(f"There is no column {name!r}. The columns of obs are {preview(obs.columns, 200)}.")
+    return as_names(obs[name], Source.FRAME).set_axis(_as_text(obs.index).rename("cell"))
 
 
 def _opened(path: Path) -> Any:

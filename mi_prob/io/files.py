@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike
 
 from mi_prob._support.cautions import caution
@@ -58,7 +59,7 @@ def read_bags(
     path: str | os.PathLike[str],
     *,
     bag: Column | None = None,
-    label: Column | None = None,
+    label: Columns = None,
     event: Column | None = None,
     instance_id: Column | None = None,
     covariates: Columns = None,
@@ -233,6 +234,8 @@ def _label_columns(bags: Bags, y: Any) -> dict[str, Any]:
     if as_time_table(y) is not None:
         times, events = check_times(y, bags).T
         return {"event": events.astype(int), "time": times}
+    if isinstance(y, pd.DataFrame) and y.shape[1] > 1:
+        raise ValueError("write_bags takes one label. Write the bags alone, and y.to_csv(...) to read as labels=.")
     return {"label": y if has_several_per_bag(y) else with_order(check_one_per_bag(y, bags, "labels"), stated_order(y))}
 
 

@@ -19,7 +19,7 @@ def from_frame(
     frame: Any,
     *,
     bag: Column | None = None,
-    label: Column | None = None,
+    label: Columns = None,
     event: Column | None = None,
     instance_id: Column | None = None,
     covariates: Columns = None,
@@ -44,6 +44,7 @@ def from_frame(
     bag : the column of bag ids, default one named `bag` or `bag_id`
         A bag's rows need not be adjacent. Bags come in order of first appearance.
     label : the column of bag labels, default one named `label` or `class` if there is one
+        With a list of columns, y is a DataFrame in which any label may be missing.
     event : for survival, the column that is 1 or Dead where the event was seen, and 0 or Alive where it was not
         The label is then the time, default a column named `time`, and y is a DataFrame of "time" and "event".
     censored : in place of `event`, a column that is 1 where the bag is censored

@@ -46,7 +46,7 @@ def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader, 
 
     listed, y = read_table(table, columns | {"drop": of_bags})
     roles = listed._roles
-    used = [roles.label, roles.event, *roles.covariates, roles.groups]
+    used = [*roles.labels, roles.event, *roles.covariates, roles.groups]
 
     def of_instances(names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
         # A copy of the label among the instances' columns must not become a feature.
@@ -68,7 +68,9 @@ def read_joined(path: Path, table: Path, columns: dict[str, Any], read: Reader, 
     bags.groups, bags._other_columns = bags.groups if listed.groups is None else listed.groups, listed._other_columns
     of_both = {"covariates": [*roles.covariates, *bags._roles.covariates], "groups": roles.groups or bags._roles.groups}
     of_both["patients"] = (bags._roles if listed.groups is None else roles).patients
-    bags._roles = replace(bags._roles, label=roles.label, event=roles.event, **of_both)
+    bags._roles = replace(
+        bags._roles, label=roles.label, further_labels=roles.further_labels, event=roles.event, **of_both
+    )
     return bags, y.set_axis(index) if isinstance(y, pd.DataFrame) else y
 
 

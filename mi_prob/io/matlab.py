@@ -24,6 +24,8 @@ _USUAL_NAMES = {
 
 def read_matlab(path: Path, columns: dict[str, Any], dataset: str | None) -> tuple[Bags, np.ndarray | None]:
     """`dataset`, "bag", "label", "event" and "censored" name variables. Other columns are positions in the matrix."""
+    if np.size(columns["label"]) > 1:
+        raise ValueError("In a MATLAB file, label= takes one variable. Give several labels as a table, in labels=.")
     variables = dict(_variables(_load(path)))
     wanted = {"dataset": dataset, "bag": columns["bag"], "label": columns["label"]}
     matrix_name, bag_name, label_name = (_find(variables, option, name) for option, name in wanted.items())

@@ -63,7 +63,7 @@ def read_delimited(path: Path, columns: dict[str, Any], layout: Layout) -> Label
         lines = _check_row_lengths(rows, len(cells), first.line)
         read = partial(_read_rows, file, sep, skipped, lines, roles.columns, layout.marks.decimal or ".")
         # Ids stay as written, and labels have rules of their own.
-        table = read(numeric=set(roles.valued) - {roles.label, *roles.names})
+        table = read(numeric=set(roles.valued) - {*roles.labels, *roles.names})
         texts = [name for name in roles.valued if table[name].dtype.kind not in "biuf"]
         if layout.marks.decimal is None and any(
             len(with_commas(clean_text(table[name].drop_duplicates()))) for name in texts

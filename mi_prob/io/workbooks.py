@@ -38,7 +38,7 @@ def read_workbook(path: Path, columns: dict[str, Any], layout: Layout) -> Labell
         kinds = set(map(type, filled))
         if filled.empty and isinstance(name, str):
             empty[position] = name
-        elif name not in as_text and kinds <= {int, float} and (name != roles.label or float in kinds):
+        elif name not in as_text and kinds <= {int, float} and (name not in roles.labels or float in kinds):
             # A cell that is stored as a number has no decimal mark to interpret.
             table[name] = filled.astype(float)
     if empty:

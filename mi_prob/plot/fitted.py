@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 
 from mi_prob._support.checks import check_count
@@ -11,6 +12,7 @@ from mi_prob.bags import as_bags
 from mi_prob.estimators.linear.base import LinearModel
 from mi_prob.outcomes import fitted_outcome
 from mi_prob.plot import style
+from mi_prob.plot.study import held_out_importance
 from mi_prob.posterior import interval
 
 
@@ -73,8 +75,11 @@ def importance(model: Any, ax: Axes | None = None, *, top: int = 15, prob: float
 
     A linear model shows its standardised coefficients, Diverse Density its standardised scales, a two-level model how
     well each feature separates the classes, and a prototype model the effects of its prototypes.
-    Covariates are left out; `summary()` or `covariate_coef_` has them.
+    Covariates are left out; `summary()` or `covariate_coef_` has them. In place of the model it takes the table from
+    `feature_importance`, and then shows each feature's own association too.
     """
+    if isinstance(model, pd.DataFrame):
+        return held_out_importance(model, ax, check_count(top, "top"))
     model = final_with_bags(model, None)[0]
     style.need(model, "_effects", "importance", "MILogistic")
     effects = model._effects()

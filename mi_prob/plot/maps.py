@@ -6,22 +6,24 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PolyCollection
-from matplotlib.colors import LinearSegmentedColormap, Normalize
+from matplotlib.colors import Colormap, LinearSegmentedColormap, ListedColormap, Normalize
+from matplotlib.ticker import MaxNLocator
 from scipy.spatial import KDTree
 
-from mi_prob._support.checks import check_positive, preview
-from mi_prob._support.per_bag import id_text
+from mi_prob._support.checks import check_not_negative, check_positive, preview
 from mi_prob._support.routing import final_with_bags
 from mi_prob.bags import Bags, as_bags
-from mi_prob.bags.coordinates import name_rows, need_coordinates
+from mi_prob.bags.slides import CORNERS, Located, locate, rows_in, side_on_grid
 from mi_prob.plot import style
+from mi_prob.plot.thumbnails import Thumbnail, placed
 
 # The middle is grey and not white, so that quiet tissue stands out from the background.
 _SIGNED = LinearSegmentedColormap.from_list("signed", ["#053061", "#4393C3", "#E8E8E8", "#E0703C", "#7F1D00"])
 _UNSIGNED = LinearSegmentedColormap.from_list("unsigned", ["#E8E8E8", "#9E9AC8", "#3F007D"])
-_CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]])
 _QUANTITIES = {"contribution": "Contribution", "score": "Score", "attention": "Attention"}
 _INSTANCES_FOR_SCALE, _FEWEST_BAGS_FOR_SCALE = 200_000, 12
+_MOST_OPAQUE = 0.7
+_MOST_NEIGHBOURS = 200
 
 
 def heatmap(
@@ -34,11 +36,14 @@ def heatmap(
     limit: float | None = None,
     label: Any = None,
     prob: float = 0.9,
+    image: Any = None,
+    slide_size: tuple[float, float] | None = None,
+    smooth: float = 0,
 ) -> Axes:
     """One bag's instances at their coordinates, coloured by what each adds to its prediction.
 
     Instances are drawn as tiles if their files state a size or if they lie on a grid, and otherwise as points. The
-    vertical axis points down, as in an image.
+    vertical axis points down, as in an image. With one coordinate, as for the slices of a scan, they form a strip.
 
     Parameters
     ----------
@@ -49,70 +54,74 @@ def heatmap(
     show : "contribution", "score", "attention", or "uncertainty": the width of a posterior's interval of the first
     limit : the end of the colour scale, in place of the one that the bags give
     label, prob : as in `explain`. A table keeps those that it was made with.
+    image : a thumbnail of the whole slide to draw on, as an array, a Pillow image or a file's path
+    slide_size : the width and height that the thumbnail shows, in the units of the coordinates
+        TRIDENT's and CLAM's files state it. Otherwise it is the tiles' extent, if the thumbnail has that shape.
+    smooth : average the values over neighbours, with this standard deviation in tiles; True is 1
     """
     bags = as_bags(bags)
     if show not in (*_QUANTITIES, "uncertainty"):
         raise ValueError(f"show must be one of {preview([*_QUANTITIES, 'uncertainty'])}; got {show!r}.")
-    position, rows, title = _locate(bags, bag)
-    own, for_scale = _tables(model, bags, position, limit is None, {"label": label, "prob": prob})
-    own, one = own[rows], bags[[position]]
+    smooth = check_not_negative(float(smooth) if isinstance(smooth, bool) else smooth, "smooth")
+    located = locate(bags, bag)
+    own, for_scale = _tables(model, bags, located, limit is None, {"label": label, "prob": prob})
     values = _values(own, show)
+    if np.isnan(values).all():
+        raise ValueError(f"The table has no scores for bag {located.name}, whose class took no part in the search.")
     limit = colour_limit(_values(for_scale, show), show) if limit is None else check_positive(limit, "limit")
     is_signed = show in ("contribution", "score")
     colours: Any = {"cmap": _SIGNED if is_signed else _UNSIGNED, "norm": Normalize(-limit * is_signed, limit)}
     found = own.found.to_numpy() if "found" in own else np.zeros(len(own), bool)
-    slides, stated = (None if each is None else each[rows] for each in (one.slides, one.tile_sizes))
-    places, names, sides = _laid_out(one.coordinates[rows], slides, stated)
+    places, names, sides = _laid_out(located)
+    values = _smoothed(values, places, located.slides, smooth) if smooth else values
+    is_strip = located.places.shape[1] == 1
+    thumbnail = None if image is None else thumbnail_of(located, image, slide_size)
+    if thumbnail is not None:
+        colours["cmap"] = _clear_at_0(colours["cmap"], is_signed)
 
-    ax = style.axes(ax, "", "")
-    drawn = (
-        _points(ax, places, values, found, colours)
-        if sides is None
-        else _tiles(ax, places, sides, values, found, colours)
-    )
+    ax = style.axes(ax, "", "", size=(7.5, 2.4) if is_strip else None)
+    if is_strip:
+        drawn = _strip(ax, places[:, 0], sides, values, found, colours)
+    elif sides is None:
+        drawn = _points(ax, places, values, found, colours)
+    else:
+        drawn = _tiles(ax, places, sides, values, found, colours)
     for name, place in names.items():
         ax.annotate(style.plain(name, 24), place, (0, 3), textcoords="offset points", ha="center", fontsize="small")
-    ax.set_title(style.plain(title, 60), pad=18 if names else None)
-    ax.set_aspect("equal")
+    ax.set_title(style.plain(located.name, 60), pad=18 if names else None)
     ax.autoscale_view()
     ax.yaxis.set_inverted(True)
-    ax.set_axis_off()
+    if thumbnail is not None:
+        width, height = thumbnail.size
+        ax.imshow(thumbnail.pixels, cmap="gray", extent=(0, width, height, 0), zorder=0, origin="upper")
+        ax.set(xlim=(0, width), ylim=(height, 0))
+    if not is_strip:
+        ax.set_aspect("equal")
+        ax.set_axis_off()
+    bar: Any = {"location": "bottom", "aspect": 35} if is_strip else {}
     ends = "both" if is_signed else "max"
-    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, extend=ends, label=style.plain(_caption(own, show)))
+    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, extend=ends, label=style.plain(_caption(own, show)), **bar)
     return ax
 
 
-def _locate(bags: Bags, bag: Any) -> tuple[int, np.ndarray, Any]:
-    """The bag's position, which of its rows to draw, and their name."""
-    places = need_coordinates(bags)
-    if bag is None and len(bags) > 1:
-        raise ValueError(f"Choose the bag to draw with bag=, among {preview(bags.ids, 4)}.")
-    name = id_text(bags.ids[0] if bag is None else bag)
-    owners = np.repeat(np.arange(len(bags)), bags.sizes)
-    chosen = np.equal(list(map(id_text, bags.ids)), name)[owners]
-    if not chosen.any() and bags.slides is not None:
-        chosen = np.equal(list(map(id_text, bags.slides.categories)), name)[bags.slides.codes]
-    if not chosen.any():
-        raise ValueError(f"There is no bag {bag!r}; the ids are {preview(bags.ids, 4)}.")
-    if np.ptp(owners[chosen]):
-        raise ValueError(f"Several bags are named {bag!r} or have such a slide. Draw one as bags[[position]].")
-    position = owners[chosen][0]
-    rows = (chosen & ~np.isnan(places).any(axis=1))[owners == position]
-    if not rows.any():
-        raise ValueError(f"A heat map needs coordinates, and bag {name} has none.")
-    return position, rows, name
+def thumbnail_of(located: Located, image: Any, slide_size: Any) -> Thumbnail:
+    if located.places.shape[1] == 1:
+        raise ValueError("A thumbnail needs two coordinates, and these bags have one.")
+    stated = located.one_slide("A thumbnail").size
+    places, _, sides = _laid_out(located)
+    return placed(image, stated if slide_size is None else slide_size, places, sides)
 
 
-def _tables(model: Any, bags: Bags, position: int, needs_scale: bool, options: Any) -> tuple[Any, Any]:
+def _tables(model: Any, bags: Bags, located: Located, needs_scale: bool, options: Any) -> tuple[Any, Any]:
     """The explanations of the bag, and of those that set the scale, which are the same whichever bag is drawn."""
     if isinstance(model, pd.DataFrame):
-        _check_rows(model if "instance" in model else model.reset_index(), bags, position)
+        own = rows_in(model, bags, located)
         if (label := options["label"]) is not None and label != model.attrs.get("label"):
             raise ValueError(
                 f"The table's attrs do not name the class {label!r}, and label= cannot change a table. Pass the model, "
                 f"or its explain(bags, label={label!r})."
             )
-        return model.iloc[bags._rows(np.array([position]))], model
+        return own, model
     style.need(final_with_bags(model, None)[0], "explain", "heatmap", "MIStack")
 
     def explain(chosen: Any) -> pd.DataFrame:
@@ -124,22 +133,9 @@ def _tables(model: Any, bags: Bags, position: int, needs_scale: bool, options: A
     count = max(_FEWEST_BAGS_FOR_SCALE, int(affordable / bags.sizes.mean())) * needs_scale
     # At random, since a cohort's order may alternate between the classes.
     sample = np.sort(np.random.default_rng(0).permutation(len(bags))[:count])
-    explained = np.union1d(sample, [position])
+    explained = np.union1d(sample, [located.position])
     table, owners = explain(explained), np.repeat(explained, bags.sizes[explained])
-    return table[owners == position], table[np.isin(owners, sample)]
-
-
-def _check_rows(table: pd.DataFrame, bags: Bags, position: int) -> None:
-    is_right = "bag" in table and np.array_equal(table.bag, np.repeat(bags.ids, bags.sizes))
-    if is_right:
-        given, own = table.iloc[bags._rows(np.array([position]))], name_rows(bags[[position]])
-        names = given.columns.intersection(["instance", "slide"])
-        is_right = all(list(map(id_text, given[name])) == list(map(id_text, own.get(name, ()))) for name in names)
-    if not is_right:
-        raise ValueError(
-            "The table must have the rows that explain gives for these bags, in their order. If you sorted it, "
-            "sort_index() undoes that."
-        )
+    return table[owners == located.position][located.rows], table[np.isin(owners, sample)]
 
 
 def _values(table: pd.DataFrame, show: str) -> np.ndarray:
@@ -154,6 +150,7 @@ def _values(table: pd.DataFrame, show: str) -> np.ndarray:
 
 def colour_limit(values: np.ndarray, show: str) -> float:
     """A few instances hold much of the whole, so each counts by its size. A plain quantile would miss them."""
+    values = values[~np.isnan(values)]
     sizes = np.abs(values)
     if show == "score":
         sizes = np.maximum(values, 0) if (values > 0).any() else sizes
@@ -166,14 +163,34 @@ def _caption(table: pd.DataFrame, show: str) -> str:
     return _QUANTITIES[show] + (f" for class {table.attrs['label']}" if "label" in table.attrs else "")
 
 
-def _laid_out(coordinates: np.ndarray, slides: Any, stated: Any) -> tuple[np.ndarray, dict[Any, Any], Any]:
+def _smoothed(values: np.ndarray, places: np.ndarray, slides: Any, width: float) -> np.ndarray:
+    """Within each slide, and among the instances alone, so that nothing fades at the tissue's edge."""
+    smoothed = values.copy()
+    for rows in pd.Series(values).groupby(np.zeros(len(values)) if slides is None else slides.codes).indices.values():
+        count = min(len(rows), _MOST_NEIGHBOURS, int(np.pi * (2.5 * width + 1) ** 2) + 1)
+        gaps, neighbours = KDTree(places[rows]).query(places[rows], range(1, count + 1))
+        steps = np.where(gaps > 0, gaps, np.inf).min(axis=1)
+        weights = np.exp(-((gaps / (width * np.median(steps))) ** 2) / 2)
+        smoothed[rows] = np.average(values[rows][neighbours], axis=1, weights=weights)
+    return smoothed
+
+
+def _clear_at_0(colours: Colormap, is_signed: bool) -> Colormap:
+    """So that quiet tissue shows through."""
+    table = colours(np.linspace(0, 1, 256))
+    table[:, 3] = _MOST_OPAQUE * np.minimum(1, 1.5 * np.abs(np.linspace(-is_signed, 1, 256)))
+    return ListedColormap(table)
+
+
+def _laid_out(located: Located) -> tuple[np.ndarray, dict[Any, Any], Any]:
     """Several slides go side by side. Returns the places, where to write the slides' names, and any tiles' sides."""
-    places = np.pad(coordinates.astype(float), [(0, 0), (0, 1)])[:, :2]
+    places = np.pad(located.places, [(0, 0), (0, 1)])[:, :2]
+    slides = located.slides
     codes, labels = (np.zeros(len(places), int), [None]) if slides is None else pd.factorize(slides)
     parts, names, left = [codes == code for code in range(len(labels))], {}, 0.0
-    sides = np.full(len(places), np.nan) if stated is None else stated.copy()
+    sides = located.stated_sides.copy()
     if unstated := [places[part] for part in parts if np.isnan(sides[part]).any()]:
-        sides[np.isnan(sides)] = _tile_side(unstated) or 0
+        sides[np.isnan(sides)] = side_on_grid(unstated) or 0
     gap = 0.1 * max(np.ptp(places[part], axis=0).max() for part in parts) + sides.max()
     for name, part in zip(labels, parts, strict=True) if len(parts) > 1 else ():
         places[part] += [left, 0] - places[part].min(axis=0)
@@ -181,13 +198,22 @@ def _laid_out(coordinates: np.ndarray, slides: Any, stated: Any) -> tuple[np.nda
     return places, names, sides if sides.all() else None
 
 
-def _tile_side(parts: list[np.ndarray]) -> float | None:
-    """Each piece of tissue may have a grid of its own, so only nearest neighbours are compared."""
-    gaps = np.concatenate([KDTree(own).query(own, [2], p=np.inf)[0][:, 0] for own in parts])
-    if not (gaps := gaps[np.isfinite(gaps)]).size or not (side := np.quantile(gaps, 0.25, method="lower")):
-        return None
-    steps = gaps / side
-    return float(side) if np.mean(np.abs(steps - np.maximum(steps.round(), 1)) < 0.02) >= 0.9 else None
+def _strip(ax: Axes, places: np.ndarray, sides: Any, values: np.ndarray, found: np.ndarray, colours: Any) -> Any:
+    """Each instance is a bar around its place."""
+    gaps = np.diff(np.unique(places))
+    widths = np.full(len(places), np.median(gaps) if len(gaps) else 1.0) if sides is None else sides
+    order = np.argsort(np.abs(values))
+    across = places[order, None] + widths[order, None] * (CORNERS[:, 0] - 0.5)
+    bars: Any = np.dstack([across, np.broadcast_to(CORNERS[:, 1], across.shape)])
+    drawn = PolyCollection(bars, array=values[order], edgecolors="none", antialiaseds=False, **colours)
+    ax.add_collection(drawn)
+    if found.any():
+        ax.scatter(places[found], np.full(found.sum(), 0.5), 12, "white", edgecolors="black", linewidths=0.7)
+    ax.margins(0)
+    ax.set(xlabel="Position" + " (dots mark found instances)" * bool(found.any()), yticks=[])
+    ax.xaxis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=not (places % 1).any()))
+    ax.spines["left"].set_visible(False)
+    return drawn
 
 
 def _tiles(ax: Axes, places: np.ndarray, sides: np.ndarray, values: np.ndarray, found: np.ndarray, colours: Any) -> Any:
@@ -195,7 +221,7 @@ def _tiles(ax: Axes, places: np.ndarray, sides: np.ndarray, values: np.ndarray, 
     if (KDTree(places).query(places, [2], p=np.inf)[0][:, 0] < 0.98 * sides).any():
         order = np.argsort(np.abs(values))
         places, sides, values, found = places[order], sides[order], values[order], found[order]
-    squares: Any = places[:, None] + sides[:, None, None] * _CORNERS
+    squares: Any = places[:, None] + sides[:, None, None] * CORNERS
     drawn = PolyCollection(squares, array=values, edgecolors="none", antialiaseds=False, rasterized=True, **colours)
     ax.add_collection(drawn)
     if found.any():

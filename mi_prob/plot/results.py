@@ -1,7 +1,7 @@
 """The results of cross-validation and comparison."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from scipy import stats
 
 from mi_prob._support.checks import check_count, preview
 from mi_prob._support.per_bag import is_per_instance
+from mi_prob.outcomes.metrics.evaluation import Evaluation
 from mi_prob.plot import style
 
 _BASELINES = {"error": "majority class", "rmse": "predicting the mean", "concordance": "chance"}
@@ -30,7 +31,10 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
         raise ValueError("plot.comparison takes the table that mi.compare or mi.compare_loo returns.")
     baseline = _BASELINES.get(figure, "without features")
     is_reliable = table.get("reliable", pd.Series(True, table.index))
-    names = [f"{name}{'' if ok else ' (unreliable)'}" for name, ok in is_reliable.items()]
+    names = [
+        f"{', '.join(map(str, name)) if isinstance(name, tuple) else name}{'' if ok else ' (unreliable)'}"
+        for name, ok in is_reliable.items()
+    ]
     ax = style.axes(ax, xlabel + f" ± {meaning}" * bool(table[spread].notna().any()), "Model", names)
     ax.errorbar(
         table[figure], range(len(table)), xerr=table[spread].fillna(0), linestyle="", capsize=3, **style.look(0)
@@ -44,18 +48,38 @@ def comparison(table: pd.DataFrame, ax: Axes | None = None) -> Axes:
     return ax
 
 
+def predictions(result: Any, ax: Axes | None = None) -> Axes:
+    """Held-out predictions of a measurement or a count against the truth, from `evaluate` or `cross_validate`.
+
+    Repeats are averaged. It also takes a dict of results by name.
+    """
+    named = result if isinstance(result, Mapping) else {None: result}
+    if not all(isinstance(own, Evaluation) and "rmse" in own._metrics.figures for own in named.values()):
+        raise ValueError("plot.predictions takes what evaluate or cross_validate returns for a regressor.")
+    ax = style.axes(ax, "Predicted", "True", size=(4.8, 4.8))
+    for position, (name, own) in enumerate(named.items()):
+        cases = np.concatenate([each.cases for each in own._held_out.sets])
+        means = own.to_frame().groupby(cases)[["prediction", "truth"]].mean()
+        label = None if name is None else style.plain(name)
+        ax.scatter(means.prediction, means.truth, 18, label=label, alpha=0.6, linewidths=0, **style.look(position))
+    middle = means.truth.mean()
+    ax.axline((middle, middle), slope=1, color=style.GREY, linestyle="--", linewidth=1)
+    style.legend(ax)
+    return ax
+
+
 def calibration(predictions: Any, y: Any = None, ax: Axes | None = None, *, bins: int = 6, label: Any = None) -> Axes:
     """How often a class comes true, against its predicted probability, in bins of equally many bags.
 
-    `predictions` is a `CVResult`, or a dict of them by name. It may also be `predict_proba` of bags that the model was
-    not fitted to, with their `y` in the same order. It shows the class `label`; by default the positive one of two,
-    and of more each bag's most probable. Bars are 90% binomial intervals.
+    `predictions` is what `cross_validate` or `evaluate` returns, or a dict of such by name. It may also be
+    `predict_proba` of bags that the model was not fitted to, with their `y` in the same order. It shows the class
+    `label`; by default the positive one of two, and of more each bag's most probable. Bars are 90% binomial intervals.
     """
     named = predictions if isinstance(predictions, Mapping) else {None: predictions}
-    if label is None:
-        label = next((each.pos_label for each in named.values() if len(getattr(each, "classes", ())) == 2), None)
+    named = {name: _Probabilities.of(own) if isinstance(own, Evaluation) else own for name, own in named.items()}
     curves = {name: _claims(each, y, label) for name, each in named.items()}
-    what = next(iter(curves.values()))[2]
+    whats = {curve[2] for curve in curves.values()}
+    what = whats.pop() if len(whats) == 1 else "the positive class"
     ax = style.axes(ax, f"Predicted probability of {what}", "Share of cases in which it is true")
     ax.plot([0, 1], [0, 1], color=style.GREY, linestyle="--", linewidth=1, label="calibrated")
     for position, (name, (claimed, is_true, _)) in enumerate(curves.items()):
@@ -72,13 +96,34 @@ def calibration(predictions: Any, y: Any = None, ax: Axes | None = None, *, bins
     return ax
 
 
+class _Probabilities(NamedTuple):
+    probabilities: np.ndarray
+    """(repeats, cases, classes), with NaN where a case was not tested."""
+    labels: np.ndarray
+    classes: np.ndarray
+    pos_label: Any
+
+    @classmethod
+    def of(cls, result: Evaluation) -> "_Probabilities":
+        metrics: Any = result._metrics
+        if not hasattr(metrics, "classes"):
+            raise ValueError(f"plot.calibration takes a classifier's result, and this one is of {metrics.kind}.")
+        truth, repeats = result._held_out.truth, result._held_out.pooled()
+        values = np.full((len(repeats), len(truth), len(metrics.classes)), np.nan)
+        for own in repeats:
+            values[own.repeat, own.cases] = own.predictions.kept
+        return cls(values, metrics.classes[truth], metrics.classes, metrics.pos_label)
+
+
 def _claims(predictions: Any, y: Any, label: Any) -> tuple[np.ndarray, np.ndarray, str]:
     """(repeats, cases): a probability and whether its class is the true one; and which class that is."""
     if y is None and not hasattr(predictions, "labels"):
         raise ValueError("plot.calibration takes a classifier's CVResult, or probabilities and y.")
     labels = getattr(predictions, "labels", None)
     labels = (np.concatenate(list(y)) if is_per_instance(y) else np.asarray(y)) if labels is None else labels
-    classes = np.unique(labels)
+    classes = getattr(predictions, "classes", np.unique(labels))
+    if label is None and len(classes) == 2:
+        label = getattr(predictions, "pos_label", None)
     values = getattr(predictions, "probabilities", predictions)
     values = np.vstack(values) if isinstance(values, list) and np.ndim(values[0]) == 2 else np.asarray(values)
     if values.ndim == 1:

@@ -36,12 +36,14 @@ def look(position: int) -> dict[str, Any]:
     return {"color": COLOURS[position % len(COLOURS)], "marker": MARKERS[position % len(MARKERS)]}
 
 
-def axes(ax: Axes | None, xlabel: str, ylabel: str, rows: Any = None) -> Axes:
-    """With `rows`, their names run down the vertical axis."""
+def axes(
+    ax: Axes | None, xlabel: str, ylabel: str, rows: Any = None, *, size: tuple[float, float] | None = None
+) -> Axes:
+    """With `rows`, their names run down the vertical axis. `size` is of a new figure, in inches."""
     if ax is None:
         height = 4.0 if rows is None else max(2.0, 1.0 + 0.26 * len(rows))
         longest = 0 if rows is None else max(len(plain(name, _LONGEST_NAME)) for name in rows)
-        ax = pyplot.subplots(figsize=(6.4 + 0.09 * max(longest - 6, 0), height), layout="constrained")[1]
+        ax = pyplot.subplots(figsize=size or (6.4 + 0.09 * max(longest - 6, 0), height), layout="constrained")[1]
     ax.spines[["top", "right"]].set_visible(False)
     ax.set(xlabel=plain(xlabel), ylabel=plain(ylabel))
     if rows is not None:
@@ -62,8 +64,18 @@ def legend(ax: Axes, extra: Any = ()) -> None:
         ax.legend(handles=handles, frameon=False, fontsize="small", columnspacing=1.2, **place)
 
 
+def beside_rows(ax: Axes, texts: Any, heading: str = "") -> None:
+    """A note to the right of each row."""
+    look: Any = {"fontsize": "small", "color": GREY}
+    for row, text in enumerate(texts):
+        ax.annotate(plain(text, 60), (1.02, row), xycoords=("axes fraction", "data"), va="center", **look)
+    ax.annotate(heading, (1.02, 1.01), xycoords="axes fraction", va="bottom", **look)
+
+
 def figure_name(column: str) -> str:
-    return {"rmse": "RMSE", "rps": "ranked probability score"}.get(column, column.replace("_", " "))
+    return {"rmse": "RMSE", "auc": "AUC", "r2": "R²", "d2": "D²", "rps": "ranked probability score"}.get(
+        column, column.replace("_", " ")
+    )
 
 
 def in_percent(axis: Any) -> None:

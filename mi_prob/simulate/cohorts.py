@@ -90,6 +90,7 @@ def slides(
         kinds[-1][np.argsort(away[:, 0])[: int(np.ceil(share * len(own)))]] = _KINDS
     features = _features(centres, kinds, rng.normal(0, 0.2, (n_bags, n_features)), rng)
     bags = Bags(features, ids=_names("slide", n_bags), coordinates=[_TILE * own for own in places])
+    bags.tile_sizes = np.full(counts.sum(), float(_TILE))
     truth = [own == _KINDS for own in kinds]
     if log_hazard_ratio is None:
         return Simulation(bags, has_lesion, {}, instance_labels=truth)

@@ -8,9 +8,10 @@ import pandas as pd
 
 from mi_prob._support.cautions import caution, resampling
 from mi_prob._support.checks import check_probability, preview
+from mi_prob._support.per_bag import check_groups
 from mi_prob._support.progress import part_of, progress_bar
 from mi_prob._support.routing import final_with_bags, innermost
-from mi_prob.bags import Bags
+from mi_prob.bags import Bags, as_bags
 from mi_prob.estimators.training import as_seed
 from mi_prob.evaluation.experiment import Experiment, plan
 from mi_prob.evaluation.folds import HeldOut, run_folds
@@ -19,9 +20,11 @@ from mi_prob.study.association import associate, covariates_of
 from mi_prob.study.controls import Controls, against_empirical_null, effects_on_marks, terms_that_matter, typical_marks
 from mi_prob.study.covariates import Covariates
 from mi_prob.study.false_discoveries import q_values
+from mi_prob.study.two_classes import AgainstReference
 
 _MARK, _PERMUTATIONS, _CELLS_TO_MIX = "(mark)", 9999, 2**26
 _LEAST_WEIGHT = 0.05
+_SIGNIFICANT = 0.05
 _MOST_SHARE_LEFT_OUT = 0.5
 
 
@@ -34,6 +37,7 @@ def find_instances(
     groups: Any = None,
     cv: int = 5,
     label: Any = None,
+    reference: Any = None,
     empirical_null: bool = True,
     random_state: Any = 0,
     n_jobs: int | None = None,
@@ -47,7 +51,7 @@ def find_instances(
 
     No q-value is below the p-value of `association_test`, which `attrs["p_value"]` holds. Nothing is found in a
     batch, or a range of a covariate, with many positive bags and no negative one; `attrs["bags_without_controls"]`
-    lists those bags.
+    lists those bags. If nothing is found although that p-value is significant, a warning says why.
 
     Parameters
     ----------
@@ -57,6 +61,8 @@ def find_instances(
         those above the mean, and for survival those whose event came sooner than expected.
     groups : one value per bag, or a column's name; default `bags.groups`. A group stays in one fold
     cv : the number of folds
+    reference : the class whose bags alone are the negative ones, such as the healthy
+        Bags of a class that is neither that nor `label` get no scores. Without `label`, all other classes are positive.
     empirical_null : whether to allow for ordinary instances that score higher in positive bags than in negative ones
         Without it, whatever makes the positive bags differ counts as a finding. That finds more where the instances
         sought are most of their bags, but the rate no longer holds if an illness changes the ordinary ones too.
@@ -66,6 +72,14 @@ def find_instances(
     if not isinstance(cv, int | np.integer):
         raise ValueError(f"cv must be a number of folds; got {cv!r}.")
     seed = as_seed(random_state)
+    if reference is not None:
+        bags = as_bags(bags)
+        groups = check_groups(groups, bags)
+        two = AgainstReference.of(model, bags, y, label, reference)
+        settings: Any = {"cv": cv, "empirical_null": empirical_null, "n_jobs": n_jobs, "progress": progress}
+        own = None if groups is None else groups[two.chosen]
+        table = find_instances(two.model, bags[two.chosen], two.y, fdr, groups=own, random_state=seed, **settings)
+        return two.for_all(table, bags)
     experiment = plan([model], bags, y, cv, 1, groups, None, seed)
     if not hasattr(innermost(model), "explain"):
         raise ValueError(f"{type(innermost(model)).__name__} does not score instances. Use a model such as MIStack.")
@@ -106,7 +120,19 @@ def find_instances(
     table.attrs = {"fdr": fdr, "p_value": p_value, "bags_without_controls": left_out} | {
         key: own for key, own in tables[0].attrs.items() if key == "label"
     }
+    if p_value <= min(fdr, _SIGNIFICANT) and not table.found.any() and controls.is_candidate.any():
+        _caution_of_nothing_found(p_value, found.min(), outcome)
     return table
+
+
+def _caution_of_nothing_found(p_value: float, least_q: float, outcome: Outcome) -> None:
+    advice = " If several classes share a state, name the one without it as reference=." * outcome.is_multiclass
+    caution(
+        f"The bags differ (p = {p_value:.2g}), but no instance is found: the negative bags have nearly as many high "
+        f"scores as the positive ones, and the lowest q-value is {max(least_q, p_value):.2g}. That happens when the "
+        f"bags hold the same kinds of instance in other shares, or the positive ones lack a kind. find_states tests "
+        f"for both.{advice}"
+    )
 
 
 def _trust_as_negative(outcome: Outcome, labels: np.ndarray) -> np.ndarray:

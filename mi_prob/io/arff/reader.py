@@ -95,7 +95,7 @@ def _caution_of_other_labels(attributes: list[Attribute], place: int, roles: Rol
 
 
 def _with_typed_roles(table: pd.DataFrame, roles: Roles) -> pd.DataFrame:
-    for name in (roles.label, roles.event):
+    for name in (*roles.labels, roles.event):
         if name is not None and table[name].dtype.kind != "f":
             table[name] = _as_classes(table[name].astype("category"))
     if table[roles.bag].dtype.kind == "f":

@@ -66,7 +66,7 @@ def as_names(column: pd.Series, source: Source) -> pd.Series:
 def with_values(frame: pd.DataFrame, roles: Roles, source: Source, marks: Marks, n_bags: int) -> pd.DataFrame:
     """Give each column that is still text its type. Only a text file's features need that."""
     of_instances = [*roles.features, *roles.coordinates] if source is Source.TEXT else []
-    wanted = [name for name in (roles.label, roles.event, *roles.covariates, *of_instances) if name is not None]
+    wanted = [name for name in (*roles.labels, roles.event, *roles.covariates, *of_instances) if name is not None]
     texts = {name: _Text(frame[name], source, roles) for name in wanted if _holds_text(frame[name])}
     if source is not Source.DECLARED:
         marks = find_marks((texts[name].distinct for name in roles.valued if name in texts), marks)
@@ -78,7 +78,7 @@ def with_values(frame: pd.DataFrame, roles: Roles, source: Source, marks: Marks,
             values = as_labels(text.distinct.mask(_is_unknown(text.distinct)), marks)
         elif name in roles.nominal or text.is_ordered:
             values = text.distinct
-        elif name == roles.label:
+        elif name in roles.labels:
             values = _as_labels(text, source, marks, n_bags)
         elif name in roles.covariates:
             values = text.distinct if source is Source.DECLARED else _as_covariate(text, roles, marks, n_bags)

@@ -47,5 +47,6 @@ def caution_of_other_labels(frame: pd.DataFrame, roles: Roles, bags: Bags, class
     if alike := [name for side in sides for name in takewhile(is_like_label, side) if frame[name].nunique() > 1]:
         caution(
             f"The columns {preview(alike)} look like further labels beside {roles.label!r}, but are read as features. "
-            f"Pass drop={alike!r}, or name them as covariates= if they are known before the label is."
+            f"List them in label= too, pass drop={alike!r}, or name them as covariates= if they are known "
+            "before the label is."
         )

@@ -42,7 +42,7 @@ def group_rows(
     groups = None if roles.groups is None else as_names(frame[roles.groups], source)
     frame = with_values(frame, roles, source, marks, bag_of_row.max() + 1)
     frame[_GROUP] = groups
-    if roles.label is None or frame[roles.label].isna().all():
+    if roles.label is None or frame[roles.labels].isna().all(axis=None):
         return _bags_of(frame, roles, source, bag_of_row), None
     if (unlabelled := _rows_of_unlabelled_bags(frame, roles, bag_of_row)).any():
         names = [name for name in (_ID, roles.slide) if name is not None]
@@ -82,11 +82,13 @@ def _refuse_or_tell_of_unnamed(frame: pd.DataFrame, roles: Roles, unnamed: pd.Se
 def _rows_of_unlabelled_bags(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray) -> np.ndarray:
     rows, problems = np.zeros(len(frame), bool), []
     for name in (name for name in (roles.label, roles.event) if name is not None):
-        absent = frame[name].isna()
+        # Of several labels, a bag needs only one.
+        absent = frame[[name, *roles.further_labels]].isna().all(axis=1)
         own = absent.groupby(bag_of_row).transform("any" if roles.instance_labels else "all").to_numpy(bool)
         if own.any():
             where = f" in {locate(absent)}," if roles.instance_labels else ""
-            problems.append(f"Column {name!r} has no label{where} for bag {preview(frame[_ID][own].unique())}.")
+            holder = f"None of {preview(roles.labels)} has a" if roles.further_labels else f"Column {name!r} has no"
+            problems.append(f"{holder} label{where} for bag {preview(frame[_ID][own].unique())}.")
         rows |= own
     if rows.all():
         raise ValueError(f"{' '.join(problems)} No bag is left with a label.")
@@ -126,6 +128,7 @@ def _bags_of(frame: pd.DataFrame, roles: Roles, source: Source, bag_of_row: np.n
     # Positions are not names: a file without a header may hold its features at other positions than the next one.
     bags.has_feature_names = not all(isinstance(name, int | np.integer) for name in roles.features)
     bags._roles = roles
+    bags._rows_were_moved = bool((np.diff(bag_of_row) < 0).any())
     return bags
 
 
@@ -137,6 +140,9 @@ def _labels_of(frame: pd.DataFrame, bags: Bags, bag_of_row: np.ndarray, is_flat:
     if roles.event is not None:
         times, events = (_labels_in(frame[name], bag_of_row, ids) for name in (roles.label, roles.event))
         return time_table(np.asarray(times), np.asarray(events), bags)
+    if roles.further_labels:
+        columns = {name: _labels_in(frame[name], bag_of_row, ids) for name in roles.labels}
+        return pd.DataFrame(columns, pd.Index(ids, name="bag"))
     advice = " If instances have labels of their own, pass instance_labels=True."
     labels = _labels_in(frame[roles.label], bag_of_row, ids, advice)
     if is_flat:

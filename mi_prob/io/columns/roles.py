@@ -46,6 +46,8 @@ class Roles:
     instance_labels: bool
     columns: list[Hashable]
     """All of them, in order."""
+    further_labels: Sequence[Hashable] = ()
+    """If there are several labels, all but the first."""
     event: Hashable | None = None
     """With it, the label is a time."""
     marks_censoring: bool = False
@@ -65,6 +67,10 @@ class Roles:
     """The ids of the bags that had no label, and the names of their slides."""
 
     @property
+    def labels(self) -> list[Hashable]:
+        return [] if self.label is None else [self.label, *self.further_labels]
+
+    @property
     def names(self) -> list[Hashable]:
         """The columns whose spelling matters, so that a reader must not parse them as numbers."""
         single = (self.bag, self.instance_id, self.groups, self.slide)
@@ -73,7 +79,7 @@ class Roles:
     @property
     def valued(self) -> list[Hashable]:
         """The columns that may hold numbers."""
-        listed = (self.label, *self.covariates, *self.features, *self.coordinates)
+        listed = (*self.labels, *self.covariates, *self.features, *self.coordinates)
         return [name for name in listed if name is not None and name not in self.nominal]
 
     def with_covariates(self, names: Collection[Hashable]) -> Roles:
@@ -110,6 +116,7 @@ def assign_roles(names: list[Any], options: Mapping[str, Any]) -> Roles:
     may_be_groups = [name for name in (*others, *chosen["covariates"]) if name not in chosen["groups"]]
     return Roles(
         **single,
+        further_labels=chosen["label"][1:],
         covariates=chosen["covariates"],
         features=[] if drop is ALL_OTHERS else others,
         nominal=find_columns(names, options["nominal"], "nominal"),
@@ -119,11 +126,15 @@ def assign_roles(names: list[Any], options: Mapping[str, Any]) -> Roles:
         event_value=options["event_value"],
         coordinates=chosen["coordinates"],
         kept_aside=others if drop is ALL_OTHERS else [],
-        patients=[name for name in may_be_groups if _PATIENT.fullmatch(re.sub(r"[\W_]", "", str(name).lower()))],
+        patients=[name for name in may_be_groups if names_patients(name)],
         seeks_groups=asked["groups"] is None and not chosen["groups"],
         known_numbers=options.get("known_numbers", ()),
         skip_unlabelled=options["skip_unlabelled"],
     )
+
+
+def names_patients(name: Hashable) -> bool:
+    return bool(_PATIENT.fullmatch(re.sub(r"[\W_]", "", str(name).lower())))
 
 
 def is_survival(options: Mapping[str, Any]) -> bool:
@@ -138,6 +149,8 @@ def check_event_value(options: Mapping[str, Any]) -> None:
 def _check_survival(options: Mapping[str, Any]) -> None:
     if options["event"] is not None and options["censored"] is not None:
         raise ValueError("Give either event= or censored=, since each is the opposite of the other.")
+    if len(as_list(options["label"])) > 1 and (is_survival(options) or options["instance_labels"]):
+        raise ValueError("label takes one column with event=, censored= or instance_labels=True.")
     if is_survival(options) and options["instance_labels"]:
         raise ValueError("A survival time belongs to a bag, so event= does not go with instance_labels=True.")
 
@@ -147,7 +160,7 @@ def _choose(names: list[Any], asked: dict[str, Any]) -> dict[str, list[Any]]:
     chosen: dict[str, list[Any]] = {option: find_columns(names, wanted, option) for option, wanted in asked.items()}
     taken: dict[Hashable, str] = {}
     for option, columns in chosen.items():
-        if option in _SINGLE and len(columns) > 1:
+        if option in _SINGLE and option != "label" and len(columns) > 1:
             raise ValueError(f"{option} takes one column; got {preview(columns)}.")
         for name in columns:
             if option != "groups" and taken.setdefault(name, option) != option:

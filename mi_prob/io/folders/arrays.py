@@ -38,8 +38,8 @@ def inspect_arrays(
     files = tuple(str(paths[k]) for k in filled)
     rows = StoredRows(files, sizes[filled], len(first[1]), is_float32, dataset, columns=names)
     rows.check_unchanged()  # The first check notes how the files are now.
-    coordinates, tile_sizes = joined(tiles, list(compress(tiles_beside, sizes)), rows)
-    return Contents(rows, sizes, {"feature_names": names, "coordinates": coordinates}, tile_sizes)
+    coordinates, tile_sizes, facts = joined(tiles, list(compress(tiles_beside, sizes)), rows)
+    return Contents(rows, sizes, {"feature_names": names, "coordinates": coordinates}, tile_sizes, slide_facts=facts)
 
 
 def _columns(matrix: Matrix, drop: list[Any], dropped: set[Any]) -> tuple[str, ...] | range:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
+from mi_prob.bags.coordinates import SlideFacts
 from mi_prob.io.columns.roles import MissingColumnError, find_columns
 
 
@@ -26,6 +27,8 @@ class Contents(NamedTuple):
     """Of the files that are not empty, if they hold their own."""
     patients: pd.Series | None = None
     """Likewise, under the name of their column."""
+    slide_facts: Sequence[SlideFacts] = ()
+    """Likewise, if any has coordinates."""
 
 
 def check_not_empty(paths: Sequence[Path], sizes: np.ndarray, skip_empty: bool) -> None:

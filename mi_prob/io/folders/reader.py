@@ -11,6 +11,7 @@ import pandas as pd
 
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
+from mi_prob._support.per_bag import id_text
 from mi_prob.bags import Bags
 from mi_prob.io.columns.numbers import Marks
 from mi_prob.io.columns.roles import ALL_OTHERS, COLUMN_OPTIONS, as_list
@@ -45,6 +46,8 @@ def read_folder(
     """`read_sample` reads a table of instances with the options `text`, and `read_table` the table of labels."""
     parts = Parts.of(folder, labels, columns)
     rows, y, paths = _list_bags(parts, columns, read_table)
+    if y is None and len(as_list(columns["label"])) > 1:
+        raise ValueError("In a folder, several labels need a table with a row per bag. Pass it as labels=.")
     if _are_tables(paths):
         if dataset is not None or in_memory is False:
             raise ValueError("dataset= and in_memory=False are for arrays and FCS files. Tables are always loaded.")
@@ -108,7 +111,7 @@ def _are_tables(paths: list[Path]) -> bool:
 def _with_roles(rows: Bags, columns: dict[str, Any]) -> list[Any]:
     if (roles := rows._roles) is None:
         return as_list(columns["bag"])
-    return [roles.bag, roles.slide, roles.label, roles.event, roles.groups, *roles.covariates]
+    return [roles.bag, roles.slide, *roles.labels, roles.event, roles.groups, *roles.covariates]
 
 
 def _inspect(parts: Parts, paths: list[Path], columns: dict[str, Any], dataset: Any, skip_empty: bool) -> Contents:
@@ -139,6 +142,7 @@ def _join(rows: Bags, y: Any, contents: Contents, names: np.ndarray) -> tuple[Ba
     )
     bags.groups, bags._roles, bags._other_columns = rows.groups, rows._roles, rows._other_columns
     bags.tile_sizes = contents.tile_sizes
+    bags._slide_facts = dict(zip(map(id_text, names[filled]), contents.slide_facts, strict=False))
     if isinstance(y, pd.DataFrame):
         return bags, y.iloc[kept].set_axis(pd.Index(bags.ids, name="bag"))
     return bags, None if y is None else y[kept]

@@ -10,7 +10,7 @@ import numpy as np
 from mi_prob._support.cautions import caution
 from mi_prob._support.checks import preview
 from mi_prob.bags.array_files import opened
-from mi_prob.bags.coordinates import are_coordinates
+from mi_prob.bags.coordinates import SlideFacts, are_coordinates
 from mi_prob.bags.stored import StoredRows
 from mi_prob.io.folders.listing import Kind, Listing, kind_of
 
@@ -21,6 +21,7 @@ class Tiles(NamedTuple):
     places: np.ndarray
     side: float
     """In the units of the places, or NaN."""
+    slide: SlideFacts = SlideFacts()
     is_asked_for: bool = False
     """Whether the user named their folder, so that they go before a file's own."""
 
@@ -50,8 +51,8 @@ def tiles_from(folder: Listing, name: str, is_asked_for: bool) -> Tiles | None:
 
 def joined(
     own: list[Tiles | None], beside: list[Tiles | None], rows: StoredRows
-) -> tuple[np.ndarray | None, np.ndarray | None]:
-    """Each instance's coordinates and side. No model needs them, so a file's lack of them does not stop the reading."""
+) -> tuple[np.ndarray | None, np.ndarray | None, list[SlideFacts]]:
+    """Each instance's coordinates and side, and each file's facts. No model needs them, so a file may lack them."""
     tiles = list(map(_chosen, own, beside))
     usable = {k: each for k, each in enumerate(tiles) if each and are_coordinates(each.places, rows.sizes[k])}
     width = max((each.places.shape[1] for each in usable.values()), default=0)
@@ -59,10 +60,11 @@ def joined(
     if wrong := [Path(rows.files[k]).name for k, each in enumerate(tiles) if each and k not in usable]:
         caution(f"The coordinates of {preview(wrong)} are not one row of numbers per instance, and are left out.")
     if not usable:
-        return None, None
+        return None, None, []
     parts = [usable.get(k) or Tiles(np.full((size, width), np.nan), np.nan) for k, size in enumerate(rows.sizes)]
     sides = np.array([part.side for part in parts])
-    return np.concatenate([part.places for part in parts]), None if np.isnan(sides).all() else sides.repeat(rows.sizes)
+    places = np.concatenate([part.places for part in parts])
+    return places, None if np.isnan(sides).all() else sides.repeat(rows.sizes), [part.slide for part in parts]
 
 
 def _chosen(own: Tiles | None, beside: Tiles | None) -> Tiles | None:
@@ -76,15 +78,30 @@ def _chosen(own: Tiles | None, beside: Tiles | None) -> Tiles | None:
 def _tiles(stored: Any, attributes: Mapping[str, Any]) -> Tiles:
     places = np.array(stored[()])
     places = places[0] if places.ndim == 3 and len(places) == 1 else places
-    return Tiles(places[:, None] if places.ndim == 1 else places, _side(attributes))
+    return Tiles(places[:, None] if places.ndim == 1 else places, _side(attributes), _facts(attributes))
+
+
+def _numbers(attributes: Mapping[str, Any], key: str, count: int = 1) -> np.ndarray:
+    """NaN unless there are so many, and they are positive."""
+    values = np.ravel(attributes.get(key, ()))[:count]
+    are_usable = len(values) == count and values.dtype.kind in "iuf" and (values > 0).all()
+    return values.astype(float) if are_usable else np.full(count, np.nan)
+
+
+def _facts(attributes: Mapping[str, Any]) -> SlideFacts:
+    """TRIDENT states the size of level 0, and CLAM that of the level at which it cut the tiles."""
+    if str(attributes.get("unit")) == "um" or "tile_size_um" in attributes:
+        return SlideFacts(is_in_microns=True)
+    of_trident = np.r_[_numbers(attributes, "level0_width"), _numbers(attributes, "level0_height")]
+    of_clam = _numbers(attributes, "level_dim", 2) * _numbers(attributes, "downsample")
+    return SlideFacts(next(((own[0], own[1]) for own in (of_trident, of_clam) if np.isfinite(own).all()), None))
 
 
 def _side(attributes: Mapping[str, Any]) -> float:
     """STAMP's places are in microns. The others' are pixels of level 0, while `patch_size` counts the tile's own."""
 
     def number(key: str) -> float:
-        values = np.ravel(attributes.get(key, ()))
-        return float(values[0]) if values.size and values.dtype.kind in "iuf" and values[0] > 0 else np.nan
+        return _numbers(attributes, key)[0]
 
     size, is_at_level_0 = number("patch_size"), np.array_equal(attributes.get("patch_level", ()), 0)
     sides = (

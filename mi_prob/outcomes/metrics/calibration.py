@@ -8,10 +8,12 @@ _MOST_STEPS, _SMALL_STEP = 20, 1e-6
 def calibration_slope(probabilities: np.ndarray, truth: np.ndarray) -> float:
     """Cox's slope b in P(class k) ∝ exp(a_k + b · log p_k). Below 1, the probabilities are too extreme.
 
-    NaN if the probabilities separate the classes or do not vary, so that the slope has no estimate.
+    NaN if the probabilities separate the classes, do not vary or reach 0, so that the slope has no estimate.
     """
     present, truth = np.unique(truth, return_inverse=True)
-    logs = np.log(np.maximum(probabilities[:, present], np.finfo(float).tiny))
+    if not (probabilities[:, present] > 0).all():
+        return np.nan
+    logs = np.log(probabilities[:, present])
     logs -= logs[:, :1]
     if len(present) < 2 or not np.ptp(logs, axis=0).max() > 0:
         return np.nan

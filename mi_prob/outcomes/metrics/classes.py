@@ -54,6 +54,18 @@ class ClassMetrics(Metrics):
         among = self._denominators(tested.predicted, truth)
         return {name: float(is_right[own].mean()) if own.any() else np.nan for name, own in among.items()} | slope
 
+    def scores_for(self, tested: FoldPredictions, index: int) -> np.ndarray:
+        """By which one class is told from the rest."""
+        return tested.ranking[:, index] if tested.ranking.ndim > 1 else tested.ranking * (1 if index else -1)
+
+    def auc_of(self, index: int, tested: FoldPredictions, truth: np.ndarray) -> dict[str, float]:
+        return {"auc": _auc(self.scores_for(tested, index), truth == index)}
+
+    def auc_scale(self, truth: np.ndarray) -> Share:
+        """A misplaced case loses half of its pairs, so each case of the rarer of two classes is worth two trials."""
+        counts = np.unique(truth, return_counts=True)[1]
+        return Share(2 * counts.min() if len(counts) < 3 else len(counts) ** 2 / np.sum(1 / counts))
+
     def _denominators(self, predicted: np.ndarray, truth: np.ndarray) -> dict[str, np.ndarray]:
         """For two classes, the cases of which each of these figures is the share that is classed rightly."""
         if len(self.classes) > 2:
@@ -63,11 +75,10 @@ class ClassMetrics(Metrics):
         return of_truth | {"ppv": predicted == positive, "npv": predicted != positive}
 
     def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
-        counts = np.unique(truth, return_counts=True)[1]
-        # A misplaced case loses half of its pairs, so each case of the rarer side is worth two trials.
-        per_class = 2 * np.minimum(counts, len(truth) - counts)
-        trials = per_class[0] if len(counts) == 2 else len(counts) ** 2 / np.sum(1 / per_class) / 2
-        scales = {"error": Share(len(truth)), "auc": Share(trials), "log_loss": Loss(np.log(2))}
+        mistakes = -np.log(np.maximum(tested.kept.min(axis=1), np.finfo(float).eps))
+        # A model that rules a class out may do so wrongly, which would outweigh all other losses.
+        mistake = np.mean(mistakes**2) ** 0.5 if tested.kept.all() else mistakes.max()
+        scales = {"error": Share(len(truth)), "auc": self.auc_scale(truth), "log_loss": Loss(mistake)}
         return scales | {name: Share(own.sum()) for name, own in self._denominators(tested.predicted, truth).items()}
 
     def scale_of_scorer(self, scorer: str, scales: dict[str, Scale]) -> Scale:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -57,6 +57,12 @@ class Evaluation:
         scales = self._metrics.scales(predictions, self._held_out.truth[cases])
         scales |= {name: self._metrics.scale_of_scorer(own, scales) for name, own in self._scorers.items()}
         return self._held_out.intervals(measure, scales, prob)
+
+    def _auc_of(self, index: int) -> np.ndarray:
+        """Of one class against the rest, with its interval."""
+        metrics: Any = self._metrics
+        scale = metrics.auc_scale(self._held_out.truth[self._held_out.tested_cases] == index)
+        return self._held_out.intervals(partial(metrics.auc_of, index), {"auc": scale}, USUAL_PROB).to_numpy()[0]
 
     def to_frame(self) -> pd.DataFrame:
         """A row per tested bag, with its `truth` and `prediction`. Cross-validation adds `repeat` and `fold`."""

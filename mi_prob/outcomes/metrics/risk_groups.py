@@ -28,7 +28,8 @@ def risk_groups(held_out: HeldOutPredictions, count: int) -> np.ndarray:
 def p_value_of_groups(held_out: HeldOutPredictions, count: int) -> float:
     """Cross-validated risks often rank the wrong way by chance, which is no finding."""
     tested = held_out.tested_cases
-    z = log_rank(risk_groups(held_out, count), *held_out.truth[tested].T, held_out.groups[tested])
+    times, events = held_out.truth[tested].T
+    z = log_rank(risk_groups(held_out, count), times, events, held_out.groups[tested])
     z = z / np.sqrt(_VARIANCE_OF_OVERLAP) if held_out.folds_overlap else abs(z)
     return float(min(1.0, 2 * special.ndtr(-z)))
 

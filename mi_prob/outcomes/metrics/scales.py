@@ -40,7 +40,8 @@ class Loss(Scale):
     """For a figure above 0, on the scale of its logarithm.
 
     A small cohort often lacks the rare bad case, and then understates both the loss and its variance. So the upper end
-    allows for one more group as bad as the worst, as Fay and Feuer (1997) do for rates.
+    allows for one more group as bad as the worst, as Fay and Feuer (1997) do for rates, and the lower end for one as
+    good as the best.
     """
 
     of_a_mistake: float = 0.0
@@ -48,7 +49,7 @@ class Loss(Scale):
 
     def interval(self, estimate: float, spread: Spread, prob: float) -> tuple[float, float]:
         further = max(spread.highest, self.of_a_mistake / spread.n_groups)
-        lower = _stretched(estimate, -spread.t(prob) * np.sqrt(spread.variance))
+        lower = _stretched(estimate + spread.lowest, -spread.t(prob) * np.sqrt(spread.variance))
         upper = _stretched(estimate + further, spread.t(prob) * np.sqrt(spread.variance + further**2))
         return lower, upper
 

@@ -1,0 +1,144 @@
+"""By what factor each state's count differs with the label, relative to the states that do not change.
+
+A logarithm of counts would need a constant for the zeros, and would then differ between large and small bags. So each
+count is thinned to one depth, and scored by the chances that samples of 1, 1/e, 1/e², ... of that depth hold the state
+at all. The sum of those grows like the logarithm, and its expectation does not depend on the bag's size. To test a fold
+change, the bags that it would favour are thinned by that much more.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from mi_prob.study.contrasts import Contrast, Evidence
+
+# Of the bags that decide a slope, this share may be too small for the common depth.
+_SHARE_TOO_SMALL = 0.1
+# At a greater depth, the few bags that nearly lack a state would decide its slope.
+_MOST_MEAN_COUNT = 4.0
+_RUNGS_BELOW_ONE = 2
+_ALL_RUNGS = 1 / (1 - np.exp(-1))
+_Z_OF_A_CHANGE, _ROUNDS = 2.0, 3
+# On standard errors. Choosing the stable states from the same counts gave up to 12% of false finds for 10% without it.
+_MARGIN = 1.05
+_LEAST_MEAN_COUNT = 2.0
+# In log₂ per unit of the label.
+_STEPS_AWAY = 2.0 ** np.arange(-2, 5)
+_HALVINGS = 12
+
+
+class Changes(NamedTuple):
+    log_fold_change: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    p_value: np.ndarray
+
+
+def changes(
+    counts: np.ndarray, labels: np.ndarray, covariates: pd.DataFrame, groups: np.ndarray | None, prob: float
+) -> Changes:
+    """`counts` is (bags, states), and every bag and state has some."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    contrast = Contrast.of(labels, covariates, groups, np.log(shares + shares.mean(axis=0) / 10))
+    tests = _Tests(counts, _reference_counts(counts, _stable_states(counts, labels, contrast)), labels, contrast)
+    estimates = tests.estimates()
+    z = _MARGIN * special.ndtri((1 + prob) / 2)
+    lower = _first_crossing(lambda change: tests.at(change).z - z, estimates, -1)
+    upper = _first_crossing(lambda change: -tests.at(change).z - z, estimates, 1)
+    return Changes(estimates, lower, upper, 2 * special.ndtr(-np.abs(tests.at(0 * estimates).z) / _MARGIN))
+
+
+class _Tests(NamedTuple):
+    counts: np.ndarray
+    references: np.ndarray
+    """(bags, states): what each count is measured against."""
+    labels: np.ndarray
+    contrast: Contrast
+
+    def at(self, changes: np.ndarray) -> Evidence:
+        """For each state, against the hypothesis that this is its log₂ fold change."""
+        log_depths = np.log(self.references) + np.log(2) * np.outer(self.labels - self.labels.mean(), changes)
+        weights = np.broadcast_to(self.contrast.weights[:, None] ** 2, log_depths.shape)
+        common = np.quantile(log_depths, _SHARE_TOO_SMALL, axis=0, weights=weights, method="inverted_cdf")
+        mean_rates = np.mean(self.counts * np.exp(np.clip(common - log_depths, -200, 200)), axis=0)
+        common -= np.log(np.maximum(mean_rates / _MOST_MEAN_COUNT, 1))
+        log_kept = np.clip(common - log_depths, -200, 200)
+        # One more instance, shared by all bags, keeps the estimate finite for a state that one class lacks.
+        further = np.exp(np.minimum(log_kept, 0)) * self.references / self.references.sum(axis=0)
+        scores = _thinned_scores(self.counts, log_kept) + further
+        # The noise of counting, which a few instances in all might not show.
+        level = scores.mean(axis=0)
+        return self.contrast.test(scores, np.exp(np.minimum(log_kept, 0)) * level * np.exp(-level) * _ALL_RUNGS)
+
+    def estimates(self) -> np.ndarray:
+        none = np.zeros(self.counts.shape[1])
+        signs = np.where(self.at(none).slope < 0, -1, 1)
+        found = _first_crossing(lambda change: -signs * self.at(change).slope, none, signs)
+        return np.clip(found, -_STEPS_AWAY[-1], _STEPS_AWAY[-1])
+
+
+def _thinned_scores(counts: np.ndarray, log_kept: np.ndarray) -> np.ndarray:
+    """A bag that is too small lacks the first rungs, and is taken to hold at those depths what it holds at its own."""
+    lacking = np.maximum(log_kept, 0)
+    kept = np.exp(log_kept - lacking)
+    scores = lacking * (counts > 0)
+    n_rungs = int(np.log(max(1, np.max(counts * kept)))) + 1 + _RUNGS_BELOW_ONE
+    for rung in range(n_rungs):
+        scores -= np.expm1(counts * np.log1p(-kept * np.exp(-rung) * (1 - 1e-12)))
+    # On all further rungs the chance is about the expected count.
+    return scores + counts * kept * np.exp(-n_rungs) * _ALL_RUNGS
+
+
+def _reference_counts(counts: np.ndarray, is_stable: np.ndarray) -> np.ndarray:
+    """For each state, a weighted count of the other stable ones. Those whose shares vary least weigh most."""
+    shares = counts / counts.sum(axis=1, keepdims=True)
+    means = shares.mean(axis=0)
+    relative_variances = shares.var(axis=0) / means**2 + 1 / counts.mean(axis=0)
+    others = (1 - np.eye(len(means))) * is_stable[:, None]
+    others[:, ~others.any(axis=0)] = 1 - np.eye(len(means))[:, ~others.any(axis=0)]
+    weights = others / (means * relative_variances)[:, None]
+    # In units of one instance, so that the one that is added keeps the inverse of a small count unbiased.
+    weights *= (means @ weights) / (means @ weights**2)
+    return counts @ weights + 1
+
+
+def _stable_states(counts: np.ndarray, labels: np.ndarray, contrast: Contrast) -> np.ndarray:
+    """Those that change as the median state does. Shares add up to 1, so all others seem to shrink when one grows."""
+    everything = np.ones(counts.shape[1], bool)
+    is_common = counts.mean(axis=0) >= _LEAST_MEAN_COUNT
+    is_common = is_common if is_common.sum() >= 3 else everything
+    totals = np.broadcast_to(counts.sum(axis=1, keepdims=True), counts.shape)
+    of_shares = _Tests(counts, totals, labels, contrast).estimates()
+    distances = np.where(is_common, np.abs(of_shares - np.median(of_shares[is_common])), np.inf)
+    nearer_half = distances <= np.median(distances[is_common])
+    is_stable = nearer_half
+    for _ in range(_ROUNDS):
+        z = _Tests(counts, _reference_counts(counts, is_stable), labels, contrast).at(0 * of_shares).z
+        is_stable = nearer_half | (np.abs(z) < _Z_OF_A_CHANGE)
+    return is_stable
+
+
+def _first_crossing(
+    excess: Callable[[np.ndarray], np.ndarray], start: np.ndarray, sign: int | np.ndarray
+) -> np.ndarray:
+    """For each state, where `excess` first exceeds 0 on the way from the start in that direction, or infinity."""
+    near = np.zeros(len(start))
+    far = np.full(len(start), np.inf)
+    for step in _STEPS_AWAY:
+        if np.isfinite(far).all():
+            break
+        far = np.where(np.isinf(far) & (excess(start + sign * step) > 0), step, far)
+        near = np.where(np.isinf(far), step, near)
+    is_found = np.isfinite(far)
+    far = np.where(is_found, far, near)
+    for _ in range(_HALVINGS):
+        middle = (near + far) / 2
+        is_beyond = excess(start + sign * middle) > 0
+        near = np.where(is_beyond, near, middle)
+        far = np.where(is_beyond, middle, far)
+    return start + sign * np.where(is_found, (near + far) / 2, np.inf)
