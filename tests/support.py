@@ -7,7 +7,12 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+
+import mi_prob as mi
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="the public data folder is absent")
@@ -56,3 +61,38 @@ def compilations():
         yield names
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
+
+
+class FirstFeature(ClassifierMixin, BaseEstimator):
+    """Its log-odds are the first feature of a bag's first instance, so that a test knows every prediction."""
+
+    def fit(self, bags, y):
+        self.classes_ = np.unique(y)
+        return self
+
+    def predict_proba(self, bags):
+        positive = expit(np.array([bag[0, 0] for bag in bags]))
+        return np.column_stack([1 - positive, positive])
+
+    def predict(self, bags):
+        return self.classes_[self.predict_proba(bags).argmax(axis=1)]
+
+
+class FirstValue(RegressorMixin, BaseEstimator):
+    """The same as a measurement or a risk."""
+
+    def fit(self, bags, y):
+        self.is_fitted_ = True
+        return self
+
+    def predict(self, bags):
+        return np.array([bag[0, 0] for bag in bags])
+
+
+def single_instances(values, **details):
+    return mi.Bags.from_flat(np.reshape(values, (len(values), -1)), np.ones(len(values), int), **details)
+
+
+def on_means(learner):
+    """A model that needs no compiling."""
+    return make_pipeline(mi.BagSummary(["mean"]), learner)

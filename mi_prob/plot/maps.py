@@ -20,6 +20,9 @@ from mi_prob.plot.thumbnails import Thumbnail, placed
 # The middle is grey and not white, so that quiet tissue stands out from the background.
 _SIGNED = LinearSegmentedColormap.from_list("signed", ["#053061", "#4393C3", "#E8E8E8", "#E0703C", "#7F1D00"])
 _UNSIGNED = LinearSegmentedColormap.from_list("unsigned", ["#E8E8E8", "#9E9AC8", "#3F007D"])
+# Orange and purple would vanish on pink tissue.
+_SIGNED_ON_TISSUE = LinearSegmentedColormap.from_list("signed", ["#053061", "#00A0E0", "#E8E8E8", "#FFE000", "#D00000"])
+_UNSIGNED_ON_TISSUE = LinearSegmentedColormap.from_list("unsigned", ["#E8E8E8", "#FFE000", "#D00000"])
 _QUANTITIES = {"contribution": "Contribution", "score": "Score", "attention": "Attention"}
 _INSTANCES_FOR_SCALE, _FEWEST_BAGS_FOR_SCALE = 200_000, 12
 _MOST_OPAQUE = 0.7
@@ -77,7 +80,7 @@ def heatmap(
     is_strip = located.places.shape[1] == 1
     thumbnail = None if image is None else thumbnail_of(located, image, slide_size)
     if thumbnail is not None:
-        colours["cmap"] = _clear_at_0(colours["cmap"], is_signed)
+        colours["cmap"] = _clear_at_0(is_signed)
 
     ax = style.axes(ax, "", "", size=(7.5, 2.4) if is_strip else None)
     if is_strip:
@@ -175,10 +178,10 @@ def _smoothed(values: np.ndarray, places: np.ndarray, slides: Any, width: float)
     return smoothed
 
 
-def _clear_at_0(colours: Colormap, is_signed: bool) -> Colormap:
+def _clear_at_0(is_signed: bool) -> Colormap:
     """So that quiet tissue shows through."""
-    table = colours(np.linspace(0, 1, 256))
-    table[:, 3] = _MOST_OPAQUE * np.minimum(1, 1.5 * np.abs(np.linspace(-is_signed, 1, 256)))
+    table = (_SIGNED_ON_TISSUE if is_signed else _UNSIGNED_ON_TISSUE)(np.linspace(0, 1, 256))
+    table[:, 3] = _MOST_OPAQUE * np.minimum(1, 2 * np.abs(np.linspace(-is_signed, 1, 256)))
     return ListedColormap(table)
 
 

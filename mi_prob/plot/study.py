@@ -19,7 +19,7 @@ def states(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 25) -> Axe
     order = by_state.log_fold_change.mean()[surest].sort_values(ascending=False).index
     shown = table[table.state.isin(order)]
     facts = table.attrs
-    against = f" against {facts['reference']}" if "reference" in facts else ""
+    against = f" against class {facts['reference']}" if "reference" in facts else ""
     against += f" per sd of the {facts['trend']}" if "trend" in facts else ""
     xlabel = f"Log₂ fold change{against}" + (f", with {facts['prob']:.0%} intervals" if "prob" in facts else "")
     parts = list(shown.groupby("class", sort=False)) if "class" in shown else [(None, shown)]
@@ -36,7 +36,7 @@ def states(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 25) -> Axe
         ax.hlines(rows, own.lower.clip(*limits), own.upper.clip(*limits), color=look["color"], linewidth=1.5)
         faces = [look["color"] if found else "white" for found in own.found]
         ax.scatter(own.log_fold_change, rows, 30, faces, marker=look["marker"], edgecolors=look["color"], zorder=3)
-        ax.plot([], [], label=None if name is None else style.plain(name, 30), **look)
+        ax.plot([], [], label=None if name is None else style.plain(f"class {name}", 36), **look)
     ax.set_xlim(*limits)
     if "markers" in table:
         style.beside_rows(ax, by_state.markers.first()[order].fillna(""))

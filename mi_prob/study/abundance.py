@@ -17,11 +17,12 @@ from scipy import special
 
 from mi_prob.study.contrasts import Contrast, Evidence
 
-# Of the bags that decide a slope, this share may be too small for the common depth.
-_SHARE_TOO_SMALL = 0.1
+# Of the bags that decide a slope, this share may be too small for the common depth. Exactly a tenth would leave it to
+# rounding which of two bags sets that depth.
+_SHARE_TOO_SMALL = 0.0999
 # At a greater depth, the few bags that nearly lack a state would decide its slope.
 _MOST_MEAN_COUNT = 4.0
-_RUNGS_BELOW_ONE = 2
+_RUNGS_BELOW_ONE = 3
 _ALL_RUNGS = 1 / (1 - np.exp(-1))
 _Z_OF_A_CHANGE, _ROUNDS = 2.0, 3
 # On standard errors. Choosing the stable states from the same counts gave up to 12% of false finds for 10% without it.

@@ -33,6 +33,7 @@ VALUES = np.array([bag[:, 0].max() for bag in ARRAYS])
 COUNTS, FLAGS = (mi.Bags([1.0 * f(bag[:, :1]) for bag in ARRAYS]) for f in (lambda x: np.round(x**2), lambda x: x > 0))
 GRADES, TALLIES = np.array(["low", "mid", "high"])[np.digitize(VALUES, [0.8, 1.6])], np.round(VALUES**2)
 TIMES = pd.DataFrame({"time": np.exp(-VALUES) * (1 + np.arange(24) % 5), "event": np.arange(24) % 4 > 0})
+LABELS = pd.DataFrame({"TP53": np.where(np.arange(24) % 5, CODES, np.nan), "KRAS": Y[::-1]})
 FEW_MEMBERS = ["range_common", "ranks", "composition", "joint_presence", "attention"]
 NUTS, LAPLACE = mi.NUTS(draws=20, warmup=30, chains=2), mi.Laplace(50)
 
@@ -108,6 +109,8 @@ CASES = {
     "apr": (mi.IteratedAPR(), PLAIN, Y),
     "emdd": (mi.EMDD(2), PLAIN, Y),
     "bagging": (mi.MIBagging(mi.CitationKNN(), 2, oob_score=True), PLAIN, Y),
+    "at_sensitivity": (mi.AtSensitivity(mi.MILogistic("geometric", ridge=1, pos_label="no"), 0.8, cv=4), PLAIN, Y),
+    "multi_output": (mi.MultiOutput(mi.CitationKNN()), PLAIN, LABELS),
     "pipeline": (make_pipeline(mi.InstanceTransformer(PCA(2)), mi.BagSummary(), LogisticRegression()), PLAIN, Y),
 }
 
@@ -133,6 +136,8 @@ def outputs(name, model):
     for method in methods:
         if hasattr(model, method) and (name, method) != ("own_model", "predict_instances"):
             found[method] = np.hstack([np.ravel(part) for part in getattr(model, method)(bags, **extras(name))])[:30]
+    if isinstance(model, mi.AtSensitivity):
+        found["decisions"] = 1.0 * (model.predict(CASES[name][1]) == "no")
     if hasattr(model, "predict_survival"):
         found["predict_survival"] = model.predict_survival(bags, [0.5, 2]).ravel()
     if hasattr(model, "summary"):

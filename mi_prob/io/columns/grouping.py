@@ -180,7 +180,8 @@ def _groups_in(column: pd.Series, roles: Roles, bag_of_row: np.ndarray, ids: np.
 
 def _labels_in(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray, advice: str = "") -> Any:
     labels = _one_value_per_bag(column, bag_of_row, ids, advice)
-    return with_order(labels.astype(object).infer_objects().to_numpy().copy(), stated_order(labels))
+    values = pd.Series(np.where(labels.isna(), np.nan, labels.astype(object)))
+    return with_order(values.infer_objects().to_numpy().copy(), stated_order(labels))
 
 
 def _one_value_per_bag(column: pd.Series, bag_of_row: np.ndarray, ids: np.ndarray, advice: str = "") -> pd.Series:
