@@ -264,3 +264,10 @@ def test_a_dictionary_column_of_arrow_is_nominal():
     table = pa.table({"bag": [1, 1, 2], "colour": pa.array(["red", "blue", "red"]).dictionary_encode()})
     bags, _ = mi.from_frame(table.to_pandas(types_mapper=pd.ArrowDtype))
     assert np.array(bags.levels["colour"])[bags.instances[:, 0].astype(int)].tolist() == ["red", "blue", "red"]
+
+
+def test_a_wide_frame_that_was_built_column_by_column_gives_no_warning():
+    features = [pd.Series([0.5, 1.5, 0.25, k], name=f"x{k}") for k in range(150)]
+    names = pd.DataFrame({"bag": list("aabb"), "label": [0, 0, 1, 1]})
+    bags, y = mi.from_frame(pd.concat([names, *features], axis=1), bag="bag", label="label")
+    assert (bags.instances.shape, bags.ids.tolist(), y.tolist()) == ((4, 150), ["a", "b"], [0, 1])

@@ -19,7 +19,8 @@ from mi_prob.io.columns.numbers import Marks
 from mi_prob.io.columns.parsing import clean_text, decoded
 from mi_prob.io.columns.roles import Roles
 
-# The ids and groups as they are written. Their own columns may also be read as numbers.
+# The ids and groups as they are written, since their own columns may also be read as numbers. They have a frame of
+# their own, because pandas warns of a column that is added to a wide table whose columns it stores one by one.
 _ID, _GROUP = "(bag id)", "(group)"
 
 
@@ -30,31 +31,30 @@ def group_rows(
     if frame.empty:
         raise ValueError("The table has no rows.")
     is_flat, roles = bag_of_row is None, without_row_numbers(frame, roles)
-    frame = _with_names(frame, roles, source)
+    names = pd.DataFrame({_ID: 0 if roles.bag is None else as_names(frame[roles.bag], source)}, frame.index)
+    frame = _with_clean_text(frame, roles, source)
     if bag_of_row is None:
-        bag_of_row = pd.factorize(frame[_ID])[0]
-    if (unnamed := frame[_ID].isna()).any():
+        bag_of_row = pd.factorize(names[_ID])[0]
+    if (unnamed := names[_ID].isna()).any():
         _refuse_or_tell_of_unnamed(frame, roles, unnamed)
-        frame, bag_of_row = _without_rows(frame, bag_of_row, unnamed.to_numpy())
-        if frame[_ID].dtype.kind == "f":  # The gaps made floats of whole numbers.
-            frame = frame.assign(**{_ID: frame[_ID].convert_dtypes()})
+        frame, names, bag_of_row = _without_rows(frame, names, bag_of_row, unnamed.to_numpy())
+        if names[_ID].dtype.kind == "f":  # The gaps made floats of whole numbers.
+            names = names.assign(**{_ID: names[_ID].convert_dtypes()})
     roles = with_default_groups(frame, roles, source, bag_of_row)
-    groups = None if roles.groups is None else as_names(frame[roles.groups], source)
+    names = names.assign(**{_GROUP: None if roles.groups is None else as_names(frame[roles.groups], source)})
     frame = with_values(frame, roles, source, marks, bag_of_row.max() + 1)
-    frame[_GROUP] = groups
     if roles.label is None or frame[roles.labels].isna().all(axis=None):
-        return _bags_of(frame, roles, source, bag_of_row), None
-    if (unlabelled := _rows_of_unlabelled_bags(frame, roles, bag_of_row)).any():
-        names = [name for name in (_ID, roles.slide) if name is not None]
-        roles = replace(roles, left_out=tuple(pd.unique(frame.loc[unlabelled, names].to_numpy().ravel())))
-        frame, bag_of_row = _without_rows(frame, bag_of_row, unlabelled)
-    bags = _bags_of(frame, roles, source, bag_of_row)
+        return _bags_of(frame, names, roles, source, bag_of_row), None
+    if (unlabelled := _rows_of_unlabelled_bags(frame, names, roles, bag_of_row)).any():
+        known_as = names[[_ID]] if roles.slide is None else names[[_ID]].assign(slide=frame[roles.slide])
+        roles = replace(roles, left_out=tuple(pd.unique(known_as[unlabelled].to_numpy().ravel())))
+        frame, names, bag_of_row = _without_rows(frame, names, bag_of_row, unlabelled)
+    bags = _bags_of(frame, names, roles, source, bag_of_row)
     return bags, _labels_of(frame, bags, bag_of_row, is_flat)
 
 
-def _with_names(frame: pd.DataFrame, roles: Roles, source: Source) -> pd.DataFrame:
+def _with_clean_text(frame: pd.DataFrame, roles: Roles, source: Source) -> pd.DataFrame:
     frame = frame.copy(deep=False)
-    frame[_ID] = 0 if roles.bag is None else as_names(frame[roles.bag], source)
     for name in {roles.instance_id, roles.slide} - {None}:
         if source is Source.TEXT:
             frame[name] = clean_text(frame[name])
@@ -64,8 +64,10 @@ def _with_names(frame: pd.DataFrame, roles: Roles, source: Source) -> pd.DataFra
     return frame
 
 
-def _without_rows(frame: pd.DataFrame, bag_of_row: np.ndarray, rows: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
-    return frame[~rows], pd.factorize(bag_of_row[~rows])[0]
+def _without_rows(
+    frame: pd.DataFrame, names: pd.DataFrame, bag_of_row: np.ndarray, rows: np.ndarray
+) -> tuple[pd.DataFrame, pd.DataFrame, np.ndarray]:
+    return frame[~rows], names[~rows], pd.factorize(bag_of_row[~rows])[0]
 
 
 def _refuse_or_tell_of_unnamed(frame: pd.DataFrame, roles: Roles, unnamed: pd.Series) -> None:
@@ -79,7 +81,9 @@ def _refuse_or_tell_of_unnamed(frame: pd.DataFrame, roles: Roles, unnamed: pd.Se
     caution(f"{problem}. Such rows are left out, {unnamed.sum():,} in all.")
 
 
-def _rows_of_unlabelled_bags(frame: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray) -> np.ndarray:
+def _rows_of_unlabelled_bags(
+    frame: pd.DataFrame, names: pd.DataFrame, roles: Roles, bag_of_row: np.ndarray
+) -> np.ndarray:
     rows, problems = np.zeros(len(frame), bool), []
     for name in (name for name in (roles.label, roles.event) if name is not None):
         # Of several labels, a bag needs only one.
@@ -88,7 +92,7 @@ def _rows_of_unlabelled_bags(frame: pd.DataFrame, roles: Roles, bag_of_row: np.n
         if own.any():
             where = f" in {locate(absent)}," if roles.instance_labels else ""
             holder = f"None of {preview(roles.labels)} has a" if roles.further_labels else f"Column {name!r} has no"
-            problems.append(f"{holder} label{where} for bag {preview(frame[_ID][own].unique())}.")
+            problems.append(f"{holder} label{where} for bag {preview(names[_ID][own].unique())}.")
         rows |= own
     if rows.all():
         raise ValueError(f"{' '.join(problems)} No bag is left with a label.")
@@ -99,9 +103,9 @@ def _rows_of_unlabelled_bags(frame: pd.DataFrame, roles: Roles, bag_of_row: np.n
     return rows
 
 
-def _bags_of(frame: pd.DataFrame, roles: Roles, source: Source, bag_of_row: np.ndarray) -> Bags:
+def _bags_of(frame: pd.DataFrame, names: pd.DataFrame, roles: Roles, source: Source, bag_of_row: np.ndarray) -> Bags:
     order, sizes = np.argsort(bag_of_row, kind="stable"), np.bincount(bag_of_row)
-    ids = frame[_ID].to_numpy()[order[np.cumsum(sizes) - sizes]]
+    ids = names[_ID].to_numpy()[order[np.cumsum(sizes) - sizes]]
     # Bags looks at the covariates that are still text.
     caution_of_spellings_in(frame[[*roles.features, *(name for name in roles.covariates if name in roles.nominal)]])
     frame = frame.astype(dict.fromkeys(roles.nominal, "category")) if roles.nominal else frame
@@ -119,7 +123,7 @@ def _bags_of(frame: pd.DataFrame, roles: Roles, source: Source, bag_of_row: np.n
         covariates=covariates or None,
         coordinates=_coordinates(frame[list(roles.coordinates)])[order] if roles.coordinates else None,
         slides=None if roles.slide is None else frame[roles.slide].to_numpy()[order],
-        groups=None if roles.groups is None else _groups_in(frame[_GROUP], roles, bag_of_row, ids),
+        groups=None if roles.groups is None else _groups_in(names[_GROUP], roles, bag_of_row, ids),
     )
     others = _constant_in_bags(frame[list(roles.kept_aside)], bag_of_row)
     others = {name: as_names(column, source) for name, column in others.items()}
