@@ -105,6 +105,7 @@ def lbfgsb(
 
     `fun` is never evaluated outside the bounds, and a step to where it or its gradient is not finite is shortened.
     The precision is JAX's current one: wrap the call in `with jax.enable_x64(True)` for float64.
+    Matrix products use all of that precision, also those in `fun` that do not ask for less.
 
     Parameters
     ----------
@@ -136,11 +137,13 @@ def lbfgsb(
     gtol = (1e-8 if dtype == np.float64 else 1e-5) if gtol is None else gtol
     stopping = Stopping(max_iter, gtol, jnp.finfo(dtype).eps if ftol is None else ftol)
     evaluate = jax.value_and_grad(lambda x: jnp.asarray(fun(x.reshape(shape)), dtype))
-    end = lax.while_loop(
-        lambda state: state.status == int(Status.RUNNING),
-        lambda state: step(state, evaluate, bounds, stopping),
-        init(start.ravel(), bounds, check_count(memory, "memory")),
-    )
+    # A GPU would otherwise round the factors of a float32 product to three digits, and line searches would fail.
+    with jax.default_matmul_precision("highest"):
+        end = lax.while_loop(
+            lambda state: state.status == int(Status.RUNNING),
+            lambda state: step(state, evaluate, bounds, stopping),
+            init(start.ravel(), bounds, check_count(memory, "memory")),
+        )
     x, gradient = end.x.reshape(shape), end.gradient.reshape(shape)
     return Minimum(x, end.value, has_converged(end.status), end.n_iter, end.n_eval, gradient, end.status)
 
