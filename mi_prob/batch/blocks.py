@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from mi_prob._support.memory import ALIGNMENT, aligned_zeros
@@ -13,6 +14,8 @@ from mi_prob.batch.moments import Moments
 FEWEST_LARGE_CELLS = 2**22
 # A block holds enough values to outweigh the cost of a call, and enough bags to need little padding.
 _CELLS_PER_BLOCK, _BAGS_PER_BLOCK, _MOST_CELLS, _MOST_ROWS = 2**23, 6, 2**25, 2**16
+# A GPU works through such a block in less time than Python takes to call it, so its blocks are so many times larger.
+_GROWTH_ON_A_GPU = 8
 # In units of a feature's spread. Without centring, the products lose that factor in precision.
 _LARGEST_OFFSET = {np.float32: 4.0, np.float64: 1e3}
 _LARGEST_FOR_SINGLE = 1e12
@@ -41,7 +44,7 @@ class Blocks:
 
     def __init__(self, features: Any, sizes: np.ndarray, moments: Moments, is_sample: bool) -> None:
         self.features, self.on_disk = features, isinstance(features, StoredRows)
-        self.plan = _plan(sizes, features.shape[1])
+        self._sizes = sizes
         self.has_missing = bool((moments.count < sizes[:, None]).any())
         origin = moments.origin()
         squares = np.where(moments.count > 0, moments.variance + (moments.mean - origin) ** 2, 0)
@@ -57,6 +60,12 @@ class Blocks:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "kept"}
+
+    @cached_property
+    def plan(self) -> list[Block]:
+        """Made on first use, since asking for the device starts JAX. From disk, reading sets the pace on any device."""
+        is_small = self.on_disk or current_device().platform == "cpu"
+        return _plan(self._sizes, self.features.shape[1], 1 if is_small else _GROWTH_ON_A_GPU)
 
     @cached_property
     def kept(self) -> list[Values] | None:
@@ -115,6 +124,11 @@ class Blocks:
         return out._replace(first_row=np.int32(0))
 
 
+def current_device() -> Any:
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
+
+
 def is_large(features: Any) -> bool:
     return len(features) * features.shape[1] >= FEWEST_LARGE_CELLS
 
@@ -124,10 +138,10 @@ def size_class(count: int, classes_per_octave: int) -> int:
     return -(-int(count) // step) * step
 
 
-def _plan(sizes: np.ndarray, n_columns: int) -> list[Block]:
+def _plan(sizes: np.ndarray, n_columns: int, growth: int) -> list[Block]:
     """All blocks have one shape, but for those of a single bag that is larger than that."""
-    most = max(min(_CELLS_PER_BLOCK // n_columns, _MOST_ROWS), int(_BAGS_PER_BLOCK * sizes.mean()))
-    most = max(1, min(most, _MOST_CELLS // n_columns))
+    most = max(growth * min(_CELLS_PER_BLOCK // n_columns, _MOST_ROWS), int(_BAGS_PER_BLOCK * sizes.mean()))
+    most = max(1, min(most, growth * _MOST_CELLS // n_columns))
     # Blocks of even sizes, so that the last is not mostly padding.
     most = min(most, int(sizes.sum() / np.ceil(sizes.sum() / most) + sizes.mean()))
     runs = list(blocks(sizes, most))

@@ -15,6 +15,7 @@ import numpy as np
 
 from mi_prob._support.fork import refuse_after_fork
 from mi_prob._support.memory import hand_back_freed
+from mi_prob.batch.blocks import current_device
 
 # A program holds up to some 1,000 memory mappings, and Linux allows a process 65,530.
 _MOST_PROGRAMS = 64
@@ -50,14 +51,9 @@ def on_device(tree: Any) -> Any:
 
 def has_room_on_device(tree: Any) -> bool:
     """For these NumPy arrays, and as much again for the work. A CPU shares their memory, and states no limit."""
-    memory = _device().memory_stats() or {}
+    memory = current_device().memory_stats() or {}
     free = memory.get("bytes_limit", np.inf) - memory.get("bytes_in_use", 0)
     return 2 * sum(leaf.nbytes for leaf in jax.tree.leaves(tree)) < free
-
-
-def _device() -> Any:
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
-    return jax.devices(chosen)[0] if chosen is None or isinstance(chosen, str) else chosen
 
 
 class Effort(Enum):
@@ -116,7 +112,7 @@ class Program:
         return slot[0]
 
     def _compile(self, jitted: Any, *arguments: Any) -> Any:
-        program = jitted.lower(*arguments).compile(_options(_device().platform, self.effort))
+        program = jitted.lower(*arguments).compile(_options(current_device().platform, self.effort))
         hand_back_freed()
         return program
 

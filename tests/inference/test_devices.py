@@ -3,14 +3,15 @@
 import os
 from types import SimpleNamespace
 
+import jax
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import mi_prob as mi
 from mi_prob._support.parallel import run_jobs
-from mi_prob.batch import blocks
-from mi_prob.inference import compiling, passes
+from mi_prob.batch import Dataset, Encoding, blocks
+from mi_prob.inference import compiling, lbfgsb, passes
 from mi_prob.inference.mcmc import leapfrog
 from tests.support import toy_bags
 
@@ -38,12 +39,44 @@ def test_blocks_that_a_device_cannot_hold_stay_behind_and_give_the_same_fit(monk
     for limit in (10**9, 100):
         stats = {"bytes_limit": limit, "bytes_in_use": 0}
         monkeypatch.setattr(
-            compiling, "_device", lambda own=stats: SimpleNamespace(platform="cpu", memory_stats=own.copy)
+            compiling, "current_device", lambda own=stats: SimpleNamespace(platform="cpu", memory_stats=own.copy)
         )
         uploads.clear()
         found.append(mi.MILogistic("noisy_or", ridge=2).fit(*toy_bags()).coef_)
         assert any(isinstance(tree, list) for tree in uploads) == (limit > 100)
     assert_array_equal(*found)
+
+
+def pretend_platform(monkeypatch, platform):
+    monkeypatch.setattr(blocks, "current_device", lambda: SimpleNamespace(platform=platform))
+
+
+def test_a_gpu_gets_fewer_blocks_unless_they_are_read_from_disk(monkeypatch, tmp_path):
+    monkeypatch.setattr(blocks, "_CELLS_PER_BLOCK", 300)
+    arrays = np.random.default_rng(0).normal(size=(160, 10, 3))
+    for k, bag in enumerate(arrays):
+        np.save(tmp_path / f"{k:03}.npy", bag)
+    both = mi.Bags(list(arrays)), mi.read_bags(tmp_path, in_memory=False)[0]
+    counts = {}
+    for platform in ("cpu", "gpu"):
+        pretend_platform(monkeypatch, platform)
+        counts[platform] = [len(Dataset.of(bags, Encoding.of(bags)).blocks.plan) for bags in both]
+    assert counts == {"cpu": [16, 16], "gpu": [2, 16]}
+
+
+def test_the_blocks_of_a_gpu_give_the_same_fit(monkeypatch):
+    monkeypatch.setattr(blocks, "FEWEST_LARGE_CELLS", 1)
+    monkeypatch.setattr(blocks, "_CELLS_PER_BLOCK", 150)
+    found = []
+    for platform in ("cpu", "gpu"):
+        pretend_platform(monkeypatch, platform)
+        found.append(mi.MILogistic("noisy_or", ridge=2).fit(*toy_bags()).coef_)
+    assert_allclose(*found, atol=1e-5)
+
+
+def test_the_solver_asks_for_full_precision_in_every_product():
+    program = str(jax.make_jaxpr(lambda start: lbfgsb(lambda x: x @ x, start, upper=2).x)(np.ones(3, np.float32)))
+    assert program.count("dot_general[") == program.count("precision=(Precision.HIGHEST, Precision.HIGHEST)") > 0
 
 
 @pytest.mark.thorough
