@@ -1,4 +1,4 @@
-"""A large fit, a posterior and the stack on JAX's default device, checked against the same on the CPU.
+"""Large fits, a posterior and the stack on JAX's default device, checked against the same on the CPU.
 
 It exits with an error if the answers differ, or if a seed does not repeat its draws. Without an accelerator, both runs
 are on the CPU.
@@ -30,6 +30,13 @@ def fit_twice(model, bags, y, answer):
     return {"seconds": seconds, "answer": answers[0].tolist(), "repeats": np.array_equal(*answers)}
 
 
+def with_clear_signal(bags, y):
+    """The ten shifted instances of each positive bag move further out."""
+    instances = bags.instances.copy()
+    instances.reshape(len(y), -1, instances.shape[1])[y == 1, :10, :2] += 2
+    return mi.Bags.from_flat(instances, bags.sizes)
+
+
 def measure(seed):
     bags, y = large_bags(500_000, 512, np.float32, size=2500)
 
@@ -42,15 +49,19 @@ def measure(seed):
     point = mi.MILogistic("noisy_or", ridge=2)
     posterior = mi.MILogistic("noisy_or", inference="mcmc", random_state=seed, ridge=2)
     jobs = {
-        "noisy-or": fit_twice(point, bags, y, probabilities),
+        "noisy-or, faint signal": fit_twice(point, bags, y, probabilities),
         "stack": fit_twice(mi.MIStack(), bags, y, probabilities),
         "mcmc": fit_twice(posterior, *mi.datasets.load_musk2(), lambda model: draws(model).mean(axis=(0, 1))),
     }
+    # The faint signal has many optima, and rounding chooses among them. So only the clear one's answers are compared.
+    converged = point.converged_
+    bags = with_clear_signal(bags, y)
+    jobs["noisy-or, clear signal"] = fit_twice(point, bags, y, probabilities)
     errors = draws(posterior).std(axis=(0, 1)) / np.sqrt(convergence(draws(posterior)).ess_bulk)
     return {
         "device": jax.devices()[0].device_kind,
         "jobs": jobs,
-        "converged": bool(point.converged_ and posterior.converged_),
+        "converged": bool(converged and point.converged_ and posterior.converged_),
         "errors": errors.tolist(),
     }
 
@@ -68,7 +79,7 @@ else:
     gaps = {
         name: np.abs(np.subtract(job["answer"], cpu["jobs"][name]["answer"])) for name, job in device["jobs"].items()
     }
-    point, stack = gaps["noisy-or"].max(), gaps["stack"].max()
+    point, stack = gaps["noisy-or, clear signal"].max(), gaps["stack"].max()
     errors = (gaps["mcmc"] / np.hypot(device["errors"], cpu["errors"])).max()
     print(f"Probabilities differ by up to {point:.0e}, and the stack's by up to {stack:.0e}.")
     print(f"Posterior means differ by up to {errors:.1f} Monte Carlo errors.")
