@@ -76,13 +76,14 @@ def entry(name, value, explained):
         "CVResult",
         "CVRegressionResult",
         "Diagnosis",
+        "Evaluation",
         "Simulation",
         "Batch",
         "BagStatistics",
     )
     parts = [f"### `{name}`", *[f"`{name}{signature(value)}`"] * (not is_result), markdown(value)]
     if value is mi.Bags or (is_result and not value.__name__.startswith("Ba")):
-        parts += ["Attributes:", "\n".join(documented_fields(value))]
+        parts += ["Attributes:", "\n".join(fields)] if (fields := documented_fields(value)) else []
     own, shared = [], {}
     for method, member in members(value):
         first = explained.setdefault(inspect.unwrap(getattr(member, "__func__", member)), name)

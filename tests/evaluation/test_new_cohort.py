@@ -85,7 +85,9 @@ def test_the_interval_of_normal_errors_holds_the_exact_one():
     errors = np.random.default_rng(2).normal(size=120)
     table = mi.evaluate(REGRESSOR, BAGS, LOGITS + errors).table
     exact = np.sqrt(np.sum(errors**2) / stats.chi2(120).ppf([0.975, 0.025]))
-    assert_allclose(table.loc["rmse", ["lower", "upper"]], exact, rtol=0.06)
+    assert table.lower["rmse"] == pytest.approx(exact[0], rel=0.03)
+    # The upper end allows for heavier tails.
+    assert exact[1] < table.upper["rmse"] < 1.15 * exact[1]
     assert table.upper["r2"] < 1
 
 

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator
 
 from mi_prob.bags import Bags
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics
-from mi_prob.outcomes.metrics.scales import Gain, Loss, Scale
+from mi_prob.outcomes.metrics.scales import OF_SQUARES, Gain, Loss, Scale
 
 
 def poisson_deviances(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -42,7 +42,7 @@ class CountMetrics(Metrics):
         }
 
     def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
-        return {"deviance": Loss(), "d2": Gain(), "rmse": Loss(), "mae": Loss()}
+        return {"deviance": Loss(), "d2": Gain(), "rmse": OF_SQUARES, "mae": Loss()}
 
     def read(self, y: ArrayLike, bags: Bags) -> np.ndarray:
         return self.read_truth(y, bags)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics
 from mi_prob.outcomes.metrics.results import CVRegressionResult, from_fields
-from mi_prob.outcomes.metrics.scales import Gain, Loss, Scale
+from mi_prob.outcomes.metrics.scales import OF_SQUARES, Gain, Loss, Scale
 
 
 class MeasuredMetrics(Metrics):
@@ -21,7 +21,7 @@ class MeasuredMetrics(Metrics):
         return {"rmse": squared**0.5, "r2": r2, "mae": float(np.abs(errors).mean())}
 
     def scales(self, tested: FoldPredictions, truth: np.ndarray) -> dict[str, Scale]:
-        return {"rmse": Loss(), "r2": Gain(), "mae": Loss()}
+        return {"rmse": OF_SQUARES, "r2": Gain(), "mae": Loss()}
 
     def fold_losses(self, scores: pd.DataFrame) -> np.ndarray:
         return scores.rmse.to_numpy() ** 2

@@ -46,9 +46,11 @@ class Loss(Scale):
 
     of_a_mistake: float = 0.0
     """The least that this further group is taken to lose, where the cohort may hold no mistake at all."""
+    times_the_worst: float = 1.0
+    """More for a loss with a heavy tail."""
 
     def interval(self, estimate: float, spread: Spread, prob: float) -> tuple[float, float]:
-        further = max(spread.highest, self.of_a_mistake / spread.n_groups)
+        further = max(self.times_the_worst * spread.highest, self.of_a_mistake / spread.n_groups)
         lower = _stretched(estimate + spread.lowest, -spread.t(prob) * np.sqrt(spread.variance))
         upper = _stretched(estimate + further, spread.t(prob) * np.sqrt(spread.variance + further**2))
         return lower, upper
@@ -87,6 +89,9 @@ class Share(Scale):
         lower = special.betaincinv(hits, misses + 1, (1 - prob) / 2) if hits > 0 else 0.0
         upper = special.betaincinv(hits + 1, misses, (1 + prob) / 2) if misses > 0 else 1.0
         return lower, upper
+
+
+OF_SQUARES = Loss(times_the_worst=2.0)
 
 
 def _stretched(value: float, reach: float) -> float:
