@@ -1,4 +1,4 @@
-"""Validation, states, importance and several labels on real data. Arguments: a folder of bags, then the parts to run."""
+"""Validation, states, importance and several labels on real data. Arguments: a folder of bags, and the parts."""
 
 import sys
 import warnings

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from mi_prob._support import fork as _fork
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if "ipykernel" in sys.modules:
     # NumPyro imports this, which in a notebook without ipywidgets warns of progress bars that are never used.
@@ -44,7 +44,14 @@ if TYPE_CHECKING:
         cross_validate,
         evaluate,
     )
-    from mi_prob.generative import TLD, BagNaiveBayes, EmpiricalBayes, EmpiricalBayesClassifier, TLDSimple
+    from mi_prob.generative import (
+        TLD,
+        BagNaiveBayes,
+        EmpiricalBayes,
+        EmpiricalBayesClassifier,
+        MetaRegression,
+        TLDSimple,
+    )
     from mi_prob.inference import MCMC, NUTS, SVI, Laplace, cache_compiled_code
     from mi_prob.io import from_anndata, from_frame, from_images, read_bags, write_bags, write_regions
     from mi_prob.models import AtLeast, Attention, HierarchicalNormal, Horseshoe, Kernel, Learned, MostLikely
@@ -52,7 +59,15 @@ if TYPE_CHECKING:
     from mi_prob.posterior import Diagnosis
     from mi_prob.prototypes import MIPrototypes, MIPrototypesRegressor
     from mi_prob.stack import MIStack, MIStackOrdinal, MIStackRegressor, MIStackSurvival
-    from mi_prob.study import Association, association_test, feature_importance, find_instances, find_states
+    from mi_prob.study import (
+        Association,
+        association_test,
+        effect,
+        feature_importance,
+        find_instances,
+        find_states,
+        power,
+    )
 
 _NAMES_BY_MODULE = {
     "bags": ["Bags"],
@@ -69,7 +84,7 @@ _NAMES_BY_MODULE = {
         "MISurvival",
         "SemiMILogistic",
     ],
-    "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"],
+    "generative": ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "MetaRegression", "TLDSimple"],
     "evaluation": [
         "AtSensitivity",
         "CVRegressionResult",
@@ -87,7 +102,15 @@ _NAMES_BY_MODULE = {
     "persistence": ["load", "save"],
     "posterior": ["Diagnosis"],
     "prototypes": ["MIPrototypes", "MIPrototypesRegressor"],
-    "study": ["Association", "association_test", "feature_importance", "find_instances", "find_states"],
+    "study": [
+        "Association",
+        "association_test",
+        "effect",
+        "feature_importance",
+        "find_instances",
+        "find_states",
+        "power",
+    ],
     "stack": ["MIStack", "MIStackOrdinal", "MIStackRegressor", "MIStackSurvival"],
 }
 _MODULES = ["datasets", "inference", "models", "plot", "simulate"]

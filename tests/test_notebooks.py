@@ -25,6 +25,13 @@ def test_it_is_stored_small_and_with_clean_outputs(path):
     assert not re.search(r"[\"' ]/(home|tmp|root|Users)/", path.read_text(encoding="utf-8"))
 
 
+@every_notebook
+def test_each_plotting_cell_is_stored_with_its_figure(path):
+    for cell in nbformat.read(path, as_version=4).cells:
+        if cell.cell_type == "code" and re.search(r"mi\.plot\.|az\.plot_|plt\.subplots", cell.source):
+            assert any("image/png" in output.get("data", {}) for output in cell.outputs), cell.source
+
+
 @pytest.mark.examples
 @pytest.mark.filterwarnings("ignore")  # The client's own. A notebook's warnings are among its outputs.
 @every_notebook

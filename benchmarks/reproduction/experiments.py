@@ -25,9 +25,5 @@ EXPERIMENTS = [
         "mutagenesis188",
         "1x10",
     ),
-    (Recipe("APR, tau 0.99", mi.IteratedAPR(tau=0.99)), "musk1", "1x10"),
-    (Recipe("APR, margin 2", mi.IteratedAPR(margin=2)), "musk1", "1x10"),
-    *on_both("Bagged APR, tau 0.99", mi.MIBagging(mi.IteratedAPR(tau=0.99)), "1x10", "1x10"),
-    (Recipe("Bagged Citation-kNN, 25 members", mi.MIBagging(mi.CitationKNN(), 25)), "musk1", "1x10"),
     (Recipe("Diverse Density, three times the initial scale", mi.DiverseDensity(initial_scale=3)), "musk2", "1x10"),
 ]

@@ -1,5 +1,6 @@
 """Our nearest counterpart of each published row. scikit-learn has no C4.5 or PART, so CART stands in for both."""
 
+import zlib
 from typing import NamedTuple
 
 from sklearn.ensemble import AdaBoostClassifier, BaggingClassifier
@@ -16,6 +17,14 @@ class Recipe(NamedTuple):
     model: object
     repeats: dict[str, int] = {}  # noqa: RUF012
     """By data set, where 10 would be too slow."""
+
+
+class SeededByFold(mi.MIBagging):
+    """One seed would draw about the same samples in every fold, so that a whole run is lucky or unlucky."""
+
+    def fit(self, bags, y, **given):
+        self.random_state = zlib.crc32(str(bags.ids.tolist()).encode())
+        return super().fit(bags, y, **given)
 
 
 def cart(leaf=1, **settings):
@@ -41,6 +50,12 @@ def boosted_stumps(rounds, **repeats):
 
 
 BAGGED_ON_BINS = Recipe("10 bagged CART trees, 10 bins", on_bins(BaggingClassifier(cart(2))), {"musk1": 5, "musk2": 2})
+BAGGED_REPEATS = {
+    "diverse density": {"musk1": 3, "musk2": 1},
+    "Citation-kNN": {"musk2": 5},
+    "iterated APR": {"musk2": 5},
+    "EM-DD": {"musk1": 3, "musk2": 3},
+}
 SINGLES = {
     "diverse density": mi.DiverseDensity(),
     "Citation-kNN": mi.CitationKNN(),
@@ -88,7 +103,9 @@ def recipe_for(method, setting):
     if method == "bag naive Bayes":
         return Recipe(setting, mi.BagNaiveBayes(0.0 if setting == "cut-point 0" else "empirical"))
     if method.startswith("bagged"):
-        return Recipe("5 members, majority", mi.MIBagging(SINGLES[method.removeprefix("bagged ")]))
+        return Recipe(
+            "5 members, majority", SeededByFold(SINGLES[name := method.removeprefix("bagged ")]), BAGGED_REPEATS[name]
+        )
     if method in SINGLES:
         return Recipe("defaults", SINGLES[method])
     return {

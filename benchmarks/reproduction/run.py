@@ -83,7 +83,7 @@ def published(source):
     rows = []
     for entry in pd.read_csv(HERE / "published.csv").fillna({"setting": ""}).query("source == @source").itertuples():
         recipe = recipe_for(entry.method, entry.setting)
-        row = measure(recipe, entry.dataset, entry.protocol)
+        row = measure(recipe, entry.dataset, "10x10" if entry.method.startswith("bagged ") else entry.protocol)
         gap = "" if row is None else f"{row['error'] - entry.error_percent:+.1f}"
         gap = f"**{gap}**" if gap and abs(float(gap)) > 3 else gap
         name = ", ".join(filter(None, [entry.method, entry.setting]))
@@ -97,12 +97,13 @@ def bagging():
     rows = []
     for name, model in SINGLES.items():
         for dataset in ("musk1", "musk2"):
-            single, bagged = (measure(Recipe("", each), dataset, "1x10") for each in (model, mi.MIBagging(model)))
+            recipe = recipe_for(f"bagged {name}", "5 members")
+            single, bagged = (measure(each, dataset, "10x10") for each in (recipe._replace(model=model), recipe))
             differences = pd.Series(bagged["folds"]) - single["folds"]
             p_value = corrected_t_test(differences.to_numpy(), 1 / 9)
             change = bagged["error"] - single["error"]
-            rows.append([name, dataset, f"{change:+.1f}", f"{p_value:.2f}"])
-    return table(["Learner", "Data", "Change in error from bagging", "p"], rows)
+            rows.append([name, dataset, f"{change:+.1f}", f"{p_value:.2f}", folds_name(bagged["protocol"])])
+    return table(["Learner", "Data", "Change in error from bagging", "p", "Folds"], rows)
 
 
 def defaults():

@@ -50,7 +50,7 @@ def make_splits(
     else:
         raise ValueError(f"cv must be a number of folds, 'loo', a splitter or a list of (train, test); got {cv!r}.")
     if not splits:
-        raise ValueError("cv gave no folds.")
+        raise ValueError("cv gave no folds that have test bags.")
     return [_check_split(number, split, y) for number, split in enumerate(splits)]
 
 

@@ -76,8 +76,8 @@ def rows_in(table: pd.DataFrame, bags: Bags, located: Located) -> pd.DataFrame:
         is_right = all(list(map(id_text, given[name])) == list(map(id_text, own.get(name, ()))) for name in names)
     if not is_right:
         raise ValueError(
-            "The table must have the rows that explain gives for these bags, in their order. If you sorted it, "
-            "sort_index() undoes that."
+            "The table must have the rows that explain gives for these bags, all of them and in their order. "
+            "If you sorted it, sort_index() undoes that."
         )
     return table.iloc[rows[located.rows]]
 

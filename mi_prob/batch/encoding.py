@@ -107,7 +107,8 @@ class Encoding:
     features: Schema
     covariates: Schema
     groups: Levels = field(default_factory=dict)
-    """The covariates whose levels get partially pooled intercepts. They are not among `covariates`."""
+    """The covariates whose levels get partially pooled intercepts, which are not among `covariates`; and any slopes
+    that vary by one of them, as "age|site"."""
     per_bag: tuple[str, ...] = ()
     """The covariates that a user's model reads as they are. Nor are they."""
 
@@ -116,7 +117,11 @@ class Encoding:
         cls, bags: Bags, grouped: Collection[str] = (), per_bag: Collection[str] = (), reserved: Collection[str] = ()
     ) -> Encoding:
         """`reserved` covariates belong to the outcome, as an exposure does."""
-        groups = {name: tuple(pd.Categorical(covariate(bags, name, "group_effects")).categories) for name in grouped}
+        terms = group_terms(grouped, bags)
+        groups = {
+            name: tuple(pd.Categorical(covariate(bags, column, "group_effects")).categories)
+            for name, column in terms.items()
+        }
         for name, levels in groups.items():
             if not levels:
                 raise ValueError(f"group_effects names {name!r}, of which no bag has a value.")
@@ -124,8 +129,26 @@ class Encoding:
                 raise ValueError(
                     f"group_effects takes levels, such as sites, but {name!r} holds {preview(fractions, 3)}."
                 )
-        covariates, schema = _covariates(bags, without=[*grouped, *per_bag, *reserved])
-        return cls(_feature_schema(bags)._seen_in(bags._instances), schema._seen_in(covariates), groups, tuple(per_bag))
+        covariates, schema = _covariates(bags, without=[*terms.values(), *per_bag, *reserved])
+        features = _feature_schema(bags)._seen_in(bags._instances)
+        encoding = cls(features, schema._seen_in(covariates), groups, tuple(per_bag))
+        numeric = [name for own in (features, schema) for name in own.names if name not in own.levels]
+        for name in groups:
+            if (column := encoding.slope_in(name)) is not None and numeric.count(column) != 1:
+                raise ValueError(
+                    f"group_effects names {name!r}, so {column!r} must be one numeric covariate or feature. Those are "
+                    f"{preview(numeric[::-1])}."
+                )
+        return encoding
+
+    @property
+    def group_columns(self) -> list[str]:
+        return [name for name in self.groups if self.slope_in(name) is None]
+
+    def slope_in(self, group: str) -> str | None:
+        """The column whose slope the group's effects are, or None for intercepts."""
+        column, is_split, by = group.rpartition("|")
+        return column if is_split and by in self.groups else None
 
     @property
     def group_names(self) -> list[str]:
@@ -143,10 +166,11 @@ class Encoding:
         columns, first = [], 0
         for name, levels in self.groups.items():
             known = {spelling(level): code for code, level in enumerate(levels, start=first)}
-            column = covariate(bags, name, "group_effects")
+            is_slope = self.slope_in(name) is not None
+            column = covariate(bags, name.rpartition("|")[2] if is_slope else name, "group_effects")
             columns.append([-1 if pd.isna(level) else known.get(spelling(level), -1) for level in column])
             first += len(levels)
-            if (new := column[np.less(columns[-1], 0)].dropna().unique()).size and not is_resampling():
+            if (new := column[np.less(columns[-1], 0)].dropna().unique()).size and not (is_slope or is_resampling()):
                 caution(
                     f"{name!r} has levels that training lacked: {preview(new)}. Their effect is the population's, 0, "
                     "and their intervals include how much levels differ."
@@ -158,6 +182,18 @@ class Encoding:
         features = self.features.encode(bags._instances, _feature_schema(bags))
         refuse_blank(bags, features)
         return features, self.covariates.encode(*_covariates(bags))
+
+
+def group_terms(grouped: Collection[str], bags: Bags) -> dict[str, str]:
+    """For each of `group_effects`, its covariate. As in lme4, a slope such as "age|site" brings intercepts too."""
+    terms = {}
+    for name in grouped:
+        column, is_split, by = (part.strip() for part in name.rpartition("|"))
+        if not is_split or name in getattr(bags.covariates, "columns", ()):
+            terms[name] = name
+        else:
+            terms |= {by: by} if column == "1" else {by: by, f"{column}|{by}": by}
+    return terms
 
 
 def covariate(bags: Bags, name: str, role: str) -> pd.Series:

@@ -186,7 +186,12 @@ def _add_model_settings(parser: argparse.ArgumentParser) -> None:
     purpose = "a column's name, size for the bag's number of instances, or one number"
     parser.add_argument("--exposure", metavar="NAME", help=f"over which a count was taken: {purpose}")
     parser.add_argument("--trials", metavar="NAME", help=f"among which successes were counted: {purpose}")
-    _add_list(parser, "--group-effects", "COLUMN", "sites or batches, whose levels get partially pooled intercepts")
+    _add_list(
+        parser,
+        "--group-effects",
+        "COLUMN",
+        "sites or batches, whose levels get partially pooled intercepts; 'age|site' adds slopes",
+    )
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="of all random choices (default: 0)")
 
 

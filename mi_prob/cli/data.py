@@ -199,13 +199,17 @@ def model_settings(bags: Bags, y: Any, options: Namespace) -> dict[str, Any]:
         "order": options.order and [find(part) for each in options.order for part in grades(each)],
         "exposure": size(options.exposure),
         "trials": size(options.trials),
-        "group_effects": options.group_effects and list(map(covariate, options.group_effects)),
+        "group_effects": options.group_effects
+        and [typed if "|" in typed else covariate(typed) for typed in options.group_effects],
     }
 
 
 def _add_implied_covariates(options: Namespace) -> None:
     """A column that a model's flag names need not be listed under --covariates too."""
-    groups = [*(options.group_effects or []), *(getattr(options, "splits", None) or [])]
+    groups = [
+        *dict.fromkeys(typed.rpartition("|")[2].strip() for typed in options.group_effects or []),
+        *(getattr(options, "splits", None) or []),
+    ]
     if implied := [*filter(_names_a_column, (options.exposure, options.trials)), *groups]:
         options.covariates = [*(options.covariates or []), *implied]
     if groups and names_a_path(options.data):

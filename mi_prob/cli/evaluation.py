@@ -36,7 +36,7 @@ def evaluate(options: Namespace) -> str:
         facts = {name: as_records(own) if isinstance(own, pd.DataFrame) else own for name, own in details.items()}
         return as_json({"data": options.data, "method": method, "table": as_records(result.table)} | facts)
     is_several = isinstance(result, ResultsByLabel)
-    title = f"{len(result)} labels" if is_several else result._title()
+    title = f"{len(result)} label" + "s" * (len(result) > 1) if is_several else result._title()
     table = (result._brief() if is_several else result.table).dropna(how="all")
     cells = table.map(
         lambda value: "" if pd.isna(value) else f"{value:,}" if isinstance(value, int) else f"{value:.3f}"

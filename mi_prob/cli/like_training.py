@@ -54,7 +54,9 @@ def load_like(options: Namespace, model: Any, labelled: bool = False) -> tuple[B
     else:
         options.event = options.censored = options.event_value = None
         roles |= {"label": [], "groups": []}
-    levels = [name for name in covariates if encoding and name in (*encoding.covariates.levels, *encoding.groups)]
+    levels = [
+        name for name in covariates if encoding and name in (*encoding.covariates.levels, *encoding.group_columns)
+    ]
     if as_path(options.data).is_dir() and not is_anndata(as_path(options.data)):
         options.nominal = options.nominal or levels
         options.features = options.features or (before.get("matrix") if holds_anndata(as_path(options.data)) else None)
@@ -122,7 +124,7 @@ def _covariates_read_by(model: Any, before: dict[str, Any]) -> list[str]:
     """An exposure of "size" is the bag's own, unless training had a covariate of that name."""
     encoding, reserved = model._encoding, getattr(getattr(model, "_outcome", None), "reserved", ())
     reserved = [name for name in reserved if name != "size" or name in before.get("covariates", ())]
-    return [*encoding.covariates.names, *encoding.groups, *encoding.per_bag, *reserved]
+    return [*encoding.covariates.names, *encoding.group_columns, *encoding.per_bag, *reserved]
 
 
 def _with_known_numbers(encoding: Encoding | None, names: list[Any], given: dict[str, Any]) -> dict[str, Any]:
@@ -146,7 +148,7 @@ def _by_name(
         usual = as_written_by_us(names).get(role, [])
         roles[role] = roles[role] or [name for name in known or () if name in free] or [n for n in usual if n in free]
     if encoding:
-        levels = {*encoding.features.levels, *encoding.covariates.levels, *encoding.groups}
+        levels = {*encoding.features.levels, *encoding.covariates.levels, *encoding.group_columns}
         roles["covariates"] = roles["covariates"] or [name for name in names if str(name) in covariates]
         roles["nominal"] = roles["nominal"] or [name for name in names if str(name) in levels]
     taken = (*roles["bag"], *roles["instance_id"], *roles["covariates"], *roles["coordinates"], *roles["slide"])

@@ -9,6 +9,7 @@ import mi_prob as mi
 from mi_prob._support.checks import check_count, check_probability, preview
 from mi_prob.bags import Bags
 from mi_prob.bags.coordinates import name_rows
+from mi_prob.batch.encoding import group_terms
 from mi_prob.cli.catalogue import DEFAULT_MODEL, can_stack, family_of, make_models
 from mi_prob.cli.data import (
     check_new_figure,
@@ -121,6 +122,8 @@ def _study(options: Namespace) -> tuple[str, Any, Bags, Any]:
     settings = model_settings(bags, y, options)
     if settings["group_effects"] and not (options.model or family) and bags.covariates is not None:
         # The stack has no group effects, and takes the sites as nominal covariates.
-        bags.covariates = bags.covariates.astype(dict.fromkeys(settings["group_effects"], "category"))
+        bags.covariates = bags.covariates.astype(
+            dict.fromkeys(group_terms(settings["group_effects"], bags).values(), "category")
+        )
         settings["group_effects"] = None
     return name, make_models([name], options, settings)[name], bags, y

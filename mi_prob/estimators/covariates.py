@@ -7,7 +7,7 @@ import numpy as np
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.batch.encoding import GROUP_CODES
 from mi_prob.inference.sites import Params
-from mi_prob.models.groups import spread_and_unit
+from mi_prob.models.groups import GROUP_UNITS, OF_COVARIATES, OF_FEATURES, spread_and_unit
 
 
 def reference_levels(encoding: Encoding, fold: Fold) -> dict[str, np.ndarray]:
@@ -21,10 +21,30 @@ def reference_levels(encoding: Encoding, fold: Fold) -> dict[str, np.ndarray]:
     return {"reference": reference} if schema.levels else {}
 
 
-def group_information(encoding: Encoding, data: Dataset, of_bags: np.ndarray) -> dict[str, np.ndarray]:
+def group_information(encoding: Encoding, data: Dataset, fold: Fold, of_bags: np.ndarray) -> dict[str, np.ndarray]:
+    """With what the model needs of any slopes."""
     codes, counts = data.per_bag[GROUP_CODES], list(map(len, encoding.groups.values()))
-    totals = np.bincount(codes.ravel() + 1, np.repeat(of_bags, len(counts)), minlength=sum(counts) + 1)[1:]
-    return {"group_information": totals, "group_of_level": np.repeat(np.arange(len(counts)), counts)}
+    per_group = np.repeat(of_bags[:, None], len(counts), axis=1)
+    slopes = [encoding.slope_in(name) for name in encoding.groups]
+    learned = {GROUP_UNITS: np.ones(len(counts))} if any(slopes) else {}
+    kinds = {OF_COVARIATES: (encoding.covariates, fold.covariates), OF_FEATURES: (encoding.features, fold.features)}
+    for key, (schema, scaling) in kinds.items():
+        is_own = np.array([[name == slope for name in schema.encoded_names] for slope in slopes], bool)
+        if is_own.any():
+            values = scaling.apply(data.covariates if key == OF_COVARIATES else data.moments.mean)
+            groups, columns = np.nonzero(is_own)
+            per_group[:, groups] *= values[:, columns] ** 2
+            learned[GROUP_UNITS][groups] = scaling.inverse_scale[columns]
+            learned[key] = is_own.astype(float)
+    totals = np.bincount(codes.ravel() + 1, per_group.ravel(), minlength=sum(counts) + 1)[1:]
+    return learned | {"group_information": totals, "group_of_level": np.repeat(np.arange(len(counts)), counts)}
+
+
+def slopes_in_user_units(params: Params, fold: Fold) -> Params:
+    if (units := fold.learned.get(GROUP_UNITS)) is None:
+        return params
+    effects = params["group_effect"] * units[fold.learned["group_of_level"]]
+    return params | {"group_sd": params["group_sd"] * units, "group_effect": effects}
 
 
 def against_reference(params: Params, fold: Fold) -> Params:

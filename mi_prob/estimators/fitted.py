@@ -16,12 +16,13 @@ from mi_prob.estimators.training import FoldResult, Training
 from mi_prob.estimators.uncertainty import Recipe, Uncertainty
 from mi_prob.inference import prediction, trace_queries
 from mi_prob.inference.density import Method, Sampling
+from mi_prob.inference.log_prior import log_priors
 from mi_prob.inference.prediction import Query, usual
 from mi_prob.inference.problem import Fit, P, Problem
 from mi_prob.inference.sites import OBSERVATION, Params
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.solver.minimise import Status, has_converged
-from mi_prob.inference.target import LabelTarget, sample_prior
+from mi_prob.inference.target import LabelTarget, one_bag_call, sample_prior
 from mi_prob.posterior import NamedDraws, interval
 
 _REPLICATES = 8000
@@ -120,6 +121,13 @@ class FittedModel(Generic[P]):
         """In the labels' own units. Importance sampling needs the very likelihood that was sampled."""
         found = prediction.predict(self.problem, self.fit, data, Query(trace_queries.log_density), y)
         return found.bags - np.log(self.fit.fold.target_unit)
+
+    def log_priors(self, training: Training) -> Params:
+        """(draws,) by site."""
+        call = one_bag_call(self.problem, training.data, training.y, self.fit.fold)
+        found = self.problem.counted_in_prior(log_priors(call, self.fit.params))
+        renamed = {"log_gaps": "cutpoints"}
+        return {renamed.get(name, name): own.reshape(len(own), -1).sum(axis=1) for name, own in found.items()}
 
     def from_prior(self, training: Training, count: int, seed: int) -> FittedModel:
         return replace(self, fit=sample_prior(self.problem, training.data, training.y, self.fit.fold, count, seed))

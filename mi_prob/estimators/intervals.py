@@ -75,6 +75,15 @@ class Spread:
         values = _extrapolated(self._near(drawn).draws(data))
         return log_softmax(values, axis=-1) if isinstance(drawn.problem.outcome, ClassOutcome) else values
 
+    def joint_draws(self, data: Dataset) -> np.ndarray:
+        """As `draws`, for sums and differences over bags. Exact quantiles for each bag would add noise to those."""
+        drawn, data = self.drawn.with_new_levels(data)
+        if self.centre is None or self.drawn.problem.needs_only_bag_means:
+            return drawn.draws(data)
+        near = self._near(drawn).draws(data)
+        values = near[:1] + (near[1:] - near[:1]) / _STEP
+        return log_softmax(values, axis=-1) if isinstance(drawn.problem.outcome, ClassOutcome) else values
+
     def of_expectations(self, data: Dataset, prob: float) -> np.ndarray:
         step = max(1, _CELLS_PER_BLOCK // self.drawn.fit.n_draws)
         parts = np.split(np.arange(len(data.sizes)), range(step, len(data.sizes), step))

@@ -5,15 +5,17 @@ from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.checks import preview
 from mi_prob._support.progress import Report
-from mi_prob.bags import Bags
+from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Dataset, Encoding, Fold
 from mi_prob.estimators import approximation_check
 from mi_prob.estimators.base import BagEstimator, if_offered
 from mi_prob.estimators.explain.fitted import by_pooling, explain_fit
 from mi_prob.estimators.explain.request import Explanation, Question
+from mi_prob.estimators.export import NumPyroModel, to_numpyro
 from mi_prob.estimators.fitted import FittedModel, infer, predict_folds, restore_fit
 from mi_prob.estimators.intervals import Spread, of_new_labels
 from mi_prob.estimators.settings import Settings
@@ -120,17 +122,35 @@ class LabelModel(BagEstimator):
 
     def _prior(self, training: Training, count: int, seed: int) -> FittedModel:
         fold = training.without_labels()
-        problem = self._prior_problem(training, fold)
         if hasattr(self, "_state"):
             # The labels keep the units that they had in the fit.
             known = self._state.fit.fold
             of_labels = training.outcome.without_labels(fold._replace(learned={})).learned
             learned = {name: (known if name in of_labels else fold).learned[name] for name in fold.learned}
             fold = fold._replace(target=known.target, learned=learned)
+        problem, fold = self._prior_problem(training, fold)
         return FittedModel(problem, Solver(), sample_prior(problem, training.data, training.y, fold, count, seed))
 
-    def _prior_problem(self, training: Training, fold: Fold) -> Problem:
-        return self._problem(training.outcome, training.encoding, sampled=True)
+    def _prior_problem(self, training: Training, fold: Fold) -> tuple[Problem, Fold]:
+        return self._problem(training.outcome, training.encoding, sampled=True), fold
+
+    def to_numpyro(self, bags: Any = None, y: Any = None) -> NumPyroModel:
+        """The fitted model as NumPyro's tools take it: its function `model`, its `args` and `kwargs`, and its `draws`.
+
+        The draws are of the model's own sites, which refer to standardised features, and a point estimate is one draw.
+        The site "y" is in the labels' units, with 1 for the positive class. `Predictive` draws it anew, and `NUTS`
+        observes the labels in `kwargs["y"]`. The bags are by default a posterior's training bags, with their weights.
+        """
+        check_is_fitted(self)
+        if bags is not None:
+            data = self._dataset(bags := as_bags(bags))
+            return to_numpyro(
+                self._state, data, None if y is None else self._outcome.coded(y, bags), np.ones(len(bags))
+            )
+        if self._posterior is None or y is not None:
+            raise ValueError("Pass the bags and any labels, as in to_numpyro(bags, y). Only a posterior keeps its own.")
+        training, used = self._posterior.training, self._posterior.used
+        return to_numpyro(self._state, training.data.subset(used), training.y[used], self._state.weights[used])
 
     def _export_state(self) -> dict[str, Any]:
         return self._state.export()

@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 from mi_prob.bags.blank import allowing_blank
 from mi_prob.bags.stored import are_same
 from mi_prob.batch import Dataset, Encoding
+from mi_prob.estimators.fitted import FittedModel
 from mi_prob.estimators.state import BayesianState
 from mi_prob.estimators.training import Training
 from mi_prob.inference import NUTS
@@ -23,10 +24,12 @@ from mi_prob.posterior import Diagnosis, NamedDraws, arviz, coordinate, interval
 from mi_prob.posterior.approximation_check import Reading, agreement
 from mi_prob.posterior.arviz import LeaveOneOut
 from mi_prob.posterior.diagnosis import of_approximation, of_chains
+from mi_prob.posterior.prior_share import note_on_shares, prior_shares
 
 _CELLS_PER_BLOCK = 2**21
 _MOST_INSTANCES_FOR_CHAINS = 10**6
 _EVEN_WEIGHTS = 0.1
+_PRIOR_DRAWS = 2000
 # How independent problems' statistics make those of one joint draw.
 _COMBINE: Any = {"lp": np.sum, "energy": np.sum, "log_weight": np.sum, "diverging": np.any, "n_steps": np.max}
 
@@ -99,7 +102,20 @@ class Posterior:
     def diagnose(self, notes: tuple[str, ...] = ()) -> Diagnosis:
         bags = pd.Index(self.training.bags.ids[self.used], name="bag")
         pareto_k = pd.Series(self.leave_one_out().pareto_k, bags, name="pareto_k")
-        return replace(self.diagnosis, pareto_k=pareto_k, notes=self.diagnosis.notes + notes)
+        shares = self._prior_shares
+        notes = self.diagnosis.notes + (() if shares is None else note_on_shares(shares)) + notes
+        return replace(self.diagnosis, pareto_k=pareto_k, notes=notes, prior_share=shares)
+
+    @cached_property
+    def _prior_shares(self) -> pd.Series | None:
+        """For a model of labels whose priors can be drawn from."""
+        if not isinstance(self.fitted, FittedModel):
+            return None
+        try:
+            prior = self.fitted.from_prior(self.training, _PRIOR_DRAWS, 0)
+        except ValueError:
+            return None
+        return prior_shares(*(own.named_draws(self.training.encoding) for own in (self.fitted, prior)))
 
     @property
     def units(self) -> np.ndarray:
@@ -150,7 +166,13 @@ class Posterior:
             "log_likelihood": {site: self.log_likelihood(self.used).reshape(*chains, -1)},
             "observed_data": {name: values[self.used] for name, values in observed.items()},
         }
-        return arviz.from_groups(groups, *self._axes())
+        if censoring := self.training.outcome.censoring(self.training.y):
+            groups["constant_data"] = {name: values[self.used] for name, values in censoring.items()}
+        idata = arviz.from_groups(groups, *self._axes())
+        if isinstance(self.fitted, FittedModel):
+            by_site = self.fitted.log_priors(self.training)
+            arviz.add_log_prior(idata, {name: own.reshape(chains) for name, own in by_site.items()})
+        return idata
 
     def record_predictive(self, data: Dataset, draws: np.ndarray, prior: NamedDraws | None = None) -> None:
         """Add predictive draws to `idata` if they are of the training bags."""
@@ -167,6 +189,7 @@ class Posterior:
         draws, (site, observed) = self.fitted.named_draws(self.training.encoding), self.fitted.observed(self.training)
         dims = {name: ["bag", "feature"][: values.ndim] for name, values in observed.items()}
         bags = coordinate(self.training.bags.ids[self.used])
+        dims |= {name: ["bag"] for name in self.training.outcome.censoring(self.training.y)}
         return draws.dims | dims | {site: ["bag"]}, draws.coords | {"bag": bags}
 
     def _in_blocks(self, bags: np.ndarray) -> list[np.ndarray]:

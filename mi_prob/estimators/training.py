@@ -80,7 +80,7 @@ class Training:
         learned = {**fold.learned, **reference_levels(self.encoding, fold)}
         if self.encoding.groups:
             information = self.outcome.information(self.y, fold) if information is None else information
-            learned |= group_information(self.encoding, self.data, fold.weights * information)
+            learned |= group_information(self.encoding, self.data, fold, fold.weights * information)
         return fold._replace(learned=learned)
 
 

@@ -117,6 +117,7 @@ def held_out_of(
 ) -> HeldOutPredictions:
     owners = np.arange(len(bags)) if len(truth) == len(bags) else np.repeat(np.arange(len(bags)), bags.sizes)
     units = owners if groups is None else pd.factorize(groups)[0][owners]
+    sets = metrics.comparable(sets, truth)
     return HeldOutPredictions(sets, metrics.pools_folds, truth, bags.ids[owners], units, train_to_test)
 
 

@@ -68,15 +68,28 @@ def _without_covariates(bags: Bags, names: list[str]) -> Bags:
 
 def _splits_of(values: np.ndarray) -> list[Split]:
     """The models tune themselves within their training bags, so beside a test set a validation set trains too."""
-    words = pd.Series([id_text(value).strip().lower() for value in values])
+    words = pd.Series([id_text(value).lower() for value in values]).str.replace(r"[ _-]?set\s*$|\s", "", regex=True)
     if not words.isin(_TRAINING).any():
-        folds = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[1]
-        if not folds.max():
-            raise ValueError(f"The splits have only the value {preview(values[:1])}, and need at least two.")
-        return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in range(folds.max() + 1)]
+        return _folds_of(values, words)
     if len(unknown := words[~words.isin(_TRAINING | _VALIDATION | _TEST)].unique()):
         raise ValueError(f"Beside 'train', the splits may say 'val' or 'test', but they also say {preview(unknown)}.")
     is_tested = words.isin(_TEST if words.isin(_TEST).any() else _VALIDATION).to_numpy()
     if not is_tested.any():
         raise ValueError("The splits say 'train' for every bag, and 'test' for none.")
     return [(np.flatnonzero(~is_tested), np.flatnonzero(is_tested))]
+
+
+def _folds_of(values: np.ndarray, words: pd.Series) -> list[Split]:
+    """Fold -1 is never tested, as in scikit-learn's PredefinedSplit."""
+    if words.isin(_VALIDATION | _TEST).any() or words.str.contains("train").any():
+        raise ValueError(f"The splits say {preview(pd.unique(values))}. Call them 'train' and 'test', or number folds.")
+    folds = np.unique(values.astype(str) if values.dtype == object else values, return_inverse=True)[1]
+    if not folds.max():
+        raise ValueError(f"The splits have only the value {preview(values[:1])}, and need at least two.")
+    tested = np.unique(folds[~words.isin(["-1", "-1.0"])])
+    if folds.max() == 1 and len(tested) == 2:
+        caution(
+            f"The splits' values {preview(pd.unique(values))} are taken as two folds, each of which is tested. For one "
+            "test set, call them 'train' and 'test'."
+        )
+    return [(np.flatnonzero(folds != fold), np.flatnonzero(folds == fold)) for fold in tested]

@@ -50,7 +50,8 @@ class AtSensitivity(ClassifierMixin, Wrapper):
         if metrics.kind != "classes" or len(metrics.classes) != 2 or not hasattr(self._model, "predict_proba"):
             raise ValueError("A sensitivity needs labels of two classes, and a model that gives their probabilities.")
         column = metrics.classes.tolist().index(metrics.pos_label)
-        is_positive = experiment.truth == column
+        is_tested = np.isin(np.arange(len(experiment.truth)), np.concatenate([test for _, test in experiment.splits]))
+        is_positive = is_tested & (experiment.truth == column)
         self._check_enough(is_positive, experiment.groups)
         result = run_experiment(self._model, experiment, None, False, "")
         held_out = result.probabilities[:, is_positive, column]
@@ -70,7 +71,7 @@ class AtSensitivity(ClassifierMixin, Wrapper):
         if self._may_miss(is_positive, groups) < 0:
             needed = int(np.ceil(self.sensitivity / (1 - self.sensitivity) - 1e-9))
             raise ValueError(
-                f"A sensitivity of {self.sensitivity:g} needs at least {needed} positive "
+                f"A sensitivity of {self.sensitivity:g} needs at least {needed} held-out positive "
                 f"{'bags' if groups is None else 'groups'} to choose the threshold on. Ask for less, or give more."
             )
 

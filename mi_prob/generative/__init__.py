@@ -2,6 +2,7 @@
 
 from mi_prob.generative.bayes_classifier import EmpiricalBayesClassifier
 from mi_prob.generative.empirical_bayes import EmpiricalBayes
+from mi_prob.generative.meta_regression import MetaRegression
 from mi_prob.generative.two_level import TLD, BagNaiveBayes, TLDSimple
 
-__all__ = ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "TLDSimple"]
+__all__ = ["TLD", "BagNaiveBayes", "EmpiricalBayes", "EmpiricalBayesClassifier", "MetaRegression", "TLDSimple"]

@@ -162,6 +162,11 @@ class KnownErrors(NormalNormal):
     model: ClassVar[Any] = staticmethod(known_errors)
     parameters = ("m", "w")
 
+    def with_priors(self, priors: Any) -> Any:
+        if isinstance(priors, dict) and "tau" in priors:
+            raise ValueError("The priors here are of 'm' and of 'w', which is τ². MetaRegression takes one of 'tau'.")
+        return super().with_priors(priors)
+
     def as_declared(self, fold: SeparableFold, params: Arrays) -> Arrays:
         mean, inverse_scale = fold.scaling
         return {"m": mean + params["m"] / inverse_scale, "w": np.exp(params["log_w"]) / inverse_scale**2}

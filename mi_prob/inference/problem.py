@@ -106,6 +106,14 @@ class Problem:
         """Per fold, values of some sites with a leading axis of starts, from the bags of positive weight only."""
         return [{} for _ in folds]
 
+    def as_used(self, params: Params, fold: Fold) -> Params:
+        """The sites' values that the likelihood sees, if the model overwrites any."""
+        return params
+
+    def counted_in_prior(self, log_priors: Params) -> Params:
+        """Without the entries that the model overwrites."""
+        return log_priors
+
     def in_user_units(self, params: Params, fold: Fold) -> Params:
         """Undo the standardisation, for parameters with a leading axis of draws."""
         return params

@@ -23,6 +23,8 @@ FEATURES = "x"
 """A model of the features given the class has this per-bag site instead."""
 KEEPS_A_MODE = "keeps_a_mode"
 """In a site's `infer`: its prior depends on a scale, but in a way that leaves the density a useful maximum."""
+STANDS_FOR = "stands_for"
+"""In a site's `infer`: the name of the quantity that it stands for, and by how much that changes per unit of it."""
 
 NOT_FINITE = (
     "The model's log density or its gradient is not finite at the start; check the model, its priors, "
@@ -86,7 +88,7 @@ class Space:
             used = call.batch.weights > 0
             call = replace(call, y=zero_unless(used if len(used) == len(call.y) else call.batch.repeat(used), call.y))
         log_jacobians: list[Array] = []
-        model = _WeighBags(self._model_at(call, vector, log_jacobians), call.batch.weights)
+        model = WeighBags(self._model_at(call, vector, log_jacobians), call.batch.weights)
         log_joint = log_density(model, (), {}, {})[0]
         return -(log_joint + sum(log_jacobians) if self.has_jacobian else log_joint)
 
@@ -166,8 +168,8 @@ def draw_from_prior(space: Space, call: Call, key: Array) -> Params:
     return {name: jnp.asarray(trace[name]["value"], float) for name in (*space.names, *space.derived)}
 
 
-class _WeighBags(Messenger):
-    def __init__(self, fn: Callable[[], Any], weights: Array) -> None:
+class WeighBags(Messenger):
+    def __init__(self, fn: Callable[[], Any] | None, weights: Array) -> None:
         super().__init__(fn)
         self.weights = weights
 

@@ -174,11 +174,15 @@ class LabelTarget(Generic[P]):
         return space
 
 
-def sample_prior(problem: Problem, data: Dataset, y: np.ndarray, fold: Fold, count: int, seed: int) -> Fit:
+def one_bag_call(problem: Problem, data: Dataset, y: np.ndarray, fold: Fold) -> Call:
     """Priors may depend on the total weight but on no bag's values, so the smallest bag stands in for all."""
     smallest = data.sizes.argmin(axis=0, keepdims=True)
     layout = Layout(problem.prepare(data.select(smallest).load()), 1)
-    call = problem.call(layout, fold._replace(weights=fold.weights.sum(keepdims=True)), y[smallest])
+    return problem.call(layout, fold._replace(weights=fold.weights.sum(keepdims=True)), y[smallest])
+
+
+def sample_prior(problem: Problem, data: Dataset, y: np.ndarray, fold: Fold, count: int, seed: int) -> Fit:
+    call = one_bag_call(problem, data, y, fold)
     return Fit(from_prior(find_space(call), call, count, seed), fold)
 
 

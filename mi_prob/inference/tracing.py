@@ -22,6 +22,19 @@ def find_space(call: Call) -> Space:
     return _trace_space.shapes(call)
 
 
+def latent_names(call: Call) -> list[str]:
+    """Unlike `find_space`, it needs no labels."""
+    return list(_latent_values.shapes(call))
+
+
+@compiled()
+def _latent_values(call: Call) -> Params:
+    trace = handlers.trace(with_values(call, lambda site: jnp.ones(site["fn"].shape(site["kwargs"]["sample_shape"]))))
+    sites = trace.get_trace().values()
+    latents = [site for site in sites if site["type"] == "sample" and not site["is_observed"]]
+    return {site["name"]: site["value"] for site in latents if site["name"] != OBSERVATION}
+
+
 def site_shapes(call: Call) -> dict[str, tuple[int, ...]]:
     return {name: value.shape for name, value in _site_values.shapes(call).items()}
 

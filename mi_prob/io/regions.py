@@ -50,6 +50,8 @@ def write_regions(
     located = locate(bags, bag)
     own = rows_in(table, bags, located)
     check_can_be_written(located, scale)
+    if own.contribution.isna().all():
+        raise ValueError(f"The table has no scores for {located.name}, which was not searched.")
     chosen, kind = _chosen(own, top)
     shapes = _shapes(located, chosen, tile_size, 1.0 if scale is None else check_positive(scale, "scale"))
     label = f" for {table.attrs['label']}" if "label" in table.attrs else ""

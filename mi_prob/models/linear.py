@@ -14,11 +14,12 @@ from numpyro.distributions import Distribution
 
 from mi_prob.batch import Batch
 from mi_prob.inference.sites import KEEPS_A_MODE
-from mi_prob.models.groups import group_effect
+from mi_prob.models.groups import OF_FEATURES, group_effects, on_bags, on_instances
 from mi_prob.models.pooling.base import Pooling, WithProducts
 from mi_prob.models.priors.default import DefaultPrior
-from mi_prob.models.priors.distributions import Ridge, sample_array
+from mi_prob.models.priors.distributions import Ridge, sample_array, sample_scaled
 from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD, SCORES, Priors, scale_site
+from mi_prob.models.priors.named import Naming
 from mi_prob.models.priors.shrinkage import Shrinkage, sample_coefficients
 from mi_prob.models.scores.base import Scores
 from mi_prob.outcomes import Outcome
@@ -37,42 +38,72 @@ def linear(
     bag_scores: bool = False,
 ) -> None:
     """y ~ outcome(pooling(scores(x)) + covariate_coef·u)"""
-    scale = outcome.sample_scale(priors.noise, noise_scale)
-    intercept_prior = dist.Normal(0.0, INTERCEPT_PRIOR_SD) if priors.intercept is None else priors.intercept
+    naming = Naming(priors.named, batch.learned, outcome)
+    with naming:
+        scale = outcome.sample_scale(priors.noise, noise_scale)
+        z, pooling = _instance_scores(batch, outcome, pooling, priors, scores, scale, naming)
+        of_groups = None
+        if OF_FEATURES in batch.learned:
+            of_groups = cast(Array, group_effects(batch, _of_scores(scale, outcome), *outcome.shape))
+            z += on_instances(of_groups, batch).astype(z.dtype)
+        pooled = _pooled(z, batch, outcome, pooling, priors, contributions)
+        if bag_scores:
+            pooled = numpyro.deterministic("bag_score", pooled)
+        observe(batch, y, outcome, pooled, priors.covariate, scale, of_groups)
+
+
+def _instance_scores(
+    batch: Batch, outcome: Outcome, pooling: Pooling, priors: Priors, scores: Scores, scale: Any, naming: Naming
+) -> tuple[Array, Pooling]:
+    """With the rule to pool them, which has by then any products of its own."""
     follows_scores = isinstance(priors.coef, DefaultPrior) and priors.intercept is None and pooling._picks_the_highest
     if not follows_scores:
-        intercept = sample_array("intercept", intercept_prior, *outcome.shape)
-    adds_up = pooling.adds_up
+        intercept = sample_array("intercept", _intercept_prior(priors), *outcome.shape)
     products = jnp.zeros((batch.n_instances, *outcome.shape))
     if pooling._reads_features:
         coefs = _coefficients(priors.coef, outcome, scale, scores._sites, batch)
+        coefs = naming.of_scores(**dict(zip(scores._sites, coefs, strict=True)))
         if follows_scores:
             intercept = _intercept_at_even_odds(cast(DefaultPrior, priors.coef), coefs[0], pooling)
         of_rule = _coefficients_of_rule(pooling, priors, _of_scores(scale, outcome), batch, outcome.shape)
         products, pooling = _products(batch, coefs, of_rule, pooling)
-    z = products + jnp.asarray(intercept, products.dtype)
-    offset = sample_array("offset", intercept_prior, *outcome.shape) if adds_up else None
+    [intercept] = naming.of_scores(intercept=intercept)
+    return products + jnp.asarray(intercept, products.dtype), pooling
+
+
+def _intercept_prior(priors: Priors) -> Distribution:
+    return dist.Normal(0.0, INTERCEPT_PRIOR_SD) if priors.intercept is None else priors.intercept
+
+
+def _pooled(z: Array, batch: Batch, outcome: Outcome, pooling: Pooling, priors: Priors, contributions: bool) -> Array:
+    offset = sample_array("offset", _intercept_prior(priors), *outcome.shape) if pooling.adds_up else None
     with handlers.trace() as sites_of_rule, handlers.scale(scale=priors.weight_of_rule):
         pooled, recorded = outcome.pool(pooling, z, batch)
     if pooled.shape != (batch.n_bags, *outcome.shape):
         raise ValueError(f"pool must turn scores of shape {z.shape} into one row per bag; it gave {pooled.shape}.")
     pooled = pooled.astype(float) + (0 if offset is None else offset)
     numpyro.deterministic(outcome.instance_site, recorded)
-    if bag_scores:
-        numpyro.deterministic("bag_score", pooled)
     if contributions:
         again = handlers.block(handlers.replay(pooling.pool, sites_of_rule))
         slopes = jax.grad(lambda z: again(z, batch).sum())(z)
         numpyro.deterministic("instance_contribution", _parts_of(pooled, z, slopes, batch))
-    observe(batch, y, outcome, pooled, priors.covariate, scale)
+    return pooled
 
 
 def observe(
-    batch: Batch, y: Any, outcome: Outcome, pooled: Array, covariate_prior: Distribution | None, scale: Any = None
+    batch: Batch,
+    y: Any,
+    outcome: Outcome,
+    pooled: Array,
+    covariate_prior: Distribution | None,
+    scale: Any = None,
+    of_groups: Array | None = None,
 ) -> None:
     """Add the covariates' and groups' effects to the pooled scores, and declare the site "y"."""
     predictor = pooled + covariate_effect(batch, covariate_prior, *outcome.shape)
-    predictor += group_effect(batch, _of_scores(scale, outcome), *outcome.shape)
+    if of_groups is None:
+        of_groups = group_effects(batch, _of_scores(scale, outcome), *outcome.shape)
+    predictor += on_bags(of_groups, batch)
     label = outcome.likelihood(predictor, scale, batch)
     with numpyro.plate("bag", batch.n_bags):
         numpyro.sample("y", label, obs=y)
@@ -130,7 +161,7 @@ def _relative_to_noise(name: str, ridge: Ridge, scale: Any, *shape: int) -> Arra
 
     With raw sites, the noise's own MAP estimate is its marginal one, which stays sound with more features than bags.
     """
-    return numpyro.deterministic(name, math.sqrt(2) * scale * sample_array(f"{name}_raw", ridge, *shape))
+    return sample_scaled(name, ridge, math.sqrt(2) * scale, *shape)
 
 
 def _products(batch: Batch, coefs: list[Array], of_rule: dict[str, Array], pooling: Pooling) -> tuple[Array, Pooling]:

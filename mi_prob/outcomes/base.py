@@ -80,6 +80,18 @@ class Outcome:
         """A stand-in for y, to simulate from the prior."""
         return np.zeros(len(bags))
 
+    def before_any_labels(self) -> Outcome:
+        """With all that the estimator's parameters say of the labels, such as the grades."""
+        return self
+
+    def coded(self, y: ArrayLike, bags: Bags) -> np.ndarray:
+        """New labels, coded as those that were read."""
+        return self.read(y, bags)[1]
+
+    def as_observed(self, drawn: np.ndarray, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """A y from one row of what `simulate` gives second. `like` is a y of the same bags, for all but the label."""
+        return drawn
+
     def labels(self, y: np.ndarray) -> np.ndarray:
         """Back in the user's own terms."""
         return y
@@ -250,6 +262,18 @@ class Outcome:
     def observed(self, y: np.ndarray) -> dict[str, np.ndarray]:
         """For ArviZ."""
         return {"y": y}
+
+    def censoring(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        """For ArviZ's constant data: by each name in `observed`, 1 for a value that was seen and 0 for a bound."""
+        return {}
+
+    def formulas(self) -> list[str]:
+        """The likelihood in words, from the bag's score η."""
+        return [f"y ~ {type(self).__name__}(η)"]
+
+    def priors_in_words(self) -> dict[str, str]:
+        """Of the likelihood's own sites, as they are reported."""
+        return {}
 
     def scored(self, label: Hashable = None) -> tuple[str, Column]:
         """What the instances' scores are, and the index into one instance's scores that `label` chooses."""

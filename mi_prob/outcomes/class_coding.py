@@ -15,7 +15,7 @@ from numpyro.distributions import Distribution
 from scipy.special import logsumexp
 
 from mi_prob._support.checks import preview
-from mi_prob._support.per_bag import with_order
+from mi_prob._support.per_bag import one_array_per_bag, with_order
 from mi_prob.bags import Bags
 from mi_prob.batch import Dataset
 from mi_prob.outcomes.base import Column, Outcome, Predictive
@@ -72,6 +72,11 @@ class ClassOutcome(Outcome):
 
     def unlabelled(self, bags: Bags) -> np.ndarray:
         return np.zeros(len(bags), int)
+
+    def coded(self, y: Any, bags: Bags) -> np.ndarray:
+        """The new labels may lack a class."""
+        codes = self.codes[self.metrics.read(y, bags)]
+        return one_array_per_bag(bags.split(codes)) if self.labels_instances else codes
 
     def labels(self, y: np.ndarray) -> np.ndarray:
         return self.classes[self.order][y] if len(self.classes) else y

@@ -93,6 +93,9 @@ class Classes(ClassOutcome):
     def likelihood(self, predictor: Array, scale: Array | float | None, batch: Batch) -> Distribution:
         return BagLabel(predictor, validate_args=False)
 
+    def formulas(self) -> list[str]:
+        return ["y ~ Categorical(softmax(η))" if self.is_multiclass else f"P(y = {self.pos_label!r}) = σ(η)"]
+
     def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
         return {"intercept": rule._even_odds_logit(mean_size)}
 

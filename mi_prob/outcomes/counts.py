@@ -91,6 +91,12 @@ class Poisson(Outcome):
     def labels(self, y: np.ndarray) -> np.ndarray:
         return y[:, 0].astype(int)
 
+    def as_observed(self, drawn: np.ndarray, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return np.column_stack([drawn, like[:, 1]])
+
+    def formulas(self) -> list[str]:
+        return ["y ~ Poisson(exposure·exp(η))"]
+
     def observations(self, layout: Layout, y: np.ndarray) -> np.ndarray:
         return layout.pad_bags(self.labels(y))
 
@@ -153,6 +159,12 @@ class NegativeBinomial(Poisson):
     def for_point_estimate(self) -> Outcome:
         return replace(self, has_flat_priors=True)
 
+    def formulas(self) -> list[str]:
+        return ["y ~ NegativeBinomial with the mean μ = exposure·exp(η) and the variance μ + dispersion·μ²"]
+
+    def priors_in_words(self) -> dict[str, str]:
+        return {"dispersion": "~ flat" if self.has_flat_priors else "~ Gamma(0.5, 0.5)"}
+
     def information(self, y: np.ndarray, fold: Fold) -> np.ndarray | float:
         means = super().information(y, fold)
         dispersion = max(0, np.average(((y[:, 0] - means) ** 2 - means) / means**2, weights=fold.weights))
@@ -186,6 +198,9 @@ class Binomial(Poisson):
         sizes = super().sizes(bags)
         _refuse(bags, sizes % 1 > 0, "has {:g} trials, which is not a whole number", sizes)
         return sizes
+
+    def formulas(self) -> list[str]:
+        return ["y ~ Binomial(trials, σ(η))"]
 
     def _link(self, rate: float) -> float:
         return special.logit(rate)

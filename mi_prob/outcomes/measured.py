@@ -57,5 +57,11 @@ class Measured(Outcome):
         df = numpyro.sample("df", dist.TransformedDistribution(dist.Gamma(2.0, 0.1), above_one))
         return dist.StudentT(df, predictor, scale, validate_args=False)
 
+    def formulas(self) -> list[str]:
+        return ["y ~ Normal(η, noise_scale)" if self.has_normal_noise else "y ~ StudentT(df, η, noise_scale)"]
+
+    def priors_in_words(self) -> dict[str, str]:
+        return {"df": "~ 1 + Gamma(2, 0.1)"}
+
     def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
         return {"df": 10.0} if self.noise == "student_t" else {}

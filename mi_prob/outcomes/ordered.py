@@ -58,6 +58,20 @@ class Ordered(ClassOutcome):
         outcome = self.of(classes, None, self.class_weight, order)
         return outcome, outcome.codes[indices]
 
+    def before_any_labels(self) -> Ordered:
+        if self.given_order is None:
+            raise ValueError(
+                "Before a fit, the grades are known only from order=. List them there, from the lowest up."
+            )
+        return self.of(np.unique(self.given_order), None, None, self.given_order)
+
+    def formulas(self) -> list[str]:
+        return [f"P(y ≤ k) = σ(cutpoint k − η), for {' < '.join(map(str, self.classes[self.order]))}"]
+
+    def priors_in_words(self) -> dict[str, str]:
+        gaps = "flat" if self.has_flat_priors else f"LogNormal(0, {LOG_GAP_PRIOR_SD:g})"
+        return {"cutpoints": f"from gaps ~ {gaps}, adding up to 0"}
+
     def attributes(self) -> dict[str, Any]:
         return super().attributes() | {"class_order_": self.classes[self.order]}
 
@@ -84,7 +98,7 @@ class Ordered(ClassOutcome):
         prior = flat if self.has_flat_priors else dist.Normal(0.0, LOG_GAP_PRIOR_SD)
         count = self.n_classes - 2
         log_gaps = numpyro.sample("log_gaps", prior.expand([count]).to_event(1)) if count else jnp.zeros(0)
-        beyond = _cutpoints(log_gaps, jnp) - predictor[:, None]
+        beyond = cutpoints_of(log_gaps, jnp) - predictor[:, None]
         # σ(b) − σ(a) = σ(b) σ(−a) (1 − exp(a − b)), which does not cancel in the tails.
         log_p = jnp.pad(jax.nn.log_sigmoid(beyond), [(0, 0), (0, 1)])
         log_p += jnp.pad(jax.nn.log_sigmoid(-beyond), [(0, 0), (1, 0)])
@@ -94,7 +108,7 @@ class Ordered(ClassOutcome):
         if "log_gaps" not in params:
             return params
         others = {name: draws for name, draws in params.items() if name != "log_gaps"}
-        return others | {"cutpoints": _cutpoints(params["log_gaps"], np)}
+        return others | {"cutpoints": cutpoints_of(params["log_gaps"], np)}
 
     def scores_from(self, values: np.ndarray, bags: Bags) -> np.ndarray:
         """The mean, over the cutpoints, of the log-odds of lying above one."""
@@ -115,6 +129,6 @@ class Ordered(ClassOutcome):
         return GradeColumns(self.classes, self.order)
 
 
-def _cutpoints(log_gaps: Any, xp: ModuleType) -> Any:
+def cutpoints_of(log_gaps: Any, xp: ModuleType) -> Any:
     places = xp.concatenate([xp.zeros((*log_gaps.shape[:-1], 1)), xp.cumsum(xp.exp(log_gaps), axis=-1)], axis=-1)
     return places - places.mean(axis=-1, keepdims=True)

@@ -82,6 +82,15 @@ class Share(Outcome):
         logits = jnp.clip(predictor, -_MOST_LOGIT, _MOST_LOGIT)
         return BetaWithEnds(logits, 1 / dispersion, jnp.exp(log_resolution))
 
+    def formulas(self) -> list[str]:
+        return ["y ~ Beta with the mean σ(η) and the precision 1 / dispersion, and with point masses at 0 and 1"]
+
+    def priors_in_words(self) -> dict[str, str]:
+        return {
+            "dispersion": "~ flat" if self.has_flat_priors else "~ Gamma(0.5, 2)",
+            "log_resolution": "~ Normal(3, 3)",
+        }
+
     def starts(self, rule: Any, mean_size: float) -> dict[str, float]:
         return {"intercept": rule._even_odds_logit(mean_size), "dispersion": 0.3, "log_resolution": 3.0}
 

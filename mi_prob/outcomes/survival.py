@@ -108,7 +108,7 @@ class Survival(Outcome):
         times = np.asarray(times, float)
         if times.ndim > 1 or not times.size or not (times >= 0).all():
             raise ValueError("times must be a number or a list of numbers, and none of them negative or missing.")
-        params, risks = fitted.fit.params, fitted.draws(data)
+        params, risks = fitted.problem.as_used(fitted.fit.params, fitted.fit.fold), fitted.draws(data)
         slopes = np.exp(event_times.log_slopes(params["log_shape"], params["shape_changes"], np)).T
         with np.errstate(divide="ignore"):
             baseline = event_times.log_baseline(np.log(times.ravel()), slopes, fitted.fit.fold.learned, np)
@@ -119,7 +119,26 @@ class Survival(Outcome):
         return (times := fitted.replicates(data, seed)[..., 0]), times
 
     def observed(self, y: np.ndarray) -> dict[str, np.ndarray]:
-        return {"y": y[:, 0], "event": y[:, 1].astype(int)}
+        return {"y": y[:, 0]}
+
+    def censoring(self, y: np.ndarray) -> dict[str, np.ndarray]:
+        return {"y": y[:, 1].astype(int)}
+
+    def as_observed(self, drawn: np.ndarray, like: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Follow-up ends as it does in `like`, by Kaplan and Meier's estimate. If none is censored, it never ends."""
+        if like[:, 1].all():
+            return np.column_stack([drawn, np.ones(len(drawn))])
+        when, at_risk, ending = event_times.risk_table(like[:, 0], 1 - like[:, 1], np.ones(len(like)))
+        ended = 1 - np.cumprod(1 - ending / at_risk)
+        ends = np.append(when, like[:, 0].max())[np.searchsorted(ended, rng.random(len(drawn)))]
+        return np.column_stack([np.minimum(drawn, ends), drawn <= ends])
+
+    def formulas(self) -> list[str]:
+        return ["P(no event until t) = exp(−H(t)·exp(η)), where log H is a linear spline in log t"]
+
+    def priors_in_words(self) -> dict[str, str]:
+        deviations = {"log_shape": LOG_SHAPE_PRIOR_SD, "shape_changes": SHAPE_CHANGE_PRIOR_SD}
+        return {site: f"~ Normal(0, {sd:g})" for site, sd in deviations.items()}
 
     def scored(self, label: Hashable = None) -> tuple[str, Column]:
         return "Log hazard ratio", super().scored(label)[1]

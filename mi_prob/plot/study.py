@@ -9,6 +9,8 @@ from matplotlib.axes import Axes
 from mi_prob._support.checks import check_count
 from mi_prob.plot import style
 
+_WIDTH_OF_MARKERS = 60
+
 
 def states(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 25) -> Axes:
     """The table from `find_states`: the `top` surest states' fold changes and intervals, filled where found."""
@@ -39,11 +41,21 @@ def states(table: pd.DataFrame, ax: Axes | None = None, *, top: int = 25) -> Axe
         ax.plot([], [], label=None if name is None else style.plain(f"class {name}", 36), **look)
     ax.set_xlim(*limits)
     if "markers" in table:
-        style.beside_rows(ax, by_state.markers.first()[order].fillna(""))
+        style.beside_rows(ax, by_state.markers.first()[order].fillna("").map(_whole_markers))
     line: Any = {"color": style.GREY, "marker": "o", "linestyle": ""}
     found = f"q ≤ {facts['fdr']:g}" if "fdr" in facts else "found"
     style.legend(ax, [(found, line), ("not found", line | {"markerfacecolor": "white"})])
     return ax
+
+
+def _whole_markers(markers: str) -> str:
+    """A cut through the list would join one marker's name to another's direction."""
+    first = markers.split(", ")[0]
+    return (
+        markers
+        if len(markers) <= _WIDTH_OF_MARKERS
+        else markers[: max(len(first), markers.rfind(", ", 0, _WIDTH_OF_MARKERS))]
+    )
 
 
 def held_out_importance(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
@@ -57,5 +69,8 @@ def held_out_importance(table: pd.DataFrame, ax: Axes | None, top: int) -> Axes:
     ax.hlines(range(len(shown)), shown.lower, shown.upper, color=style.COLOURS[0], linewidth=1.5)
     ax.scatter(shown.importance, range(len(shown)), 24, zorder=3, **style.look(0))
     texts = [f"r = {own.correlation:+.2f}, q = {own.q_value:.1g}" for own in shown.itertuples()]
-    style.beside_rows(ax, np.where(shown.correlation.isna(), "", texts), "Own association")
+    if "strongest" in shown:
+        texts = [f"{text} {own}" for text, own in zip(texts, shown.strongest, strict=True)]
+    title = "Own association" + (f" with class {table.attrs['class']}" if "class" in table.attrs else "")
+    style.beside_rows(ax, np.where(shown.correlation.isna(), "", texts), style.plain(title, 50))
     return ax

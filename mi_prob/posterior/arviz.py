@@ -53,6 +53,16 @@ def set_groups(idata: Any, groups: Groups, dims: Mapping[str, list[str]], coords
             idata.update({name: further[name] for name in groups})
 
 
+def add_log_prior(idata: Any, by_site: Mapping[str, np.ndarray]) -> None:
+    """Its variables have the posterior's names, but none of their axes."""
+    group = from_groups({"posterior": by_site}).posterior
+    with _quietly() as arviz:
+        if _is_old(arviz):
+            idata.add_groups(log_prior=group)
+        else:
+            idata["log_prior"] = group.to_dataset()
+
+
 def leave_one_out(log_likelihood: np.ndarray, efficiency: float = 1.0) -> LeaveOneOut:
     """Pareto-smoothed importance sampling from (draws, observations). `efficiency` is the draws' ESS per draw."""
     # A likelihood that every draw agrees on has no tail to fit, and needs none.

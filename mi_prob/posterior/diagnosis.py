@@ -47,6 +47,8 @@ class Diagnosis:
     """For Laplace and SVI, a row each for parameters, predictions and instance scores: how many were `checked` against
     short Markov chains, how many are `off`, whether that `agrees`, and the `worst` with its `error` and `sd`.
     None if those chains could not move."""
+    prior_share: pd.Series | None = None
+    """For a model of labels, each parameter's posterior variance over its prior one. Above 0.5 the prior dominates."""
 
     @property
     def ok(self) -> bool:

@@ -27,7 +27,7 @@ _ALL_RUNGS = 1 / (1 - np.exp(-1))
 _Z_OF_A_CHANGE, _ROUNDS = 2.0, 3
 # On standard errors. Choosing the stable states from the same counts gave up to 12% of false finds for 10% without it.
 _MARGIN = 1.05
-_LEAST_MEAN_COUNT = 2.0
+_LEAST_MEAN_COUNT, _MOST_VOTERS = 2.0, 100
 # In log₂ per unit of the label.
 _STEPS_AWAY = 2.0 ** np.arange(-2, 5)
 _HALVINGS = 12
@@ -41,17 +41,29 @@ class Changes(NamedTuple):
 
 
 def changes(
-    counts: np.ndarray, labels: np.ndarray, covariates: pd.DataFrame, groups: np.ndarray | None, prob: float
+    counts: np.ndarray,
+    votes: np.ndarray,
+    labels: np.ndarray,
+    covariates: pd.DataFrame,
+    groups: np.ndarray | None,
+    prob: float,
 ) -> Changes:
-    """`counts` is (bags, states), and every bag and state has some."""
+    """`counts` is (bags, states), and every bag and state has some. The stable states hold most of the `votes`."""
     shares = counts / counts.sum(axis=1, keepdims=True)
     contrast = Contrast.of(labels, covariates, groups, np.log(shares + shares.mean(axis=0) / 10))
-    tests = _Tests(counts, _reference_counts(counts, _stable_states(counts, labels, contrast)), labels, contrast)
-    estimates = tests.estimates()
-    z = _MARGIN * special.ndtri((1 + prob) / 2)
-    lower = _first_crossing(lambda change: tests.at(change).z - z, estimates, -1)
-    upper = _first_crossing(lambda change: -tests.at(change).z - z, estimates, 1)
-    return Changes(estimates, lower, upper, 2 * special.ndtr(-np.abs(tests.at(0 * estimates).z) / _MARGIN))
+    votes = _of_common_states(votes, counts)
+    is_stable = _stable_states(counts, votes, labels, contrast)
+    usual = _Tests(counts, _reference_counts(counts, is_stable[:, None]), labels, contrast).changes(prob)
+    allies = _allies(counts, votes, labels, contrast)
+    # A state that agrees with a majority may be the stable one itself, if only imprecise states speak against it.
+    references = np.where(votes @ allies > 0.5, allies, is_stable[:, None])
+    other = _Tests(counts, _reference_counts(counts, references), labels, contrast).changes(prob)
+    return Changes(
+        usual.log_fold_change,
+        np.minimum(usual.lower, other.lower),
+        np.maximum(usual.upper, other.upper),
+        np.maximum(usual.p_value, other.p_value),
+    )
 
 
 class _Tests(NamedTuple):
@@ -76,6 +88,16 @@ class _Tests(NamedTuple):
         level = scores.mean(axis=0)
         return self.contrast.test(scores, np.exp(np.minimum(log_kept, 0)) * level * np.exp(-level) * _ALL_RUNGS)
 
+    def changes(self, prob: float) -> Changes:
+        estimates = self.estimates()
+        z = _MARGIN * special.ndtri((1 + prob) / 2)
+        lower = _first_crossing(lambda change: self.at(change).z - z, estimates, -1)
+        upper = _first_crossing(lambda change: -self.at(change).z - z, estimates, 1)
+        # A count of a few instances misstates a bag's depth, by a share of up to about its inverse.
+        bias = np.abs(self.contrast.test(1 / self.references).slope) / np.log(2)
+        least_z = np.maximum(0, np.maximum(self.at(bias).z, -self.at(-bias).z))
+        return Changes(estimates, lower - bias, upper + bias, 2 * special.ndtr(-least_z / _MARGIN))
+
     def estimates(self) -> np.ndarray:
         none = np.zeros(self.counts.shape[1])
         signs = np.where(self.at(none).slope < 0, -1, 1)
@@ -95,12 +117,12 @@ def _thinned_scores(counts: np.ndarray, log_kept: np.ndarray) -> np.ndarray:
     return scores + counts * kept * np.exp(-n_rungs) * _ALL_RUNGS
 
 
-def _reference_counts(counts: np.ndarray, is_stable: np.ndarray) -> np.ndarray:
-    """For each state, a weighted count of the other stable ones. Those whose shares vary least weigh most."""
+def _reference_counts(counts: np.ndarray, is_used: np.ndarray) -> np.ndarray:
+    """For each state, a weighted count of the others that its column marks. The steadiest shares weigh most."""
     shares = counts / counts.sum(axis=1, keepdims=True)
     means = shares.mean(axis=0)
     relative_variances = shares.var(axis=0) / means**2 + 1 / counts.mean(axis=0)
-    others = (1 - np.eye(len(means))) * is_stable[:, None]
+    others = (1 - np.eye(len(means))) * is_used
     others[:, ~others.any(axis=0)] = 1 - np.eye(len(means))[:, ~others.any(axis=0)]
     weights = others / (means * relative_variances)[:, None]
     # In units of one instance, so that the one that is added keeps the inverse of a small count unbiased.
@@ -108,18 +130,37 @@ def _reference_counts(counts: np.ndarray, is_stable: np.ndarray) -> np.ndarray:
     return counts @ weights + 1
 
 
-def _stable_states(counts: np.ndarray, labels: np.ndarray, contrast: Contrast) -> np.ndarray:
+def _of_common_states(votes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Scaled to add up to 1."""
+    means = counts.mean(axis=0)
+    is_common = means >= _LEAST_MEAN_COUNT
+    may_vote = is_common if is_common.sum() >= 3 else np.ones(len(votes), bool)
+    may_vote[np.argsort(-means, kind="stable")[_MOST_VOTERS:]] = False
+    return votes * may_vote / votes[may_vote].sum()
+
+
+def _allies(counts: np.ndarray, votes: np.ndarray, labels: np.ndarray, contrast: Contrast) -> np.ndarray:
+    """(states, states): whether the row's state has a vote, and its ratio to the column's shows no change."""
+    allies = np.eye(len(votes), dtype=bool)
+    for state in np.flatnonzero(votes):
+        references = np.broadcast_to(counts[:, [state]] + 1, counts.shape)
+        allies[state] |= np.abs(_Tests(counts, references, labels, contrast).at(0 * votes).z) < _Z_OF_A_CHANGE
+    return allies
+
+
+def _median(values: np.ndarray, votes: np.ndarray) -> float:
+    return float(np.quantile(values, [0.5 - 1e-9, 0.5 + 1e-9], weights=votes, method="inverted_cdf").mean())
+
+
+def _stable_states(counts: np.ndarray, votes: np.ndarray, labels: np.ndarray, contrast: Contrast) -> np.ndarray:
     """Those that change as the median state does. Shares add up to 1, so all others seem to shrink when one grows."""
-    everything = np.ones(counts.shape[1], bool)
-    is_common = counts.mean(axis=0) >= _LEAST_MEAN_COUNT
-    is_common = is_common if is_common.sum() >= 3 else everything
     totals = np.broadcast_to(counts.sum(axis=1, keepdims=True), counts.shape)
     of_shares = _Tests(counts, totals, labels, contrast).estimates()
-    distances = np.where(is_common, np.abs(of_shares - np.median(of_shares[is_common])), np.inf)
-    nearer_half = distances <= np.median(distances[is_common])
+    distances = np.abs(of_shares - _median(of_shares, votes))
+    nearer_half = (votes > 0) & (distances <= _median(distances, votes))
     is_stable = nearer_half
     for _ in range(_ROUNDS):
-        z = _Tests(counts, _reference_counts(counts, is_stable), labels, contrast).at(0 * of_shares).z
+        z = _Tests(counts, _reference_counts(counts, is_stable[:, None]), labels, contrast).at(0 * of_shares).z
         is_stable = nearer_half | (np.abs(z) < _Z_OF_A_CHANGE)
     return is_stable
 

@@ -18,7 +18,7 @@ from mi_prob._support.progress import Report, progress_bar
 from mi_prob._support.routing import innermost
 from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Encoding
-from mi_prob.batch.encoding import covariate
+from mi_prob.batch.encoding import covariate, group_terms
 from mi_prob.descriptors.descriptions import DESCRIPTIONS, DISTINCT_DESCRIPTIONS, describe_training_bags
 from mi_prob.descriptors.distinct_bags import DistinctBags
 from mi_prob.descriptors.regressions import Responses, one_of, ridge
@@ -106,48 +106,84 @@ def association_test(
 def associate(
     model: Any, bags: Bags, outcome: Outcome, labels: np.ndarray, groups: Any, count: int, seed: int, report: Report
 ) -> Association:
-    table = covariates_of(model, bags, outcome)
-    if len(bags) < _FEWEST_BAGS or (groups is not None and len(set(groups.tolist())) < 2):
-        found = f"{len(bags)} bags" + ("" if groups is None else f" in {len(set(groups.tolist()))} groups")
-        raise ValueError(f"The test needs at least {_FEWEST_BAGS} bags, which are not all of one group; got {found}.")
-    exposures = _exposures(outcome, bags)
-    model, bags = _transformed(model, bags)
     rng = np.random.default_rng(seed)
-    if sizes_give_labels_away(bags.sizes, labels):
-        bags = of_one_size(bags, np.random.default_rng(seed))
-        caution(
-            "The bags' numbers of instances go with the label so closely that they give it away. The test therefore "
-            f"uses a sample of {bags.sizes[0]:,} from each bag, and may miss rare instances."
-        )
-    training = Training.of(bags, Encoding.of(bags), Outcome(), labels, groups)
-    if not (fold := training.data.fold(np.ones(len(bags)))).features.inverse_scale.any():
-        raise ValueError("No feature varies among the instances, so there is nothing to test.")
-    distinct = DistinctBags.of(training, fold, rng)
-    labels = labels[distinct.positions] / (labels.std() or 1)
-    given = table.iloc[distinct.positions]
-    # The mean of a larger group is less noisy, so groups can swap labels only with those of about their size.
-    if np.ptp(of_groups := size_classes(distinct.groups)):
-        given = given.assign(**{_GROUP_SIZE: pd.Categorical(of_groups)})
-    covariates = Covariates.of(given, [own[distinct.positions] for own in (bags.sizes, *exposures)])
+    cohort = Described.of(model, bags, outcome, labels, groups, seed, rng)
+    report(0.6)
     with one_thread():
-        described = _described(_descriptions_for(model), distinct, seed)
-        adjusted, swaps = adjust(covariates, labels, _sketch(described, rng), distinct.groups)
-        residuals = _checked_residuals(adjusted, labels, given)
-        statistics = _statistics(described, adjusted)
-        report(0.6)
-        p_values = _p_values(statistics, adjusted, swaps, residuals, count, rng)
+        statistics, adjusted, swaps, residuals = cohort.adjusted(labels)
+        p_values = p_values_of(statistics, adjusted, swaps, residuals, count, rng)
         report(0.3)
         effect = _held_out_correlation(statistics, adjusted, residuals, rng)
     descriptions = p_values.of_each.to_frame("p_value").rename_axis("description")
     descriptions["assumption"] = [DESCRIPTIONS[name].assumption for name in descriptions.index]
-    sizes = len(bags), int(distinct.groups.max() + 1), count
-    return Association(p_values.overall, effect, descriptions, list(table), *sizes)
+    sizes = len(bags), int(cohort.distinct.groups.max() + 1), count
+    return Association(
+        p_values.overall, effect, descriptions, [name for name in cohort.given if name != _GROUP_SIZE], *sizes
+    )
+
+
+class Described(NamedTuple):
+    """The part of the test that any labels of these bags can share."""
+
+    distinct: DistinctBags
+    given: pd.DataFrame
+    covariates: Covariates
+    rows: dict[str, np.ndarray]
+    """By description. A test uses them up, since they are large."""
+    sketch: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        model: Any,
+        bags: Bags,
+        outcome: Outcome,
+        labels: np.ndarray,
+        groups: Any,
+        seed: int,
+        rng: np.random.Generator,
+    ) -> "Described":
+        """The labels only tell copies of a bag apart, and show whether the bags' sizes give them away."""
+        table = covariates_of(model, bags, outcome)
+        if len(bags) < _FEWEST_BAGS or (groups is not None and len(set(groups.tolist())) < 2):
+            found = f"{len(bags)} bags" + ("" if groups is None else f" in {len(set(groups.tolist()))} groups")
+            raise ValueError(
+                f"The test needs at least {_FEWEST_BAGS} bags, which are not all of one group; got {found}."
+            )
+        exposures = _exposures(outcome, bags)
+        model, bags = _transformed(model, bags)
+        if sizes_give_labels_away(bags.sizes, labels):
+            bags = of_one_size(bags, np.random.default_rng(seed))
+            caution(
+                "The bags' numbers of instances go with the label so closely that they give it away. The test "
+                f"therefore uses a sample of {bags.sizes[0]:,} from each bag, and may miss rare instances."
+            )
+        training = Training.of(bags, Encoding.of(bags), Outcome(), labels, groups)
+        if not (fold := training.data.fold(np.ones(len(bags)))).features.inverse_scale.any():
+            raise ValueError("No feature varies among the instances, so there is nothing to test.")
+        distinct = DistinctBags.of(training, fold, rng)
+        given = table.iloc[distinct.positions]
+        # The mean of a larger group is less noisy, so groups can swap labels only with those of about their size.
+        if np.ptp(of_groups := size_classes(distinct.groups)):
+            given = given.assign(**{_GROUP_SIZE: pd.Categorical(of_groups)})
+        covariates = Covariates.of(given, [own[distinct.positions] for own in (bags.sizes, *exposures)])
+        with one_thread():
+            rows = _described(_descriptions_for(model), distinct, seed)
+            return cls(distinct, given, covariates, rows, _sketch(rows, rng))
+
+    def adjusted(self, labels: np.ndarray) -> tuple[dict[str, Statistic], Adjusted, Swaps, np.ndarray]:
+        """With the labels' residuals."""
+        labels = labels[self.distinct.positions] / (labels.std() or 1)
+        adjusted, swaps = adjust(self.covariates, labels, self.sketch, self.distinct.groups)
+        residuals = _checked_residuals(adjusted, labels, self.given)
+        return _statistics(self.rows, adjusted), adjusted, swaps, residuals
 
 
 def covariates_of(model: Any, bags: Bags, outcome: Outcome) -> pd.DataFrame:
     """With the model's `group_effects` as levels. An exposure or a number of trials is part of the label instead."""
     table = pd.DataFrame(index=range(len(bags))) if bags.covariates is None else bags.covariates
-    for name in check_names(getattr(innermost(model), "group_effects", None), "group_effects"):
+    grouped = check_names(getattr(innermost(model), "group_effects", None), "group_effects")
+    for name in group_terms(grouped, bags).values():
         table = table.assign(**{name: covariate(bags, name, "group_effects").astype("category")})
     return table.drop(columns=list(outcome.reserved), errors="ignore")
 
@@ -232,7 +268,7 @@ class _PValues(NamedTuple):
     """By description, the strongest first. Each is adjusted for all of them."""
 
 
-def _p_values(
+def p_values_of(
     statistics: Mapping[str, Statistic],
     adjusted: Adjusted,
     swaps: Swaps,

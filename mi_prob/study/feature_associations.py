@@ -25,9 +25,12 @@ def feature_associations(
     # A bag without any value of a feature gets the mean.
     means = pd.DataFrame(np.where(moments.count > 0, moments.mean, np.nan))
     means = (means - means.mean()).fillna(0).to_numpy() * (means.nunique() > 1).to_numpy()
+    # The means of small bags may be so skewed that they seldom show their noise. All instances together do.
+    within = np.sum(moments.count * moments.variance, axis=0) / np.maximum(moments.count.sum(axis=0), 1)
+    noise = within / np.where(moments.count > 0, moments.count, np.inf)
     covariates = covariates_of(model, bags, outcome)
     with one_thread():
-        found = [Contrast.of(own, covariates, groups, means).test(means) for own in outcome.as_numbers(coded).T]
+        found = [Contrast.of(own, covariates, groups, means).test(means, noise) for own in outcome.as_numbers(coded).T]
     correlations = np.array([own.correlation for own in found])
     p_values = np.array([own.p_value for own in found])
     classes = outcome.labels(np.arange(len(found))) if outcome.is_multiclass else None
@@ -44,4 +47,6 @@ def feature_associations(
     index = pd.Index(list(sets), name="feature", tupleize_cols=False)
     table = pd.DataFrame(rows, index, ["correlation", "p_value", "strongest"])
     table.insert(2, "q_value", benjamini_hochberg(table.p_value.to_numpy()))
+    if outcome.kind == "classes" and classes is None:
+        table.attrs["class"] = outcome.labels(np.array([1])).tolist()[0]
     return table if table.strongest.any() else table.drop(columns="strongest")

@@ -52,7 +52,8 @@ def feature_importance(
     - `importance`, `lower`, `upper`: by how much the metric worsens when each bag gets that feature from another bag.
       A feature whose information others carry too may have little;
     - `correlation`: of the bags' means of the feature with the label, given the covariates. No model and no other
-      feature plays a part, so read an effect's direction here. For survival, a positive one goes with earlier events;
+      feature plays a part, so read an effect's direction here. A positive one goes with the positive class, which
+      `attrs["class"]` names, and for survival with earlier events;
     - `p_value`, `q_value`: of that correlation;
     - `strongest`, where a row has several classes, levels or features: the one that `correlation` is of.
 
@@ -93,7 +94,7 @@ def feature_importance(
     importances = [_importance(held_out, metrics, metric, k, shuffles, prob) for k in range(len(sets))]
     table = pd.DataFrame(importances, associations.index, ["importance", "lower", "upper"]).join(associations)
     table = table.sort_values("importance", ascending=False, kind="stable")
-    table.attrs = {"metric": metric, "prob": prob}
+    table.attrs = {"metric": metric, "prob": prob} | associations.attrs
     return table
 
 

@@ -23,6 +23,7 @@ from mi_prob.batch.spaces import squared_distances, squash
 _USUAL_CLUSTERS, _INSTANCES_PER_CLUSTER = 24, 100
 _MOST_STATES = 1000
 _MOST_ROWS, _MOST_CELLS = 20_000, 2**22
+_EQUAL_PART = 0.25
 _N_MARKERS, _LEAST_MARK = 3, 0.25
 
 
@@ -57,22 +58,40 @@ class Instances:
         ranks = np.argsort(-np.bincount(nearest), kind="stable").argsort()[nearest]
         return pd.Categorical.from_codes(ranks, [f"cluster {k + 1}" for k in range(ranks.max() + 1)])
 
-    def markers(self, states: pd.Categorical, without: str | None) -> list[str]:
-        """For each state, the features whose means differ most from the other instances', in standard deviations."""
+    def sums(self, states: pd.Categorical) -> tuple[np.ndarray, np.ndarray]:
+        """Of each state's standardised features, and its size. A last row is for the instances without a state."""
         count = len(states.categories)
-        # The last row is for the instances without a state.
         codes = np.where(states.codes < 0, count, states.codes)
         sums = np.zeros((count + 1, self.data.features.shape[1]))
         for bags, block in self.data.in_blocks():
             own = codes[self.data.offsets[bags][0] : self.data.ends[bags][-1]]
             members = sparse.csr_array((np.ones(len(own)), (own, np.arange(len(own)))), (count + 1, len(own)))
             sums += members @ self.scaling.apply(block.features)
-        sizes = np.bincount(codes, minlength=count + 1)[:, None]
-        gaps = (sums / np.maximum(sizes, 1) - (sums.sum(axis=0) - sums) / (len(codes) - sizes))[:count]
+        return sums, np.bincount(codes, minlength=count + 1)[:, None]
+
+    def markers(self, sums: np.ndarray, sizes: np.ndarray, without: str | None) -> list[str]:
+        """For each state, the features whose means differ most from the other instances', in standard deviations."""
+        gaps = (sums / np.maximum(sizes, 1) - (sums.sum(axis=0) - sums) / (sizes.sum() - sizes))[:-1]
         names = np.array(self.encoding.features.encoded_names)
         if without is not None:
             gaps[:, np.char.startswith(names, f"{without}=") | (names == without)] = 0
         return [_in_words(names, own) for own in gaps]
+
+
+def votes_of_clusters(centres: np.ndarray) -> np.ndarray:
+    """For the choice of the stable states. k-means cuts a large population into many clusters, which share a vote.
+
+    A part stays equal, so that one large population still outvotes one small one.
+    """
+    distances = squared_distances(centres, centres)
+    # Half of the pairs may lie within one population.
+    reach = np.quantile(distances, 0.75) / 3
+    shared = 1 / np.exp(-distances / (reach or 1)).sum(axis=1)
+    return _EQUAL_PART / len(centres) + (1 - _EQUAL_PART) * shared / shared.sum()
+
+
+def are_clusters(states: Any) -> bool:
+    return states is None or isinstance(states, Integral)
 
 
 def _in_words(names: np.ndarray, gaps: np.ndarray) -> str:
@@ -82,12 +101,15 @@ def _in_words(names: np.ndarray, gaps: np.ndarray) -> str:
 
 def states_of(states: Any, bags: Bags, instances: Instances, seed: int) -> pd.Categorical:
     """One per instance, in the bags' order. Every category occurs."""
-    if states is None or isinstance(states, Integral):
+    if are_clusters(states):
         count = None if states is None else check_count(states, "As a number of clusters, states", least=2)
         _check_number(count or 2)
         found = instances.clusters(count, seed)
     else:
         found = pd.Categorical(_given(states, bags)).remove_unused_categories()
+        found = found.remove_categories(found.categories[found.categories.isin([""])])
+        if found.categories.dtype.kind == "f" and (found.categories % 1).any():
+            raise ValueError("The states hold fractions, and must be names or whole numbers.")
         caution_of_spellings(found.categories, "The states have names")
     _check_number(len(found.categories))
     return found

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mi_prob._support.cautions import caution
 from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.parallel import one_thread
 from mi_prob._support.per_bag import check_groups
@@ -15,8 +16,9 @@ from mi_prob.study.abundance import changes
 from mi_prob.study.association import covariates_of
 from mi_prob.study.comparisons import Comparison, against_a_reference, read_labels
 from mi_prob.study.contrasts import benjamini_hochberg
-from mi_prob.study.state_codes import Instances, states_of
+from mi_prob.study.state_codes import Instances, are_clusters, states_of, votes_of_clusters
 
+_LARGEST_CAMP = 0.4
 _TRENDS = {"survival times": "hazard", "ordered classes": "grade", "counts": "rate"}
 
 
@@ -51,7 +53,7 @@ def find_states(
     states : a state per instance, a nominal feature's name, a number of clusters to find, or None for up to 24
         A Series is matched by the instances' names, so pass `adata.obs["cell_type"]` as it is. One array per bag
         serves too. Instances whose state is missing are not counted.
-    reference : the class with which each other is compared; of two, by default the first
+    reference : the class with which each other is compared; of two, by default the first in sorted order
         Grades give one trend unless it is named.
     groups : one value per bag, or a column's name; default `bags.groups`
         Related bags, such as one patient's samples. Where their labels differ, they are compared as pairs.
@@ -79,15 +81,30 @@ def find_states(
     with one_thread():
         codes = states_of(states, bags, instances, as_seed(random_state))
         counts = _counts(codes, bags)
-        table = pd.concat([_rows(counts, own, covariates, groups, prob) for own in comparisons], ignore_index=True)
+        sums, sizes = instances.sums(codes)
+        votes = votes_of_clusters(sums[:-1] / sizes[:-1]) if are_clusters(states) else np.ones(counts.shape[1])
+        parts = [_rows(counts, votes, own, covariates, groups, prob) for own in comparisons]
+    table = pd.concat(parts, ignore_index=True)
     table.insert(table.columns.get_loc("p_value") + 1, "q_value", benjamini_hochberg(table.p_value.to_numpy()))
     table.insert(table.columns.get_loc("q_value") + 1, "found", table.q_value <= fdr)
-    markers = instances.markers(codes, states if isinstance(states, str) else None)
+    markers = instances.markers(sums, sizes, states if isinstance(states, str) else None)
     table["markers"] = table.state.map(dict(zip(codes.categories, markers, strict=True)))
+    _caution_of_two_camps(table)
     table = table.sort_values("p_value", kind="stable", ignore_index=True)
     table.attrs = {"fdr": fdr, "prob": prob}
     table.attrs |= {"trend": _TRENDS.get(outcome.kind, "label")} if reference is None else {"reference": reference}
     return (table, pd.Series(codes, name_rows(bags).instance, name="state")) if return_states else table
+
+
+def _caution_of_two_camps(table: pd.DataFrame) -> None:
+    for _, own in table.groupby("class") if "class" in table else [(None, table)]:
+        signs = np.sign(own.log_fold_change[own.found]).value_counts()
+        if len(signs) and signs.iloc[0] > max(1, _LARGEST_CAMP * len(own)):
+            ways = ("grow", "shrank") if signs.index[0] > 0 else ("shrink", "grew")
+            caution(
+                f"{signs.iloc[0]} of the {len(own)} states {ways[0]} against the rest. Shares would look the same if "
+                f"the rest {ways[1]}, so only the contrast between the two sets is sure."
+            )
 
 
 def _counts(states: pd.Categorical, bags: Bags) -> pd.DataFrame:
@@ -101,18 +118,24 @@ def _counts(states: pd.Categorical, bags: Bags) -> pd.DataFrame:
 
 
 def _rows(
-    counts: pd.DataFrame, comparison: Comparison, covariates: pd.DataFrame, groups: np.ndarray | None, prob: float
+    counts: pd.DataFrame,
+    votes: np.ndarray,
+    comparison: Comparison,
+    covariates: pd.DataFrame,
+    groups: np.ndarray | None,
+    prob: float,
 ) -> pd.DataFrame:
     """A state that neither class has gets no row."""
     chosen = comparison.bags
     counts = counts.iloc[chosen]
+    votes = votes[counts.any()]
     counts = counts.loc[:, counts.any()]
     of_class = "" if comparison.label is None else f"Class {comparison.label!r}: "
     if counts.shape[1] < 2:
         raise ValueError(f"{of_class}The bags hold only the state {preview(counts)}, so no share can differ.")
     try:
         own = None if groups is None else groups[chosen]
-        found = changes(counts.to_numpy(float), comparison.values, covariates.iloc[chosen], own, prob)
+        found = changes(counts.to_numpy(float), votes, comparison.values, covariates.iloc[chosen], own, prob)
     except ValueError as error:
         raise ValueError(f"{of_class}{error}") from None
     shares = counts.to_numpy() / counts.to_numpy().sum(axis=1, keepdims=True)

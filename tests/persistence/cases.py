@@ -54,6 +54,8 @@ def own_params(batch, y=None):
 
 OWN = {"own_rule": {"pooling": own_rule}, "own_model": {"model": own_model}, "own_params": {"model": own_params}}
 
+STUDIES = pd.DataFrame({"dose": np.arange(24.0), "kind": list("ab") * 12})
+
 CASES = {
     "logistic": (mi.MILogistic(mi.AtLeast(2), prior=dist.StudentT(3, 0, 1), pos_label="no"), RICH, Y),
     "logistic_nuts": (mi.MILogistic("learned", prior=mi.HierarchicalNormal(), inference=NUTS), RICH, Y),
@@ -105,6 +107,12 @@ CASES = {
     "wrapper_as_arrays": (mi.MIWrapper(), PLAIN, np.arange(24) % 3),
     "adaboost_as_arrays": (mi.MIAdaBoost(n_estimators=2), PLAIN, Y),
     "reml": (mi.EmpiricalBayes(method="reml"), PLAIN, None),
+    "meta_regression": (mi.MetaRegression(priors={"tau": dist.HalfNormal(1)}), STUDIES, np.sin(np.arange(24.0))),
+    "priors_by_name": (
+        mi.MILogistic("geometric", group_effects="age|site", priors={"age": dist.Normal(0, 0.05)}),
+        RICH,
+        Y,
+    ),
     "citation_knn": (mi.CitationKNN(), PLAIN, Y),
     "apr": (mi.IteratedAPR(), PLAIN, Y),
     "emdd": (mi.EMDD(2), PLAIN, Y),
@@ -119,11 +127,15 @@ def extras(name):
     return {"standard_errors": 0.5} if name in ("meta_analysis", "reml") else {}
 
 
+def fitted_with(name):
+    return {"standard_errors": np.full(24, 0.5)} if name == "meta_regression" else extras(name)
+
+
 def fit(name):
     model, bags, y = CASES[name]
     # These posteriors are far too short to pass their diagnostics.
     with warnings.catch_warnings(action="ignore"):
-        return model.fit(bags, y, **extras(name))
+        return model.fit(bags, y, **fitted_with(name))
 
 
 def outputs(name, model):

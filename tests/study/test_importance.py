@@ -5,6 +5,7 @@ from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import LinearRegression, LogisticRegression
 
 import mi_prob as mi
+from mi_prob.study.feature_associations import feature_associations
 from tests.support import FirstValue, on_means, single_instances, toy_bags
 
 RNG = np.random.default_rng(0)
@@ -78,3 +79,12 @@ def test_the_librarys_own_models_in_folds():
 def test_bad_input_names_its_cause(settings, message):
     with pytest.raises(ValueError, match=message):
         mi.feature_importance(FirstValue(), BAGS, X[:, 0], **settings)
+
+
+def test_small_bags_do_not_seem_to_lack_a_rare_feature():
+    y = np.arange(100) % 2
+    sizes = np.where(y, 200, 10)
+    bags = mi.Bags.from_flat(1.0 * (np.random.default_rng(0).random((sizes.sum(), 60)) < 0.005), sizes)
+    table = feature_associations(mi.MILogistic(), bags, y, None, {k: [k] for k in range(60)})
+    assert table.q_value.min() > 0.1
+    assert table.attrs["class"] == 1

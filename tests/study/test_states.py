@@ -169,3 +169,35 @@ def test_few_finds_are_false_where_bags_differ_in_size_and_a_batch_confounds():
         own = found(mi.find_states(bags, Y, states))
         false.append(sum(name != "B" for name in own) / max(1, len(own)))
     assert np.mean(false) <= 0.12
+
+
+def test_a_large_population_does_not_outvote_the_others_by_its_many_clusters():
+    rng, y = np.random.default_rng(0), np.repeat([0, 1], 15)
+    centres = rng.normal(0, 4, (5, 10))
+    levels = np.array([6, 1, 1, 1, 1]) * rng.lognormal(0, 0.3, (30, 5)) * 3.0 ** np.outer(y, np.eye(5)[0])
+    kinds = np.array([rng.choice(5, 200, p=own / own.sum()) for own in levels])
+    with pytest.warns(UserWarning, match="grow against the rest"):
+        table, clusters = mi.find_states(rng.normal(centres[kinds]), y, return_states=True)
+    is_large = pd.Series(kinds.ravel() == 0).groupby(clusters.to_numpy()).mean()[table.state].to_numpy() > 0.5
+    assert table.found[is_large].mean() > 0.8 > 0.2 > table.found[~is_large].mean()
+
+
+def false_share(levels_of, count=20):
+    """Only the first state changes."""
+    rng, shares = np.random.default_rng(0), []
+    for _ in range(count):
+        states = [rng.choice(len(own), 400, p=own / own.sum()) for own in levels_of(rng)]
+        table = mi.find_states(np.array(states, float)[..., None], Y, states)
+        shares.append((table.found & (table.state != 0)).sum() / max(1, table.found.sum()))
+    return np.mean(shares)
+
+
+@pytest.mark.thorough
+def test_imprecise_states_do_not_decide_which_of_two_precise_ones_changed():
+    factors = np.where(np.outer(Y == "ill", [1, 0, 0]), 2.0, 1)
+    assert false_share(lambda rng: factors * rng.lognormal(0, [0.1, 0.1, 1.2], (40, 3)), 60) <= 0.12
+
+
+def test_fractions_are_no_states():
+    with pytest.raises(ValueError, match="fractions"):
+        mi.find_states(BAGS, Y, np.arange(len(STATES)) % 5 / 4)

@@ -1,8 +1,9 @@
 """What the estimators with a coefficient per feature share, whatever their outcome: the ridge or prior, and the fit."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from html import escape
 from typing import Any, cast
 
 import numpy as np
@@ -12,11 +13,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from mi_prob._support.progress import Report, part_of
-from mi_prob.bags import Bags
+from mi_prob.bags import Bags, as_bags
 from mi_prob.batch import Encoding, Fold
 from mi_prob.estimators.fitted import FittedModel, restore_fit, solver_warning
-from mi_prob.estimators.linear import special_case, summary
+from mi_prob.estimators.linear import rows, special_case, summary
+from mi_prob.estimators.linear.chosen_values import in_plain_sites, with_values, without_effects
 from mi_prob.estimators.linear.default_priors import default_priors
+from mi_prob.estimators.linear.description import describe
 from mi_prob.estimators.linear.problem import LinearProblem, side_by_side
 from mi_prob.estimators.linear.sampling import for_sampling
 from mi_prob.estimators.linear.settings import LinearSettings
@@ -28,6 +31,7 @@ from mi_prob.inference.methods import MAP, resolve_inference
 from mi_prob.inference.problem import Fit
 from mi_prob.inference.solver.lanes import Solver
 from mi_prob.inference.target import LabelTarget
+from mi_prob.models.groups import OF_FEATURES
 from mi_prob.models.pooling import attention
 from mi_prob.models.priors.default import DefaultPrior, SampledDefaultPrior
 from mi_prob.models.priors.linear import SCORES
@@ -62,7 +66,7 @@ class LinearModel(LabelModel):
         [fold] = folds
         basis, embedded = self._basis(settings.scores, training, fold)
         fold, seed = basis.fold(fold), as_seed(self.random_state)
-        special = special_case.chosen(settings, embedded, fold, seed)
+        special = None if settings.by_name else special_case.chosen(settings, embedded, fold, seed)
         [result] = self._fit_coefficients(special or settings, embedded, [fold], report)
         if special:
             result = result._replace(state=special_case.as_general(result.state, settings.pooling))
@@ -70,6 +74,8 @@ class LinearModel(LabelModel):
 
     def _basis(self, scores: Scores, training: Training, fold: Fold) -> tuple[Basis, Training]:
         need_a_varying_feature(fold)
+        if OF_FEATURES in fold.learned:
+            raise ValueError("Under these scores a feature has no slope that could vary by a group; a covariate has.")
         basis = Basis.of(scores, training.data, fold, as_seed(self.random_state))
         return basis, replace(training, data=basis.embed(training.data))
 
@@ -78,6 +84,7 @@ class LinearModel(LabelModel):
     ) -> list[FoldResult]:
         problem = settings.problem(training.encoding, settings.is_sampled)
         check_bag_sizes(settings.pooling, training)
+        problem, folds = _with_priors_by_name(problem, settings, training, folds)
         if isinstance(settings.priors.coef, Shrinkage) and settings.method._needs_a_mode:
             raise ValueError("A hierarchical or horseshoe prior has no useful mode; use inference='mcmc' or 'svi'.")
         solver = settings.solver._replace(seed=as_seed(self.random_state))
@@ -135,6 +142,9 @@ class LinearModel(LabelModel):
         problem = problem.with_named_priors(
             {name: kind(**own) for name, own in saved.get("default_priors", {}).items()}
         )
+        if settings.by_name:
+            given = (self._encoding, fit.params, fit.fold, "basis" in saved)
+            problem = rows.with_priors_by_name(problem, settings.by_name, *given)
         ridges = {name: getattr(self, _ridge_attribute(name)) for name in problem.priors.ridges}
         problem = problem.with_ridges(ridges)
         if isinstance(prior := problem.priors.coef, HierarchicalNormal):
@@ -160,12 +170,12 @@ class LinearModel(LabelModel):
         basis, embedded = self._basis(scores, training, training.without_labels())
         return _in_basis(super()._prior(embedded, count, seed), basis, training)
 
-    def _prior_problem(self, training: Training, fold: Fold) -> LinearProblem:
+    def _prior_problem(self, training: Training, fold: Fold) -> tuple[LinearProblem, Fold]:
         settings = self._settings(training.outcome)
         problem = settings.problem(training.encoding, sampled=True)
-        names = settings.tuned + settings.inferred
-        priors = default_priors(names, settings, training, fold)
-        return problem.with_named_priors(priors).sampled_around({})
+        problem, [fold] = _with_priors_by_name(problem, settings, training, [fold])
+        priors = default_priors(settings.tuned + settings.inferred, settings, training, fold)
+        return problem.with_named_priors(priors).sampled_around({}), fold
 
     def _publish(self) -> None:
         super()._publish()
@@ -204,6 +214,57 @@ class LinearModel(LabelModel):
         """
         check_is_fitted(self)
         return summary.summary(self._state, self._encoding, prob)
+
+    def simulate(self, bags: Any, params: Mapping[Any, float] | None = None, random_state: Any = None) -> Any:
+        """Draw a label for each bag, in the form that `fit` takes. Survival times are not censored.
+
+        `params` sets rows of `summary()`, in the data's units. The others are as fitted, or for a posterior from one of
+        its draws. Before a fit, they are 0 and a noise is 1, and classes are 0 and 1. An intercept that is not named
+        follows the coefficients, so that the mean instance keeps its score.
+        """
+        bags = as_bags(bags)
+        rng = np.random.default_rng(None if random_state is None else as_seed(random_state))
+        if hasattr(self, "_state"):
+            data, encoding = self._dataset(bags), self._encoding
+            drawn = [rng.integers(self._state.fit.n_draws)]
+            plain = in_plain_sites(
+                self._state.with_params({name: own[drawn] for name, own in self._state.fit.params.items()})
+            )
+        else:
+            outcome = self._kind_of_label().before_any_labels()
+            training = Training.of(bags, self._encoding_of(bags, outcome), outcome, outcome.unlabelled(bags))
+            data, encoding = training.data, training.encoding
+            plain = without_effects(clone(self).set_params(ridge=1, prior=None, priors=None)._prior(training, 101, 0))
+        plain = with_values(plain, params or {}, encoding)
+        plain = replace(plain, solver=plain.solver._replace(seed=int(rng.integers(2**31))))
+        outcome = plain.problem.outcome
+        drawn_labels = outcome.simulate(*plain.with_new_levels(data), int(rng.integers(2**31)))[1][0]
+        return outcome.as_given(outcome.as_observed(drawn_labels, outcome.unlabelled(bags), rng))
+
+    def __str__(self) -> str:
+        """A fitted model's equations and priors."""
+        return describe(type(self).__name__, self._state, self._encoding) if hasattr(self, "_state") else repr(self)
+
+    def _repr_mimebundle_(self, **settings: Any) -> dict[str, str]:
+        if not hasattr(self, "_state"):
+            return super()._repr_mimebundle_(**settings)
+        return {"text/plain": str(self), "text/html": self._repr_html_()}
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        if not hasattr(self, "_state"):
+            return super()._repr_html_
+        return lambda: f"<pre>{escape(str(self))}</pre>"
+
+
+def _with_priors_by_name(
+    problem: LinearProblem, settings: LinearSettings, training: Training, folds: Sequence[Fold]
+) -> tuple[LinearProblem, Sequence[Fold]]:
+    if settings.by_name is None or (isinstance(settings.by_name, Mapping) and not settings.by_name):
+        return problem, folds
+    given = (training.encoding, rows.some_draw(problem, training, folds[0]), folds[0], settings.scores._has_basis)
+    problem = rows.with_priors_by_name(problem, settings.by_name, *given)
+    return problem, [rows.with_units(problem, fold) for fold in folds]
 
 
 def _for_fold(

@@ -1,6 +1,6 @@
 """Multiple-instance logistic regression."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
@@ -52,10 +52,13 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     prior : NumPyro distribution of the standardised coefficients, in place of a ridge
         For a posterior also "hierarchical", which infers the ridge, and "horseshoe", which selects features; or their
         settings, `HierarchicalNormal` and `Horseshoe`.
+    priors : a dict from rows of `summary()` to NumPyro distributions, in the data's units
+        Those go before all other priors. With several classes, a key may be (class, row).
     intercept_prior : NumPyro distribution, default flat, or Normal(0, 5) for a posterior
     covariate_prior : NumPyro distribution, default Normal(0, 2.5), or flat if `ridge=0`
     group_effects : names of covariates, such as a site or a batch, whose levels get partially pooled intercepts
-        A level that training lacked is predicted at their mean, 0, and its intervals include their spread.
+        A level that training lacked is predicted at their mean, 0, and its intervals include their spread. "age|site"
+        also lets the slope of the covariate or feature "age" vary by site.
     inference : "map", or for a posterior "mcmc", "nuts", "laplace", "svi" or their settings, such as `MCMC()`
     n_starts : how many starts to try
         Only geometric pooling is convex. The first start is at 0 and the others are random. Attention has three
@@ -98,6 +101,7 @@ class MILogistic(LinearModel, ClassifierMixin, BaseEstimator):
     ridge: float | str | None = None
     quadratic: bool = False
     prior: Distribution | Shrinkage | str | None = None
+    priors: Mapping[Any, Distribution] | None = None
     intercept_prior: Distribution | None = None
     covariate_prior: Distribution | None = None
     group_effects: Sequence[str] | str | None = None

@@ -1,6 +1,6 @@
 """Multiple-instance regression of a grade."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -27,7 +27,7 @@ class MIOrdinal(LinearModel, ClassifierMixin, BaseEstimator):
     order : the classes from the lowest to the highest
         Text needs it, unless the labels are an ordered Categorical. Numbers are in their own order.
     ridge : a number or "auto", in place of the default prior of `MILogistic`
-    scores, quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
+    scores, quadratic, prior, priors, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
     n_starts, class_weight, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
@@ -53,6 +53,7 @@ class MIOrdinal(LinearModel, ClassifierMixin, BaseEstimator):
     ridge: float | str | None = None
     quadratic: bool = False
     prior: Distribution | Shrinkage | str | None = None
+    priors: Mapping[Any, Distribution] | None = None
     intercept_prior: Distribution | None = None
     covariate_prior: Distribution | None = None
     group_effects: Sequence[str] | str | None = None

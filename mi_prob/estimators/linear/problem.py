@@ -10,7 +10,12 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
 from mi_prob.batch import Dataset, Encoding, Fold
-from mi_prob.estimators.covariates import against_reference, covariates_in_user_units, with_group_effects
+from mi_prob.estimators.covariates import (
+    against_reference,
+    covariates_in_user_units,
+    slopes_in_user_units,
+    with_group_effects,
+)
 from mi_prob.estimators.linear.rule_starts import starts_of_rule, without_raw_sites
 from mi_prob.inference import trace_queries
 from mi_prob.inference.calls import PerProblem, take
@@ -23,6 +28,7 @@ from mi_prob.models.pooling.base import Pooling
 from mi_prob.models.priors.default import SampledDefaultPrior
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.models.priors.linear import SCORES, Priors, scale_site
+from mi_prob.models.priors.named import OWN_SITE
 from mi_prob.models.priors.shrinkage import HierarchicalNormal, guess_information
 from mi_prob.models.scores.base import Scores
 from mi_prob.models.scores.basis import Basis
@@ -212,15 +218,33 @@ class LinearProblem(Problem):
         """The level of a sum is in its offset, and not in each score."""
         return self.outcome.instance_scores(recorded + (0 if self.pooling.adds_up else self.outcome.level(fold)), fold)
 
+    def with_coefficients(self, params: Params) -> Params:
+        """A point estimate may hold only their raw sites."""
+        return params
+
+    def as_used(self, params: Params, fold: Fold) -> Params:
+        return self.priors.named.applied(params, fold.learned, self.outcome)
+
+    def counted_in_prior(self, log_priors: Params) -> Params:
+        """A named row's own density takes its entry's place."""
+        found = {name: own.copy() for name, own in log_priors.items() if not name.startswith(OWN_SITE)}
+        for number, row in enumerate(self.priors.named.rows):
+            if row.overwrites and found[row.site].ndim == 1 + len(row.index):
+                found[row.site][(slice(None), *row.index)] = log_priors[f"{OWN_SITE}{number}"]
+            elif row.overwrites:
+                found[row.site] += log_priors[f"{OWN_SITE}{number}"].reshape(-1, *[1] * (found[row.site].ndim - 1))
+        return found
+
     def on_standardised_features(self, params: Params, fold: Fold) -> Params:
         """The parameters to report, before any change of units."""
+        params = self.as_used(self.with_coefficients(params), fold)
         params = {name: draws for name, draws in params.items() if not name.endswith(("coef_raw", "scale_raw"))}
         params.setdefault("coef", np.zeros((*params["intercept"].shape, len(fold.features.mean))))
-        params[self._level] = params[self._level] + self.outcome.level(fold)
+        params[self.level_site] = params[self.level_site] + self.outcome.level(fold)
         return self.outcome.identified(self.outcome.reported(with_group_effects(against_reference(params, fold), fold)))
 
     @property
-    def _level(self) -> str:
+    def level_site(self) -> str:
         """The site that moves every bag's score alike."""
         return "offset" if self.pooling.adds_up else "intercept"
 
@@ -228,7 +252,7 @@ class LinearProblem(Problem):
         params = self.on_standardised_features(params, fold)
         converted = self.scores._in_user_units(params, fold.features)
         converted |= {site: params[site] * fold.features.inverse_scale for site in self.sites_of_rule}
-        return covariates_in_user_units({name: converted.get(name, draws) for name, draws in params.items()}, fold)
+        return slopes_in_user_units(covariates_in_user_units(params | converted, fold), fold)
 
     def dims(self, params: Params, encoding: Encoding) -> dict[str, list[str]]:
         leading = list(self.outcome.coordinates)

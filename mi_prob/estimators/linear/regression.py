@@ -1,6 +1,6 @@
 """Multiple-instance linear regression."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -41,7 +41,7 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
         within the training bags, of the squared error or for Student-t noise the absolute one. For counts it is as
         in `MILogistic`, and goes by the held-out likelihood.
     noise_prior : NumPyro distribution of the noise's scale, default HalfNormal(1)
-    scores, quadratic, prior, intercept_prior, covariate_prior, group_effects : as in `MILogistic`
+    scores, quadratic, prior, priors, intercept_prior, covariate_prior, group_effects : as in `MILogistic`
     inference, n_starts, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
@@ -71,6 +71,7 @@ class MIRegression(LinearModel, RegressorMixin, BaseEstimator):
     ridge: float | str | None = None
     quadratic: bool = False
     prior: Distribution | Shrinkage | str | None = None
+    priors: Mapping[Any, Distribution] | None = None
     intercept_prior: Distribution | None = None
     covariate_prior: Distribution | None = None
     noise_prior: Distribution | None = None

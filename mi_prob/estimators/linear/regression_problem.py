@@ -83,21 +83,24 @@ class RegressionProblem(LinearProblem):
         """The level of a sum is in its offset, and not in each score."""
         return recorded * fold.target_unit if self.pooling.adds_up else fold.in_target_units(recorded)
 
-    def on_standardised_features(self, params: Params, fold: Fold) -> Params:
+    def with_coefficients(self, params: Params) -> Params:
         scale = np.hypot(params["noise_scale"], LEAST_NOISE)
-        # A point estimate holds only the raw sites of a ridge.
         coefs = {
             name.removesuffix("_raw"): math.sqrt(2) * scale[:, None] * draws
             for name, draws in params.items()
             if name.endswith("coef_raw") and name.removesuffix("_raw") not in params
         }
-        return super().on_standardised_features(coefs | params | {"noise_scale": scale}, fold)
+        return coefs | params
+
+    def on_standardised_features(self, params: Params, fold: Fold) -> Params:
+        scale = np.hypot(params["noise_scale"], LEAST_NOISE)
+        return super().on_standardised_features(self.with_coefficients(params) | {"noise_scale": scale}, fold)
 
     def in_user_units(self, params: Params, fold: Fold) -> Params:
         params, unit = super().in_user_units(params, fold), fold.target_unit
         factors = dict.fromkeys(_IN_UNITS_OF_Y, unit) | dict.fromkeys(self.pooling._sites_per_unit_of_score, 1 / unit)
         scaled = {name: draws * factors.get(name, 1) for name, draws in params.items()}
-        return scaled | {self._level: fold.in_target_units(params[self._level])}
+        return scaled | {self.level_site: fold.in_target_units(params[self.level_site])}
 
 
 def noise_variance(fit: Fit) -> float:

@@ -28,6 +28,7 @@ from mi_prob.models.pooling.base import Pooling, SoftExtreme
 from mi_prob.models.priors.default import DefaultPrior
 from mi_prob.models.priors.distributions import Ridge
 from mi_prob.models.priors.linear import COVARIATE_RIDGE, SCORES
+from mi_prob.models.priors.named import NamedPriors
 from mi_prob.models.priors.shrinkage import Shrinkage
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def starts_of_rule(target: LabelTarget[LinearProblem], folds: Sequence[Fold]) ->
     distinct = list({id(fold): fold for fold in folds}.values())
     repeated = [fold for fold in distinct for _ in _SIGNS]
     extreme = target.problem.with_hyper(pooling=SoftExtreme(PerProblem.each(np.tile(_SIGNS, len(distinct)))))
-    extreme = extreme.with_priors(covariate=Ridge(COVARIATE_RIDGE), of_rule={})
+    extreme = extreme.with_priors(covariate=Ridge(COVARIATE_RIDGE), of_rule={}, named=NamedPriors())
     if isinstance(extreme.priors.coef, Ridge | Shrinkage | DefaultPrior):
         extreme = extreme.with_ridges({SCORES: PerProblem.each(usual_ridges(extreme.pooling, repeated)[SCORES])})
     is_rough = target.solver.screening == BEST_START_ONLY

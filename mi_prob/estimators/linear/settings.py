@@ -43,6 +43,8 @@ class LinearSettings(Settings):
     inferred: tuple[str, ...]
     """Those that have the default prior."""
     solver: Solver
+    by_name: Any = None
+    """The user's `priors`, whose names can be checked only against the bags."""
 
     @classmethod
     def of(cls, parameters: Any, outcome: Outcome) -> LinearSettings:
@@ -71,6 +73,7 @@ class LinearSettings(Settings):
                 _given(parameters, "covariate_prior"),
                 _noise_prior(parameters, outcome),
             ),
+            by_name=getattr(parameters, "priors", None),
             tuned=chosen if is_tuned else (),
             inferred=() if is_tuned else chosen,
             solver=solver_of(parameters, seed=0)._replace(

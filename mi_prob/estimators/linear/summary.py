@@ -11,10 +11,10 @@ from mi_prob.batch import Encoding
 from mi_prob.estimators.fitted import FittedModel
 from mi_prob.estimators.intervals import Spread
 from mi_prob.estimators.linear.problem import LinearProblem
+from mi_prob.estimators.linear.rows import names_by_site
 from mi_prob.inference.sites import Params
-from mi_prob.models.priors.linear import scale_site
 from mi_prob.outcomes import Outcome
-from mi_prob.posterior import Effects, flat_names
+from mi_prob.posterior import Effects
 
 _TERMS = {"coef": "linear", "quadratic_coef": "square"}
 _KINDS = {
@@ -76,16 +76,7 @@ def by_score(outcome: Outcome, draws: np.ndarray, only: str) -> dict[str, np.nda
 
 
 def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float) -> pd.DataFrame:
-    features, problem = encoding.features.encoded_names, fitted.problem
-    names = {
-        "coef": features,
-        "quadratic_coef": [f"{name}^2" for name in features],
-        **{f"{own}_coef": [f"{own}[{name}]" for name in features] for own in problem.pooling.ridges},
-        "covariate_coef": encoding.covariates.encoded_names,
-        "group_effect": encoding.group_names,
-        "group_sd": [f"sd[{name}]" for name in encoding.groups],
-        "cutpoints": problem.outcome.axes.get("cutpoint"),
-    }
+    problem = fitted.problem
     importance = {"coef": importances(fitted)}
     importance |= {site: importances(fitted, (site,)) for site in problem.sites_of_rule}
     reference = fitted.fit.fold.learned.get("reference", -1) == np.arange(len(encoding.covariates.encoded_names))
@@ -94,13 +85,11 @@ def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float)
     kinds: dict[str, Any] = {"intercept": "intercept", "offset": "intercept"} | _terms(problem) | _KINDS
     kinds |= {"covariate_coef": np.select([reference, is_unused], ["reference", "unused"], "covariate")}
 
-    hidden = {"coef_local", "quadratic_coef_local", *map(scale_site, problem.priors.defaults)}
-    hidden |= set() if problem.pooling._reads_features else {"coef"}
-    hidden |= {"coef", *problem.sites_of_rule} if problem.basis else set()
-
     spread = Spread.of(fitted)
     estimates = (fitted.in_user_units(), standardised_draws(fitted))
     draws = (spread.drawn.in_user_units(), standardised_draws(spread.drawn)) if spread else estimates
+
+    names = names_by_site(problem, encoding, estimates[0], problem.basis is not None)
 
     def rows(site: str, *of_site: np.ndarray) -> pd.DataFrame:
         estimate, standardised, drawn, drawn_standardised = of_site
@@ -112,14 +101,14 @@ def summary(fitted: FittedModel[LinearProblem], encoding: Encoding, prob: float)
                 "standardised": np.ravel(standardised.mean(axis=0)),
                 "importance": importance.get(site, np.nan),
             },
-            index=pd.Index(names.get(site) or flat_names(site, estimate.shape[1:]), name="parameter"),
+            index=pd.Index(names[site], name="parameter"),
         )
         per_sd = spread.columns(drawn_standardised, standardised, prob) if spread else {}
         per_sd["estimate"] = table.standardised.to_numpy()
         return _with_ratios(table, per_sd, None if problem.outcome.is_multiclass else problem.outcome.ratio_name)
 
     check_probability(prob, "prob")
-    sites = [site for site in dict.fromkeys([*kinds, *estimates[0]]) if site in estimates[0] and site not in hidden]
+    sites = [site for site in dict.fromkeys([*kinds, *estimates[0]]) if site in names]
     values = {site: [each[site] for each in (*estimates, *draws)] for site in sites}
     if not problem.outcome.is_multiclass:
         return pd.concat(rows(site, *values[site]) for site in sites)

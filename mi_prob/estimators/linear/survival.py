@@ -1,6 +1,6 @@
 """Multiple-instance regression of a time to an event."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -26,7 +26,7 @@ class MISurvival(LinearModel, BaseEstimator):
     ----------
     pooling : as in `MIRegression`
     ridge : a number or "auto", in place of the default prior of `MILogistic`
-    scores, quadratic, prior, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
+    scores, quadratic, prior, priors, intercept_prior, covariate_prior, group_effects, inference : as in `MILogistic`
     n_starts, max_iter, tol, random_state : as in `MILogistic`
 
     Attributes
@@ -50,6 +50,7 @@ class MISurvival(LinearModel, BaseEstimator):
     ridge: float | str | None = None
     quadratic: bool = False
     prior: Distribution | Shrinkage | str | None = None
+    priors: Mapping[Any, Distribution] | None = None
     intercept_prior: Distribution | None = None
     covariate_prior: Distribution | None = None
     group_effects: Sequence[str] | str | None = None

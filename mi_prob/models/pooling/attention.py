@@ -32,6 +32,7 @@ class Attention(Pooling):
         scale. In your own model it is a quarter of the number of features.
     """
 
+    formula = "Σ softmax(gate·x)·z"
     ridge: float | str = "auto"
     treats_classes_alike = averages_scores = records_attention = True
     _emphasised_site = "gate_coef"

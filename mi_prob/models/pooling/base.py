@@ -44,6 +44,8 @@ class Pooling:
     bounded_sites: ClassVar[tuple[str, ...]] = ()
     records_attention: ClassVar[bool] = False
     """Whether it is a weighted mean of the scores, and records the weights as the site "instance_attention"."""
+    formula: ClassVar[str] = "pool(z)"
+    """The bag's score from its instances' scores, as a fitted model prints it."""
     _reads_features: ClassVar[bool] = True
     _picks_the_highest: ClassVar[bool] = False
     _sites_per_unit_of_score: ClassVar[tuple[str, ...]] = ()
@@ -163,6 +165,7 @@ class Pooling:
 class Geometric(Pooling):
     """The mean score. For classes P = σ(mean z): the bag's odds are the geometric mean of its instances' odds."""
 
+    formula = "mean z"
     needs_only_bag_means = treats_classes_alike = averages_scores = True
 
     def pool(self, scores: Array, batch: Batch) -> Array:
@@ -176,11 +179,13 @@ class Geometric(Pooling):
 class NoInstances(Geometric):
     """The scores are only the intercept, which leaves a model of the covariates."""
 
+    formula = "z"
     _reads_features = False
 
 
 @dataclass(frozen=True)
 class Sum(Pooling):
+    formula = "Σ z"
     treats_classes_alike = averages_scores = adds_up = True
 
     def pool(self, scores: Array, batch: Batch) -> Array:
@@ -198,6 +203,7 @@ class MostLikely(Pooling):
     log(n)/k below the true one. Prediction uses the true maximum, as `sharpness=math.inf` does.
     """
 
+    formula = "max z"
     sharpness: float = 20.0
     _picks_the_highest = True
 
@@ -224,6 +230,7 @@ class Learned(Pooling):
     `prior` is the distribution of t, by default Exponential(1).
     """
 
+    formula = "(1/t) log mean exp(t·z)"
     prior: Distribution | None = None
     averages_scores = _picks_the_highest = True
     bounded_sites = _sites_per_unit_of_score = ("t",)

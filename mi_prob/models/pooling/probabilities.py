@@ -70,6 +70,7 @@ class PoolingFunction(_OfProbabilities):
 class Arithmetic(_OfProbabilities):
     """P = mean p."""
 
+    formula = "logit mean σ(z)"
     treats_classes_alike = True
 
     def of_logits(self, logit: Array, batch: Batch) -> tuple[Array, Array]:
@@ -123,6 +124,7 @@ def _probability_sums_jvp(primals: tuple[Array, Batch], tangents: tuple[Array, A
 class NoisyOr(_OfProbabilities):
     """P = 1 − Π(1 − p): one positive instance is enough."""
 
+    formula = "logit(1 − Π(1 − σ(z)))"
     _positives_needed = 1
     _picks_the_highest = True
     _emphasised_site = "coef"
@@ -145,6 +147,7 @@ class NoisyOr(_OfProbabilities):
 class AtLeast(_OfProbabilities):
     """P(at least r of the instances are positive), each independently. r = 1 is noisy-or."""
 
+    formula = "logit P(at least r instances are positive, each with the chance σ(z))"
     r: int
     _picks_the_highest = True
 

@@ -19,7 +19,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
-from mi_prob.inference.sites import KEEPS_A_MODE
+from mi_prob.inference.sites import KEEPS_A_MODE, STANDS_FOR
 
 
 @jax.tree_util.register_dataclass
@@ -47,7 +47,7 @@ class DefaultPrior:
 
     def sample(self, names: Sequence[str], scale_site: str, noise: Any, *leading: int) -> list[Array]:
         """The named sites, each of shape (*leading, features). They share one scale."""
-        scale = self.scale(numpyro.sample(f"{scale_site}_raw", dist.Normal()))
+        scale = self.scale(numpyro.sample(f"{scale_site}_raw", dist.Normal(), infer={STANDS_FOR: (scale_site, 1.0)}))
         numpyro.deterministic(scale_site, scale)
         unit = self.unit(scale, noise, jnp, *leading)
         # Near 0, this Student-t curves as much as a normal distribution with the deviation `scale` does.
@@ -84,5 +84,5 @@ class SampledDefaultPrior(DefaultPrior):
     def _site(self, name: str, sizes: Array, unit: Array) -> Array:
         origin = self.origins.get(name, 0.0)
         prior = dist.StudentT(self.df, -origin / unit, sizes / unit).to_event(sizes.ndim)
-        raw = numpyro.sample(f"{name}_raw", prior, infer={KEEPS_A_MODE: True})
+        raw = numpyro.sample(f"{name}_raw", prior, infer={KEEPS_A_MODE: True, STANDS_FOR: (name, unit)})
         return numpyro.deterministic(name, origin + unit * raw)

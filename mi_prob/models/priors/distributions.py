@@ -9,6 +9,8 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.distributions import constraints
 
+from mi_prob.inference.sites import STANDS_FOR
+
 
 class Ridge(dist.Distribution):
     """Normal(0, 1/√(2λ)) without its normalising constant: the log density is −λx², and λ = 0 is a flat prior."""
@@ -33,14 +35,20 @@ class ClosedExponential(dist.Exponential):
     support = constraints.nonnegative
 
 
-def sample_array(name: str, prior: dist.Distribution, *shape: int) -> Array:
+def sample_array(name: str, prior: dist.Distribution, *shape: int, infer: dict[str, Any] | None = None) -> Array:
     """A site of this shape, from a prior for each entry or for the whole of it."""
     if not shape:
-        return numpyro.sample(name, prior)
+        return numpyro.sample(name, prior, infer=infer)
     if prior.shape() != shape[len(shape) - len(prior.shape()) :]:
         raise ValueError(f"The prior of {name!r} has shape {prior.shape()}; it must be scalar or of shape {shape}.")
     independent = shape[: len(shape) - prior.event_dim]
-    return numpyro.sample(name, prior.expand(independent).to_event(len(independent)))
+    return numpyro.sample(name, prior.expand(independent).to_event(len(independent)), infer=infer)
+
+
+def sample_scaled(name: str, prior: dist.Distribution, unit: Any, *shape: int) -> Array:
+    """The deterministic site `name`, as so many times a raw one."""
+    raw = sample_array(f"{name}_raw", prior, *shape, infer={STANDS_FOR: (name, unit)})
+    return numpyro.deterministic(name, unit * raw)
 
 
 def check_distribution(prior: Any, name: str) -> dist.Distribution:

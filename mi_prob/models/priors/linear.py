@@ -11,6 +11,7 @@ from numpyro.distributions import Distribution
 
 from mi_prob.models.priors.default import DefaultPrior
 from mi_prob.models.priors.distributions import Ridge
+from mi_prob.models.priors.named import NamedPriors
 from mi_prob.models.priors.shrinkage import Shrinkage
 
 INTERCEPT_PRIOR_SD = 5.0
@@ -33,6 +34,8 @@ class Priors:
     """Of the pooling rule's own coefficients, by name."""
     weight_of_rule: float = 1.0
     """How much the priors of the rule's other sites count."""
+    named: NamedPriors = field(default_factory=NamedPriors)
+    """Those of single rows of the summary, which go before all the others."""
 
     @property
     def by_name(self) -> dict[str, Any]:

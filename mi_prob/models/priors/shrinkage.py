@@ -20,7 +20,7 @@ from numpyro.distributions import Distribution
 
 from mi_prob._support.checks import check_positive
 from mi_prob.batch import Batch
-from mi_prob.models.priors.distributions import check_positive_support, sample_array
+from mi_prob.models.priors.distributions import check_positive_support, sample_array, sample_scaled
 
 
 @jax.tree_util.register_dataclass
@@ -113,4 +113,4 @@ def sample_coefficients(
 
 
 def _scaled_normal(name: str, scale: Array, shape: tuple[int, ...], spread: Any = 1.0) -> Array:
-    return numpyro.deterministic(name, scale * sample_array(f"{name}_raw", dist.Normal(0.0, spread), *shape))
+    return sample_scaled(name, dist.Normal(0.0, spread), scale, *shape)

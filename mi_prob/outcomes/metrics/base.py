@@ -13,7 +13,7 @@ from sklearn.metrics import r2_score
 
 from mi_prob._support.per_bag import check_one_per_bag, check_values
 from mi_prob.bags import Bags
-from mi_prob.outcomes.metrics.held_out import FoldPredictions
+from mi_prob.outcomes.metrics.held_out import FoldPredictions, TestSet
 from mi_prob.outcomes.metrics.results import CVFigures, Result
 from mi_prob.outcomes.metrics.scales import Gain, Scale
 
@@ -99,6 +99,10 @@ class Metrics:
 
     def check_folds(self, truths: Iterable[np.ndarray]) -> None:
         """Refuse folds whose test cases cannot be scored."""
+
+    def comparable(self, sets: list[TestSet], truth: np.ndarray) -> list[TestSet]:
+        """The folds' predictions, with rankings that may be pooled."""
+        return sets
 
     def check_scorer(self, scorer: object) -> None:
         """Refuse one of scikit-learn's that does not apply."""

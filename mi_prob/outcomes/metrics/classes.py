@@ -20,8 +20,10 @@ from mi_prob._support.per_bag import check_instance_classes, check_one_per_bag, 
 from mi_prob.bags import Bags
 from mi_prob.outcomes.metrics.base import FoldPredictions, Metrics, says_it_is_a_regressor
 from mi_prob.outcomes.metrics.calibration import calibration_slope
+from mi_prob.outcomes.metrics.held_out import TestSet
 from mi_prob.outcomes.metrics.results import CVFigures, CVResult, Result, from_fields
 from mi_prob.outcomes.metrics.scales import Gain, Loss, Scale, Share
+from mi_prob.outcomes.metrics.uneven_folds import ranked_within_uneven_folds
 
 _SCORERS_OF_TWO = ("f1", "jaccard", "precision", "recall", "roc_auc")
 _SCORERS_OF_SHARES = (*_SCORERS_OF_TWO, "average_precision", "balanced_accuracy")
@@ -53,6 +55,9 @@ class ClassMetrics(Metrics):
         is_right = tested.predicted == truth
         among = self._denominators(tested.predicted, truth)
         return {name: float(is_right[own].mean()) if own.any() else np.nan for name, own in among.items()} | slope
+
+    def comparable(self, sets: list[TestSet], truth: np.ndarray) -> list[TestSet]:
+        return ranked_within_uneven_folds(sets, truth, len(self.classes))
 
     def scores_for(self, tested: FoldPredictions, index: int) -> np.ndarray:
         """By which one class is told from the rest."""

@@ -31,7 +31,9 @@ def p_value_of_groups(held_out: HeldOutPredictions, count: int) -> float:
     times, events = held_out.truth[tested].T
     z = log_rank(risk_groups(held_out, count), times, events, held_out.groups[tested])
     z = z / np.sqrt(_VARIANCE_OF_OVERLAP) if held_out.folds_overlap else abs(z)
-    return float(min(1.0, 2 * special.ndtr(-z)))
+    # The variance rests on the groups that have an event.
+    freedom = max(1, len(np.unique(held_out.groups[tested][events > 0])) - 1)
+    return float(min(1.0, 2 * special.stdtr(freedom, -z)))
 
 
 def log_rank(scores: np.ndarray, times: np.ndarray, events: np.ndarray, groups: np.ndarray) -> float:
