@@ -63,7 +63,7 @@ class Ordered(ClassOutcome):
             raise ValueError(
                 "Before a fit, the grades are known only from order=. List them there, from the lowest up."
             )
-        return self.of(np.unique(self.given_order), None, None, self.given_order)
+        return self.of(np.unique(np.array(self.given_order)), None, None, self.given_order)
 
     def formulas(self) -> list[str]:
         return [f"P(y ≤ k) = σ(cutpoint k − η), for {' < '.join(map(str, self.classes[self.order]))}"]

@@ -22,6 +22,7 @@ COUNTS = RNG.poisson(np.exp(SCORES / 3) * RNG.gamma(3, 1, N))
 TIMES = pd.DataFrame({"time": RNG.exponential(np.exp(-SCORES / 2)), "event": RNG.random(N) < 0.8})
 
 
+@pytest.mark.thorough
 def test_a_point_estimate_is_the_mode_under_the_priors_in_the_datas_units():
     priors = {"intercept": (-3, 1), "x0": (0.2, 0.1), "x1": (0, 0.3), "age": (0.1, 0.01)}
     bags = mi.Bags(X, covariates=TABLE[["age"]])
@@ -74,11 +75,13 @@ def test_a_fitted_model_shows_its_equations_and_priors():
     assert "age ~ Normal(0, 0.05)" in model._repr_html_()
 
 
+@pytest.mark.thorough
 def test_slopes_vary_by_a_group():
     slopes = TABLE.site.map({"a": -1.0, "b": 0.0, "c": 2.0}).to_numpy()
     y = slopes * (X.mean(axis=1)[:, 0] - 5) + 0.1 * np.random.default_rng(1).normal(size=N)
+    of_each_site = [np.polyfit(X.mean(axis=1)[TABLE.site == site, 0], y[TABLE.site == site], 1)[0] for site in "abc"]
     rows = mi.MIRegression(group_effects="x0|site").fit(BAGS, y).summary().estimate
-    assert_allclose(rows["x0"] + rows[["x0|site=a", "x0|site=b", "x0|site=c"]], [-1, 0, 2], atol=0.03)
+    assert_allclose(rows["x0"] + rows[["x0|site=a", "x0|site=b", "x0|site=c"]], of_each_site, atol=0.005)
 
 
 def test_labels_are_simulated_from_chosen_parameters():
@@ -92,6 +95,7 @@ def test_labels_are_simulated_from_chosen_parameters():
 
 @pytest.mark.thorough
 @pytest.mark.arviz
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:arviz")
 def test_arviz_can_scale_the_prior_and_plot_censored_times():
     import arviz as az
     from matplotlib import pyplot
@@ -116,7 +120,9 @@ def test_arviz_can_scale_the_prior_and_plot_censored_times():
 
 @pytest.mark.thorough
 @pytest.mark.parametrize(
-    ("model", "y"), [(mi.MILogistic("geometric"), CLASSES), (mi.MIRegression(), MEASURED)], ids=["classes", "measured"]
+    ("model", "y"),
+    [pytest.param(mi.MILogistic("geometric"), CLASSES, marks=pytest.mark.slow), (mi.MIRegression(), MEASURED)],
+    ids=["classes", "measured"],
 )
 def test_numpyros_tools_run_on_the_export_and_agree_with_the_model(model, y):
     post = model.set_params(inference="mcmc", priors={"age": dist.Normal(0, 0.2)}).fit(BAGS, y)

@@ -34,6 +34,7 @@ def test_the_posterior_under_priors_is_that_of_quadrature(of_mean):
     assert_allclose(list(model.params_.values()), exact, atol=0.007)
 
 
+@pytest.mark.slow
 def test_intervals_hold_the_truth_with_few_studies():
     rng, holds = np.random.default_rng(0), []
     for _ in range(200):

@@ -193,6 +193,7 @@ def false_share(levels_of, count=20):
 
 
 @pytest.mark.thorough
+@pytest.mark.filterwarnings("ignore:2 of the 3 states")
 def test_imprecise_states_do_not_decide_which_of_two_precise_ones_changed():
     factors = np.where(np.outer(Y == "ill", [1, 0, 0]), 2.0, 1)
     assert false_share(lambda rng: factors * rng.lognormal(0, [0.1, 0.1, 1.2], (40, 3)), 60) <= 0.12
