@@ -60,7 +60,7 @@ for name in sys.argv[3:] or DESIGNS:
     tests = (mi.association_test(model, *cohort(PLANNED, rng), n_permutations=199) for _ in range(n_fresh))
     truth = np.mean([test.p_value <= 0.05 for test in tests])
     found = pd.concat(
-        mi.power(model, *cohort(PILOT, rng), PLANNED, n_simulations=100, random_state=seed) for seed in range(n_pilots)
+        mi.power(model, *cohort(PILOT, rng), PLANNED, n_simulations=50, random_state=seed) for seed in range(n_pilots)
     )
     shares = [truth, found.power.mean(), (found.power - truth).abs().mean()]
     holds = ((found.lower <= truth) & (truth <= found.upper)).sum()

@@ -6,19 +6,23 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pandas as pd
 
 from mi_prob.bags import Bags
-from mi_prob.batch import Dataset
+from mi_prob.batch import Batch, Dataset
 from mi_prob.estimators.fitted import FittedModel
 from mi_prob.estimators.intervals import Spread
 from mi_prob.estimators.linear.chosen_values import in_plain_sites
+from mi_prob.models.linear import linear
 from mi_prob.study.association import Described
+from mi_prob.study.statistics import evidence, log_tails
 
-_FACTORS = np.r_[0, 2 ** np.arange(-3, 1.1, 0.5)]
+_FACTORS = np.r_[0, 2 ** np.arange(-3, 4.1, 0.5)]
 _SHARE_FROM_ANOTHER = 0.5
-_SECANT_STEPS = 3
-_N_NULL = 300
+_FACTOR, _CENTRE = "score_factor", "score_centre"
+_N_NULL = 1000
 
 
 class Pilot(NamedTuple):
@@ -65,51 +69,53 @@ class Pilot(NamedTuple):
         first = np.unique(units, return_index=True)[1][units]
         return [own[first] for own in labels] if self.groups_share_labels else labels
 
-    def truths(self, count: int, rng: np.random.Generator) -> tuple[FittedModel, np.ndarray]:
-        """Draws of the parameters, and how strong each one's signal is.
-
-        The labels say little of most directions, in which a posterior's draws are as large as the prior lets them be.
-        So each draw is scaled until labels that it gives the pilot's bags show as much association as the real ones.
-        """
+    def truths(self, count: int, rng: np.random.Generator) -> FittedModel:
+        """Draws of the parameters."""
         drawn = Spread.needed(self.model._state, "power").drawn
         chosen = np.resize(rng.permutation(drawn.fit.n_draws), count)
-        plain = in_plain_sites(drawn.with_params({site: own[chosen] for site, own in drawn.fit.params.items()}))
-        data, seed = self.model._dataset(self.bags), int(rng.integers(2**31))
-        strength = _Strength.of(self, seed)
-        found = []
-        for factor in _FACTORS:
-            scaled = _scaled(plain, np.full(count, factor), data)
-            found.append(strength(self.labels(scaled, data, np.arange(len(self.y)), self.units, seed)))
-        curves = np.maximum.accumulate(found).T
-        [observed] = strength([self.y])
-        truths = _scaled(plain, np.array([np.interp(observed, curve, _FACTORS) for curve in curves]), data)
+        return in_plain_sites(drawn.with_params({site: own[chosen] for site, own in drawn.fit.params.items()}))
+
+    def as_strong_as_seen(self, truths: FittedModel, seed: int) -> tuple[FittedModel, np.ndarray]:
+        """With each draw's bag scores stretched, until its labels show as much association as the pilot's own.
+
+        A draw has too much signal where the labels leave it to the prior, and too little where the model misses what
+        the test sees. Also returns the spread of each draw's scores.
+        """
+        data, strength = self.model._dataset(self.bags), _Strength.of(self, seed)
         scores = truths.bag_scores(data)
-        return truths, scores.std(axis=1).reshape(count, -1).mean(axis=1)
+        model = replace(truths, problem=replace(truths.problem.with_hyper(bag_scores=True), model=_stretched))
+
+        def with_factors(factors: np.ndarray) -> FittedModel:
+            return model.with_params(truths.fit.params | {_FACTOR: factors, _CENTRE: scores.mean(axis=1)})
+
+        given = (data, np.arange(len(self.y)), self.units, seed)
+        found = [strength(self.labels(with_factors(np.full(len(scores), own)), *given)) for own in _FACTORS]
+        [observed] = strength([self.y])
+        factors = np.array([_first_to_reach(observed, curve) for curve in np.transpose(found)])
+        return with_factors(factors), factors * scores.std(axis=1).reshape(len(scores), -1).mean(axis=1)
 
 
-def _scaled(plain: FittedModel, factors: np.ndarray, data: Dataset) -> FittedModel:
-    """With the features' coefficients multiplied, and an intercept that keeps the bags' mean score."""
-    params, site = dict(plain.fit.params), plain.problem.level_site
-    wanted = plain.bag_scores(data).mean(axis=1)
-    for name in {"coef", "quadratic_coef"} & set(params):
-        params[name] = (params[name].T * factors).T
+def _first_to_reach(observed: float, strengths: np.ndarray) -> float:
+    """The factor, or failing that the one that comes nearest."""
+    if not (is_enough := strengths >= observed).any():
+        return _FACTORS[strengths.argmax()]
+    pair = slice(max(is_enough.argmax() - 1, 0), is_enough.argmax() + 1)
+    return float(np.interp(observed, strengths[pair], _FACTORS[pair]))
 
-    def excess(level: np.ndarray) -> np.ndarray:
-        return plain.with_params(params | {site: level}).bag_scores(data).mean(axis=1) - wanted
 
-    level, slope = params[site], 1.0
-    miss = excess(level)
-    for _ in range(_SECANT_STEPS):
-        if np.abs(miss).max() < 1e-3:
-            break
-        step = -miss / slope
-        level, before, miss = level + step, miss, excess(level + step)
-        slope = np.maximum(np.divide(miss - before, step, out=np.ones_like(step), where=step != 0), 0.5)
-    return replace(plain, fit=plain.fit._replace(params=params | {site: level}))
+def _stretched(batch: Batch, y: Any = None, **parts: Any) -> None:
+    """The two further sites are always given, so their priors play no part."""
+    factor, centre = (numpyro.sample(name, dist.Normal()) for name in (_FACTOR, _CENTRE))
+
+    def stretch(site: dict[str, Any]) -> Any:
+        return centre + factor * (site["value"] - centre) if site["name"] == "bag_score" else None
+
+    with numpyro.handlers.substitute(substitute_fn=stretch):
+        linear(batch, y, **parts)
 
 
 class _Strength(NamedTuple):
-    """The mean z-score of the association test's statistics, on the pilot's bags."""
+    """The association test's evidence, without its permutations, on the pilot's bags."""
 
     outcome: Any
     positions: np.ndarray
@@ -132,4 +138,4 @@ class _Strength(NamedTuple):
             [self.adjusted.residuals(self.outcome.as_numbers(y)[self.positions]).T for y in labels], -1
         )
         values = np.vstack([own(residuals) for own in self.statistics])
-        return np.mean((values.T - self.null.mean(axis=1)) / (self.null.std(axis=1) + 1e-9), axis=1)
+        return evidence(log_tails(values, self.null))

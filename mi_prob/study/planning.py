@@ -77,11 +77,12 @@ def power(
     rng = np.random.default_rng(as_seed(random_state))
     with progress_bar("power", progress) as report:
         with resampling():
-            truths, signals = pilot.truths(count, rng)
+            truths = pilot.truths(count, rng)
+            stretched, signals = pilot.as_strong_as_seen(truths, int(rng.integers(2**31)))
         rows = []
         for size in sizes:
             part = part_of(report, size / sum(sizes))
-            is_found, intervals = _simulate(pilot, truths, size, alpha, parameter, prob, rng, part)
+            is_found, intervals = _simulate(pilot, truths, stretched, size, alpha, parameter, prob, rng, part)
             rows.append([is_found.mean(), *_range_of_power(is_found, signals, prob), *intervals])
     table = pd.DataFrame(rows, pd.Index(sizes, name="n_bags"), ["power", "lower", "upper", "width", "coverage"])
     return table.assign(coverage=np.nan) if pilot.groups_share_labels else table
@@ -90,6 +91,7 @@ def power(
 def _simulate(
     pilot: Pilot,
     truths: FittedModel,
+    stretched: FittedModel,
     size: int,
     alpha: float,
     parameter: Any,
@@ -101,14 +103,15 @@ def _simulate(
     outcome = truths.problem.outcome
     is_found, intervals = [], []
     for first in range(0, truths.fit.n_draws, _LABELS_PER_COHORT):
-        own, seed = _draws(truths, first, _LABELS_PER_COHORT), int(rng.integers(2**31))
+        seed = int(rng.integers(2**31))
         bags, sources = pilot.cohort(size, rng)
         with resampling():
-            labels = pilot.labels(own, pilot.model._dataset(bags), sources, np.asarray(bags.groups), seed)
+            given = (pilot.model._dataset(bags), sources, np.asarray(bags.groups), seed)
         cohort = Described.of(pilot.model, bags, outcome, np.zeros((size, 1)), bags.groups, seed, rng)
+        labels = pilot.labels(_draws(stretched, first, _LABELS_PER_COHORT), *given)
         is_found += [_is_found(cohort, outcome.as_numbers(y), alpha, rng) for y in labels]
-        for number, y in enumerate(labels[:_REFITS_PER_COHORT]):
-            intervals.append(_intervals(pilot.model, bags, y, _draws(own, number, 1), parameter, prob))
+        for number, y in enumerate(pilot.labels(_draws(truths, first, _REFITS_PER_COHORT), *given)):
+            intervals.append(_intervals(pilot.model, bags, y, _draws(truths, first + number, 1), parameter, prob))
         report(_LABELS_PER_COHORT / truths.fit.n_draws)
     table = pd.DataFrame(intervals)
     return np.array(is_found), pd.Series([table[0].dropna().median(), table[1].mean()])

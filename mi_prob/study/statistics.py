@@ -54,16 +54,19 @@ class Single(NamedTuple):
         return np.max(together / (self.rows.T**2 @ np.sum(residuals**2, axis=0) + 1e-12), axis=0, keepdims=True)
 
 
-def log_tails(values: np.ndarray) -> np.ndarray:
+def log_tails(values: np.ndarray, like: np.ndarray | None = None) -> np.ndarray:
     """For (statistics, replicates): each value's log upper tail under a gamma law with its row's three moments.
+
+    Those are of `like`, if it is given.
 
     This only puts the statistics on one scale, without the ties of ranks. It treats all replicates alike, the observed
     one too, so a permutation test of the result holds whether or not the law fits.
     """
-    spread = values.std(axis=1, keepdims=True)
-    varies = spread > 1e-9 * np.abs(values).max(axis=1, keepdims=True)
-    z = np.divide(values - values.mean(axis=1, keepdims=True), spread, out=np.zeros_like(values), where=varies)
-    shape = 4 / np.maximum(np.mean(z**3, axis=1, keepdims=True), 0.05) ** 2
+    like = values if like is None else like
+    mean, spread = like.mean(axis=1, keepdims=True), like.std(axis=1, keepdims=True)
+    varies = spread > 1e-9 * np.abs(like).max(axis=1, keepdims=True)
+    z, usual = (np.divide(own - mean, spread, out=np.zeros_like(own), where=varies) for own in (values, like))
+    shape = 4 / np.maximum(np.mean(usual**3, axis=1, keepdims=True), 0.05) ** 2
     # Wilson and Hilferty's cube root, whose logarithm does not underflow.
     return special.log_ndtr(-(np.cbrt(1 + z / np.sqrt(shape)) - 1 + 1 / (9 * shape)) * 3 * np.sqrt(shape))
 
