@@ -17,7 +17,8 @@ PACKAGE = Path(mi.__file__).parent
 LAYERS = [
     "__main__",
     "cli",
-    "plot persistence study",
+    "plot persistence",
+    "study",
     "evaluation stack",
     "classic generative prototypes",
     "descriptors",

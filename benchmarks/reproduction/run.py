@@ -98,6 +98,8 @@ def bagging():
     for name, model in SINGLES.items():
         for dataset in ("musk1", "musk2"):
             recipe = recipe_for(f"bagged {name}", "5 members")
+            if recipe.repeats.get(dataset) == 1:
+                continue
             single, bagged = (measure(each, dataset, "10x10") for each in (recipe._replace(model=model), recipe))
             differences = pd.Series(bagged["folds"]) - single["folds"]
             p_value = corrected_t_test(differences.to_numpy(), 1 / 9)

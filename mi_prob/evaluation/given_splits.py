@@ -68,7 +68,7 @@ def _without_covariates(bags: Bags, names: list[str]) -> Bags:
 
 def _splits_of(values: np.ndarray) -> list[Split]:
     """The models tune themselves within their training bags, so beside a test set a validation set trains too."""
-    words = pd.Series([id_text(value).lower() for value in values]).str.replace(r"[ _-]?set\s*$|\s", "", regex=True)
+    words = pd.Series([id_text(value).strip().lower() for value in values]).str.replace(r"[ _-]set$", "", regex=True)
     if not words.isin(_TRAINING).any():
         return _folds_of(values, words)
     if len(unknown := words[~words.isin(_TRAINING | _VALIDATION | _TEST)].unique()):

@@ -59,6 +59,8 @@ class MetaRegression(RegressorMixin, BaseEstimator):
         if (errors <= 0).any():
             raise ValueError(f"standard_errors must be positive, and are not for {preview(table.index[errors <= 0])}.")
         table = table.drop(columns=[name for name in (y, standard_errors) if isinstance(name, str)])
+        if copies := [name for name, own in table.items() if np.array_equal(own, values)]:
+            raise ValueError(f"The covariate {preview(copies)} is y itself. Pass its name as y, or leave it out.")
         levels = {
             name: None
             if own.dtype.kind in "iufb"

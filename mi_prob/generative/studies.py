@@ -100,7 +100,7 @@ class Studies(NamedTuple):
         taus = (edges[1:] + edges[:-1]) / 2
         given = self.given(taus, means, precisions)
         log_prior = self.log_usual_prior(taus) if of_tau is None else log_density(of_tau, taus)
-        if not np.isfinite(log_prior).any():
+        if not np.isfinite(log_prior).any() or (given.log_marginal + log_prior).argmax() == len(taus) - 1:
             raise ValueError("The prior of 'tau' rules out every value that suits these studies. Check its units.")
         count = _N_PROPOSALS if others else _N_DRAWS
         nodes = rng.choice(len(taus), count, p=special.softmax(given.log_marginal + log_prior + np.log(np.diff(edges))))
@@ -115,9 +115,7 @@ class Studies(NamedTuple):
         )
         weights = special.softmax(np.maximum(log_weights, -1e300))
         if not np.isfinite(log_weights).any() or 1 / np.sum(weights**2) < _LEAST_EFFECTIVE:
-            raise ValueError(
-                "The coefficients' priors lie too far from the studies. Check their units, or use normal ones."
-            )
+            raise ValueError("The coefficients' priors are too narrow or too far from the studies. Use normal ones.")
         return rng.choice(draws, _N_DRAWS, p=weights)
 
 

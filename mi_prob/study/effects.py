@@ -2,25 +2,21 @@
 
 import copy
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from mi_prob._support.cautions import resampling
-from mi_prob._support.checks import check_positive, check_probability, preview
+from mi_prob._support.checks import check_names, check_probability, preview
 from mi_prob._support.per_bag import id_text
+from mi_prob._support.routing import innermost
 from mi_prob.bags import Bags, as_bags
-from mi_prob.estimators.intervals import Spread, holding
+from mi_prob.batch.encoding import group_terms
 from mi_prob.estimators.numpyro_estimator import LabelModel
-from mi_prob.evaluation.new_cohort import outcome_for_new_bags, predictions_of
-from mi_prob.outcomes import ClassOutcome, Outcome, Survival
-from mi_prob.posterior import interval
+from mi_prob.study.mean_predictions import Predictor
 
 _N_VALUES, _FEW_VALUES = 15, 5
 _MOST_BAGS, _FEWEST_BAGS, _MOST_CELLS = 300, 30, 2**20
-_MOST_DRAWS = 1000
 
 
 def effect(
@@ -56,25 +52,29 @@ def effect(
     ['f1', 'estimate', 'lower', 'upper']
     """
     check_probability(prob, "prob")
-    predictor = _Predictor.of(model, time)
+    predictor = Predictor.of(model, time)
     bags = as_bags(bags)
     if isinstance(model, LabelModel):
         model._dataset(bags)  # It checks them, and warns if they are unusual.
     if by == name or {name, by} & {"class", "estimate", "lower", "upper"}:
         raise ValueError("name and by must differ from each other, and from class, estimate, lower and upper.")
-    varied = _Variable.of(bags, name)
+    grouping = group_terms(
+        check_names(getattr(innermost(model), "group_effects", None), "group_effects"), bags
+    ).values()
+    varied = _Variable.of(bags, name, name in grouping)
     values = varied.usual_values(np.linspace(0.025, 0.975, _N_VALUES)) if values is None else varied.checked(values)
     sample = _sample_of(bags)
+    strata = [({}, sample)] if by is None else _strata(sample, _Variable.of(bags, by, by in grouping))
     parts = []
-    for setting, own in _strata(bags, sample, by):
-        base = 0 if reference is None else predictor(varied.set(own, *varied.checked([reference])))
+    for setting, own in strata:
+        base = predictor(own if reference is None else varied.set(own, *varied.checked([reference])))
         for value in values:
-            found = predictor(varied.set(own, value)) - base
-            ends = holding(interval(found[1:], prob), found[0]) if len(found) > 1 else np.full((1, 2), np.nan)
-            columns = {"estimate": found[0], "lower": ends[:, 0], "upper": ends[:, 1]}
-            columns = {key: np.broadcast_to(column, found[0].shape) for key, column in columns.items()}
+            found = predictor(varied.set(own, value))
+            columns = predictor.columns(found if reference is None else found - base, found[0] - base[0], prob)
             parts.append(pd.DataFrame({name: value} | setting | predictor.classes | columns))
     table = pd.concat(parts, ignore_index=True)
+    if predictor.is_probability:
+        table[["lower", "upper"]] = table[["lower", "upper"]].clip(0 if reference is None else -1, 1)
     table.attrs = {"predicted": predictor.title, "reference": reference, "prob": prob}
     return table
 
@@ -84,11 +84,8 @@ def _sample_of(bags: Bags) -> Bags:
     return bags[np.sort(np.random.default_rng(0).permutation(len(bags))[:count])].load()
 
 
-def _strata(bags: Bags, sample: Bags, by: Hashable) -> list[tuple[dict[Hashable, Any], Bags]]:
-    if by is None:
-        return [({}, sample)]
-    other = _Variable.of(bags, by)
-    return [({by: value}, other.set(sample, value)) for value in other.usual_values(np.array([0.25, 0.5, 0.75]))]
+def _strata(sample: Bags, by: "_Variable") -> list[tuple[dict[Hashable, Any], Bags]]:
+    return [({by.name: value}, by.set(sample, value)) for value in by.usual_values(np.array([0.25, 0.5, 0.75]))]
 
 
 class _Variable(NamedTuple):
@@ -100,14 +97,14 @@ class _Variable(NamedTuple):
     """A numeric one's value or mean in each bag that has any."""
 
     @classmethod
-    def of(cls, bags: Bags, name: Any) -> "_Variable":
+    def of(cls, bags: Bags, name: Any, is_grouping: bool) -> "_Variable":
         covariates = pd.DataFrame() if bags.covariates is None else bags.covariates
         if (name in covariates) == (name in bags.feature_names):
             known = preview([*covariates, *bags.feature_names])
             raise ValueError(f"{name!r} must name exactly one covariate or feature; they are {known}.")
         if name in covariates:
             given = covariates[name].dropna()
-            if given.dtype.kind in "iuf":
+            if given.dtype.kind in "iuf" and not is_grouping:
                 return cls(name, None, None, given.to_numpy(float))
             return cls(name, None, pd.Categorical(given).remove_unused_categories().categories.tolist(), np.zeros(0))
         column = bags.feature_names.index(name)
@@ -149,62 +146,3 @@ class _Variable(NamedTuple):
         within = (own - own.groupby(np.repeat(np.arange(len(bags)), bags.sizes)).transform("mean")).fillna(0)
         changed._instances[:, self.column] = within + value if self.levels is None else self.levels.index(value)
         return changed
-
-
-class _Predictor(NamedTuple):
-    model: Any
-    outcome: Any
-    spread: Spread | None
-    time: float | None
-
-    @classmethod
-    def of(cls, model: Any, time: float | None) -> "_Predictor":
-        outcome: Outcome = outcome_for_new_bags(model, None)
-        if outcome.labels_instances:
-            raise ValueError("effect is for a model of the bags' labels, and this one predicts the instances'.")
-        if time is not None and not (isinstance(outcome, Survival) and hasattr(model, "predict_survival")):
-            raise ValueError("time is for a model that has predict_survival.")
-        spread = Spread.of(model._state) if isinstance(model, LabelModel) else None
-        if spread and spread.centre is None:
-            chosen = slice(None, None, -(-spread.drawn.fit.n_draws // _MOST_DRAWS))
-            thinned = {site: draws[chosen] for site, draws in spread.drawn.fit.params.items()}
-            spread = replace(spread, drawn=spread.drawn.with_params(thinned))
-        return cls(model, outcome, spread, None if time is None else check_positive(time, "time"))
-
-    @property
-    def _shown(self) -> Any:
-        """The positions among the sorted classes."""
-        metrics = self.outcome.metrics
-        is_binary = metrics.kind == "classes" and len(metrics.classes) == 2
-        return [metrics.classes.tolist().index(metrics.pos_label)] if is_binary else metrics.order
-
-    @property
-    def classes(self) -> dict[str, Any]:
-        has_several = isinstance(self.outcome, ClassOutcome) and len(self._shown) > 1
-        return {"class": self.outcome.classes[self._shown]} if has_several else {}
-
-    @property
-    def title(self) -> str:
-        if isinstance(self.outcome, Survival):
-            return "log hazard ratio" if self.time is None else f"probability of no event until {self.time:g}"
-        if not isinstance(self.outcome, ClassOutcome):
-            return "predicted y"
-        return "probability" if self.classes else f"probability of class {self.outcome.pos_label}"
-
-    def __call__(self, bags: Bags) -> np.ndarray:
-        """(1 + draws, columns): the mean over the bags of the prediction, and then of each draw's."""
-        with resampling():
-            if self.time is None:
-                values = predictions_of(self.model, bags, self.outcome.metrics).kept[None]
-            else:
-                values = self.model.predict_survival(bags, [self.time]).T
-            if self.spread:
-                values = np.concatenate([values, self._draws(self.spread, self.model._dataset(bags))])
-        means = values.mean(axis=1)
-        return means[:, self._shown] if isinstance(self.outcome, ClassOutcome) else means[:, None]
-
-    def _draws(self, spread: Spread, data: Any) -> np.ndarray:
-        if self.time is not None:
-            return next(self.outcome.curves(*spread.drawn.with_new_levels(data), [self.time]))
-        draws = spread.joint_draws(data)
-        return self.outcome.metrics.tested(np.concatenate(draws)).kept.reshape(draws.shape)

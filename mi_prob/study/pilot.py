@@ -22,7 +22,7 @@ from mi_prob.study.statistics import evidence, log_tails
 _FACTORS = np.r_[0, 2 ** np.arange(-3, 4.1, 0.5)]
 _SHARE_FROM_ANOTHER = 0.5
 _FACTOR, _CENTRE = "score_factor", "score_centre"
-_N_NULL = 1000
+_N_NULL, _N_FURTHER = 1000, 12
 
 
 class Pilot(NamedTuple):
@@ -79,7 +79,7 @@ class Pilot(NamedTuple):
         """With each draw's bag scores stretched, until its labels show as much association as the pilot's own.
 
         A draw has too much signal where the labels leave it to the prior, and too little where the model misses what
-        the test sees. Also returns the spread of each draw's scores.
+        the test sees. Also returns each draw's strength: its mean evidence under further labels.
         """
         data, strength = self.model._dataset(self.bags), _Strength.of(self, seed)
         scores = truths.bag_scores(data)
@@ -88,11 +88,13 @@ class Pilot(NamedTuple):
         def with_factors(factors: np.ndarray) -> FittedModel:
             return model.with_params(truths.fit.params | {_FACTOR: factors, _CENTRE: scores.mean(axis=1)})
 
-        given = (data, np.arange(len(self.y)), self.units, seed)
-        found = [strength(self.labels(with_factors(np.full(len(scores), own)), *given)) for own in _FACTORS]
+        given = (data, np.arange(len(self.y)), self.units)
+        found = [strength(self.labels(with_factors(np.full(len(scores), own)), *given, seed)) for own in _FACTORS]
         [observed] = strength([self.y])
         factors = np.array([_first_to_reach(observed, curve) for curve in np.transpose(found)])
-        return with_factors(factors), factors * scores.std(axis=1).reshape(len(scores), -1).mean(axis=1)
+        stretched = with_factors(factors)
+        again = [strength(self.labels(stretched, *given, seed + 1 + number)) for number in range(_N_FURTHER)]
+        return stretched, np.mean(again, axis=0)
 
 
 def _first_to_reach(observed: float, strengths: np.ndarray) -> float:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -47,8 +48,8 @@ def power(
 
     - `power`: how often `association_test` gives p ≤ `alpha`, over all the signals that the pilot leaves plausible;
     - `lower`, `upper`: the power at the weakest and the strongest of those, which are the ends of a `prob` interval;
-    - `width`, `coverage`: of the `prob` intervals of the features' coefficients. The width is their median, per
-      standard deviation of the feature. Coverage is NaN if the pilot's related bags share their labels.
+    - `width`, `coverage`: of the `prob` intervals of the numeric features' coefficients. The width is their median,
+      per standard deviation of the feature. Coverage is NaN if the pilot's related bags share their labels.
 
     Parameters
     ----------
@@ -134,7 +135,10 @@ def _is_found(cohort: Described, labels: np.ndarray, alpha: float, rng: np.rando
 def _intervals(model: Any, bags: Bags, y: np.ndarray, truth: Any, parameter: Any, prob: float) -> tuple[float, float]:
     """Their width and coverage in one cohort, or NaN if it cannot be fitted."""
     true = summary(truth, model._encoding, prob)
-    chosen = true.index[true.kind == "feature"] if parameter is None else [parameter]
+    of_features = true.index[true.kind == "feature"]
+    # The coefficient of one level of a nominal feature means nothing alone.
+    is_numeric = of_features.get_level_values(-1).isin(bags.feature_names)
+    chosen = of_features[is_numeric] if parameter is None else [parameter]
     if not len(chosen):
         return np.nan, np.nan
     try:
@@ -147,17 +151,21 @@ def _intervals(model: Any, bags: Bags, y: np.ndarray, truth: Any, parameter: Any
     found, values = found.reindex(columns=["lower", "upper"]), true.estimate[chosen]
     widths = found.upper - found.lower
     if parameter is None:
-        widths *= np.resize(pd.Series(truth.fit.fold.features.inverse_scale).replace(0, np.nan) ** -1, len(widths))
+        widths *= np.resize(pd.Series(truth.fit.fold.features.inverse_scale).replace(0, np.nan) ** -1, len(is_numeric))[
+            is_numeric
+        ]
     holds = ((found.lower <= values) & (values <= found.upper)).where(widths.notna()).astype(float)
     return (widths.dropna().median(), holds.mean())
 
 
 def _range_of_power(is_found: np.ndarray, signals: np.ndarray, prob: float) -> np.ndarray:
-    """From a logistic curve of the findings against the signals' strength."""
-    mean = is_found.mean()
-    if not np.ptp(signals) or mean in (0, 1):
-        return np.array([mean, mean])
-    scaled = signals / signals.std()
-    ends = np.quantile(scaled, [0.5 - prob / 2, 0.5 + prob / 2])
-    lower, upper = LogisticRegression(C=100).fit(scaled[:, None], is_found).predict_proba(ends[:, None])[:, 1]
-    return np.array([min(lower, mean), max(upper, mean)])
+    """From a logistic curve of the findings against the signals' strength, widened by the simulation's own error."""
+    shares = np.array([0.5 - prob / 2, 0.5 + prob / 2])
+    ends = np.full(2, mean := is_found.mean())
+    if np.ptp(signals) and 0 < mean < 1:
+        # The evidence grows as the square of an effect.
+        roots = np.sqrt(signals - signals.min())[:, None] / np.sqrt(np.ptp(signals))
+        curve = LogisticRegression(C=1000).fit(roots, is_found)
+        ends = curve.predict_proba(np.quantile(roots, shares, axis=0))[:, 1]
+    found = np.array([min(ends[0], mean), max(ends[1], mean)]) * len(is_found)
+    return stats.beta.ppf(shares, found + 0.5, len(is_found) - found + 0.5).clip([0, mean], [mean, 1])

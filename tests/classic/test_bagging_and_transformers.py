@@ -171,9 +171,8 @@ def test_an_instance_transformer_takes_what_its_transformer_does():
 
 @pytest.mark.parametrize("y", [SEVERAL, SEVERAL.tolist(), pd.DataFrame(SEVERAL)], ids=["array", "list", "table"])
 def test_the_advice_on_several_labels_per_bag_can_be_followed(y):
-    with pytest.raises(ValueError, match="OneVsRestClassifier"):
+    with pytest.raises(ValueError, match=r"mi\.MultiOutput"):
         mi.CitationKNN().fit(BAGS, y)
+    assert mi.MultiOutput(mi.CitationKNN()).fit(BAGS, y).predict(BAGS).shape == (40, 3)
     model = OneVsRestClassifier(mi.CitationKNN())
-    with pytest.raises(ValueError, match=r"has 3 labels.*sklearn.model_selection.cross_validate"):
-        mi.cross_validate(model, BAGS, y)
     assert np.isfinite(cross_validate(model, BAGS, y, cv=2, error_score="raise")["test_score"]).all()

@@ -249,12 +249,12 @@ def test_with_three_classes_contributions_are_for_a_class_that_a_column_names(ch
     source, titles = SAVED / "format1" / "softmax.miprob", {}
     model, bags = mi.load(source), mi.Bags(PLAIN, coordinates=[np.c_[range(len(own)), own[:, 0]] for own in PLAIN])
 
-    def draw(paths, table, _):
-        titles.update(dict.fromkeys(paths, table.attrs["label"]))
+    def draw(maps, table, _):
+        titles.update(dict.fromkeys((own.position for own in maps.heatmaps), table.attrs["label"]))
         return []
 
-    monkeypatch.setattr("mi_prob.cli.fitting.load_like", lambda *_: bags)
-    monkeypatch.setattr("mi_prob.cli.fitting.draw_heatmaps", draw)
+    monkeypatch.setattr("mi_prob.cli.prediction.load_like", lambda *_: (bags, None))
+    monkeypatch.setattr("mi_prob.cli.maps.Maps.write", draw)
     flags = [
         "--instances",
         tmp_path / "t.csv",

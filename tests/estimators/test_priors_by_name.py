@@ -135,3 +135,18 @@ def test_numpyros_tools_run_on_the_export_and_agree_with_the_model(model, y):
     assert_allclose(again.mean(axis=0), drawn.mean(axis=0), atol=0.2 * y.std())
     # The user's float32 run leaves the model's own arrays alone.
     assert post.diagnose().ok
+
+
+@pytest.mark.thorough
+def test_setting_one_row_leaves_the_others_and_a_spread_draws_its_effects():
+    sites = np.arange(N) % 30 * 10
+    bags = mi.Bags(X, covariates={"site": sites})
+    model = mi.MIRegression(quadratic=True, group_effects="site")
+    y = model.simulate(bags, {"sd[site]": 10, "noise_scale": 0.1}, random_state=0)
+    assert 6 < y.std() < 14
+    assert np.std(y - np.tile(y[:30], 4)) < 0.2
+    squares = model.simulate(bags, {"x0^2": 0.5, "intercept": 7, "noise_scale": 1e-6})
+    assert_allclose(squares, 7 + 0.5 * np.mean(X[..., 0] ** 2, axis=1), atol=1e-4)
+    model.fit(bags, y + RNG.normal(size=N))
+    assert_allclose(model.simulate(bags, {"noise_scale": 1e-6}), model.predict(bags), atol=1e-4)
+    assert mi.effect(model, bags, "site").site.tolist() == sites[:30].tolist()

@@ -36,8 +36,8 @@ def test_it_finds_the_models_own_positive_class_and_can_be_explained():
 @pytest.mark.parametrize(
     ("sensitivity", "y", "groups", "message"),
     [
-        (0.99, Y, None, "at least 99 positive bags"),
-        (0.9, Y, np.arange(78) % 12, "at least 9 positive groups"),
+        (0.99, Y, None, "at least 99 held-out positive bags"),
+        (0.9, Y, np.arange(78) % 12, "at least 9 held-out positive groups"),
         (0.9, np.arange(78) % 3, None, "two classes"),
         (90, Y, None, "between 0 and 1"),
     ],

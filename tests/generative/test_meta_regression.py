@@ -60,6 +60,8 @@ def test_levels_are_contrasts_and_the_posterior_is_for_arviz():
     [
         (STUDIES.assign(name=list("abcde")), None, "names the studies"),
         (STUDIES.assign(dose=[1, 2, np.nan, 4, 5]), None, "'dose' must be a finite number"),
+        (STUDIES.assign(copy=STUDIES.y), None, "is y itself"),
+        (STUDIES, {"tau": dist.LogNormal(12, 0.1)}, "Check its units"),
         (STUDIES.assign(se=0.0), None, "must be positive"),
         (STUDIES, {"w": dist.HalfNormal()}, "'intercept', 'tau'"),
     ],

@@ -149,7 +149,7 @@ def test_the_advice_on_labelled_instances_works(is_flat):
 
 def test_the_advice_on_a_matrix_of_labels_works():
     matrix = np.column_stack([Y, 1 - Y, np.arange(40) % 2])
-    with pytest.raises(ValueError, match=r"OneVsRestClassifier.*MultiOutputRegressor"):
+    with pytest.raises(ValueError, match=r"mi\.MultiOutput"):
         mi.CitationKNN().fit(BAGS, matrix)
     for wrap, model in ((OneVsRestClassifier, mi.CitationKNN()), (MultiOutputRegressor, mi.MIRegression(ridge=1))):
         for bags in (BAGS, NAMED):

@@ -20,7 +20,9 @@ CORRECTED = {("compare_loo", "refit", "False"): "True"}
 
 
 def takes_the_calls_of(now, before):
-    """Further arguments must be optional, and come after the positional ones."""
+    """Further arguments must be optional, and come after the positional ones. A required one may get a default."""
+    required = {name for name, _, default in before if default is None}
+    now = [[name, kind, None if name in required else default] for name, kind, default in now]
     positional = [each for each in before if each[1].startswith("POSITIONAL")]
     further = [each for each in now if each not in before]
     is_optional = all(default is not None or kind.startswith("VAR") for _, kind, default in further)

@@ -44,6 +44,7 @@ def test_lesions_are_found_by_models_that_did_not_see_them():
     assert_allclose(own.contribution, expected.contribution, atol=1e-3)
 
 
+@pytest.mark.filterwarnings("ignore:The bags differ")
 def test_without_lesions_nothing_is_found():
     sim = mi.simulate.slides(40, 3, shares=(0, 0), sizes=20, random_state=0)
     table = mi.find_instances(MODEL, sim.bags, sim.y, cv=4)
@@ -68,6 +69,7 @@ def test_what_is_wrong_is_named(model, options, message):
         mi.find_instances(model, SIM.bags, SIM.y, **options)
 
 
+@pytest.mark.filterwarnings("ignore:The bags differ")
 def test_a_guessed_class_gets_a_warning_under_any_model():
     with pytest.warns(UserWarning, match="'well' is taken as the positive one"):
         mi.find_instances(mi.MIStack(["outliers"]), SIM.bags, np.where(SIM.y, "ill", "well"), cv=4)

@@ -220,7 +220,7 @@ class LinearModel(LabelModel):
 
         `params` sets rows of `summary()`, in the data's units. The others are as fitted, or for a posterior from one of
         its draws. Before a fit, they are 0 and a noise is 1, and classes are 0 and 1. An intercept that is not named
-        follows the coefficients, so that the mean instance keeps its score.
+        follows the coefficients, so that the mean instance keeps its score. A named spread draws its effects anew.
         """
         bags = as_bags(bags)
         rng = np.random.default_rng(None if random_state is None else as_seed(random_state))
@@ -235,7 +235,7 @@ class LinearModel(LabelModel):
             training = Training.of(bags, self._encoding_of(bags, outcome), outcome, outcome.unlabelled(bags))
             data, encoding = training.data, training.encoding
             plain = without_effects(clone(self).set_params(ridge=1, prior=None, priors=None)._prior(training, 101, 0))
-        plain = with_values(plain, params or {}, encoding)
+        plain = with_values(plain, params or {}, encoding, rng)
         plain = replace(plain, solver=plain.solver._replace(seed=int(rng.integers(2**31))))
         outcome = plain.problem.outcome
         drawn_labels = outcome.simulate(*plain.with_new_levels(data), int(rng.integers(2**31)))[1][0]

@@ -12,6 +12,7 @@ from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.rows import POSITIVE_SITES, rows_named, with_units
 from mi_prob.inference.problem import Fit
 from mi_prob.inference.sites import Params
+from mi_prob.models.groups import spread_and_unit
 from mi_prob.models.priors.named import FACTORS, ORIGINS, OWN_SITE, NamedPriors, Row
 from mi_prob.outcomes.ordered import cutpoints_of
 
@@ -37,7 +38,9 @@ def without_effects(from_prior: FittedModel[LinearProblem]) -> FittedModel[Linea
     )
 
 
-def with_values(plain: FittedModel[LinearProblem], values: Any, encoding: Encoding) -> FittedModel[LinearProblem]:
+def with_values(
+    plain: FittedModel[LinearProblem], values: Any, encoding: Encoding, rng: np.random.Generator
+) -> FittedModel[LinearProblem]:
     problem, fold, params = plain.problem, plain.fit.fold, dict(plain.fit.params)
     rows = rows_named(values, "params", problem, encoding, params, fold, problem.basis is not None)
     for row, value in rows.items():
@@ -46,15 +49,35 @@ def with_values(plain: FittedModel[LinearProblem], values: Any, encoding: Encodi
             raise ValueError(
                 f"{row.name!r} must be a finite{' positive' * (row.site in POSITIVE_SITES)} number; got {value!r}."
             )
+    for row in [row for row in rows if row.site == "quadratic_coef"]:
+        # The model's own coefficient is the slope at the mean, which a square would turn into another row.
+        if not any(own.site == "coef" and own.index == row.index for own in rows):
+            rows[Row(row.name, "coef", row.index)] = plain.in_user_units()["coef"][0][row.index]
     named = NamedPriors(rows=tuple(rows))
     learned = with_units(problem.with_priors(named=named), fold).learned
     for number, (row, value) in enumerate(rows.items()):
         own = np.full(plain.fit.n_draws, (value - learned[ORIGINS][number]) / learned[FACTORS][number])
         if row.site != "cutpoints":
             params[f"{OWN_SITE}{number}" if row.overwrites else row.site] = own
+    if "group_effect_free" in params:
+        after = named.applied(params, learned, problem.outcome)
+        drawn_anew = [index[-1] for index in named.entries_of("group_sd")]
+        params["group_effect_free"] = _free_effects(plain.fit.params, after, drawn_anew, learned, rng)
     params = named.applied(params, learned, problem.outcome)
     cutpoints = {row: value for row, value in rows.items() if row.site == "cutpoints"}
     return replace(plain, fit=plain.fit._replace(params=_with_cutpoints(params, cutpoints, problem)))
+
+
+def _free_effects(before: Params, after: Params, drawn_anew: list[int], learned: Any, rng: np.random.Generator) -> Any:
+    """The site's unit follows the noise and the spreads. The effects stay, unless their group's spread was set."""
+
+    def scales(params: Params) -> Any:
+        noise = params["noise_scale"][0] if "noise_scale" in params else None
+        return spread_and_unit(params["group_sd"][0], noise, learned)
+
+    (spread, unit), free = scales(after), before["group_effect_free"]
+    is_new = np.isin(learned["group_of_level"], drawn_anew)
+    return np.where(is_new, spread * rng.normal(size=free.shape), free * scales(before)[1]) / unit
 
 
 def _with_cutpoints(params: Params, given: dict[Row, float], problem: LinearProblem) -> Params:

@@ -30,7 +30,10 @@ def describe(title: str, fitted: FittedModel[LinearProblem], encoding: Encoding)
     pairs = list(_priors(fitted, encoding))
     width = max(len(name) for name, _ in pairs)
     lines += ["", "Priors, in the data's units:"]
-    return "\n".join(lines + [f"  {name:>{width}} {text}" for name, text in pairs])
+    lines += [f"  {name:>{width}} {text}" for name, text in pairs]
+    if fitted.problem.outcome.is_multiclass:
+        lines.append("Each row is then centred over the classes, which narrows any prior that you did not name.")
+    return "\n".join(lines)
 
 
 def _equations(fitted: FittedModel[LinearProblem], encoding: Encoding) -> list[str]:

@@ -20,15 +20,17 @@ if TYPE_CHECKING:
     from mi_prob.outcomes.metrics.base import Metrics
 
 USUAL_PROB = 0.95
+# A result that is built from its figures alone has no intervals.
+_NOT_GIVEN: Any = None
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Evaluation:
     """How well a model predicts bags that it did not see. The results of `cross_validate` have these members too."""
 
-    _metrics: Metrics = field(kw_only=True)
-    _held_out: HeldOutPredictions = field(kw_only=True)
-    _scorers: dict[str, str] = field(kw_only=True)
+    _metrics: Metrics = field(default=_NOT_GIVEN, kw_only=True)
+    _held_out: HeldOutPredictions = field(default=_NOT_GIVEN, kw_only=True)
+    _scorers: dict[str, str] = field(default=_NOT_GIVEN, kw_only=True)
 
     @property
     def table(self) -> pd.DataFrame:
