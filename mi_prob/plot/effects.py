@@ -18,7 +18,7 @@ def effect(model: Any, bags: Any, name: Hashable, ax: Axes | None = None, **sett
     facts = table.attrs
     ylabel = f"Mean {facts['predicted']}"
     if facts["reference"] is not None:
-        ylabel = f"Change in the mean {facts['predicted']}\nfrom {name} = {facts['reference']}"
+        ylabel = f"Change in the mean {facts['predicted']}\nfrom {name} = {_short(facts['reference'])}"
     ylabel += f"\nwith {facts['prob']:.0%} intervals" * bool(table.lower.notna().any())
     ax = style.axes(ax, str(name), ylabel)
     keys = list(table.columns[1:-3])

@@ -62,15 +62,19 @@ def effect(
         check_names(getattr(innermost(model), "group_effects", None), "group_effects"), bags
     ).values()
     varied = _Variable.of(bags, name, name in grouping)
-    values = varied.usual_values(np.linspace(0.025, 0.975, _N_VALUES)) if values is None else varied.checked(values)
+    usual = varied.usual_values(np.linspace(0.025, 0.975, _N_VALUES))
+    values = usual if values is None else varied.checked(values)
+    reference = None if reference is None else varied.checked([reference])[0]
     sample = _sample_of(bags)
     strata = [({}, sample)] if by is None else _strata(sample, _Variable.of(bags, by, by in grouping))
     parts = []
     for setting, own in strata:
-        base = predictor(own if reference is None else varied.set(own, *varied.checked([reference])))
+        base = 0 if reference is None else predictor(varied.set(own, reference))
+        # A covariate acts linearly.
+        misfit = np.zeros(1) if varied.column is None else predictor.misfit(varied.set(own, value) for value in usual)
         for value in values:
-            found = predictor(varied.set(own, value))
-            columns = predictor.columns(found if reference is None else found - base, found[0] - base[0], prob)
+            n_points = 1 if reference is None else 2 * (value != reference)
+            columns = predictor.columns(predictor(varied.set(own, value)) - base, misfit * n_points**0.5, prob)
             parts.append(pd.DataFrame({name: value} | setting | predictor.classes | columns))
     table = pd.concat(parts, ignore_index=True)
     if predictor.is_probability:

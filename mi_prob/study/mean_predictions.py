@@ -1,5 +1,6 @@
 """A model's prediction, averaged over bags, with its interval."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,8 +19,8 @@ from mi_prob.outcomes import ClassOutcome, Outcome, Survival
 from mi_prob.posterior import interval
 
 _MOST_DRAWS = 1000
-# A standard deviation, as a share of the change. A kernel smooths bends away, which its posterior does not show.
-_SMOOTHED_AWAY = 0.1
+# A standard deviation, as a share of the curve's own. A kernel smooths bends away, which its posterior does not show.
+_SMOOTHED_AWAY = 1 / 3
 
 
 class Predictor(NamedTuple):
@@ -74,15 +75,19 @@ class Predictor(NamedTuple):
     def is_probability(self) -> bool:
         return self.time is not None or isinstance(self.outcome, ClassOutcome)
 
-    def columns(self, found: np.ndarray, change: np.ndarray, prob: float) -> dict[str, np.ndarray]:
-        """From what a call gave, or a difference of two. `change` is how far the estimate is from its baseline."""
+    def misfit(self, along_a_feature: Iterable[Bags]) -> np.ndarray:
+        """By how much a smooth score's curve may be off, beyond what its draws show."""
+        if not (self.spread and self.spread.drawn.problem.is_nonparametric):
+            return np.zeros(1)
+        return _SMOOTHED_AWAY * np.std([self._replace(spread=None)(own)[0] for own in along_a_feature], axis=0)
+
+    def columns(self, found: np.ndarray, misfit: np.ndarray, prob: float) -> dict[str, np.ndarray]:
+        """From what a call gave, or a difference of two."""
         if not self.spread:
             return {"estimate": found[0], "lower": found[0] * np.nan, "upper": found[0] * np.nan}
         estimate, central, draws = found[0], found[1], found[2:]
         ends, middle = interval(draws, prob), np.median(draws, axis=0)[:, None]
-        if self.spread.drawn.problem.is_nonparametric:
-            misfit = ndtri(0.5 + prob / 2) * _SMOOTHED_AWAY * change[:, None]
-            ends = middle + np.hypot(ends - middle, misfit) * [-1, 1]
+        ends = middle + np.hypot(ends - middle, ndtri(0.5 + prob / 2) * misfit[:, None]) * [-1, 1]
         # Errors in the other coefficients flatten a mean of probabilities: once in the estimate, and twice in a draw.
         shifted = ends - 2 * (middle - central[:, None])
         ends = holding(holding(holding(ends, shifted[:, 0]), shifted[:, 1]), estimate)

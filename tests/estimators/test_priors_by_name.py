@@ -113,7 +113,7 @@ def test_arviz_can_scale_the_prior_and_plot_censored_times():
         sensitivity = az.psense_summary(idata, var_names="covariate_coef").prior.iloc[0]
     else:
         az.plot_ppc(idata, num_pp_samples=5)
-        sensitivity = az.psens(idata, var_names="covariate_coef")["covariate_coef"].values[0]
+        sensitivity = az.psens(idata)["covariate_coef"].values[0]
     pyplot.close("all")
     assert sensitivity > 0.05
 
@@ -148,5 +148,5 @@ def test_setting_one_row_leaves_the_others_and_a_spread_draws_its_effects():
     squares = model.simulate(bags, {"x0^2": 0.5, "intercept": 7, "noise_scale": 1e-6})
     assert_allclose(squares, 7 + 0.5 * np.mean(X[..., 0] ** 2, axis=1), atol=1e-4)
     model.fit(bags, y + RNG.normal(size=N))
-    assert_allclose(model.simulate(bags, {"noise_scale": 1e-6}), model.predict(bags), atol=1e-4)
+    assert_allclose(model.simulate(bags, {"noise_scale": 1e-6}), model.predict(bags), atol=1e-3)
     assert mi.effect(model, bags, "site").site.tolist() == sites[:30].tolist()

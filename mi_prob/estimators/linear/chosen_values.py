@@ -14,6 +14,7 @@ from mi_prob.inference.problem import Fit
 from mi_prob.inference.sites import Params
 from mi_prob.models.groups import spread_and_unit
 from mi_prob.models.priors.named import FACTORS, ORIGINS, OWN_SITE, NamedPriors, Row
+from mi_prob.outcomes.measured import LEAST_NOISE
 from mi_prob.outcomes.ordered import cutpoints_of
 
 _USUAL = {"noise_scale": 1.0, "df": 4.0, "dispersion": 0.1, "t": 1.0}
@@ -72,12 +73,12 @@ def _free_effects(before: Params, after: Params, drawn_anew: list[int], learned:
     """The site's unit follows the noise and the spreads. The effects stay, unless their group's spread was set."""
 
     def scales(params: Params) -> Any:
-        noise = params["noise_scale"][0] if "noise_scale" in params else None
+        noise = np.hypot(params["noise_scale"][0], LEAST_NOISE) if "noise_scale" in params else None
         return spread_and_unit(params["group_sd"][0], noise, learned)
 
     (spread, unit), free = scales(after), before["group_effect_free"]
     is_new = np.isin(learned["group_of_level"], drawn_anew)
-    return np.where(is_new, spread * rng.normal(size=free.shape), free * scales(before)[1]) / unit
+    return np.where(is_new, spread * rng.normal(size=free.shape), free * scales(before)[1] / unit)
 
 
 def _with_cutpoints(params: Params, given: dict[Row, float], problem: LinearProblem) -> Params:
