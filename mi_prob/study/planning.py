@@ -47,7 +47,7 @@ def power(
     Returns a row for each number of bags, with the columns
 
     - `power`: how often `association_test` gives p ≤ `alpha`, over all the signals that the pilot leaves plausible;
-    - `lower`, `upper`: the power at the weakest and the strongest of those, which are the ends of a `prob` interval;
+    - `lower`, `upper`: a rough range, from the power at the ends of the middle `prob` of those signals;
     - `width`, `coverage`: of the `prob` intervals of the numeric features' coefficients. The width is their median,
       per standard deviation of the feature. Coverage is NaN if the pilot's related bags share their labels.
 
