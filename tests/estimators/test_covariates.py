@@ -22,6 +22,7 @@ def bags_with(*names, table=TABLE):
     return mi.Bags(table.x.to_numpy()[:, None, None] + [[-1], [1]], covariates=table[list(names)])
 
 
+@pytest.mark.thorough
 def test_levels_are_contrasts_with_the_first_as_in_statsmodels():
     other = smf.glm("ill ~ x + age + stage", TABLE, family=sm.families.Binomial()).fit()
     theirs, bags = list(CONTRASTS.values()), bags_with("age", "stage")

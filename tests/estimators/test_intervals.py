@@ -113,6 +113,7 @@ def test_related_bags_count_as_one_patient():
     assert share(simulate) >= 0.82
 
 
+@pytest.mark.thorough
 def test_copies_within_a_group_add_nothing_and_pairs_lose_nothing():
     once = mi.MILogistic("geometric", ridge=1e-3).fit(BAGS, Y).summary().sd
     twice = mi.MILogistic("geometric", ridge=1e-3).fit(BAGS * 2, np.tile(Y, 2), groups=np.tile(range(40), 2))
@@ -121,6 +122,7 @@ def test_copies_within_a_group_add_nothing_and_pairs_lose_nothing():
     assert_allclose(mi.MILogistic("geometric", ridge=1e-3).fit(BAGS, Y, groups=pairs).summary().sd, once)
 
 
+@pytest.mark.thorough
 def test_class_weights_add_no_confidence():
     def simulate(rng):
         model = mi.MILogistic("geometric", class_weight={0: 3, 1: 30})
@@ -141,6 +143,7 @@ def test_standard_errors_and_odds_ratios_agree_with_statsmodels():
     assert_allclose(model.predict_interval(BAGS), expit(link), atol=1e-3)
 
 
+@pytest.mark.thorough
 def test_a_new_measurement_is_covered_with_many_features():
     def simulate(rng):
         means = rng.normal(size=(160, 40))
@@ -165,6 +168,7 @@ def test_a_new_sites_interval_includes_the_spread_of_sites(inference):
     assert known < new / 2
 
 
+@pytest.mark.thorough
 def test_the_prior_predictive_of_large_bags_has_both_classes():
     bags = np.random.default_rng(0).normal(size=(20, 500, 3))
     shares = mi.MILogistic("noisy_or").sample_prior_predictive(bags, draws=300).mean(axis=1)

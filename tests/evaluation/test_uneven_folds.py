@@ -33,3 +33,9 @@ def test_splits_that_may_be_meant_as_one_test_set_are_not_silently_folds():
 def test_a_threshold_needs_enough_positive_bags_among_the_tested_ones():
     with pytest.raises(ValueError, match="19 held-out positive"):
         mi.AtSensitivity(MODEL, 0.95, cv=np.where(np.arange(300) < 20, "test", "train")).fit(BAGS, Y)
+
+
+def test_three_classes_are_ranked_within_uneven_folds_too():
+    y = Y * (1 + np.arange(300) % 2)
+    result = mi.cross_validate(MODEL, BAGS, y, cv=SITES)
+    assert result.auc == pytest.approx(result.scores.auc.mean(), abs=0.03)

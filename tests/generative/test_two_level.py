@@ -31,6 +31,7 @@ def test_tld_is_bayes_rule_over_multivariate_t_densities_without_the_missing_val
 
 
 @pytest.mark.usefixtures("x64")
+@pytest.mark.thorough
 def test_the_closed_form_and_the_bags_posterior_are_integrals_of_the_hierarchy():
     sim = mi.simulate.two_level(40, m=[[0, 0, 0], [1, 1, 1]], sizes=4, random_state=0)
     model, x = mi.TLD().fit(sim.bags, sim.y), sim.bags[0][:, :1]

@@ -105,6 +105,7 @@ def test_refitting_or_cloning_a_built_in_model_neither_compiles_nor_traces(monke
         clone(model).fit(BAGS[1:], np.where(Y, "b", "a")[1:]).predict(BAGS[:3])
 
 
+@pytest.mark.thorough
 def test_threads_get_the_serial_results():
     model = mi.MILogistic("geometric").fit(BAGS, Y)
     # Each job needs a program that no other test has compiled.

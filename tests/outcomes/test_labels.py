@@ -61,6 +61,7 @@ def proportional_odds(batch, y=None):
     numpyro.sample("y", dist.OrderedLogistic(batch.segment_mean(batch.dot(coef)), cuts), obs=y)
 
 
+@pytest.mark.thorough
 def test_a_users_model_sees_the_order_of_the_categories(tmp_path):
     grades = np.argsort(np.argsort([bag[:, 0].mean() for bag in BAGS])) // 14
     y = pd.Series(pd.Categorical.from_codes(grades, ["low", "medium", "high"], ordered=True))

@@ -13,6 +13,7 @@ GRADES = ["none", "mild", "moderate", "grave"]
 TEXT = np.array(GRADES)[SIM.y]
 
 
+@pytest.mark.thorough
 def test_mean_pooling_is_proportional_odds_on_the_bags_means():
     model = mi.MIOrdinal(ridge=0).fit(SIM.bags, SIM.y)
     other = OrderedModel(SIM.y, bag_means(SIM.bags), distr="logit").fit(method="newton", disp=False)
@@ -23,6 +24,7 @@ def test_mean_pooling_is_proportional_odds_on_the_bags_means():
     assert_allclose(model.summary().odds_ratio.dropna(), np.exp(other.params[:2]), rtol=1e-4)
 
 
+@pytest.mark.thorough
 def test_two_grades_are_logistic_regression():
     y = SIM.y > 1
     ordinal, logistic = mi.MIOrdinal().fit(SIM.bags, y), mi.MILogistic("geometric").fit(SIM.bags, y)

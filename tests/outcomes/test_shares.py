@@ -29,6 +29,7 @@ def test_the_distribution_adds_up_to_1_and_has_its_mean(mean):
     assert_allclose(found, [zero, one, mean, one + between[2]], atol=0.012)
 
 
+@pytest.mark.thorough
 def test_shares_with_exact_zeros_give_the_instances_probabilities():
     assert (COUNTS == 0).sum() > 10
     model = mi.MIRegression("arithmetic", noise="beta").fit(BAGS, COUNTS / 20)

@@ -32,7 +32,8 @@ def _are_uneven(counts: np.ndarray) -> bool:
 
 def _ranking(fold: TestSet, truth: np.ndarray, n_classes: int) -> np.ndarray:
     scores = fold.predictions.ranking
-    if n_classes == 2:
+    # A baseline has one constant score, whatever the number of classes.
+    if n_classes == 2 or scores.ndim == 1:
         return np.apply_along_axis(_places, 0, scores, truth != 1)
     return np.stack([np.apply_along_axis(_places, 0, scores[:, k], truth != k) for k in range(n_classes)], axis=1)
 

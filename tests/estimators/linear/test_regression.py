@@ -17,6 +17,7 @@ MEANS = np.array([bag.mean(axis=0) for bag in standardise(BAGS)[0]])
 Y = 50 + MEANS @ [6, -3, 0] + np.random.default_rng(0).normal(0, 2, 40)
 
 
+@pytest.mark.thorough
 def test_mean_pooling_is_ridge_regression_with_normal_intervals():
     model = mi.MIRegression(ridge=3).fit(BAGS, Y)
     expected = Ridge(3).fit(MEANS, Y).predict(MEANS)

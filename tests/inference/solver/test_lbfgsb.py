@@ -59,6 +59,7 @@ def test_strictly_convex_problems_reach_scipys_minimum_and_active_set(size):
             assert_array_equal(result.x == upper, scipys.x == upper)
 
 
+@pytest.mark.thorough
 def test_other_problems_reach_a_small_projected_gradient():
     gradient = jax.jit(jax.grad(wavy))
     for (_, lower, upper, *terms), results in solve_both_ways(wavy, random_problems(8, 40)):

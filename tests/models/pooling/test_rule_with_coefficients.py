@@ -46,6 +46,7 @@ def objective(theta):
     return 0.1 * theta[1:4] @ theta[1:4] + 0.5 * theta[4:] @ theta[4:] - log_expit(np.where(Y, logit, -logit)).sum()
 
 
+@pytest.mark.thorough
 def test_it_is_fitted_reported_and_saved(tmp_path):
     model = mi.MILogistic(Filtered(0.5), ridge=0.1).fit(BAGS, Y)
     expected, table = optimize.minimize(objective, np.full(7, 0.1)).x, model.summary()
