@@ -79,9 +79,9 @@ DESIGNS = {
 
 def true_figures(model, bags, y):
     metrics = outcome_for_new_bags(model, y).metrics
-    tested, truth = predictions_of(model, bags, metrics), metrics.read(y, bags)
     if metrics.kind == "survival times":  # Its cost is quadratic.
-        tested, truth = tested.take(slice(4000)), truth[:4000]
+        bags, y = bags[:4000], y[:4000]
+    tested, truth = predictions_of(model, bags, metrics), metrics.read(y, bags)
     return pd.Series(metrics.measure(tested, truth) | metrics.details(tested, truth))
 
 

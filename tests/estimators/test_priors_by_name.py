@@ -95,7 +95,8 @@ def test_labels_are_simulated_from_chosen_parameters():
 
 @pytest.mark.thorough
 @pytest.mark.arviz
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:arviz")
+# ArviZ uses what matplotlib and xarray have deprecated.
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:arviz", "ignore:DataTree.ds is deprecated")
 def test_arviz_can_scale_the_prior_and_plot_censored_times():
     import arviz as az
     from matplotlib import pyplot
