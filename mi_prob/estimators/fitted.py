@@ -44,6 +44,9 @@ class FittedModel(Generic[P]):
     def with_params(self, params: Params) -> Self:
         return replace(self, fit=self.fit._replace(params=params))
 
+    def only_draws(self, chosen: Any) -> Self:
+        return self.with_params({site: draws[chosen] for site, draws in self.fit.params.items()})
+
     def with_new_levels(self, data: Dataset) -> tuple[Self, Dataset]:
         """Where a bag's level of a group is new or missing, each draw gives it an effect from the population."""
         codes = data.per_bag.get(GROUP_CODES)

@@ -182,10 +182,14 @@ class Described(NamedTuple):
 def covariates_of(model: Any, bags: Bags, outcome: Outcome) -> pd.DataFrame:
     """With the model's `group_effects` as levels. An exposure or a number of trials is part of the label instead."""
     table = pd.DataFrame(index=range(len(bags))) if bags.covariates is None else bags.covariates
-    grouped = check_names(getattr(innermost(model), "group_effects", None), "group_effects")
-    for name in group_terms(grouped, bags).values():
+    for name in grouping_covariates(model, bags):
         table = table.assign(**{name: covariate(bags, name, "group_effects").astype("category")})
     return table.drop(columns=list(outcome.reserved), errors="ignore")
+
+
+def grouping_covariates(model: Any, bags: Bags) -> list[str]:
+    terms = check_names(getattr(innermost(model), "group_effects", None), "group_effects")
+    return list(group_terms(terms, bags).values())
 
 
 def _exposures(outcome: Outcome, bags: Bags) -> list[np.ndarray]:

@@ -7,12 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from mi_prob._support.checks import check_names, check_probability, preview
+from mi_prob._support.checks import check_probability, preview
 from mi_prob._support.per_bag import id_text
-from mi_prob._support.routing import innermost
 from mi_prob.bags import Bags, as_bags
-from mi_prob.batch.encoding import group_terms
 from mi_prob.estimators.numpyro_estimator import LabelModel
+from mi_prob.study.association import grouping_covariates
 from mi_prob.study.mean_predictions import Predictor
 
 _N_VALUES, _FEW_VALUES = 15, 5
@@ -58,9 +57,7 @@ def effect(
         model._dataset(bags)  # It checks them, and warns if they are unusual.
     if by == name or {name, by} & {"class", "estimate", "lower", "upper"}:
         raise ValueError("name and by must differ from each other, and from class, estimate, lower and upper.")
-    grouping = group_terms(
-        check_names(getattr(innermost(model), "group_effects", None), "group_effects"), bags
-    ).values()
+    grouping = grouping_covariates(model, bags)
     varied = _Variable.of(bags, name, name in grouping)
     usual = varied.usual_values(np.linspace(0.025, 0.975, _N_VALUES))
     values = usual if values is None else varied.checked(values)

@@ -47,8 +47,7 @@ class Predictor(NamedTuple):
                     plain.with_params({site: own.mean(axis=0)[None] for site, own in plain.fit.params.items()})
                 )
             chosen = slice(None, None, -(-spread.drawn.fit.n_draws // _MOST_DRAWS))
-            thinned = {site: draws[chosen] for site, draws in spread.drawn.fit.params.items()}
-            spread = replace(spread, drawn=spread.drawn.with_params(thinned))
+            spread = replace(spread, drawn=spread.drawn.only_draws(chosen))
         return cls(model, outcome, spread, at_mean, None if time is None else check_positive(time, "time"))
 
     @property

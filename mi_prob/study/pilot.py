@@ -73,7 +73,7 @@ class Pilot(NamedTuple):
         """Draws of the parameters."""
         drawn = Spread.needed(self.model._state, "power").drawn
         chosen = np.resize(rng.permutation(drawn.fit.n_draws), count)
-        return in_plain_sites(drawn.with_params({site: own[chosen] for site, own in drawn.fit.params.items()}))
+        return in_plain_sites(drawn.only_draws(chosen))
 
     def as_strong_as_seen(self, truths: FittedModel, seed: int) -> tuple[FittedModel, np.ndarray]:
         """With each draw's bag scores stretched, until its labels show as much association as the pilot's own.

@@ -109,17 +109,14 @@ def _simulate(
         with resampling():
             given = (pilot.model._dataset(bags), sources, np.asarray(bags.groups), seed)
         cohort = Described.of(pilot.model, bags, outcome, np.zeros((size, 1)), bags.groups, seed, rng)
-        labels = pilot.labels(_draws(stretched, first, _LABELS_PER_COHORT), *given)
+        labels = pilot.labels(stretched.only_draws(slice(first, first + _LABELS_PER_COHORT)), *given)
         is_found += [_is_found(cohort, outcome.as_numbers(y), alpha, rng) for y in labels]
-        for number, y in enumerate(pilot.labels(_draws(truths, first, _REFITS_PER_COHORT), *given)):
-            intervals.append(_intervals(pilot.model, bags, y, _draws(truths, first + number, 1), parameter, prob))
+        refitted = truths.only_draws(slice(first, first + _REFITS_PER_COHORT))
+        for number, y in enumerate(pilot.labels(refitted, *given)):
+            intervals.append(_intervals(pilot.model, bags, y, refitted.only_draws([number]), parameter, prob))
         report(_LABELS_PER_COHORT / truths.fit.n_draws)
     table = pd.DataFrame(intervals)
     return np.array(is_found), pd.Series([table[0].dropna().median(), table[1].mean()])
-
-
-def _draws(truths: FittedModel, first: int, count: int) -> FittedModel:
-    return truths.with_params({site: own[first : first + count] for site, own in truths.fit.params.items()})
 
 
 def _is_found(cohort: Described, labels: np.ndarray, alpha: float, rng: np.random.Generator) -> bool:

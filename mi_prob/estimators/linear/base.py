@@ -226,10 +226,7 @@ class LinearModel(LabelModel):
         rng = np.random.default_rng(None if random_state is None else as_seed(random_state))
         if hasattr(self, "_state"):
             data, encoding = self._dataset(bags), self._encoding
-            drawn = [rng.integers(self._state.fit.n_draws)]
-            plain = in_plain_sites(
-                self._state.with_params({name: own[drawn] for name, own in self._state.fit.params.items()})
-            )
+            plain = in_plain_sites(self._state.only_draws([rng.integers(self._state.fit.n_draws)]))
         else:
             outcome = self._kind_of_label().before_any_labels()
             training = Training.of(bags, self._encoding_of(bags, outcome), outcome, outcome.unlabelled(bags))
