@@ -36,7 +36,7 @@ def probabilities(logit: Array) -> tuple[Array, Array]:
 
 
 def _log1p(value: Array) -> Array:
-    """For a value from 0 to 1, by the series of 2 artanh. XLA's own is not vectorised, and takes five times as long."""
+    """For a value from −½ to 1, by the series of 2 artanh. XLA's own is not vectorised, and is five times slower."""
     ratio, terms = value / (2 + value), 17 if value.dtype == jnp.float64 else 8
     square = ratio**2
     total = jnp.zeros_like(ratio)
@@ -46,11 +46,16 @@ def _log1p(value: Array) -> Array:
     return ratio * total
 
 
+@jax.custom_jvp
 def log_complement(log_p: Array) -> Array:
     """log(1 − p) for p < 1."""
-    is_small = log_p < -math.log(2)
-    small = jnp.log1p(-jnp.exp(jnp.where(is_small, log_p, -1)))
-    return jnp.where(is_small, small, jnp.log(-jnp.expm1(jnp.where(is_small, -1, log_p))))
+    return jnp.where(log_p < -math.log(2), _log1p(-jnp.exp(log_p)), jnp.log(-jnp.expm1(log_p)))
+
+
+@log_complement.defjvp
+def _log_complement_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    log_not_p = log_complement(*primals)
+    return log_not_p, -jnp.exp(primals[0] - log_not_p) * tangents[0]
 
 
 def log_rising(start: Array, count: Array) -> Array:

@@ -2,98 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-_FEWEST_FOR_SINGLE, _LARGEST_FOR_SINGLE = 2**16, 1e12
-_PARTS_OF_WINDOW = 16
-_TILES, _MOST_FILLING = (32, 16, 8), 0.12
+from mi_prob.batch.columns import Columns
+
 TOTAL_WEIGHT = "total_weight"
 """In the `learned` of a minibatch or block: that of all the training bags."""
 COUNTS = "instance_counts"
 """In the `instance_data` of a working set: how many of its bag's instances each row stands for."""
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Columns:
-    """A matrix that acts as if it were standardised, x̃ = (x − shift) · inverse_scale with 0 where x is missing.
-
-    The standardisation goes into the coefficients, so any number of folds share one copy of `values`.
-    """
-
-    values: Array
-    """Roughly centred, and 0 where missing."""
-    missing: Array | None
-    shift: Array
-    inverse_scale: Array
-    """0 for a column that is constant in training, which therefore has no effect."""
-
-    def dot(self, coef: Array) -> Array:
-        coef = self._per_column(self.inverse_scale, coef) * coef
-        return self._times(self.values, coef) - self._sum_observed(self._per_column(self.shift, coef) * coef)
-
-    def polynomial(self, squared: Array, linear: Any) -> Array:
-        """x̃² @ squared + x̃ @ linear, in two matrix products."""
-        shift, inverse_scale = self._per_column(self.shift, squared), self._per_column(self.inverse_scale, squared)
-        squared, linear = squared * inverse_scale**2, linear * inverse_scale
-        constant = self._sum_observed(shift * (shift * squared - linear))
-        return self._times(self.values**2, squared) + self._times(self.values, linear - 2 * shift * squared) + constant
-
-    def standardised(self) -> Array:
-        scaled = (self.values - self.shift) * self.inverse_scale
-        return scaled if self.missing is None else scaled * (1 - self.missing)
-
-    def _sum_observed(self, terms: Array) -> Array:
-        total = terms.sum(axis=0).astype(self._result_type)
-        return total if self.missing is None else total - self._times(self.missing.astype(self.values.dtype), terms)
-
-    @property
-    def _result_type(self) -> Any:
-        return self.values.dtype
-
-    def _times(self, matrix: Array, coef: Array) -> Array:
-        """`matrix @ coef`. Written this way round, `vmap` puts its lanes first, where all that follows wants them."""
-        return jnp.tensordot(jnp.asarray(coef, matrix.dtype), matrix, (0, 1)).T
-
-    def _per_column(self, values: Array, coef: Array) -> Array:
-        if jnp.ndim(coef) not in (1, 2) or len(coef) != len(values):
-            raise ValueError(
-                f"Expected one coefficient for each of {len(values)} columns; got shape {jnp.shape(coef)}."
-            )
-        return values if jnp.ndim(coef) == 1 else values[:, None]
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Window(Columns):
-    """Rows of a larger matrix, multiplied in their own precision. The results are float64.
-
-    JAX can share memory only from certain rows on, so the window may begin a little early. Those rows count as padding.
-    """
-
-    first_row: Array
-
-    def standardised(self) -> Array:
-        return jnp.roll(super().standardised(), -self.first_row, axis=0)
-
-    @property
-    def _result_type(self) -> Any:
-        return float
-
-    def _times(self, matrix: Array, coef: Array) -> Array:
-        """In parts, so that the gradient's sum over the rows is finished in float64. XLA also runs that faster."""
-        parts = matrix.reshape(math.gcd(len(matrix), _PARTS_OF_WINDOW), -1, matrix.shape[1])
-        copies = jnp.broadcast_to(coef, (len(parts), *coef.shape)).astype(matrix.dtype)
-        products = jnp.einsum("kd...,knd->...kn", copies, parts).reshape(*coef.shape[1:], len(matrix))
-        return jnp.roll(products, -self.first_row, axis=-1).T.astype(float)
 
 
 @jax.tree_util.register_dataclass
@@ -145,7 +67,7 @@ class Batch:
 
     @property
     def n_features(self) -> int:
-        return self.columns.values.shape[1]
+        return self.columns.width
 
     @property
     def n_varying(self) -> Array:
@@ -154,7 +76,7 @@ class Batch:
 
     @property
     def n_covariates(self) -> int:
-        return self.covariate_columns.values.shape[1]
+        return self.covariate_columns.width
 
     @property
     def features(self) -> Array:
@@ -177,7 +99,10 @@ class Batch:
     def dot(self, coef: Array, squared: Array | None = None) -> Array:
         """`features @ coef`, plus `features**2 @ squared` if given. Takes vectors or (features, k) matrices."""
         product = self.columns.dot(coef) if squared is None else self.columns.polynomial(squared, coef)
-        return zero_unless(self._rows_in_use, product)
+        return zero_unless(self._rows_in_use, product.T)
+
+    def _dots(self, *coefs: Array) -> list[Array]:
+        return [zero_unless(self._rows_in_use, product.T) for product in self.columns.dots(coefs)]
 
     def squared_distance(self, center: Array, scale: Any = 1.0) -> Array:
         """‖scale ∘ (x − center)‖² for each instance. A (k, features) matrix of centres gives (instances, k).
@@ -185,9 +110,10 @@ class Batch:
         The result is at least 1e-12, so that log(1 − exp(−d²)) stays finite when a centre sits on an instance.
         """
         weight = jnp.broadcast_to(scale, jnp.shape(center)).T ** 2
-        weight *= self.columns._per_column(self.columns.inverse_scale > 0, weight)
+        weight *= self.columns.per_column(self.columns.inverse_scale > 0, weight)
         center = jnp.asarray(center).T
-        distance = self.dot(-2 * weight * center, weight) + jnp.sum(weight * center**2, axis=0)
+        products = self.dot(-2 * weight * center, weight)
+        distance = products + jnp.sum(weight * center**2, axis=0).astype(products.dtype)
         return jnp.maximum(distance, 0) + 1e-12
 
     def segment_sum(self, values: Array) -> Array:
@@ -227,36 +153,6 @@ class Batch:
         owners = self.segment_ids[:: self._tile]
         per_tile = jnp.asarray(per_bag).at[owners].get(indices_are_sorted=True, mode="promise_in_bounds")
         return jnp.repeat(per_tile, self._tile, axis=0) if self._tile > 1 else per_tile
-
-    def _in_single_precision(self) -> Batch:
-        """On large data, work per instance then takes half as long. The scores keep some 6 digits."""
-        values, missing, _, inverse_scale = jax.device_get(tuple(vars(self.columns).values()))
-        if values.size < _FEWEST_FOR_SINGLE or max(np.abs(values).max(), np.max(inverse_scale)) > _LARGEST_FOR_SINGLE:
-            return self
-        values, missing = jax.tree.map(lambda matrix: np.asarray(matrix, np.float32), (values, missing))
-        return replace(self, columns=replace(self.columns, values=values, missing=missing))
-
-    def _in_tiles(self) -> Batch:
-        """For a model that sees instances only through sums and extremes. A bag is filled up with uncounted copies."""
-        sizes = np.bincount(self.segment_ids, minlength=self.n_bags)
-        fitting = [tile for tile in _TILES if np.sum(-sizes % tile) <= _MOST_FILLING * sizes.sum()]
-        if not fitting or self.instance_data:
-            return self
-        filled = sizes + -sizes % fitting[0]
-        owners = np.repeat(np.arange(self.n_bags, dtype=np.int32), filled)
-        place = np.arange(len(owners)) - (np.cumsum(filled) - filled)[owners]
-        is_real = place < sizes[owners]
-        rows = (np.cumsum(sizes) - sizes)[owners] + place * is_real
-        values, missing = jax.tree.map(lambda matrix: matrix[rows], (self.columns.values, self.columns.missing))
-        columns = replace(self.columns, values=values, missing=missing)
-        counts: Any = {COUNTS: is_real}
-        return replace(self, columns=columns, segment_ids=cast(Array, owners), instance_data=counts, _tile=fitting[0])
-
-    def _with_rows_of(self, other: Batch) -> Batch:
-        """The other's instances, seen through this batch's fold."""
-        columns = replace(self.columns, values=other.columns.values, missing=other.columns.missing)
-        rows = {name: getattr(other, name) for name in ("segment_ids", "instance_data", "_tile")}
-        return replace(self, columns=columns, **rows)
 
     def _with_another_bag(self) -> Batch:
         """A batch of another shape, for finding out what depends on that."""

@@ -76,13 +76,18 @@ class Dataset:
         return Moments.of(self.features, self.sizes, self.precision)
 
     @property
+    def is_sample(self) -> bool:
+        """Whether its bags are working sets."""
+        return COUNTS in self.per_instance
+
+    @property
     def needs_blocks(self) -> bool:
         """A working set may be small, but only blocks are multiplied in float32."""
-        return isinstance(self.features, StoredRows) or is_large(self.features) or COUNTS in self.per_instance
+        return isinstance(self.features, StoredRows) or is_large(self.features) or self.is_sample
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.features, self.sizes, self.moments, is_sample=COUNTS in self.per_instance)
+        return Blocks(self.features, self.sizes, self.moments, self.is_sample)
 
     def sharing(self, other: Dataset) -> Dataset:
         """If the other has the very same features, what is made from them is made only once."""

@@ -7,8 +7,9 @@ import numpy as np
 
 from mi_prob._support.memory import aligned_zeros
 from mi_prob.bags import as_bags
-from mi_prob.batch.batch import COUNTS, Batch, Columns
+from mi_prob.batch.batch import COUNTS, Batch
 from mi_prob.batch.blocks import size_class
+from mi_prob.batch.columns import Columns
 from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.batch.encoding import Encoding
 from mi_prob.batch.moments import Scaling
@@ -39,17 +40,20 @@ class Layout:
         features = None if bag_means else np.asarray(data.features)  # Before any pass over bags that are on disk.
         self.origins = origins or (data.moments.origin(), data.covariate_moments.origin())
         sizes = np.ones_like(data.sizes) if bag_means else data.sizes
-        self.sizes = sizes if padding is None else _with_padding(sizes, padding)
-        n_rows = int(self.sizes.sum())
+        sizes = sizes if padding is None else with_padding(sizes, padding)
+        n_rows = int(sizes.sum())
         if features is None:
             observed = data.moments.count / data.sizes[:, None]
             means = _padded((data.moments.mean - self.origins[0]) * observed, n_rows)
-            self._features = (means, None if (observed == 1).all() else _padded(1 - observed, n_rows))
+            self._hold(data, sizes, (means, None if (observed == 1).all() else _padded(1 - observed, n_rows)), {})
         else:
-            self._features = _centred(features, self.origins[0], n_rows)
-        self._covariates = _centred(data.covariates, self.origins[1], len(self.sizes))
+            self._hold(data, sizes, _centred(features, self.origins[0], n_rows), data.per_instance)
+
+    def _hold(self, data: Dataset, sizes: np.ndarray, features: tuple[Any, Any], per_instance: dict[str, Any]) -> None:
+        """`sizes` and `features`, the values and where they are missing, have their padding already."""
+        self.sizes, self._features = sizes, features
+        self._covariates = _centred(data.covariates, self.origins[1], len(sizes))
         self._bag_data = {name: self.pad_bags(values, "edge") for name, values in data.per_bag.items()}
-        per_instance = {} if bag_means else data.per_instance
         self._instance_data = {name: self.pad_rows(values, "edge") for name, values in per_instance.items()}
 
     def pad_bags(self, values: np.ndarray, mode: str = "constant") -> np.ndarray:
@@ -82,7 +86,7 @@ def plain_batch(bags: Any, like: Any, per_bag: Any, per_instance: Any) -> Batch:
     return jax.device_put(layout.batch(fold._replace(weights=np.ones(len(bags)))))
 
 
-def _with_padding(sizes: np.ndarray, padding: int | tuple[int, int]) -> np.ndarray:
+def with_padding(sizes: np.ndarray, padding: int | tuple[int, int]) -> np.ndarray:
     """Padding bags have one row each, so that no pooling meets an empty bag; the last takes the rows left over."""
 
     def round_up(count: int, least: int, axis: int) -> int:

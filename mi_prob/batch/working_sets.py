@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import gen_batches
@@ -23,13 +22,14 @@ from mi_prob._support.parallel import one_thread
 from mi_prob.batch.batch import COUNTS
 from mi_prob.batch.dataset import Dataset, Fold
 from mi_prob.batch.spaces import squared_distances
+from mi_prob.batch.tiles import TILE_OF_ROUGH_FITS
 
 # With their padding they fill one size class, so that folds share compiled code.
 _USUAL_ROWS = 2**12 - 2**8
 _FEWEST_PER_BAG, _ENOUGH_PER_BAG = 32, 128
 # Of a bag, while all the sets together have no more than so many values.
 _USUAL_SHARE = 1 / 16
-_MOST_CELLS = 2**24
+MOST_CELLS = 2**24
 _CELLS_AT_A_TIME = 2**17
 _N_KINDS = 32
 _ROWS_FOR_KINDS = 4096
@@ -50,9 +50,9 @@ class WorkingSets:
     def of(cls, data: Dataset, fold: Fold) -> WorkingSets | None:
         """None unless they would at least halve the work."""
         sizes = data.sizes[fold.weights > 0]
-        by_share = min(_USUAL_SHARE * sizes.sum(), _MOST_CELLS / max(1, data.features.shape[1]))
+        by_share = min(_USUAL_SHARE * sizes.sum(), MOST_CELLS / max(1, data.features.shape[1]))
         usual = np.clip(_USUAL_ROWS / len(sizes), _FEWEST_PER_BAG, _ENOUGH_PER_BAG)
-        per_bag = int(max(usual, by_share / len(sizes)))
+        per_bag = TILE_OF_ROUGH_FITS * round(max(usual, by_share / len(sizes)) / TILE_OF_ROUGH_FITS)
         sets = cls(data, fold, per_bag)
         return sets if sets.share <= 1 / 2 else None
 
@@ -113,7 +113,11 @@ class WorkingSets:
         products = rows @ directions.T.astype(rows.dtype)
         if np.isnan(products).any():
             products = np.where(np.isnan(rows), self.fold.features.mean, rows) @ directions.T
-        return softmax(products.T.astype(float, order="C"), axis=1).mean(axis=0)
+        # SciPy's softmax takes longer to check its arguments than to work through a bag.
+        powers = products.T.astype(float, order="C")
+        powers -= powers.max(axis=1, keepdims=True)
+        np.exp(powers, out=powers)
+        return 1 / (len(powers) * powers.sum(axis=1)) @ powers
 
     @cached_property
     def _lots(self) -> dict[int, np.ndarray]:

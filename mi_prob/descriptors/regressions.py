@@ -5,9 +5,10 @@ Each returns a predictor and the (bags, scores) held-out predictions.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import linalg
 from scipy.spatial.distance import cdist, pdist, squareform
 from scipy.special import softmax
 
@@ -18,6 +19,7 @@ _RIDGES = 2.0 ** np.arange(-9, 6.5, 0.5)
 _USUAL_RIDGE = 0.25
 _SD_OF_LOG_RIDGE = 2.0
 _MOST_LANDMARKS = 1000
+_FEWEST_FOR_SINGLE = 300
 _METRICS = {1: "cityblock", 2: "euclidean"}
 _LEAST_VARIANCE = 1e-5
 _RIDGE_OF_ONE = 4.0
@@ -118,7 +120,7 @@ def ridge(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
     """Ridge regression, with the ridge that has the most evidence."""
     centre = responses.weights @ rows / len(rows)
     scaled = np.sqrt(responses.weights)[:, None] * (rows - centre)
-    dual, held_out = _dual_ridge(*principal_components(scaled), responses)
+    dual, held_out = _dual_ridge(*principal_components(scaled, _enough_precision(scaled)), responses)
     coef = scaled.T @ dual
     return Linear(coef, -centre @ coef), held_out
 
@@ -157,7 +159,7 @@ def _on_all(kernel: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarra
     root = np.sqrt(responses.weights)[:, None]
     means = shares @ kernel
     centred = kernel - means - means[:, None] + means @ shares
-    variances, basis = np.linalg.eigh(root * centred * root.T)
+    variances, basis = _eigenpairs((root * centred * root.T).astype(_enough_precision(kernel)))
     kept = variances > _LEAST_VARIANCE
     dual, held_out = _dual_ridge(basis[:, kept], variances[kept], responses)
     return Linear(root * dual, -means @ (root * dual)), held_out
@@ -199,12 +201,27 @@ def one_of(rows: np.ndarray, responses: Responses) -> tuple[Linear, np.ndarray]:
     return Linear(np.transpose(coef), -centre @ np.transpose(coef)), np.transpose(held_out)
 
 
-def principal_components(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def principal_components(rows: np.ndarray, dtype: Any = float) -> tuple[np.ndarray, np.ndarray]:
     """Orthonormal columns and their sums of squares, at a cost that is cubic only in the shorter side."""
     is_wide = len(rows) <= rows.shape[1]
-    variances, axes = np.linalg.eigh(rows @ rows.T if is_wide else rows.T @ rows)
+    rounded = rows.astype(dtype, copy=False)
+    variances, axes = _eigenpairs(rounded @ rounded.T if is_wide else rounded.T @ rounded)
     kept = variances > 1e-10 * variances[-1] + 1e-20
     return axes[:, kept] if is_wide else rows @ (axes[:, kept] / np.sqrt(variances[kept])), variances[kept]
+
+
+def _enough_precision(matrix: np.ndarray) -> Any:
+    """Float32 halves the time that a large one takes, and its rounding lies far below the weakest ridge.
+
+    That fails for a tall matrix, whose components are divided by their deviations.
+    """
+    return np.float32 if _FEWEST_FOR_SINGLE <= len(matrix) <= matrix.shape[1] else float
+
+
+def _eigenpairs(symmetric: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Worked out in the matrix's own precision, as NumPy would not."""
+    values, vectors = linalg.eigh(symmetric, driver="evd")
+    return values.astype(float), vectors.astype(float, copy=False)
 
 
 def _held_out_residuals(hat_root: np.ndarray, residuals: np.ndarray, groups: np.ndarray) -> np.ndarray:

@@ -127,12 +127,20 @@ def _options(platform: str, effort: Effort) -> dict[str, Any]:
     if platform == "gpu":
         # It would add up each bag's instances in a different order every time, and a seed would not repeat the draws.
         wanted["xla_gpu_deterministic_ops"] = True
-    elif platform == "cpu" and effort is not Effort.MOST:
-        wanted["xla_cpu_use_fusion_emitters"] = False
-        wanted["xla_cpu_parallel_codegen_split_count"] = 1
-        wanted["xla_backend_optimization_level"] = effort.value
+    elif platform == "cpu":
+        # That library's sums first write out whatever is broadcast into them, and take longer than the products.
+        wanted["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        wanted |= {"xla_cpu_prefer_vector_width": 512} if effort is Effort.MOST else _with_less_effort(effort)
     flags = os.environ.get("XLA_FLAGS", "")
     return {name: value for name, value in wanted.items() if name not in flags and _xla_knows(name, value)}
+
+
+def _with_less_effort(effort: Effort) -> dict[str, Any]:
+    return {
+        "xla_cpu_use_fusion_emitters": False,
+        "xla_cpu_parallel_codegen_split_count": 1,
+        "xla_backend_optimization_level": effort.value,
+    }
 
 
 @cache

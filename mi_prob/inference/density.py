@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Protocol
 
@@ -103,6 +103,10 @@ class Density:
     seed: int
     target_accept: float
 
+    def for_chains(self) -> Density:
+        """The same in any coordinates that the model offers to Markov chains."""
+        return replace(self, space=replace(self.space, is_for_chains=True))
+
     def modes(self, report: Report) -> Starts:
         raise NotImplementedError
 
@@ -116,7 +120,7 @@ class Density:
 
     @property
     def runs_in_tiles(self) -> bool:
-        """See `Batch._in_tiles`."""
+        """See `for_chains.in_tiles`."""
         return False
 
     @property

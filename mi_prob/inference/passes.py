@@ -14,8 +14,9 @@ import numpy as np
 from mi_prob._support.memory import hand_back_freed
 from mi_prob._support.parallel import in_shares
 from mi_prob.batch import Dataset, Fold, Layout, Scaling
-from mi_prob.batch.batch import TOTAL_WEIGHT, Window
+from mi_prob.batch.batch import TOTAL_WEIGHT
 from mi_prob.batch.blocks import Block, Values
+from mi_prob.batch.columns import Window
 from mi_prob.inference.calls import Call, PerProblem
 from mi_prob.inference.compiling import has_room_on_device, on_device
 from mi_prob.inference.problem import Problem

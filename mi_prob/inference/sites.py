@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
+from numpyro.distributions.transforms import Transform
 from numpyro.infer.util import log_density
 from numpyro.primitives import Messenger
 
@@ -25,6 +26,11 @@ KEEPS_A_MODE = "keeps_a_mode"
 """In a site's `infer`: its prior depends on a scale, but in a way that leaves the density a useful maximum."""
 STANDS_FOR = "stands_for"
 """In a site's `infer`: the name of the quantity that it stands for, and by how much that changes per unit of it."""
+FOR_CHAINS = "for_chains"
+"""In a site's `infer`: a transform to its values from coordinates in which Markov chains mix better than in the usual.
+
+It may depend on earlier sites. It changes no distribution, and nothing else sees those coordinates.
+"""
 
 NOT_FINITE = (
     "The model's log density or its gradient is not finite at the start; check the model, its priors, "
@@ -64,6 +70,8 @@ class Space:
     is_ordered: bool = False
     """Whether the site "y" takes its classes to be in an order."""
     has_jacobian: bool = False
+    is_for_chains: bool = False
+    """Whether an unconstrained space takes the sites' own `FOR_CHAINS`."""
 
     def unconstrained(self) -> Space:
         """The space of samplers: it has no bounds, and its density is that of the flat vector itself."""
@@ -94,7 +102,7 @@ class Space:
 
     def params(self, call: Call, vector: Array, derived: bool = False) -> Params:
         further = self.derived if derived else ()
-        if not further and all(latent.kind != "transformed" for latent in self.latents):
+        if not (further or self.is_for_chains or any(latent.kind == "transformed" for latent in self.latents)):
             return {latent.name: latent.of(vector) for latent in self.latents}
         trace = handlers.trace(self._model_at(call, vector, [])).get_trace()
         return {name: jnp.asarray(trace[name]["value"], float) for name in (*self.names, *further)}
@@ -106,14 +114,19 @@ class Space:
         def value_of(site: Site) -> Array:
             latent = by_name[site["name"]]
             part = latent.of(vector)
-            if latent.kind != "transformed":
+            if (transform := self._transform(latent, site)) is None:
                 return part
-            transform = biject_to(site["fn"].support)
             value = transform(part)
             log_jacobians.append(jnp.sum(transform.log_abs_det_jacobian(part, value)))
             return value
 
         return with_values(call, value_of)
+
+    def _transform(self, latent: Latent, site: Site) -> Transform | None:
+        """From the site's part of the vector to its value."""
+        if self.is_for_chains and FOR_CHAINS in site["infer"]:
+            return site["infer"][FOR_CHAINS]
+        return biject_to(site["fn"].support) if latent.kind == "transformed" else None
 
     def start(self, call: Call, given: Params, noise: Array) -> tuple[Array, tuple[Array, Array] | None]:
         """The flat start and its bounds. A site that is not `given` starts at `noise` on an unconstrained scale."""
@@ -122,12 +135,12 @@ class Space:
 
         def value_of(site: Site) -> Array:
             latent, support = by_name[site["name"]], site["fn"].support
-            transform = biject_to(support)
-            value = transform(latent.of(noise))
+            value = biject_to(support)(latent.of(noise))
             if latent.name in given:
                 value = jnp.broadcast_to(given[latent.name], value.shape).astype(value.dtype)
             limits = innermost(support) if latent.kind == "bounded" else None
-            flat = transform.inv(value) if latent.kind == "transformed" else value
+            transform = self._transform(latent, site)
+            flat = value if transform is None else transform.inv(value)
             if self.has_jacobian:
                 # A start on or beyond the edge of the support has no place in this space.
                 flat = jnp.where(jnp.isfinite(flat), flat, latent.of(noise))

@@ -12,7 +12,8 @@ from sklearn.utils import gen_even_slices
 from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.batch import Dataset, Fold, Layout
 from mi_prob.batch.minibatches import Minibatches
-from mi_prob.batch.working_sets import WorkingSets
+from mi_prob.batch.tiles import TiledLayout
+from mi_prob.batch.working_sets import MOST_CELLS, WorkingSets
 from mi_prob.inference.calls import Call, PerProblem, narrow, take
 from mi_prob.inference.density import Density, from_prior, stack
 from mi_prob.inference.label_density import LabelDensity
@@ -70,9 +71,14 @@ class LabelTarget(Generic[P]):
         fold_of = np.repeat(np.arange(len(folds)), counts)
         start_of = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
         stacked, tol, passes = stack(folds), solver.tol, None
-        if problem.runs_in_blocks and self.data.needs_blocks and not problem.needs_only_bag_means:
+        is_large = problem.runs_in_blocks and self.data.needs_blocks and not problem.needs_only_bag_means
+        if is_large:
+            tol = max(tol, LEAST_SINGLE_TOLERANCE * self.data.blocks.is_single)
+        if in_tiles := is_large and self._suits_tiles:
+            call = problem.call(TiledLayout(self.data), stacked, self.y)
+        elif is_large:
             passes = Passes(problem, self.data, stacked, self.y)
-            call, tol = passes.call, max(tol, LEAST_SINGLE_TOLERANCE * self.data.blocks.is_single)
+            call = passes.call
         else:
             layout = Layout(self.data, padding_for(len(set(map(id, folds)))), bag_means=problem.needs_only_bag_means)
             call = problem.call(layout, stacked, self.y)
@@ -87,10 +93,13 @@ class LabelTarget(Generic[P]):
             rest = (solver.curvature, noise, part_of(report, share))
             if passes:
                 return maximise_in_passes(passes, fold_of, task, space, *rest)
+            lanes = lanes_for(call.batch.n_instances)
+            if in_tiles:
+                return maximise_few(task, space, len(fold_of), lanes, *rest, self.data.blocks.dtype)
             # On bags' means, a step costs less than calling it from Python would.
             is_short = len(fold_of) <= _MOST_OF_A_SHORT_JOB and not problem.needs_only_bag_means
             engine = maximise_few if is_short else maximise
-            return engine(task, space, len(fold_of), lanes_for(call.batch.n_instances), *rest)
+            return engine(task, space, len(fold_of), lanes, *rest)
 
         def noise(index: int) -> np.ndarray:
             return solver.noise(start_of[index], space)
@@ -104,6 +113,12 @@ class LabelTarget(Generic[P]):
         kept = (_distinct_per_fold if distinct else _best_per_fold)(found, fold_of, survivors)
         fold_of = fold_of[kept]
         return solve(jax.tree.map(PerProblem.each, found.pick(kept).params), fold_of, most[fold_of], 0.5), fold_of
+
+    @property
+    def _suits_tiles(self) -> bool:
+        data = self.data
+        is_moderate = self.solver.is_rough and not data.blocks.on_disk and data.features.size <= MOST_CELLS
+        return self.problem.sees_only_sums and (data.is_sample or is_moderate)
 
     def _in_rounds(
         self, sets: WorkingSets, folds: Sequence[Fold], starts: Sequence[Params], report: Report

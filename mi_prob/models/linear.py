@@ -11,12 +11,13 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import Distribution
+from numpyro.distributions.transforms import AffineTransform
 
 from mi_prob.batch import Batch
-from mi_prob.inference.sites import KEEPS_A_MODE
+from mi_prob.inference.sites import FOR_CHAINS, KEEPS_A_MODE
 from mi_prob.models.groups import OF_FEATURES, group_effects, on_bags, on_instances
 from mi_prob.models.pooling.base import Pooling, WithProducts
-from mi_prob.models.priors.default import DefaultPrior
+from mi_prob.models.priors.default import DefaultPrior, SampledDefaultPrior
 from mi_prob.models.priors.distributions import Ridge, sample_array, sample_scaled
 from mi_prob.models.priors.linear import COVARIATE_PRIOR_SD, INTERCEPT_PRIOR_SD, SCORES, Priors, scale_site
 from mi_prob.models.priors.named import Naming
@@ -56,19 +57,45 @@ def _instance_scores(
     batch: Batch, outcome: Outcome, pooling: Pooling, priors: Priors, scores: Scores, scale: Any, naming: Naming
 ) -> tuple[Array, Pooling]:
     """With the rule to pool them, which has by then any products of its own."""
-    follows_scores = isinstance(priors.coef, DefaultPrior) and priors.intercept is None and pooling._picks_the_highest
-    if not follows_scores:
-        intercept = sample_array("intercept", _intercept_prior(priors), *outcome.shape)
-    products = jnp.zeros((batch.n_instances, *outcome.shape))
-    if pooling._reads_features:
-        coefs = _coefficients(priors.coef, outcome, scale, scores._sites, batch)
-        coefs = naming.of_scores(**dict(zip(scores._sites, coefs, strict=True)))
-        if follows_scores:
-            intercept = _intercept_at_even_odds(cast(DefaultPrior, priors.coef), coefs[0], pooling)
-        of_rule = _coefficients_of_rule(pooling, priors, _of_scores(scale, outcome), batch, outcome.shape)
-        products, pooling = _products(batch, coefs, of_rule, pooling)
+    if not pooling._reads_features:
+        [intercept] = naming.of_scores(intercept=sample_array("intercept", _intercept_prior(priors), *outcome.shape))
+        return jnp.zeros((batch.n_instances, *outcome.shape)) + intercept, pooling
+    sample = _under_default_prior if isinstance(priors.coef, DefaultPrior) else _under_given_prior
+    intercept, coefs = sample(batch, outcome, pooling, priors, scores._sites, scale, naming)
+    of_rule = _coefficients_of_rule(pooling, priors, _of_scores(scale, outcome), batch, outcome.shape)
+    products, pooling = _products(batch, coefs, of_rule, pooling)
     [intercept] = naming.of_scores(intercept=intercept)
     return products + jnp.asarray(intercept, products.dtype), pooling
+
+
+def _under_given_prior(
+    batch: Batch, outcome: Outcome, pooling: Pooling, priors: Priors, names: Sequence[str], noise: Any, naming: Naming
+) -> tuple[Array, list[Array]]:
+    """The intercept and the scores' coefficients."""
+    intercept = sample_array("intercept", _intercept_prior(priors), *outcome.shape)
+    if outcome.has_noise_scale and isinstance(priors.coef, Ridge):
+        coefs = [_relative_to_noise(name, priors.coef, noise, *outcome.shape, batch.n_features) for name in names]
+    else:
+        coefs = sample_coefficients(cast(Distribution | Shrinkage, priors.coef), names, batch, *outcome.shape)
+    return intercept, naming.of_scores(**dict(zip(names, coefs, strict=True)))
+
+
+def _under_default_prior(
+    batch: Batch, outcome: Outcome, pooling: Pooling, priors: Priors, names: Sequence[str], noise: Any, naming: Naming
+) -> tuple[Array, list[Array]]:
+    prior, shape = cast(DefaultPrior, priors.coef), outcome.shape
+    scale = prior.sample_scale(scale_site(SCORES))
+    for_coefs = for_intercept = None
+    # Under a mean, gradients cost next to nothing and classes are seldom told apart without error.
+    if isinstance(prior, SampledDefaultPrior) and outcome.is_classification and not pooling.needs_only_bag_means:
+        for_coefs, for_intercept = prior.for_chains(scale, batch._total_weight, *shape)
+    coefs = prior.sample(names, scale, outcome.relative_noise(noise), *shape, infer=for_coefs)
+    coefs = naming.of_scores(**dict(zip(names, coefs, strict=True)))
+    if priors.intercept is not None:
+        return sample_array("intercept", priors.intercept, *shape), coefs
+    if pooling._picks_the_highest:
+        return _intercept_at_even_odds(prior, coefs[0], pooling), coefs
+    return sample_array("intercept", _intercept_prior(priors), *shape, infer=for_intercept), coefs
 
 
 def _intercept_prior(priors: Priors) -> Distribution:
@@ -126,18 +153,8 @@ def _intercept_at_even_odds(prior: DefaultPrior, coef: Array, pooling: Pooling) 
     """The highest of many scores lies far above their mean, so an intercept near 0 would make every bag positive."""
     centre = -pooling._lift(coef**2 @ prior.within, prior.size)
     around_centre = dist.StudentT(3.0, centre, INTERCEPT_PRIOR_SD / 2).to_event(centre.ndim)
-    return numpyro.sample("intercept", around_centre, infer={KEEPS_A_MODE: True})
-
-
-def _coefficients(
-    prior: Distribution | Shrinkage | DefaultPrior, outcome: Outcome, scale: Any, names: Sequence[str], batch: Batch
-) -> list[Array]:
-    leading = outcome.shape
-    if isinstance(prior, DefaultPrior):
-        return prior.sample(names, scale_site(SCORES), outcome.relative_noise(scale), *leading)
-    if not outcome.has_noise_scale or not isinstance(prior, Ridge):
-        return sample_coefficients(prior, names, batch, *leading)
-    return [_relative_to_noise(name, prior, scale, *leading, batch.n_features) for name in names]
+    infer = {KEEPS_A_MODE: True, FOR_CHAINS: AffineTransform(centre, 1.0)}
+    return numpyro.sample("intercept", around_centre, infer=infer)
 
 
 def _coefficients_of_rule(
@@ -149,7 +166,7 @@ def _coefficients_of_rule(
     def sample(name: str, prior: Any) -> Array:
         site = f"{name}_coef"
         if isinstance(prior, DefaultPrior):
-            return prior.sample([site], scale_site(name), None, *leading)[0]
+            return prior.sample([site], prior.sample_scale(scale_site(name)), None, *leading)[0]
         return _relative_to_noise(site, prior, scale, *shape) if is_relative else sample_array(site, prior, *shape)
 
     of_rule = priors.of_rule or pooling._usual_priors(jnp.maximum(batch.n_varying, 1))
@@ -172,9 +189,7 @@ def _products(batch: Batch, coefs: list[Array], of_rule: dict[str, Array], pooli
         scores = batch.dot(*(coef.T for coef in coefs))
         others = [batch.dot(coef.T) for coef in of_rule.values()]
     else:
-        together = batch.dot(jnp.column_stack([coef.T for coef in (*coefs, *of_rule.values())]))
-        parts = jnp.split(together, 1 + len(of_rule), axis=1)
-        scores, *others = (part.reshape(-1, *coefs[0].shape[:-1]) for part in parts)
+        scores, *others = batch._dots(*(coef.T for coef in (*coefs, *of_rule.values())))
     return scores, WithProducts(pooling, dict(zip(of_rule, others, strict=True)))
 
 

@@ -115,3 +115,20 @@ def test_smoothed_ranks_follow_scipys_and_ignore_rounding():
     ranks = regressions.Ranks.of(rows).apply(rows)
     assert_allclose(ranks[:, :2], rankdata(rows[:, :2], axis=0) / 500 - 0.5, atol=0.05)
     assert_allclose(ranks[:, 2], 0, atol=1e-8)
+
+
+@pytest.mark.parametrize("regression", [regressions.ridge, regressions.kernel_ridge])
+@pytest.mark.parametrize("width", [350, 1000])
+@pytest.mark.parametrize("noise", [0.01, 3])
+def test_many_bags_lose_nothing_that_matters_to_single_precision(regression, width, noise, monkeypatch):
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(350, 40)) * np.logspace(0, -3, 40) @ rng.normal(size=(40, width))
+    rows[1] = rows[0]
+    values = rows[:, :1] + rng.normal(0, noise, (350, 1))
+    responses = Responses(values - values.mean(), np.ones(350), np.arange(350))
+    single = regression(rows, responses)
+    monkeypatch.setattr(regressions, "_FEWEST_FOR_SINGLE", np.inf)
+    double = regression(rows, responses)
+    assert not np.array_equal(single[1], double[1])
+    assert_allclose(single[1], double[1], atol=0.01 * values.std())
+    assert_allclose(single[0].predict(rows[::-1] * 0.9), double[0].predict(rows[::-1] * 0.9), atol=0.01 * values.std())

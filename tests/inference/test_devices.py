@@ -99,7 +99,7 @@ def test_the_users_flags_win_and_unknown_options_are_left_out(monkeypatch):
     level = "xla_backend_optimization_level"
     monkeypatch.delenv("XLA_FLAGS", raising=False)
     assert compiling._options("cpu", compiling.Effort.LEAST)[level] == 0
-    assert compiling._options("cpu", compiling.Effort.MOST) == {}
+    assert level not in compiling._options("cpu", compiling.Effort.MOST)
     monkeypatch.setenv("XLA_FLAGS", f"--{level}=3")
     assert level not in compiling._options("cpu", compiling.Effort.LEAST)
     assert not compiling._xla_knows("xla_no_such_option", True)

@@ -26,6 +26,10 @@ class RadialProblem(Problem):
     initial_scale: float
     candidates: str | int
 
+    @property
+    def sees_only_sums(self) -> bool:
+        return self.hyper["pooling"]._emphasised_site is not None
+
     def for_prediction(self) -> Self:
         return self.with_hyper(pooling=self.hyper["pooling"]._unsmoothed())
 

@@ -22,7 +22,6 @@ from mi_prob.inference.calls import PerProblem, take
 from mi_prob.inference.density import stack
 from mi_prob.inference.problem import Fit
 from mi_prob.inference.sites import Params
-from mi_prob.inference.solver.lanes import BEST_START_ONLY
 from mi_prob.inference.target import LabelTarget
 from mi_prob.models.pooling.base import Pooling, SoftExtreme
 from mi_prob.models.priors.default import DefaultPrior
@@ -56,9 +55,9 @@ def starts_of_rule(target: LabelTarget[LinearProblem], folds: Sequence[Fold]) ->
     extreme = extreme.with_priors(covariate=Ridge(COVARIATE_RIDGE), of_rule={}, named=NamedPriors())
     if isinstance(extreme.priors.coef, Ridge | Shrinkage | DefaultPrior):
         extreme = extreme.with_ridges({SCORES: PerProblem.each(usual_ridges(extreme.pooling, repeated)[SCORES])})
-    is_rough = target.solver.screening == BEST_START_ONLY
-    steps = int(_SHARE_OF_STEPS * target.solver.max_iter) if is_rough else _STEPS
-    solver = target.solver._replace(max_iter=steps, tol=_TOLERANCE, n_starts=1, screening=None)
+    steps = int(_SHARE_OF_STEPS * target.solver.max_iter) if target.solver.is_rough else _STEPS
+    screening = target.solver.screening if target.solver.is_rough else None
+    solver = target.solver._replace(max_iter=steps, tol=_TOLERANCE, n_starts=1, screening=screening)
     suffix = extreme.site_suffix
     starts = [{f"coef{suffix}": share * own[None]} for own in _outliers(target, distinct) for share in (0, 1) * 2]
     fits = replace(target, problem=extreme, solver=solver).maximise(repeated, starts=starts)

@@ -32,13 +32,11 @@ class Chains:
 
     def __init__(self, leap: Leap, starts: np.ndarray, root: np.ndarray, rng: np.random.Generator) -> None:
         self._leap, self.rng, self.n_steps = leap, rng, 0
-        # A step of size 0 fills in the gradient.
-        blank = Point(starts, np.zeros_like(starts), np.zeros(starts.shape[:2]))
-        self.point = jax.device_get(leap(blank, blank.gradient, root, blank.potential, np.ones(len(root), int))[0])
+        self.point = self._at(starts, root)
 
     @property
     def are_finite(self) -> np.ndarray:
-        return np.isfinite(self.point.potential) & np.isfinite(self.point.gradient).all(axis=2)
+        return _are_finite(self.point)
 
     def need_finite(self) -> None:
         if not self.are_finite.all():
@@ -61,7 +59,7 @@ class Chains:
             error = np.where(np.isfinite(after), after - before, np.inf)
         chance = np.exp(-np.maximum(error, 0))
         moves = rng.random(shape) < chance
-        self.point = Point(*(np.where(moves.T, fresh.T, kept.T).T for fresh, kept in zip(new, old, strict=True)))
+        self._take(new, moves)
         self.n_steps += int(n_steps.max())
         return {
             "lp": -self.point.potential,
@@ -71,3 +69,25 @@ class Chains:
             "acceptance_rate": chance,
             "step_size": size,
         }
+
+    def hop(self, places: np.ndarray, root: np.ndarray) -> None:
+        """Every chain tries to move by the difference between two of the (problems, places, size); see `hops.py`."""
+        old, problems = self.point, np.arange(len(places))[:, None]
+        origin, end = places[problems, self.rng.integers(places.shape[1], size=(2, *old.potential.shape))]
+        new = self._at(old.position + (end - origin), root)
+        moves = new.potential < old.potential + self.rng.exponential(size=old.potential.shape)
+        self._take(new, moves & _are_finite(new))
+        self.n_steps += 1
+
+    def _at(self, positions: np.ndarray, root: np.ndarray) -> Point:
+        # A step of size 0 fills in the gradient.
+        blank = Point(positions, np.zeros_like(positions), np.zeros(positions.shape[:2]))
+        return jax.device_get(self._leap(blank, blank.gradient, root, blank.potential, np.ones(len(root), int))[0])
+
+    def _take(self, new: Point, moves: np.ndarray) -> None:
+        pairs = zip(new, self.point, strict=True)
+        self.point = Point(*(np.where(moves.T, fresh.T, kept.T).T for fresh, kept in pairs))
+
+
+def _are_finite(point: Point) -> np.ndarray:
+    return np.isfinite(point.potential) & np.isfinite(point.gradient).all(axis=2)

@@ -66,7 +66,7 @@ class NUTS(Method):
             check_probability(self.target_accept, "target_accept")
 
     def _infer(self, target: Target, folds: Sequence[Any], report: Report) -> list[Any]:
-        density = target.density(*folds)
+        density = target.density(*folds).for_chains()
         settings = replace(self, target_accept=self.target_accept or density.target_accept)
         size, root, left = density.space.size, None, 1 - SHARE_OF_STARTS
         if self.dense_mass is not False and _MOST_FOR_DENSE_MASS < size <= MOST_FOR_DENSE:

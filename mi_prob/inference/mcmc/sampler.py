@@ -9,17 +9,16 @@ import numpy as np
 
 from mi_prob._support.checks import check_count, check_probability
 from mi_prob._support.progress import Report, part_of
-from mi_prob.inference.density import SHARE_OF_STARTS, Density, Method, Sampling, Starts, Target, sites_at
+from mi_prob.inference.density import SHARE_OF_STARTS, Density, Method, Sampling, Starts, Target
 from mi_prob.inference.mcmc.convergence import MOST_R_HAT, convergence
-from mi_prob.inference.mcmc.lockstep import Chains, Tuning
 from mi_prob.inference.mcmc.nuts import NUTS
-from mi_prob.inference.mcmc.warmup import MOST_STEPS, warm_up
+from mi_prob.inference.mcmc.run import DRAWS_PER_ROUND, Run
+from mi_prob.inference.mcmc.warmup import warm_up
 from mi_prob.inference.per_feature.sampler import sample_separately
 
 _IN_LOCK_STEP, _SEPARATE = 16, 4
-_DRAWS_PER_ROUND, _FIRST_CHECK = 32, 192
-_SMALLER_STEP, _MOST_RESTARTS = 0.6, 4
-_GOOD_EFFICIENCY, _MOST_STRETCH = 0.4, 6
+# A glance at the first draws shows whether the chains are slow, before much is spent on them.
+_GLANCE, _FEWEST_DRAWS = 64, 192
 _SHARE_OF_WARMUP = 0.3
 _WATCHED = 12
 # Chains in different modes would use up the limit to no purpose.
@@ -55,7 +54,7 @@ class MCMC(Method):
     _folds_per_pass = 10
 
     def __post_init__(self) -> None:
-        least = {"min_ess": 1, "warmup": 30, "max_draws": _DRAWS_PER_ROUND, "max_gradients": 1}
+        least = {"min_ess": 1, "warmup": 30, "max_draws": DRAWS_PER_ROUND, "max_gradients": 1}
         for name, bound in least.items():
             check_count(getattr(self, name), name, bound)
         if self.chains is not None:
@@ -67,7 +66,8 @@ class MCMC(Method):
         fits = []
         # Folds fill the lanes too, and fewer chains need fewer draws in all to agree.
         usual = _IN_LOCK_STEP if len(folds) == 1 else _IN_LOCK_STEP // 2
-        for together in target.densities(folds, self.chains or usual):
+        for densities in target.densities(folds, self.chains or usual):
+            together = [density.for_chains() for density in densities]
             are_separate = len(together[0].calls) > 1
             settings = replace(
                 self,
@@ -96,42 +96,33 @@ def _separately(settings: MCMC, densities: Sequence[Density], starts: Sequence[S
 def _in_lock_step(settings: MCMC, densities: Sequence[Density], starts: Sequence[Starts], report: Report) -> list[Any]:
     target_accept = cast(float, settings.target_accept)
     chains, tuning = warm_up(densities, starts, settings.warmup, target_accept, part_of(report, _SHARE_OF_WARMUP))
-    left, restarts, wanted = 1 - SHARE_OF_STARTS - _SHARE_OF_WARMUP, 0, _FIRST_CHECK
-    rounds: list[Any] = []
-    judge, stretch = _Judge(settings.min_ess), 1.0
+    run, judge = Run(densities, chains, tuning), _Judge(settings.min_ess)
+    left, wanted = 1 - SHARE_OF_STARTS - _SHARE_OF_WARMUP, _GLANCE
     while True:
-        rounds.append(_round(chains, tuning, densities))
-        count, diverged = len(rounds) * _DRAWS_PER_ROUND, rounds[-1][1]["diverging"].any(axis=(1, 2))
+        run.advance()
         # The end is not known in advance, so the bar takes its share of what is left and slows down near it.
-        report(done := left * 0.8 * _DRAWS_PER_ROUND / max(wanted - count + _DRAWS_PER_ROUND, 2 * _DRAWS_PER_ROUND))
+        to_come = max(wanted, _FEWEST_DRAWS) - run.count + DRAWS_PER_ROUND
+        report(done := left * 0.8 * DRAWS_PER_ROUND / max(to_come, 2 * DRAWS_PER_ROUND))
         left -= done
         may_restart = chains.n_steps < settings.max_gradients / 2
-        if diverged.any() and restarts < _MOST_RESTARTS and may_restart:
-            tuning = tuning._replace(step_size=tuning.step_size * np.where(diverged, _SMALLER_STEP, 1))
-            rounds, restarts = [], restarts + 1
+        if may_restart and run.restarted_after_divergence():
             continue
-        is_over = count + _DRAWS_PER_ROUND > settings.max_draws or chains.n_steps >= settings.max_gradients
-        if not is_over and count < wanted:
+        is_over = run.count + DRAWS_PER_ROUND > settings.max_draws or chains.n_steps >= settings.max_gradients
+        if not is_over and run.count < wanted:
             continue
-        fits = _fits(settings, densities, starts, rounds)
-        shortfall, efficiency = (0, 1) if is_over else judge(densities, fits)
-        # A parameter that wanders gains the square of a longer trajectory.
-        longer = min(np.sqrt(_GOOD_EFFICIENCY / efficiency), 3, _MOST_STRETCH / stretch)
-        needed = shortfall * sum(stats["n_steps"].max(axis=(0, 1)).sum() for _, stats in rounds) / max(longer, 1)
-        if shortfall <= 1 or needed > _HOPELESS * settings.max_gradients:
-            report(left)
-            return fits
-        wanted = count * np.clip(1.1 * shortfall, 1.2, 3)
-        if longer > 1.5 and shortfall > 2 and may_restart:
-            tuning = tuning._replace(duration=tuning.duration * longer)
-            rounds, wanted, stretch = [], _FIRST_CHECK, stretch * longer
-
-
-def _round(chains: Chains, tuning: Tuning, densities: Sequence[Density]) -> Any:
-    """The sites' values and the statistics, with the leading axes (problems, chains, draws)."""
-    draws = [(chains.advance(tuning, MOST_STEPS), chains.point.position) for _ in range(_DRAWS_PER_ROUND)]
-    stats, positions = jax.tree.map(lambda *parts: np.stack(parts, axis=2), *draws)
-    return sites_at(densities, positions), stats
+        fits = _fits(settings, densities, starts, run.rounds)
+        if is_over:
+            break
+        shortfall, efficiency = judge(densities, fits)
+        is_glance = run.count < _FEWEST_DRAWS
+        needed = shortfall * run.n_gradients / max(run.stretch_for(efficiency), 1)
+        if not is_glance and (shortfall <= 1 or needed > _HOPELESS * settings.max_gradients):
+            break
+        wanted = _FEWEST_DRAWS if is_glance else run.count * np.clip(1.1 * shortfall, 1.2, 3)
+        if may_restart and shortfall > 2 and run.restarted_if_slow(efficiency):
+            wanted = _FEWEST_DRAWS
+    report(left)
+    return fits
 
 
 def _fits(settings: MCMC, densities: Sequence[Density], starts: Sequence[Starts], rounds: list[Any]) -> list[Any]:

@@ -75,6 +75,11 @@ class Solver(NamedTuple):
     target_accept: float = 0.8
     """For a sampler, unless the user sets it."""
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether its fits only feed a search or a stack, and so stop early."""
+        return self.screening == BEST_START_ONLY
+
     def noise(self, start: int, space: Space) -> np.ndarray:
         spread = np.concatenate([np.full(size, max(size, 1) ** -0.5) for size in space.sizes])
         return np.random.default_rng([self.seed, start]).normal(0, spread * self.spreads[bool(start)])

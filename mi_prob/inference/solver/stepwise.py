@@ -23,7 +23,14 @@ Objective = Callable[[Array, np.ndarray], tuple[Any, Any]]
 
 
 def maximise_few(
-    task: Task, space: Space, n_problems: int, lanes: int, curvature: Curvature, noise: Any, report: Report
+    task: Task,
+    space: Space,
+    n_problems: int,
+    lanes: int,
+    curvature: Curvature,
+    noise: Any,
+    report: Report,
+    precision: Any = None,
 ) -> Optima:
     """As `maximise`, for a job so short that compiling the whole loop would take longer than running it."""
 
@@ -31,7 +38,7 @@ def maximise_few(
         slopes = _slopes.with_first(space, varying_leaves(task.call), on_device(take(task.call, problems)))
         return lambda points, _: slopes(points)
 
-    advance = stepping(task, space, curvature, objective_of)
+    advance = stepping(task, space, curvature, objective_of, precision)
     return maximise(task, space, n_problems, lanes, curvature, noise, report, advance)
 
 

@@ -285,4 +285,5 @@ class WithProducts(Pooling):
 
 
 def _log_mean_exp(values: Array, t: Any, batch: Batch) -> Array:
+    t = jnp.asarray(t, values.dtype)
     return (batch.segment_logsumexp(t * values) - along_rows(jnp.log(batch.sizes), values)) / t

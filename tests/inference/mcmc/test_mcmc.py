@@ -14,6 +14,7 @@ from scipy.special import gammaln, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 import mi_prob as mi
+from mi_prob.batch import for_chains
 from mi_prob.inference.mcmc import lockstep, sampler
 from mi_prob.inference.mcmc.convergence import convergence
 from mi_prob.posterior.diagnosis import _notes_on_modes
@@ -115,15 +116,14 @@ def test_folds_share_a_run_and_each_gets_its_own_posterior(monkeypatch):
 
 
 def test_a_divergence_starts_the_sampling_again_with_smaller_steps(monkeypatch):
-    steps, original = [], sampler._round
+    steps, original = [], sampler.Run.advance
 
-    def diverging_once(chains, tuning, densities):
-        params, stats = original(chains, tuning, densities)
-        stats["diverging"][0, 0, 0] |= len(steps) == 1
-        steps.append(tuning.step_size.item())
-        return params, stats
+    def diverging_once(run):
+        original(run)
+        run.rounds[-1][1]["diverging"][0, 0, 0] |= len(steps) == 1
+        steps.append(run._tuning.step_size.item())
 
-    monkeypatch.setattr(sampler, "_round", diverging_once)
+    monkeypatch.setattr(sampler.Run, "advance", diverging_once)
     model = mi.MILogistic("noisy_or", inference="mcmc").fit(BAGS, Y)
     assert steps[2] == pytest.approx(0.6 * steps[1])
     assert model._posterior.sampling.shape[1] <= 32 * (len(steps) - 2)
@@ -150,10 +150,10 @@ def test_progress_adds_up_and_an_interrupt_leaves_the_model_unfitted(monkeypatch
 def test_single_precision_gives_the_posterior_of_double_precision_far_from_the_origin(monkeypatch):
     bags, y = toy_bags(60, 8, largest=200, smallest=100)
     bags = [bag + 1e6 for bag in bags]
-    assert mi.Batch.from_bags(bags)._in_single_precision().columns.values.dtype == np.float32
+    assert for_chains.in_single_precision(mi.Batch.from_bags(bags)).columns.values.dtype == np.float32
     single = mi.MILogistic("noisy_or", ridge=2, inference="mcmc").fit(bags, y).summary()
     assert mi.MILogistic("noisy_or", ridge=2, inference=mi.NUTS(400, 150)).fit(bags, y).converged_
-    monkeypatch.setattr(mi.Batch, "_in_single_precision", lambda batch: batch)
+    monkeypatch.setattr(for_chains, "in_single_precision", lambda batch: batch)
     double = mi.MILogistic("noisy_or", ridge=2, inference="mcmc", random_state=1).fit(bags, y).summary()
     assert_allclose((single.estimate - double.estimate) / double.sd, 0, atol=0.15)
     assert_allclose(single.sd / double.sd, 1, atol=0.1)
