@@ -160,12 +160,9 @@ class Batch:
         def longer(rows: Array) -> Array:
             return jnp.concatenate([rows, rows[-1:]])
 
-        def wider(each: Columns) -> Columns:
-            return replace(each, values=longer(each.values), missing=None)
-
         rest = (self.segment_ids, self.sizes, self.weights, self.bag_data, self.instance_data)
         longest: Any = (*jax.tree.map(longer, rest), self.learned)
-        return Batch(wider(self.columns), wider(self.covariate_columns), *longest)
+        return Batch(self.columns.with_another_row(), self.covariate_columns.with_another_row(), *longest)
 
     def _one_per_bag(self, positions: Array) -> Batch:
         """Each bag shrunk to the instance at its position. Bags beyond the last position keep their first."""

@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -53,6 +53,9 @@ class Columns:
         scaled = (self.values - self.shift) * self.inverse_scale
         return scaled if self.missing is None else scaled * (1 - self.missing)
 
+    def with_another_row(self) -> Self:
+        return replace(self, values=jnp.pad(self.values, ((0, 1), (0, 0))), missing=None)
+
     def per_column(self, values: Array, coef: Array) -> Array:
         """One value for each column, shaped to multiply the coefficients."""
         if jnp.ndim(coef) not in (1, 2) or len(coef) != len(values):
@@ -89,6 +92,9 @@ class Transposed(Columns):
     def standardised(self) -> Array:
         missing = None if self.missing is None else self.missing.T
         return Columns(self.values.T, missing, self.shift, self.inverse_scale).standardised()
+
+    def with_another_row(self) -> Self:
+        return replace(self, values=jnp.pad(self.values, ((0, 0), (0, 1))), missing=None)
 
     def _times(self, matrix: Array, coef: Array) -> Array:
         return _times_transposed(matrix, jnp.asarray(coef, matrix.dtype))

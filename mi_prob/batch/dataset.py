@@ -82,7 +82,7 @@ class Dataset:
 
     @property
     def needs_blocks(self) -> bool:
-        """A working set may be small, but only blocks are multiplied in float32."""
+        """A working set may be small, but a plain `Layout` would be float64."""
         return isinstance(self.features, StoredRows) or is_large(self.features) or self.is_sample
 
     @cached_property

@@ -29,7 +29,7 @@ _USUAL_ROWS = 2**12 - 2**8
 _FEWEST_PER_BAG, _ENOUGH_PER_BAG = 32, 128
 # Of a bag, while all the sets together have no more than so many values.
 _USUAL_SHARE = 1 / 16
-MOST_CELLS = 2**24
+_MOST_CELLS = 2**24
 _CELLS_AT_A_TIME = 2**17
 _N_KINDS = 32
 _ROWS_FOR_KINDS = 4096
@@ -50,7 +50,7 @@ class WorkingSets:
     def of(cls, data: Dataset, fold: Fold) -> WorkingSets | None:
         """None unless they would at least halve the work."""
         sizes = data.sizes[fold.weights > 0]
-        by_share = min(_USUAL_SHARE * sizes.sum(), MOST_CELLS / max(1, data.features.shape[1]))
+        by_share = min(_USUAL_SHARE * sizes.sum(), _MOST_CELLS / max(1, data.features.shape[1]))
         usual = np.clip(_USUAL_ROWS / len(sizes), _FEWEST_PER_BAG, _ENOUGH_PER_BAG)
         per_bag = TILE_OF_ROUGH_FITS * round(max(usual, by_share / len(sizes)) / TILE_OF_ROUGH_FITS)
         sets = cls(data, fold, per_bag)

@@ -120,7 +120,7 @@ class Density:
 
     @property
     def runs_in_tiles(self) -> bool:
-        """See `for_chains.in_tiles`."""
+        """See `batch/tiles.py`."""
         return False
 
     @property

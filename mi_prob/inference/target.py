@@ -12,23 +12,19 @@ from sklearn.utils import gen_even_slices
 from mi_prob._support.progress import Report, part_of, silent
 from mi_prob.batch import Dataset, Fold, Layout
 from mi_prob.batch.minibatches import Minibatches
-from mi_prob.batch.tiles import TiledLayout
-from mi_prob.batch.working_sets import MOST_CELLS, WorkingSets
+from mi_prob.batch.working_sets import WorkingSets
 from mi_prob.inference.calls import Call, PerProblem, narrow, take
 from mi_prob.inference.density import Density, from_prior, stack
+from mi_prob.inference.engines import engine_for
 from mi_prob.inference.label_density import LabelDensity
-from mi_prob.inference.passes import Passes
 from mi_prob.inference.problem import Fit, P, Problem, lanes_for, padding_for
 from mi_prob.inference.sites import Params, Space
-from mi_prob.inference.solver.lanes import Optima, Screening, Solver, Task, maximise
+from mi_prob.inference.solver.lanes import Optima, Screening, Solver, Task
 from mi_prob.inference.solver.minimise import Stopping
-from mi_prob.inference.solver.stepwise import maximise_few
-from mi_prob.inference.solver.streaming import LEAST_SINGLE_TOLERANCE, maximise_in_passes
 from mi_prob.inference.tracing import find_space
 
 # In every standardised parameter.
 _SAME_MODE = 0.2
-_MOST_OF_A_SHORT_JOB = 24
 _MEMORY_OF_A_ROUND = 10
 _ROUGH_STEPS, _ROUGH_TOLERANCE = 90, 1e-4
 _AFTER_A_ROUGH_FIT = Screening(steps=8, survivors=1)
@@ -70,18 +66,9 @@ class LabelTarget(Generic[P]):
         counts = np.array([self.count_starts(start) for start in starts])
         fold_of = np.repeat(np.arange(len(folds)), counts)
         start_of = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-        stacked, tol, passes = stack(folds), solver.tol, None
-        is_large = problem.runs_in_blocks and self.data.needs_blocks and not problem.needs_only_bag_means
-        if is_large:
-            tol = max(tol, LEAST_SINGLE_TOLERANCE * self.data.blocks.is_single)
-        if in_tiles := is_large and self._suits_tiles:
-            call = problem.call(TiledLayout(self.data), stacked, self.y)
-        elif is_large:
-            passes = Passes(problem, self.data, stacked, self.y)
-            call = passes.call
-        else:
-            layout = Layout(self.data, padding_for(len(set(map(id, folds)))), bag_means=problem.needs_only_bag_means)
-            call = problem.call(layout, stacked, self.y)
+        stacked, padding = stack(folds), padding_for(len(set(map(id, folds))))
+        call, run, least_tol = engine_for(problem, self.data, stacked, self.y, solver.is_rough, padding)
+        tol = max(solver.tol, least_tol)
         stopping = Stopping(0, PerProblem.each(tol * stacked.weights.sum(axis=1)), 1e-15)
         given = jax.tree.map(lambda *parts: PerProblem.each(np.concatenate(parts)), *starts)
         space = self._space(take(call, 0), given)
@@ -90,16 +77,7 @@ class LabelTarget(Generic[P]):
         def solve(start: Params, fold_of: np.ndarray, max_iter: Any, share: float, noise: Any = None) -> Optima:
             limits = narrow(stopping, fold_of)._replace(max_iter=PerProblem.each(max_iter))
             task = Task(narrow(call, fold_of), start, limits)
-            rest = (solver.curvature, noise, part_of(report, share))
-            if passes:
-                return maximise_in_passes(passes, fold_of, task, space, *rest)
-            lanes = lanes_for(call.batch.n_instances)
-            if in_tiles:
-                return maximise_few(task, space, len(fold_of), lanes, *rest, self.data.blocks.dtype)
-            # On bags' means, a step costs less than calling it from Python would.
-            is_short = len(fold_of) <= _MOST_OF_A_SHORT_JOB and not problem.needs_only_bag_means
-            engine = maximise_few if is_short else maximise
-            return engine(task, space, len(fold_of), lanes, *rest)
+            return run(fold_of, task, space, solver.curvature, noise, part_of(report, share))
 
         def noise(index: int) -> np.ndarray:
             return solver.noise(start_of[index], space)
@@ -113,12 +91,6 @@ class LabelTarget(Generic[P]):
         kept = (_distinct_per_fold if distinct else _best_per_fold)(found, fold_of, survivors)
         fold_of = fold_of[kept]
         return solve(jax.tree.map(PerProblem.each, found.pick(kept).params), fold_of, most[fold_of], 0.5), fold_of
-
-    @property
-    def _suits_tiles(self) -> bool:
-        data = self.data
-        is_moderate = self.solver.is_rough and not data.blocks.on_disk and data.features.size <= MOST_CELLS
-        return self.problem.sees_only_sums and (data.is_sample or is_moderate)
 
     def _in_rounds(
         self, sets: WorkingSets, folds: Sequence[Fold], starts: Sequence[Params], report: Report

@@ -147,7 +147,8 @@ def _notes_on_modes(entries: pd.DataFrame) -> tuple[str, ...]:
     beside = np.maximum(np.minimum.accumulate(steps), np.minimum.accumulate(steps[::-1])[::-1])
     if not len(names := entries.columns[(steps > _DEEP_VALLEY * beside).any(axis=0)]):
         return ()
-    return (f"The posterior has several modes in {preview(names, 5)}. The chains move between them.",)
+    found = f"The posterior has several modes in {preview(names, 5)}."
+    return (f"{found} The chains move between them, but would miss any that none of them has come near.",)
 
 
 def _apart(chains: np.ndarray) -> int | None:

@@ -19,7 +19,6 @@ from mi_prob.estimators.held_out import fit_copy, fit_folds
 from mi_prob.estimators.numpyro_estimator import LabelModel
 from mi_prob.estimators.training import Training
 from mi_prob.inference.methods import MAP, resolve_inference
-from mi_prob.inference.solver.lanes import BEST_START_ONLY
 from mi_prob.outcomes import Outcome, can_judge_model, declared_outcome
 
 _SHARE_IN_LARGE_BAGS = 1 / 8
@@ -159,7 +158,7 @@ def _as_lanes(spec: MemberSpec, given: Training, distinct: DistinctBags, labels:
         # In large bags a lesion may be tiny, and takes longer to find. But there a step costs little beside the rest.
         is_large = given.working_sets is not None and given.working_sets.share <= _SHARE_IN_LARGE_BAGS
         steps = settings.solver.max_iter * (2 if is_large else 1)
-        settings = replace(settings, solver=settings.solver._replace(max_iter=steps, screening=BEST_START_ONLY))
+        settings = replace(settings, solver=settings.solver.rough(steps))
         training = replace(training, working_sets=given.working_sets)
     runs = fit_folds(estimator, settings, training, folds, lambda fold: fold, silent)
     results = list(chain.from_iterable(runs))

@@ -8,9 +8,11 @@ from numpy.testing import assert_allclose
 import mi_prob as mi
 from mi_prob.batch import Dataset
 from mi_prob.batch.batch import COUNTS
-from mi_prob.batch.for_chains import in_tiles, transposed
+from mi_prob.batch.repacking import in_tiles, transposed
 from mi_prob.batch.tiles import TiledLayout
+from mi_prob.inference.calls import Call
 from mi_prob.inference.compiling import float64
+from mi_prob.inference.tracing import find_space
 from mi_prob.models.pooling.probabilities import NoisyOr
 
 POOLS = {
@@ -61,3 +63,11 @@ def test_a_rough_fits_copy_gives_the_weighted_sums_of_numpy(sizes, dtype, tolera
     assert_allclose(found, data.sum_per_bag(powers), rtol=tolerance)
     assert_allclose(slopes, data.sum_per_bag(powers[:, None] * rows), rtol=tolerance, atol=tolerance)
     assert_allclose(batch.sizes[: len(sizes)], data.sum_per_bag(counts), rtol=tolerance)
+
+
+def test_a_rough_fit_takes_as_many_features_as_it_has_padded_bags():
+    """The engine then tries a batch with another bag, to see whether a parameter belongs to the bags."""
+    data = Dataset.plain(np.random.default_rng(0).normal(size=(80, 64)), np.full(10, 8))
+    batch = TiledLayout(data).batch(data.fold(np.ones(10)))
+    assert batch.n_bags == batch.n_features
+    assert find_space(Call.of(mi.models.logistic, batch, np.zeros(64), {"pooling": "noisy_or"})).size == 65

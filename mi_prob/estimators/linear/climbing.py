@@ -17,7 +17,6 @@ from mi_prob.estimators.linear.problem import LinearProblem
 from mi_prob.estimators.linear.rule_starts import usual_ridges
 from mi_prob.estimators.training import Training
 from mi_prob.inference.calls import PerProblem
-from mi_prob.inference.solver.lanes import BEST_START_ONLY
 from mi_prob.inference.target import LabelTarget
 
 _FACTOR, _MOST_STEPS_AWAY = 4.0, 7
@@ -34,7 +33,7 @@ def climb(
 ) -> np.ndarray:
     """(folds, tuned ridges). Any other stays as the problem has it."""
     rough = target.problem.for_tuning(target)
-    solver = rough.solver._replace(max_iter=_SOLVER_STEPS, tol=_TOLERANCE, screening=BEST_START_ONLY)
+    solver = rough.solver.rough(_SOLVER_STEPS)._replace(tol=_TOLERANCE)
     found = []
     # Working sets follow the labels, so folds cannot share them.
     is_large = target.problem.runs_on_working_sets and all(WorkingSets.of(target.data, fold) for fold in folds)

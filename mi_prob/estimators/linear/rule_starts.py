@@ -56,8 +56,7 @@ def starts_of_rule(target: LabelTarget[LinearProblem], folds: Sequence[Fold]) ->
     if isinstance(extreme.priors.coef, Ridge | Shrinkage | DefaultPrior):
         extreme = extreme.with_ridges({SCORES: PerProblem.each(usual_ridges(extreme.pooling, repeated)[SCORES])})
     steps = int(_SHARE_OF_STEPS * target.solver.max_iter) if target.solver.is_rough else _STEPS
-    screening = target.solver.screening if target.solver.is_rough else None
-    solver = target.solver._replace(max_iter=steps, tol=_TOLERANCE, n_starts=1, screening=screening)
+    solver = target.solver._replace(max_iter=steps, tol=_TOLERANCE, n_starts=1, screening=None)
     suffix = extreme.site_suffix
     starts = [{f"coef{suffix}": share * own[None]} for own in _outliers(target, distinct) for share in (0, 1) * 2]
     fits = replace(target, problem=extreme, solver=solver).maximise(repeated, starts=starts)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mi_prob.batch import Batch, for_chains
+from mi_prob.batch import Batch, repacking
 from mi_prob.inference.calls import Call, map_problems
 from mi_prob.inference.compiling import Effort, compiled, on_device
 from mi_prob.inference.sites import Space
@@ -35,13 +35,13 @@ def side_by_side(space: Space, calls: Sequence[Call], in_tiles: bool = False) ->
     """One compiled loop for all problems. An array that they all share is held once."""
     batch = calls[0].batch
     if in_tiles and all(call.batch.columns.values is batch.columns.values for call in calls):
-        tiled = for_chains.in_tiles(batch)
-        calls = [replace(call, batch=for_chains.with_rows_of(tiled, call.batch)) for call in calls]
+        tiled = repacking.in_tiles(batch)
+        calls = [replace(call, batch=repacking.with_rows_of(tiled, call.batch)) for call in calls]
     columns = list(zip(*map(jax.tree.leaves, calls), strict=True))
     varying = tuple(any(leaf is not column[0] for leaf in column) for column in columns)
     leaves = [np.stack(column) if flag else column[0] for column, flag in zip(columns, varying, strict=True)]
     call = jax.tree.unflatten(jax.tree.structure(calls[0]), leaves)
-    call = on_device(_changed(call, for_chains.in_single_precision, for_chains.transposed))
+    call = on_device(_changed(call, repacking.in_single_precision, repacking.transposed))
     last_root: list[Any] = [None, None]
 
     def leap(point: Point, momentum: np.ndarray, root: np.ndarray, size: np.ndarray, count: np.ndarray) -> Any:
@@ -57,7 +57,7 @@ def streamed(space: Space, epoch: Callable[[], Iterable[Call]]) -> Leap:
     """For one problem, whose density is the mean over an epoch's minibatches."""
 
     def slope(position: np.ndarray) -> Any:
-        calls = (_changed(call, for_chains.in_single_precision) for call in epoch())
+        calls = (_changed(call, repacking.in_single_precision) for call in epoch())
         parts = [jax.device_get(_slope(space, call, position)) for call in calls]
         return jax.tree.map(lambda *values: np.mean(values, axis=0), *parts)
 

@@ -29,8 +29,9 @@ _HOPELESS = 2
 class MCMC(Method):
     """Preconditioned Hamiltonian Monte Carlo, which samples until its diagnostics pass or it reaches a limit.
 
-    Its chains advance in lock step. A model of the features has an independent problem for each class and feature, and
-    NUTS takes those one by one; where its chains mix badly, they go on by jumps between the modes.
+    Its chains advance in lock step. If they mix slowly, they start again with longer trajectories and with hops between
+    the modes that they have found. A model of the features has an independent problem for each class and feature, and
+    NUTS takes those one by one; where its chains mix badly, they too go on by jumps between the modes.
 
     Parameters
     ----------
@@ -38,7 +39,7 @@ class MCMC(Method):
     chains : by default 16 in lock step, 8 for each of several folds, and 4 under NUTS
     warmup : draws per chain that tune the sampler, and are dropped; NUTS takes twice as many
     max_draws, max_gradients : per chain, after warm-up; at either limit the fit stops and warns of what failed
-        It stops sooner if passing would take more than twice `max_gradients`.
+        A hop counts as a gradient. It stops sooner if passing would take more than twice `max_gradients`.
     target_accept : higher means smaller steps; by default 0.8, or 0.9 for a model that is known to need it
         If a draw diverges, sampling starts again with smaller steps, up to 4 times.
     progress : whether to show a progress bar; by default only in a terminal or a notebook

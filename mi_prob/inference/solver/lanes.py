@@ -54,9 +54,6 @@ class Screening(NamedTuple):
     """Whether it also drops a start that has come close to a better one, to leave room for other modes."""
 
 
-BEST_START_ONLY = Screening(steps=0, survivors=1)
-
-
 class Solver(NamedTuple):
     """How hard to look for a model's optima, and from where. None of this changes what the model is."""
 
@@ -74,11 +71,11 @@ class Solver(NamedTuple):
     screening: Screening | None = None
     target_accept: float = 0.8
     """For a sampler, unless the user sets it."""
+    is_rough: bool = False
+    """Whether its fits only feed a search or a stack, and so may round more and take shorter first fits."""
 
-    @property
-    def is_rough(self) -> bool:
-        """Whether its fits only feed a search or a stack, and so stop early."""
-        return self.screening == BEST_START_ONLY
+    def rough(self, max_iter: Any) -> Solver:
+        return self._replace(max_iter=max_iter, screening=Screening(steps=0, survivors=1), is_rough=True)
 
     def noise(self, start: int, space: Space) -> np.ndarray:
         spread = np.concatenate([np.full(size, max(size, 1) ** -0.5) for size in space.sizes])

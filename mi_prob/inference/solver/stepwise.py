@@ -32,7 +32,10 @@ def maximise_few(
     report: Report,
     precision: Any = None,
 ) -> Optima:
-    """As `maximise`, for a job so short that compiling the whole loop would take longer than running it."""
+    """As `maximise`, for a job so short that compiling the whole loop would take longer than running it.
+
+    `precision` is that of the objective, if it is less than float64.
+    """
 
     def objective_of(problems: np.ndarray) -> Objective:
         slopes = _slopes.with_first(space, varying_leaves(task.call), on_device(take(task.call, problems)))

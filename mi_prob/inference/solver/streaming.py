@@ -30,8 +30,6 @@ _MOST_HISTORY = 2**23
 _CELLS_PER_CALL = 2**19
 # Lanes × values of the data that can be evaluated in the time that compiling takes. A row costs as some 200 values do.
 _COST_OF_COMPILING, _COST_OF_A_ROW = 2**33, 200
-# Below this gradient per bag lies the rounding of float32 products.
-LEAST_SINGLE_TOLERANCE = 1e-6
 
 
 def maximise_in_passes(

@@ -3,16 +3,16 @@
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
-from numpyro.distributions import Distribution, constraints
+from numpyro.distributions import Distribution
 from numpyro.distributions.transforms import AffineTransform
 
 from mi_prob.batch import Batch
-from mi_prob.inference.sites import FOR_CHAINS, innermost
+from mi_prob.inference.sites import FOR_CHAINS
 from mi_prob.models.priors.distributions import sample_array
 
 _CENTER_PRIOR_SD = 2.0
-# On a centre, at a scale of 1. Only the speed of Markov chains depends on it.
-_INFORMATION_PER_BAG = 0.3
+# Of a centre, the first at a scale of 1. Only the speed of Markov chains depends on them.
+_INFORMATION_PER_BAG, _LEAST_UNIT = 0.3, 0.15
 
 
 def radial_log_probabilities(
@@ -30,14 +30,20 @@ def radial_log_probabilities(
         scales = sample_array("scale", half_t if scale_prior is None else scale_prior, *shape)
     else:
         scales = scale * unit
-    # Where a feature counts, its centre is pinned down, and elsewhere it has the prior's width. That makes a funnel.
-    widths = (_CENTER_PRIOR_SD**-2 + _INFORMATION_PER_BAG * batch._total_weight * scales**2) ** -0.5
-    center_prior = dist.Normal(0.0, _CENTER_PRIOR_SD) if center_prior is None else center_prior
-    has_funnel = scale is None and innermost(center_prior.support) is constraints.real
-    infer = {FOR_CHAINS: AffineTransform(0.0, widths)} if has_funnel else None
-    center = sample_array("center", center_prior, *shape, infer=infer)
+    if center_prior is None:
+        infer = None if scale is not None else {FOR_CHAINS: _without_funnel(scales, batch._total_weight)}
+        center = sample_array("center", dist.Normal(0.0, _CENTER_PRIOR_SD), *shape, infer=infer)
+    else:
+        center = sample_array("center", center_prior, *shape)
     distances = batch.squared_distance(center, scales)
     if n_concepts > 1:
         # The gradient of `min` rests on exact equality, and compiled code can get it wrong; see `Batch.segment_max`.
         distances = jnp.take_along_axis(distances, distances.argmin(axis=1, keepdims=True), axis=1)
     return -distances[:, 0]
+
+
+def _without_funnel(scales: Array, n_bags: Array) -> AffineTransform:
+    """Where a feature counts, its centre is pinned down, and elsewhere it has the prior's width."""
+    variances = 1 / (_CENTER_PRIOR_SD**-2 + _INFORMATION_PER_BAG * n_bags * scales**2)
+    # In ever narrower units, a centre that lies far from 0 would swing with its scale.
+    return AffineTransform(0.0, jnp.sqrt(variances + _LEAST_UNIT**2))

@@ -14,7 +14,7 @@ from scipy.special import gammaln, softmax
 from sklearn.exceptions import ConvergenceWarning
 
 import mi_prob as mi
-from mi_prob.batch import for_chains
+from mi_prob.batch import repacking
 from mi_prob.inference.mcmc import lockstep, sampler
 from mi_prob.inference.mcmc.convergence import convergence
 from mi_prob.posterior.diagnosis import _notes_on_modes
@@ -150,10 +150,10 @@ def test_progress_adds_up_and_an_interrupt_leaves_the_model_unfitted(monkeypatch
 def test_single_precision_gives_the_posterior_of_double_precision_far_from_the_origin(monkeypatch):
     bags, y = toy_bags(60, 8, largest=200, smallest=100)
     bags = [bag + 1e6 for bag in bags]
-    assert for_chains.in_single_precision(mi.Batch.from_bags(bags)).columns.values.dtype == np.float32
+    assert repacking.in_single_precision(mi.Batch.from_bags(bags)).columns.values.dtype == np.float32
     single = mi.MILogistic("noisy_or", ridge=2, inference="mcmc").fit(bags, y).summary()
     assert mi.MILogistic("noisy_or", ridge=2, inference=mi.NUTS(400, 150)).fit(bags, y).converged_
-    monkeypatch.setattr(for_chains, "in_single_precision", lambda batch: batch)
+    monkeypatch.setattr(repacking, "in_single_precision", lambda batch: batch)
     double = mi.MILogistic("noisy_or", ridge=2, inference="mcmc", random_state=1).fit(bags, y).summary()
     assert_allclose((single.estimate - double.estimate) / double.sd, 0, atol=0.15)
     assert_allclose(single.sd / double.sd, 1, atol=0.1)
@@ -186,7 +186,8 @@ def test_modes_that_the_chains_move_between_are_noted():
     rng = np.random.default_rng(0)
     entries = pd.DataFrame(np.exp(3 * rng.standard_t(3, (2000, 300)).clip(-20, 20))).add_prefix("skewed")
     entries["two"] = rng.normal(8 * (rng.random(2000) < 0.2))
-    assert _notes_on_modes(entries) == ("The posterior has several modes in 'two'. The chains move between them.",)
+    [note] = _notes_on_modes(entries)
+    assert note.startswith("The posterior has several modes in 'two'. The chains move between them")
 
 
 @pytest.mark.parametrize("settings", [{"min_ess": 0}, {"chains": 1}, {"warmup": 3}, {"max_draws": 1.5}])
