@@ -17,8 +17,8 @@ from mi_prob.inference.solver.stepwise import maximise_few
 from mi_prob.inference.solver.streaming import maximise_in_passes
 
 _MOST_OF_A_SHORT_JOB = 24
-# Tiles are a second copy of the features.
-_MOST_CELLS_IN_TILES = 2**25
+# Tiles are a second copy of the features, and gain nothing once reading that from memory sets the pace.
+_MOST_CELLS_IN_TILES = 2**23
 # Below this gradient per bag lies the rounding of float32 products.
 _LEAST_SINGLE_TOLERANCE = 1e-6
 

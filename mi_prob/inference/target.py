@@ -104,6 +104,7 @@ class LabelTarget(Generic[P]):
             ]
             small = LabelTarget(self.problem, solver, sets.draw(np.vstack(directions), self.data), self.y)
             found, fold_of = small.optima(folds, starts, part_of(report, 1 / self.rounds))
+            del small  # Or two sets would be in memory while the next is drawn.
             starts = [found.pick(fold_of == k).params for k in range(len(folds))]
         return found, fold_of
 
