@@ -107,7 +107,8 @@ def test_folds_share_a_run_and_each_gets_its_own_posterior(monkeypatch):
     monkeypatch.setattr(sampler, "warm_up", lambda folds, *rest: runs.append(len(folds)) or original(folds, *rest))
     splits = [(np.delete(np.arange(40), test), test) for test in np.arange(40).reshape(4, 10)]
     for prior in (None, "hierarchical"):
-        model, runs[:] = mi.MILogistic("geometric", prior=prior, inference="mcmc"), []
+        # With the default number of draws, the tolerance below would be only two Monte Carlo errors.
+        model, runs[:] = mi.MILogistic("geometric", prior=prior, inference=mi.MCMC(4000, max_draws=8000)), []
         together = mi.cross_validate(model, BAGS, Y, splits).probabilities[0]
         assert runs == [4]
         apart = [model.fit([BAGS[k] for k in train], Y[train]).predict_proba(BAGS)[test] for train, test in splits]
