@@ -30,6 +30,7 @@ def maximise_few(
     curvature: Curvature,
     noise: Any,
     report: Report,
+    *,
     precision: Any = None,
 ) -> Optima:
     """As `maximise`, for a job so short that compiling the whole loop would take longer than running it.
